@@ -1,0 +1,40 @@
+# Finds MLIR and defines how the libraries that use it are built.
+
+find_package(MLIR REQUIRED CONFIG)
+if(NOT LLVM_VERSION_MAJOR EQUAL 21)
+  message(FATAL_ERROR "Diecast needs MLIR 21, but ${MLIR_DIR} holds ${LLVM_PACKAGE_VERSION}. "
+                      "Run ./dev build, or point MLIR_DIR at MLIR 21.")
+endif()
+
+add_library(DiecastMLIR INTERFACE)
+target_include_directories(DiecastMLIR SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
+target_link_libraries(DiecastMLIR INTERFACE MLIR LLVM)
+# The heavy work happens inside the shared MLIR and LLVM, so -O1 costs no speed and builds faster.
+target_compile_options(DiecastMLIR INTERFACE -O1 -UNDEBUG -Wno-unused-parameter)
+
+file(CONFIGURE OUTPUT Precompiled.cpp CONTENT "")
+add_library(DiecastPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
+target_link_libraries(DiecastPrecompiled PRIVATE DiecastMLIR)
+target_precompile_headers(DiecastPrecompiled PRIVATE ${PROJECT_SOURCE_DIR}/cmake/Precompiled.h)
+
+# diecast_mlir_library(<name> <sources>...): a static library over MLIR's precompiled headers.
+function(diecast_mlir_library name)
+  add_library(${name} STATIC ${ARGN})
+  target_link_libraries(${name} PUBLIC DiecastMLIR)
+  target_precompile_headers(${name} REUSE_FROM DiecastPrecompiled)
+endfunction()
+
+# diecast_tablegen(<target> <file.td> <output> <mlir-tblgen flags>...)
+function(diecast_tablegen target source output)
+  set(path ${CMAKE_CURRENT_BINARY_DIR}/${output})
+  cmake_path(GET path PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${folder})
+  add_custom_command(
+    OUTPUT ${path}
+    COMMAND mlir-tblgen ${ARGN} -I ${PROJECT_SOURCE_DIR} "-I$<JOIN:${MLIR_INCLUDE_DIRS},;-I>"
+            ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${path} -d ${path}.d --write-if-changed
+    DEPENDS ${source}
+    DEPFILE ${path}.d
+    COMMAND_EXPAND_LISTS)
+  target_sources(${target} PRIVATE ${path})
+endfunction()

@@ -1,0 +1,16 @@
+# Settings that every target of the project shares.
+
+add_compile_options(-Wall -Wextra $<$<BOOL:${DIECAST_WERROR}>:-Werror>)
+add_compile_definitions(DIECAST_VERSION="${PROJECT_VERSION}")
+# Headers are named from the top of the tree, generated ones too.
+include_directories(${PROJECT_SOURCE_DIR})
+include_directories(SYSTEM ${PROJECT_BINARY_DIR})
+
+# diecast_unit_test(<name> SOURCES ... LIBRARIES ...): a GoogleTest program that ctest runs.
+function(diecast_unit_test name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test/bin)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()

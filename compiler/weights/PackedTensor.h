@@ -1,0 +1,45 @@
+// The recipe for one tensor of the weights file: which checkpoint rows go where.
+#pragma once
+
+#include "runtime/format/Plan.h"
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace diecast {
+
+/// A row-major matrix; a vector is one row. Whatever no source fills is zero.
+struct PackedTensor {
+  std::string name;
+  format::ElementType type = format::ElementType::BF16;
+  int64_t rows = 0;
+  int64_t columns = 0;
+
+  /// One or two checkpoint tensors, each `sourceRows` by `sourceColumns`.
+  std::vector<std::string> sources;
+  int64_t sourceRows = 0;
+  int64_t sourceColumns = 0;
+  /// If not 0, rows this far apart in the one source are partners, as RoPE's are.
+  int64_t pairDistance = 0;
+
+  struct SourceRow {
+    size_t source;
+    int64_t row;
+  };
+
+  /// Where packed row `row` comes from. Partners, be they two sources' rows or two rows of one,
+  /// lie eight rows apart, which puts them in one thread's accumulator registers.
+  std::optional<SourceRow> sourceOf(int64_t row) const {
+    int64_t partner = row / 8 % 2;
+    int64_t pair = row / 16 * 8 + row % 8;
+    SourceRow found{0, row};
+    if (sources.size() == 2)
+      found = {static_cast<size_t>(partner), pair};
+    else if (pairDistance != 0)
+      found.row = (pair / pairDistance * 2 + partner) * pairDistance + pair % pairDistance;
+    return found.row < sourceRows ? std::optional(found) : std::nullopt;
+  }
+};
+
+} // namespace diecast

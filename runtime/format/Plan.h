@@ -1,0 +1,112 @@
+// The plan: what the compiler tells the runtime about buffers and launches. Both sides come from
+// one build and meet only inside an artifact, so this is no stored format and has no version.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace diecast::format {
+
+enum class ElementType : uint8_t { BF16, F16, F32 };
+
+constexpr uint64_t byteWidth(ElementType type) { return type == ElementType::F32 ? 4 : 2; }
+
+/// Every buffer starts at a multiple of this many bytes.
+constexpr uint64_t bufferAlignment = 256;
+
+enum class BufferKind : uint8_t {
+  /// The tensor `name` of the weights file.
+  Weight,
+  /// Holds `content`.
+  Constant,
+  /// Temporaries, at offsets that the compiler planned. Starts with any content.
+  Arena,
+  /// One KV cache. `bytes` is the size of one page; the runtime picks the page count, the same
+  /// for all caches. Starts with any content.
+  Cache,
+  /// Zeroed once. Kernels leave it zeroed again at the end of each entry.
+  Counters,
+  /// One SequenceState.
+  Sequence,
+  /// i32 ids of the step's tokens.
+  Ids,
+  /// i32 page of the caches for each `pageSize` positions of the sequence.
+  PageTable,
+  /// `resultRingSize` StepResults in host memory that the device can write.
+  Results,
+  /// f32 [1, columns]: the logits of the last token, left by decode and prefill entries.
+  Logits,
+  /// f32 [tokens, columns]: left by score entries. Large, so allocated on first use.
+  Scores,
+};
+
+struct Buffer {
+  BufferKind kind = BufferKind::Arena;
+  std::string name;
+  uint64_t bytes = 0;
+  /// For Weight, Logits and Scores. `columns` includes the padding at the end of each row.
+  ElementType type = ElementType::F32;
+  uint64_t rows = 0;
+  uint64_t columns = 0;
+  std::vector<uint8_t> content;
+};
+
+/// A tiled TMA map over a row-major matrix: 128-byte swizzle, zeros outside the matrix.
+struct TensorMap {
+  ElementType type = ElementType::BF16;
+  /// For a Cache buffer, the rows of one page.
+  uint64_t rows = 0;
+  uint64_t columns = 0;
+  uint64_t rowBytes = 0;
+  uint32_t boxRows = 0;
+  uint32_t boxColumns = 0;
+};
+
+/// A kernel parameter: an address inside a buffer or, by value, a tensor map over that address.
+struct Argument {
+  uint32_t buffer = 0;
+  uint64_t offset = 0;
+  std::optional<TensorMap> map;
+};
+
+struct Kernel {
+  std::string name;
+  uint32_t threads = 0;
+  /// Dynamic shared memory.
+  uint32_t sharedBytes = 0;
+};
+
+struct Launch {
+  uint32_t kernel = 0;
+  std::array<uint32_t, 3> grid = {1, 1, 1};
+  std::vector<Argument> arguments;
+};
+
+enum class EntryKind : uint8_t {
+  /// Runs the one token in Ids, samples, and advances the SequenceState for the next decode.
+  Decode,
+  /// The same for up to `tokens` tokens.
+  Prefill,
+  /// Runs up to `tokens` tokens and fills Scores. Leaves the SequenceState as it is.
+  Score,
+};
+
+/// A chain of launches. Each may start early, by programmatic dependent launch, beside those
+/// before it; the first may not start before all earlier work is done.
+struct Entry {
+  EntryKind kind = EntryKind::Decode;
+  uint32_t tokens = 1;
+  std::vector<Launch> launches;
+};
+
+struct Plan {
+  std::vector<Buffer> buffers;
+  std::vector<Kernel> kernels;
+  /// One Decode, and a Prefill and a Score for each size bucket.
+  std::vector<Entry> entries;
+};
+
+} // namespace diecast::format
