@@ -1,0 +1,32 @@
+// Turns the name of a model on the Hugging Face hub into a folder in the standard hub cache.
+#pragma once
+
+#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
+
+#include <string>
+
+namespace diecast::hub {
+
+/// Whether `text` has the form of a hub name: "owner/model" or "model".
+bool isModelName(llvm::StringRef text);
+
+/// One commit of one model.
+struct Snapshot {
+  std::string name;
+  std::string commit;
+  /// Laid out like the repository; holds the files fetched so far.
+  std::string folder;
+  /// The hub is not to be asked: it was out of reach, or HF_HUB_OFFLINE is set.
+  bool offline = false;
+};
+
+/// Fetches config.json and whichever generation, tokenizer and template files exist, but no
+/// weights, so that the caller can refuse a model before the long download. `revision` is a
+/// branch, a tag or a commit; empty means "main". Notes and progress go to stderr.
+llvm::Expected<Snapshot> fetchConfiguration(llvm::StringRef name, llvm::StringRef revision);
+
+/// Adds model.safetensors, or the index and the shards that it lists, to the snapshot's folder.
+llvm::Error fetchWeights(const Snapshot &snapshot);
+
+} // namespace diecast::hub

@@ -1,0 +1,79 @@
+// Text to token ids and back, from the blob that the compiler made of a tokenizer.json.
+#pragma once
+
+#include "runtime/support/Result.h"
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace diecast::tokenizer {
+
+struct Tables;
+
+struct EncodeOptions {
+  /// Adds the post-processor's tokens, such as BOS. Off for text that a chat template made.
+  bool addSpecialTokens = true;
+  /// Reads a spelling such as "<|im_end|>" as its special token. When off, it stays text.
+  bool parseSpecialTokens = true;
+};
+
+struct DecodeOptions {
+  bool skipSpecialTokens = true;
+};
+
+/// Immutable, cheap to copy, and safe to share between threads.
+class Tokenizer {
+public:
+  /// Uses `blob` in place, so it must outlive the tokenizer and start at a multiple of 8 bytes.
+  static Result<Tokenizer> load(std::span<const uint8_t> blob);
+
+  /// One more than the highest id.
+  uint32_t tokenCount() const;
+
+  /// Whether a token has this id. The ids below tokenCount() may have gaps.
+  bool hasToken(int32_t id) const;
+
+  /// Fails on invalid UTF-8, naming the byte.
+  Result<std::vector<int32_t>> encode(std::string_view text, EncodeOptions options = {}) const;
+
+  /// Always valid UTF-8: bytes that form no character become U+FFFD. Ids of no token are skipped.
+  std::string decode(std::span<const int32_t> ids, DecodeOptions options = {}) const;
+
+private:
+  friend class StreamDecoder;
+  explicit Tokenizer(std::shared_ptr<const Tables> tables) : tables(std::move(tables)) {}
+
+  std::shared_ptr<const Tables> tables;
+};
+
+/// Decodes one token at a time. Each chunk is valid UTF-8, and the chunks join to what decoding
+/// prompt and tokens together adds to the prompt's text: a leading space is kept, and a character
+/// that the prompt left unfinished is completed.
+class StreamDecoder {
+public:
+  explicit StreamDecoder(const Tokenizer &tokenizer, std::span<const int32_t> prompt = {},
+                         DecodeOptions options = {});
+
+  /// The text that `id` completes, which may be none.
+  std::string push(int32_t id);
+
+  /// The text still held back. Call it once, after the last token.
+  std::string finish();
+
+private:
+  void release(std::string &text, bool everything);
+
+  std::shared_ptr<const Tables> tables;
+  DecodeOptions options;
+  /// Bytes that do not yet form a character.
+  std::string pending;
+  bool sawToken = false;
+  /// How many spaces the decoder has yet to drop from the start of the text.
+  uint32_t spacesToStrip = 0;
+};
+
+} // namespace diecast::tokenizer

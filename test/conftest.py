@@ -1,0 +1,71 @@
+"""Fixtures that every Python test shares: the built programs, and models from the hub."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(os.environ.get("DIECAST_BUILD", Path(__file__).resolve().parents[1] / "build"))
+SMALL_FILES = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--long", action="store_true", help="also run the tests marked long")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.getoption("--long"):
+        return
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+    items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+@pytest.fixture(scope="session")
+def program() -> Callable[[str], Path]:
+    """program(name) is the path of a built program, be it a product or a test driver."""
+
+    def find(name: str) -> Path:
+        for folder in (BUILD / "bin", BUILD / "test" / "bin"):
+            if (folder / name).is_file():
+                return folder / name
+        pytest.fail(f"{name} is not in {BUILD}; run ./dev build")
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def diecast(program: Callable[[str], Path]) -> Path:
+    return program("diecast")
+
+
+@pytest.fixture(scope="session")
+def diecast_opt(program: Callable[[str], Path]) -> Path:
+    return program("diecast-opt")
+
+
+@pytest.fixture(scope="session")
+def diecast_sim(program: Callable[[str], Path]) -> Path:
+    return program("diecast-sim")
+
+
+@pytest.fixture(scope="session")
+def hub_model() -> Callable[..., Path]:
+    """hub_model(name, weights=True) is a model's folder. It skips if the hub is out of reach."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+
+    def fetch(name: str, weights: bool = True) -> Path:
+        files = [*SMALL_FILES, "model.safetensors"] if weights else SMALL_FILES
+        try:
+            paths = [hf_hub_download(name, file) for file in files]
+        except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+            pytest.skip(f"the hub does not serve {name} here: {error}")
+        return Path(paths[0]).parent
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def smollm2(hub_model: Callable[..., Path]) -> Path:
+    return hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
