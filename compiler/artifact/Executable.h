@@ -1,0 +1,26 @@
+// Links a compiled model and the prebuilt runtime into an executable, with no C++ compiler.
+#pragma once
+
+#include "runtime/format/Manifest.h"
+#include "runtime/format/Plan.h"
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
+
+namespace diecast {
+
+struct ArtifactParts {
+  format::Manifest manifest;
+  format::Plan plan;
+  /// From `buildFatbin`.
+  llvm::ArrayRef<uint8_t> fatbin;
+  /// Empty for a model that works on ids alone.
+  llvm::ArrayRef<uint8_t> tokenizer;
+};
+
+/// Writes the executable to `path`, in place: it makes no other file in that folder, and keeps the
+/// inode of a file that is already there. The caller renames it.
+llvm::Error writeExecutable(const ArtifactParts &parts, llvm::StringRef path);
+
+} // namespace diecast

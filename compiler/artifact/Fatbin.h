@@ -1,0 +1,16 @@
+// Assembles PTX for the H100 and wraps the result for the driver.
+#pragma once
+
+#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
+
+#include <cstdint>
+#include <vector>
+
+namespace diecast {
+
+/// Runs ptxas for sm_90a, and returns one uncompressed fatbin of the cubin and the PTX. A spill, a
+/// stack frame or a C75xx note is an error that names the kernel.
+llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef ptx);
+
+} // namespace diecast

@@ -1,0 +1,61 @@
+// The manifest: all that an executable knows about its model besides code, plan and tokenizer.
+#pragma once
+
+#include "runtime/format/Plan.h"
+#include "runtime/format/WeightsFormat.h"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace diecast::format {
+
+/// One line of `info`. The runtime prints these and draws no conclusion from them.
+struct Figure {
+  /// The JSON key, such as "layers", "hidden_size" or "parameters".
+  std::string name;
+  int64_t value = 0;
+};
+
+/// From generation_config.json. Each initial value here switches its setting off.
+struct SamplingDefaults {
+  /// 0 is greedy, which is what a model gets unless it sets `do_sample`.
+  double temperature = 0;
+  int64_t topK = 0;
+  double topP = 1;
+  double minP = 0;
+  double repetitionPenalty = 1;
+  /// Any other setting that would change the output, spelled like "typical_p 0.9".
+  std::vector<std::string> others;
+};
+
+struct Manifest {
+  /// Short, such as "SmolLM2-135M-Instruct".
+  std::string name;
+  /// The folder, file or hub name that was compiled.
+  std::string source;
+  /// Such as "llama".
+  std::string family;
+  std::vector<Figure> figures;
+
+  /// Rows of the embedding, and the width of the logits without their padding.
+  int64_t vocabularySize = 0;
+  int64_t context = 0;
+  int64_t batch = 1;
+  /// The SM count that the schedule is tuned for.
+  int64_t smCount = 132;
+  /// The type of the weight matrices and the KV cache.
+  ElementType dtype = ElementType::BF16;
+  /// Bytes of weights that a decode step reads: all but the unused rows of an untied embedding.
+  uint64_t weightBytesPerToken = 0;
+
+  std::vector<int64_t> eosIds;
+  SamplingDefaults sampling;
+
+  /// If set there is no weights file, and the executable fills its weights from this seed.
+  std::optional<uint64_t> randomWeightsSeed;
+  Fingerprints fingerprints;
+};
+
+} // namespace diecast::format

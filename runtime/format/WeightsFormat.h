@@ -1,0 +1,50 @@
+// OUT.weights: a safetensors file with one tensor of shape [rows, columns] for each Weight buffer
+// of the plan, under the buffer's name, and the keys below in its "__metadata__".
+#pragma once
+
+#include "runtime/format/Plan.h"
+
+#include <array>
+#include <string>
+#include <string_view>
+
+namespace diecast::format {
+
+/// Added to the executable's path.
+constexpr std::string_view weightsSuffix = ".weights";
+
+constexpr std::string_view weightsVersionKey = "diecast.version";
+constexpr std::string_view weightsVersion = "1";
+/// The manifest's `source`. It is only ever shown, since fine-tunes of one model may swap files.
+constexpr std::string_view weightsSourceKey = "diecast.source";
+
+/// Digests of all that an executable bakes in and that must suit its weights. They are compared as
+/// text, and none depends on batch, context, schedule or the values of the weights.
+struct Fingerprints {
+  std::string layout;
+  std::string config;
+  std::string tokenizer;
+  std::string chatTemplate;
+  std::string eosIds;
+};
+
+struct FingerprintField {
+  std::string_view key;
+  /// What a message calls it.
+  std::string_view description;
+  std::string Fingerprints::*member;
+};
+
+constexpr std::array<FingerprintField, 5> fingerprintFields = {{
+    {"diecast.layout", "tensor layout", &Fingerprints::layout},
+    {"diecast.config", "numeric configuration", &Fingerprints::config},
+    {"diecast.tokenizer", "tokenizer", &Fingerprints::tokenizer},
+    {"diecast.template", "chat template", &Fingerprints::chatTemplate},
+    {"diecast.eos_ids", "EOS ids", &Fingerprints::eosIds},
+}};
+
+constexpr std::string_view safetensorsName(ElementType type) {
+  return type == ElementType::BF16 ? "BF16" : type == ElementType::F16 ? "F16" : "F32";
+}
+
+} // namespace diecast::format
