@@ -1,0 +1,19 @@
+diecast_mlir_library(DiecastDialects llm/Dialect.cpp llm/RegionOps.cpp llm/TensorOps.cpp)
+
+# diecast_dialect(<folder> <parts>...): generates the dialect, its ops and the named other parts.
+function(diecast_dialect dialect)
+  set(Dialect dialect)
+  set(Ops op)
+  set(Enums enum)
+  set(Attributes attrdef)
+  set(Types typedef)
+  foreach(part Dialect Ops ${ARGN})
+    set(only -dialect=${dialect} -attrdefs-dialect=${dialect} -typedefs-dialect=${dialect})
+    diecast_tablegen(DiecastDialects ${dialect}/Ops.td ${dialect}/${part}.h.inc
+                     -gen-${${part}}-decls ${only})
+    diecast_tablegen(DiecastDialects ${dialect}/Ops.td ${dialect}/${part}.cpp.inc
+                     -gen-${${part}}-defs ${only})
+  endforeach()
+endfunction()
+
+diecast_dialect(llm Enums Attributes)

@@ -1,0 +1,43 @@
+// What recomposition finds among the primitives.
+
+include "dialects/llm/Dialect.td"
+
+def LLM_RMSNormOp : LLM_Op<"rms_norm", [Pure, SameOperandsAndResultType]> {
+  let summary = "x / sqrt(mean(x * x) + epsilon) over the last axis";
+  let description = [{ The gain is ordinary elementwise work, and stays outside. }];
+  let arguments = (ins LLM_Activation:$input, F32Attr:$epsilon);
+  let results = (outs LLM_Activation:$result);
+  let assemblyFormat = "$input `epsilon` $epsilon attr-dict `:` type($result)";
+}
+
+def LLM_RopeOp : LLM_Op<"rope", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Turns elements i and i + size / 2 of each head by position * frequencies[i]";
+  let arguments = (ins 3DTensorOf<[F32]>:$input, 1DTensorOf<[F32]>:$frequencies);
+  let results = (outs 3DTensorOf<[F32]>:$result);
+  let assemblyFormat =
+      "$input `,` $frequencies attr-dict `:` type($result) `,` type($frequencies)";
+  let hasVerifier = 1;
+}
+
+def LLM_AttentionOp : LLM_Op<"attention", [Pure, AllTypesMatch<["keys", "values"]>]> {
+  let summary = "Causal attention of [tokens, heads, size] queries over two caches";
+  let description = [{
+    `query` gives the query element at (token, head, index), so per-head work can move into it.
+    `score` takes a dot product to the value that enters the softmax.
+  }];
+  let arguments = (ins 3DTensorOf<[F32, BF16, F16]>:$keys, 3DTensorOf<[F32, BF16, F16]>:$values);
+  let results = (outs 3DTensorOf<[F32, BF16, F16]>:$result);
+  let regions = (region SizedRegion<1>:$query, SizedRegion<1>:$score);
+  let assemblyFormat = [{
+    $keys `,` $values attr-dict `:` type($keys) `->` type($result) `query` $query `score` $score
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def LLM_SampleOp : LLM_Op<"sample", [SameOperandsAndResultType, MemoryEffects<[MemWrite]>]> {
+  let summary = "Draws the next token from the first `tokenCount` logits, and passes them all on";
+  let arguments = (ins 2DTensorOf<[F32]>:$logits, I64Attr:$tokenCount, DenseI64ArrayAttr:$eosIds);
+  let results = (outs 2DTensorOf<[F32]>:$result);
+  let assemblyFormat = "$logits `among` $tokenCount `eos` $eosIds attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}

@@ -1,0 +1,68 @@
+// The llm dialect: its attributes, and what its three groups of ops share.
+
+#ifndef DIECAST_LLM_DIALECT
+#define DIECAST_LLM_DIALECT
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpAsmInterface.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def LLM_Dialect : Dialect {
+  let name = "llm";
+  let cppNamespace = "::diecast::llm";
+  let summary = "A decoder model as whole tensors";
+  let description = [{
+    A model is a function from the ids of one step's tokens to their logits. A dynamic size is the
+    number of those tokens or, downstream of `llm.kv_append`, the number of cached positions.
+    Elementwise work is upstream `arith` and `math` on tensors of equal shape.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
+  let useDefaultAttributePrinterParser = 1;
+}
+
+class LLM_Op<string mnemonic, list<Trait> traits = []> : Op<LLM_Dialect, mnemonic, traits>;
+
+class LLM_Attr<string name, string keyword> : AttrDef<LLM_Dialect, name> {
+  let mnemonic = keyword;
+}
+
+def LLM_ReduceKind : I32EnumAttr<"ReduceKind", "how values are combined",
+    [I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Max", 1, "max">]> {
+  let cppNamespace = "::diecast::llm";
+}
+
+def LLM_EntryKind : I32EnumAttr<"EntryKind", "what an entry point does",
+    [I32EnumAttrCase<"Decode", 0, "decode">, I32EnumAttrCase<"Prefill", 1, "prefill">,
+     I32EnumAttrCase<"Score", 2, "score">]> {
+  let cppNamespace = "::diecast::llm";
+  let genSpecializedAttr = 0;
+}
+
+def LLM_EntryAttr : LLM_Attr<"Entry", "entry"> {
+  let summary = "Marks a function, under the name `llm.entry`, as a step of at most `tokens`";
+  let parameters = (ins EnumParameter<LLM_EntryKind>:$kind, "int64_t":$tokens);
+  let assemblyFormat = "`<` $kind `,` $tokens `>`";
+  let extraClassDeclaration = [{ static constexpr llvm::StringLiteral key = "llm.entry"; }];
+}
+
+def LLM_CacheAttr : LLM_Attr<"Cache", "cache"> {
+  let summary = "Destination: the result is appended to a cache, and stands for all of that cache";
+  let parameters = (ins "int64_t":$index);
+  let assemblyFormat = "`<` $index `>`";
+}
+
+def LLM_DrawAttr : LLM_Attr<"Draw", "draw"> {
+  let summary = "Destination: the results are logits, and the first `tokenCount` enter the draw";
+  let parameters = (ins "int64_t":$tokenCount);
+  let assemblyFormat = "`<` $tokenCount `>`";
+}
+
+def LLM_Destination : AnyAttrOf<[LLM_CacheAttr, LLM_DrawAttr]>;
+
+def LLM_Activation : RankedTensorOf<[F32]>;
+def LLM_Stored : RankedTensorOf<[F32, BF16, F16]>;
+
+#endif

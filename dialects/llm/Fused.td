@@ -1,0 +1,108 @@
+// Ops that each become one kernel, and the scalar ops inside their regions. A region computes one
+// element from its i32 indices, and reads other tensors with `llm.element`. Layout changes are
+// then index arithmetic, and fusing is inlining one region into another.
+
+include "dialects/llm/Dialect.td"
+
+def LLM_MapOp : LLM_Op<"map", [Pure]> {
+  let summary = "A tensor given element by element";
+  let arguments = (ins OptionalAttr<LLM_Destination>:$destination);
+  let results = (outs LLM_Stored:$result);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "attr-dict `:` type($result) (`into` $destination^)? $body";
+  let hasRegionVerifier = 1;
+}
+
+def LLM_FusedMatmulOp : LLM_Op<"fused_matmul", [Pure, NoTerminator]> {
+  let summary = "One input times several weights, with the work before and after";
+  let description = [{
+    `input` gives the element at (token, k). Each `llm.part` of `parts` makes one result.
+  }];
+  let results = (outs Variadic<LLM_Stored>:$results);
+  let regions = (region SizedRegion<1>:$input, SizedRegion<1>:$parts);
+  let assemblyFormat = "attr-dict `:` type($results) `input` $input `parts` $parts";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    llvm::SmallVector<PartOp, 3> getPartOps();
+    /// The size of the contracted axis.
+    int64_t getDepth();
+  }];
+}
+
+def LLM_PartOp : LLM_Op<"part", [HasParent<"FusedMatmulOp">, RecursivelySpeculatable]> {
+  let summary = "The weights and the epilogue of one result of a fused matmul";
+  let description = [{
+    The epilogue takes (token, feature) and one sum for each weight, and yields the element. Two
+    weights make a gate. With `pair`, it takes the sums of one weight at `feature` and at
+    `feature + pair`, and yields both elements; that is how RoPE fuses.
+  }];
+  let arguments = (ins Variadic<2DTensorOf<[BF16, F16]>>:$weights, OptionalAttr<I64Attr>:$pair,
+                       OptionalAttr<LLM_Destination>:$destination);
+  let regions = (region SizedRegion<1>:$epilogue);
+  let assemblyFormat = [{
+    $weights (`pair` $pair^)? attr-dict `:` type($weights) (`into` $destination^)? $epilogue
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    mlir::RankedTensorType getWeightType();
+    int64_t getFeatureCount() { return getWeightType().getDimSize(0); }
+    /// Whether the epilogue takes two sums.
+    bool hasPartners() { return getPair() || getWeights().size() == 2; }
+    /// The result of the enclosing op that this part makes.
+    mlir::OpResult getOutput();
+  }];
+}
+
+def LLM_CommitOp : LLM_Op<"commit", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Ends the draw that made `logits`: reports the winner and advances the sequence";
+  let arguments = (ins 2DTensorOf<[F32]>:$logits, DenseI64ArrayAttr:$eosIds);
+  let assemblyFormat = "$logits `eos` $eosIds attr-dict `:` type($logits)";
+  let hasVerifier = 1;
+}
+
+def LLM_ElementOp : LLM_Op<"element", [Pure, DeclareOpInterfaceMethods<InferTypeOpInterface>]> {
+  let summary = "One element of a tensor; floats come as f32";
+  let arguments = (ins AnyRankedTensor:$tensor, Variadic<I32>:$indices);
+  let results = (outs AnyTypeOf<[F32, I32]>:$result);
+  let assemblyFormat = "$tensor `[` $indices `]` attr-dict `:` type($tensor)";
+  let hasVerifier = 1;
+}
+
+def LLM_PositionOp : LLM_Op<"position", [Pure]> {
+  let summary = "A token's position in its sequence";
+  let arguments = (ins I32:$token);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$token attr-dict";
+}
+
+def LLM_LastIndexOp : LLM_Op<"last_index", [Pure]> {
+  let summary = "The index of the step's last token";
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def LLM_PairOp : LLM_Op<"pair", [Pure]> {
+  let summary = "For an index below 2 * distance: the two partners it is one of, and which";
+  let arguments = (ins I32:$index, I64Attr:$distance);
+  let results = (outs I32:$low, I32:$high, I1:$isHigh);
+  let assemblyFormat = "$index `,` $distance attr-dict";
+}
+
+def LLM_FoldOp : LLM_Op<"fold", [Pure]> {
+  let summary = "Combines what the body yields for the indices 0 to extent - 1";
+  let description = [{
+    A fold may not depend on the last index of the region that holds it, nor hold another. So a
+    whole row shares one result, which its threads compute together.
+  }];
+  let arguments = (ins LLM_ReduceKind:$kind, I64Attr:$extent);
+  let results = (outs F32:$result);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "$kind $extent attr-dict-with-keyword $body";
+  let hasRegionVerifier = 1;
+}
+
+def LLM_YieldOp : LLM_Op<"yield", [Pure, Terminator]> {
+  let summary = "Ends a scalar region";
+  let arguments = (ins Variadic<F32>:$values);
+  let assemblyFormat = "$values attr-dict";
+}

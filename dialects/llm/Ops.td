@@ -1,0 +1,5 @@
+// All ops of the llm dialect.
+
+include "dialects/llm/Primitives.td"
+include "dialects/llm/Composites.td"
+include "dialects/llm/Fused.td"

@@ -1,0 +1,116 @@
+// Verifiers and accessors of the ops that hold scalar regions, and of the ops inside those.
+
+#include "dialects/llm/Ops.h"
+
+using namespace mlir;
+
+namespace diecast::llm {
+namespace {
+
+LogicalResult verifyScalarRegion(Region &region, StringRef name, size_t indexCount,
+                                 size_t valueCount, size_t yieldCount = 1) {
+  Operation *op = region.getParentOp();
+  Builder builder(op);
+  SmallVector<Type> expected(indexCount, builder.getI32Type());
+  expected.append(valueCount, builder.getF32Type());
+  if (!llvm::equal(region.getArgumentTypes(), expected))
+    return op->emitOpError() << name << " must take " << indexCount << " i32 indices and "
+                             << valueCount << " f32 values";
+  Block &block = region.front();
+  if (block.empty() || !isa<YieldOp>(block.back()) || block.back().getNumOperands() != yieldCount)
+    return op->emitOpError() << name << " must yield " << yieldCount << " values";
+  return success();
+}
+
+} // namespace
+
+LogicalResult AttentionOp::verifyRegions() {
+  ArrayRef<int64_t> query = getType().getShape();
+  ArrayRef<int64_t> cache = shapeOf(getKeys());
+  if (query[1] <= 0 || cache[1] <= 0 || query[1] % cache[1] != 0)
+    return emitOpError() << query[1] << " query heads do not divide into " << cache[1]
+                         << " KV groups";
+  if (query[2] != cache[2])
+    return emitOpError() << "has queries of size " << query[2] << " and keys of size " << cache[2];
+  return success(succeeded(verifyScalarRegion(getQuery(), "query", 3, 0)) &&
+                 succeeded(verifyScalarRegion(getScore(), "score", 0, 1)));
+}
+
+LogicalResult MapOp::verifyRegions() {
+  return verifyScalarRegion(getBody(), "body", getType().getRank(), 0);
+}
+
+SmallVector<PartOp, 3> FusedMatmulOp::getPartOps() {
+  return llvm::to_vector<3>(getParts().getOps<PartOp>());
+}
+
+int64_t FusedMatmulOp::getDepth() { return getPartOps().front().getWeightType().getDimSize(1); }
+
+LogicalResult FusedMatmulOp::verifyRegions() {
+  SmallVector<PartOp, 3> parts = getPartOps();
+  if (parts.empty() || parts.size() != getNumResults() ||
+      parts.size() != getParts().front().getOperations().size())
+    return emitOpError("must hold one part for each result, and nothing else");
+  for (auto [part, result] : llvm::zip(parts, getResults())) {
+    RankedTensorType weight = part.getWeightType();
+    if (weight.getDimSize(1) != getDepth() ||
+        weight.getElementType() != parts.front().getWeightType().getElementType())
+      return emitOpError("has parts whose weights differ in depth or type");
+    if (shapeOf(result).size() < 2 || featureCount(result) != part.getFeatureCount())
+      return emitOpError() << "cannot fill " << result.getType() << " with "
+                           << part.getFeatureCount() << " features";
+  }
+  return verifyScalarRegion(getInput(), "input", 2, 0);
+}
+
+RankedTensorType PartOp::getWeightType() { return typeOf(getWeights().front()); }
+
+OpResult PartOp::getOutput() {
+  auto index = std::distance((*this)->getBlock()->begin(), (*this)->getIterator());
+  return getParentOp()->getResult(index);
+}
+
+LogicalResult PartOp::verifyRegions() {
+  size_t most = getPair() ? 1 : 2;
+  if (getWeights().empty() || getWeights().size() > most ||
+      !llvm::all_equal(getWeights().getTypes()))
+    return emitOpError("takes one weight, or without `pair` two of one type");
+  if (IntegerAttr pair = getPairAttr();
+      pair && (pair.getInt() <= 0 || getFeatureCount() % (2 * pair.getInt()) != 0))
+    return emitOpError() << getFeatureCount() << " features do not pair at a distance of "
+                         << pair.getInt();
+  return verifyScalarRegion(getEpilogue(), "epilogue", 2, hasPartners() ? 2 : 1, getPair() ? 2 : 1);
+}
+
+LogicalResult CommitOp::verify() {
+  if (!isa_and_present<DrawAttr>(destinationOf(getLogits())))
+    return emitOpError("needs logits that went into a draw");
+  return success();
+}
+
+LogicalResult ElementOp::inferReturnTypes(MLIRContext *context, std::optional<Location>,
+                                          ValueRange operands, DictionaryAttr, OpaqueProperties,
+                                          RegionRange, SmallVectorImpl<Type> &types) {
+  Type stored = getElementTypeOrSelf(operands.front());
+  types.push_back(isa<FloatType>(stored) ? Float32Type::get(context) : stored);
+  return success();
+}
+
+LogicalResult ElementOp::verify() {
+  if (getIndices().size() != shapeOf(getTensor()).size())
+    return emitOpError() << "has " << getIndices().size() << " indices for "
+                         << getTensor().getType();
+  return success();
+}
+
+LogicalResult FoldOp::verifyRegions() {
+  Region *holder = (*this)->getParentRegion();
+  bool isQuery = isa<AttentionOp>(holder->getParentOp()) && holder->getRegionNumber() == 0;
+  if (!isQuery && !isa<MapOp, FusedMatmulOp>(holder->getParentOp()))
+    return emitOpError("must stand directly in a map, a matmul's input or a query");
+  if (holder->getNumArguments() != 0 && dependsOn(getResult(), holder->getArguments().back()))
+    return emitOpError("differs along the row that holds it");
+  return verifyScalarRegion(getBody(), "body", 1, 0);
+}
+
+} // namespace diecast::llm

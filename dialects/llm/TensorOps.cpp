@@ -1,0 +1,183 @@
+// Verifiers and folds of the ops that work on whole tensors.
+
+#include "dialects/llm/Ops.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+
+namespace diecast::llm {
+namespace {
+
+LogicalResult expectResultShape(Operation *op, ArrayRef<int64_t> shape) {
+  RankedTensorType result = typeOf(op->getResult(0));
+  if (result.getShape() == shape)
+    return success();
+  return op->emitOpError() << "gives " << result.clone(shape) << ", not " << result;
+}
+
+LogicalResult expectStaticLastAxis(Operation *op) {
+  for (Type type : llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes())) {
+    ArrayRef<int64_t> shape = cast<ShapedType>(type).getShape();
+    if (shape.empty() || ShapedType::isDynamic(shape.back()))
+      return op->emitOpError() << "needs a last axis of known size, which " << type << " lacks";
+  }
+  return success();
+}
+
+SmallVector<int64_t> withLastSize(Value tensor, int64_t size) {
+  SmallVector<int64_t> shape(shapeOf(tensor));
+  shape.back() = size;
+  return shape;
+}
+
+/// Folds an op for which no change of type is no change, and two in a row are one.
+template <typename Op>
+OpFoldResult foldChain(Op op) {
+  if (op.getInput().getType() == op.getType())
+    return op.getInput();
+  auto inner = op.getInput().template getDefiningOp<Op>();
+  if (!inner)
+    return {};
+  op.getInputMutable().assign(inner.getInput());
+  return op.getResult();
+}
+
+} // namespace
+
+LogicalResult WeightOp::verify() {
+  ArrayRef<int64_t> shape = getType().getShape();
+  if (shape.empty() || shape.size() > 2 || llvm::is_contained(shape, 0))
+    return emitOpError("must be a vector or a matrix with at least one element");
+  return success();
+}
+
+LogicalResult GatherOp::verify() {
+  return expectResultShape(*this, {shapeOf(getIds())[0], shapeOf(getTable())[1]});
+}
+
+LogicalResult MatmulOp::verify() {
+  ArrayRef<int64_t> lhs = shapeOf(getLhs());
+  ArrayRef<int64_t> rhs = shapeOf(getRhs());
+  if (lhs.size() < 2 || lhs.size() != rhs.size() || lhs.drop_back(2) != rhs.drop_back(2) ||
+      lhs.back() != rhs.back())
+    return emitOpError("needs operands of the shapes [..., M, K] and [..., N, K]");
+  return expectResultShape(*this, withLastSize(getLhs(), rhs[rhs.size() - 2]));
+}
+
+LogicalResult ReduceOp::verify() {
+  if (shapeOf(getInput()).empty())
+    return emitOpError("needs an axis to reduce");
+  return expectResultShape(*this, withLastSize(getInput(), 1));
+}
+
+LogicalResult ReshapeOp::verify() {
+  RankedTensorType from = typeOf(getInput());
+  RankedTensorType to = getType();
+  auto isPerToken = [](RankedTensorType type) {
+    return type.getNumDynamicDims() == 1 && type.isDynamicDim(0);
+  };
+  bool same = from.hasStaticShape() && to.hasStaticShape()
+                  ? from.getNumElements() == to.getNumElements()
+                  : isPerToken(from) && isPerToken(to) &&
+                        featureCount(getInput()) == featureCount(getResult());
+  if (!same || from.getElementType() != to.getElementType())
+    return emitOpError() << "cannot view " << from << " as " << to;
+  return success();
+}
+
+OpFoldResult ReshapeOp::fold(FoldAdaptor) { return foldChain(*this); }
+
+LogicalResult TransposeOp::verify() {
+  ArrayRef<int64_t> shape = shapeOf(getInput());
+  SmallVector<int64_t> axes(getPermutation());
+  llvm::sort(axes);
+  if (!llvm::equal(axes, llvm::seq<int64_t>(std::ssize(shape))))
+    return emitOpError() << "needs a permutation of " << shape.size() << " axes";
+  return expectResultShape(*this, applyPermutation(shape, getPermutation()));
+}
+
+OpFoldResult TransposeOp::fold(FoldAdaptor) {
+  if (isIdentityPermutation(getPermutation()))
+    return getInput();
+  auto inner = getInput().getDefiningOp<TransposeOp>();
+  if (!inner)
+    return {};
+  setPermutation(applyPermutation(inner.getPermutation(), getPermutation()));
+  getInputMutable().assign(inner.getInput());
+  return getResult();
+}
+
+LogicalResult BroadcastOp::verify() {
+  ArrayRef<int64_t> from = shapeOf(getInput());
+  ArrayRef<int64_t> to = getType().getShape();
+  auto stretches = [](int64_t a, int64_t b) { return a == 1 || a == b; };
+  if (from.size() > to.size() || !llvm::all_of_zip(from, to.take_back(from.size()), stretches))
+    return emitOpError() << "cannot stretch " << getInput().getType() << " to " << getType();
+  return success();
+}
+
+OpFoldResult BroadcastOp::fold(FoldAdaptor) { return foldChain(*this); }
+
+LogicalResult SliceOp::verify() {
+  if (failed(expectStaticLastAxis(*this)))
+    return failure();
+  int64_t offset = getOffsetAttr().getInt();
+  int64_t size = getType().getShape().back();
+  int64_t available = shapeOf(getInput()).back();
+  if (offset < 0 || offset > available - size)
+    return emitOpError() << "takes " << size << " from " << offset << " of only " << available;
+  return expectResultShape(*this, withLastSize(getInput(), size));
+}
+
+LogicalResult RepeatOp::verify() {
+  ArrayRef<int64_t> from = shapeOf(getInput());
+  ArrayRef<int64_t> to = getType().getShape();
+  if (from.empty() || to.empty() || from.drop_front() != to.drop_front() || from[0] <= 0 ||
+      to[0] <= 0 || to[0] % from[0] != 0)
+    return emitOpError("must multiply the first size by a whole number and keep the others");
+  return success();
+}
+
+OpFoldResult RepeatOp::fold(FoldAdaptor) { return foldChain(*this); }
+
+LogicalResult ConcatOp::verify() {
+  if (failed(expectStaticLastAxis(*this)))
+    return failure();
+  if (shapeOf(getLhs()).drop_back() != shapeOf(getRhs()).drop_back())
+    return emitOpError("joins tensors that differ before the last axis");
+  int64_t size = shapeOf(getLhs()).back() + shapeOf(getRhs()).back();
+  return expectResultShape(*this, withLastSize(getLhs(), size));
+}
+
+LogicalResult KVAppendOp::verify() {
+  if (!getType().isDynamicDim(0) || getType().getNumDynamicDims() != 1)
+    return emitOpError("needs the shape [tokens, heads, size]");
+  return success();
+}
+
+LogicalResult LastTokenOp::verify() {
+  SmallVector<int64_t> shape(shapeOf(getInput()));
+  if (shape.empty() || !ShapedType::isDynamic(shape[0]))
+    return emitOpError("needs tokens on the first axis");
+  shape[0] = 1;
+  return expectResultShape(*this, shape);
+}
+
+LogicalResult RopeOp::verify() {
+  int64_t size = getType().getDimSize(2);
+  int64_t frequencies = shapeOf(getFrequencies())[0];
+  if (size % 2 != 0 || size / 2 != frequencies)
+    return emitOpError() << frequencies << " frequencies do not turn a head of " << size;
+  return success();
+}
+
+LogicalResult SampleOp::verify() {
+  int64_t tokenCount = getTokenCountAttr().getInt();
+  if (tokenCount < 1 || tokenCount > getType().getDimSize(1))
+    return emitOpError() << "draws among " << tokenCount << " of " << getType().getDimSize(1)
+                         << " logits";
+  return success();
+}
+
+} // namespace diecast::llm
