@@ -1,0 +1,3 @@
+add_subdirectory(import)
+add_subdirectory(weights)
+add_subdirectory(driver)

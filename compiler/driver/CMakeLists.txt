@@ -1,0 +1,2 @@
+diecast_mlir_library(DiecastDriver Compile.cpp ModelSource.cpp)
+target_link_libraries(DiecastDriver PRIVATE DiecastImport DiecastWeights)

@@ -1,0 +1,37 @@
+// `diecast compile`: from a model's name to its executable and weights.
+#pragma once
+
+#include "llvm/Support/Error.h"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace diecast {
+
+/// The command's options as the user spelled them; docs/compiling.md says what they mean.
+struct CompileOptions {
+  std::string model;
+  std::string output;
+  std::string revision;
+  std::string tokenizerFolder;
+  std::string target = "h100";
+  int64_t batch = 1;
+  std::optional<int64_t> context;
+  int64_t smCount = 132;
+  std::string dtype = "auto";
+  std::string emit = "exe";
+  std::string stopAfter;
+  std::optional<uint64_t> randomWeightsSeed;
+  std::vector<std::string> disabledFusions;
+};
+
+/// "import", then the passes in order.
+std::vector<std::string> stoppingPoints();
+std::vector<std::string> optionalFusions();
+
+/// Notes and timings go to stderr. After an error, no file has changed.
+llvm::Error compile(const CompileOptions &options);
+
+} // namespace diecast

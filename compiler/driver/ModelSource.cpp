@@ -1,0 +1,73 @@
+// Tells folders, files and hub names apart, and explains whatever is none of them.
+#include "compiler/driver/ModelSource.h"
+
+#include "compiler/import/Checkpoint.h"
+#include "compiler/support/Failure.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+
+namespace diecast {
+namespace fs = llvm::sys::fs;
+namespace path = llvm::sys::path;
+
+static std::string nameOfFolder(llvm::StringRef folder) {
+  llvm::SmallString<256> whole(folder);
+  // If this fails, the relative name will do.
+  std::ignore = fs::make_absolute(whole);
+  path::remove_dots(whole, true);
+  // The hub cache keeps a model in models--OWNER--NAME/snapshots/COMMIT.
+  llvm::StringRef entry = path::filename(path::parent_path(path::parent_path(whole)));
+  return (entry.starts_with("models--") ? entry.rsplit("--").second : path::filename(whole)).str();
+}
+
+static llvm::Expected<ModelSource> locateFolder(llvm::StringRef folder) {
+  ModelSource source;
+  source.description = joinPath(folder, "config.json");
+  source.folder = folder.str();
+  source.name = nameOfFolder(folder);
+  if (isPresent(source.description))
+    return source;
+  DIECAST_CHECK(refuseForeignFormat(folder));
+  if (std::string snapshots = joinPath(folder, "snapshots"); fs::is_directory(snapshots))
+    return makeError("{0} is an entry of the hub cache; give the model's hub name, or one of the "
+                     "folders in {1}",
+                     folder, snapshots);
+  return makeError("{0} has no config.json; give the folder of a Hugging Face model", folder);
+}
+
+static llvm::Expected<ModelSource> locateFile(llvm::StringRef file) {
+  DIECAST_CHECK(refuseForeignFormat(file));
+  ModelSource source;
+  source.description = file.str();
+  source.isMLIR = file.ends_with(".mlir");
+  source.folder = path::has_parent_path(file) ? path::parent_path(file).str() : ".";
+  source.name = path::stem(file) == "config" ? nameOfFolder(source.folder) : path::stem(file).str();
+  if (file.ends_with(".safetensors") || file.ends_with(".index.json"))
+    return makeError("{0} is only a part of a model; give its folder, {1}", file, source.folder);
+  return source;
+}
+
+llvm::Expected<ModelSource> locateModel(llvm::StringRef model, llvm::StringRef revision) {
+  if (isPresent(model)) {
+    if (!revision.empty())
+      return makeError("--revision is for hub names, but {0} is a local path", model);
+    return fs::is_directory(model) ? locateFolder(model) : locateFile(model);
+  }
+  if (!hub::isModelName(model) || model.ends_with(".json") || model.ends_with(".mlir"))
+    return makeError("there is no file or folder '{0}'; give a model's folder, or a hub name such "
+                     "as HuggingFaceTB/SmolLM2-135M-Instruct",
+                     model);
+
+  auto snapshot = hub::fetchConfiguration(model, revision);
+  if (!snapshot)
+    return snapshot.takeError();
+  auto source = locateFolder(snapshot->folder);
+  if (source) {
+    source->name = path::filename(model).str();
+    source->snapshot = std::move(*snapshot);
+  }
+  return source;
+}
+
+} // namespace diecast

@@ -1,0 +1,25 @@
+// Works out what the MODEL of a command line names.
+#pragma once
+
+#include "compiler/hub/Hub.h"
+
+#include <optional>
+
+namespace diecast {
+
+struct ModelSource {
+  /// A config.json, or a file of primitives.
+  std::string description;
+  bool isMLIR = false;
+  /// Where the weights and the tokenizer are looked for.
+  std::string folder;
+  /// Short, for people.
+  std::string name;
+  /// If set, the weights are yet to be fetched.
+  std::optional<hub::Snapshot> snapshot;
+};
+
+/// A path that exists wins over a hub name.
+llvm::Expected<ModelSource> locateModel(llvm::StringRef model, llvm::StringRef revision);
+
+} // namespace diecast

@@ -1,0 +1,15 @@
+// The values of `hidden_act`, each as primitives.
+#pragma once
+
+#include <map>
+#include <string_view>
+
+namespace diecast {
+
+class Tensor;
+using Activation = Tensor (*)(Tensor);
+
+/// By the names that transformers gives them.
+const std::map<std::string_view, Activation> &activations();
+
+} // namespace diecast

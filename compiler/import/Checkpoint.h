@@ -1,0 +1,44 @@
+// The tensors of a model's folder, in one safetensors file or in shards.
+#pragma once
+
+#include "compiler/import/Safetensors.h"
+
+#include <set>
+
+namespace diecast {
+
+/// Tensors go by their names with or without the base model's prefix, as in transformers.
+class Checkpoint {
+public:
+  /// Reads headers only.
+  static llvm::Expected<Checkpoint> open(llvm::StringRef folder);
+
+  const StoredTensor *find(llvm::StringRef name) const;
+  /// The type that most of the bytes have.
+  format::ElementType mainType() const;
+  /// Every file that was opened.
+  const std::vector<std::string> &paths() const { return filePaths; }
+
+  /// Checks that the model can use the tensor as a weight of this shape, and notes the use.
+  llvm::Error claim(llvm::StringRef name, llvm::ArrayRef<int64_t> shape);
+  /// A tensor that nothing claimed stands for mathematics that the model would leave out.
+  llvm::Error checkAllClaimed() const;
+
+  /// Whether two claimed tensors of one shape hold the same numbers. It reads them.
+  llvm::Expected<bool> areEqual(llvm::StringRef left, llvm::StringRef right) const;
+
+private:
+  llvm::Error readIndex(llvm::StringRef path);
+  llvm::Error add(StoredTensor tensor);
+
+  std::string folder;
+  std::vector<std::string> filePaths;
+  StoredTensors tensors;
+  std::set<std::string, std::less<>> claimed;
+};
+
+/// If `path` is, or is a folder of, a model in a form that cannot be compiled, says what it is and
+/// what to do.
+llvm::Error refuseForeignFormat(llvm::StringRef path);
+
+} // namespace diecast

@@ -1,0 +1,143 @@
+// Whatever made the module, its `llm.weight` ops are the one list of what a checkpoint must hold.
+#include "compiler/import/Import.h"
+
+#include "compiler/import/Decoder.h"
+#include "compiler/import/Elements.h"
+#include "compiler/support/Failure.h"
+#include "dialects/llm/Ops.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Parser/Parser.h"
+
+namespace diecast {
+using format::ElementType;
+
+/// Fills in what the weights tell about a model, and claims them.
+static llvm::Error surveyWeights(ImportedModel &model, Checkpoint *checkpoint) {
+  llvm::SmallVector<llm::WeightOp> weights;
+  model.module->walk([&](llm::WeightOp weight) { weights.push_back(weight); });
+  llvm::StringMap<int64_t> parameters, bytesRead;
+  for (llm::WeightOp weight : weights) {
+    auto type = llm::typeOf(weight);
+    if (checkpoint)
+      DIECAST_CHECK(checkpoint->claim(weight.getName(), type.getShape()));
+    if (type.getElementType().isF16())
+      model.type = ElementType::F16;
+    parameters[weight.getName()] = type.getNumElements();
+    bool onlyGathered = llvm::all_of(weight->getUsers(), llvm::IsaPred<llm::GatherOp>);
+    int64_t elementsRead = onlyGathered ? type.getShape().back() : type.getNumElements();
+    int64_t &bytes = bytesRead[weight.getName()];
+    bytes = std::max(bytes, elementsRead * (type.getElementTypeBitWidth() / 8));
+  }
+  int64_t parameterCount = 0;
+  for (const auto &[name, count] : parameters) {
+    parameterCount += count;
+    model.weightBytesPerToken += bytesRead[name];
+  }
+  model.figures.push_back({"parameters", parameterCount});
+  return checkpoint ? checkpoint->checkAllClaimed() : llvm::Error::success();
+}
+
+/// As in transformers, either tensor may stand for a tied pair, and two that differ stay two.
+static llvm::Expected<TableNames> chooseTables(const DecoderConfig &config,
+                                               Checkpoint *checkpoint) {
+  TableNames names;
+  if (!config.tiedHead)
+    return names;
+  if (!checkpoint || !checkpoint->find(names.head))
+    return TableNames{names.embedding, names.embedding};
+  if (!checkpoint->find(names.embedding))
+    return TableNames{names.head, names.head};
+
+  for (const std::string &name : {names.embedding, names.head})
+    DIECAST_CHECK(checkpoint->claim(name, {config.vocabularySize, config.hiddenSize}));
+  auto equal = checkpoint->areEqual(names.embedding, names.head);
+  if (!equal)
+    return equal.takeError();
+  if (*equal)
+    return TableNames{names.embedding, names.embedding};
+  printNote("tie_word_embeddings is true, but {0} differs from the embedding; keeping both, as "
+            "transformers does",
+            names.head);
+  return names;
+}
+
+llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const DecoderConfig &config,
+                                            Checkpoint *checkpoint,
+                                            std::optional<ElementType> type) {
+  ElementType stored = checkpoint ? checkpoint->mainType() : config.declaredType;
+  ElementType chosen = type.value_or(stored == ElementType::F16 ? stored : ElementType::BF16);
+  auto tables = chooseTables(config, checkpoint);
+  if (!tables)
+    return tables.takeError();
+
+  mlir::Builder builder(&context);
+  ImportedModel model;
+  model.module =
+      buildDecoder(context, config, *tables,
+                   chosen == ElementType::F16 ? builder.getF16Type() : builder.getBF16Type());
+  model.vocabularySize = config.vocabularySize;
+  model.figures = {{"layers", config.layerCount},
+                   {"hidden_size", config.hiddenSize},
+                   {"intermediate_size", config.intermediateSize},
+                   {"heads", config.headCount},
+                   {"kv_heads", config.kvHeadCount},
+                   {"head_size", config.headSize}};
+  DIECAST_CHECK(surveyWeights(model, checkpoint));
+  if (checkpoint && stored != chosen)
+    printNote("the checkpoint's {0} matrices become {1}", spell(stored), spell(chosen));
+  return model;
+}
+
+/// The width of the logits, if the module has the form that the back end starts from.
+static std::optional<int64_t> logitWidth(mlir::ModuleOp module) {
+  if (!llvm::hasSingleElement(module.getOps()))
+    return std::nullopt;
+  auto function = mlir::dyn_cast<mlir::func::FuncOp>(module.getBody()->front());
+  if (!function || function.isExternal() || function.getNumResults() != 1)
+    return std::nullopt;
+  mlir::Builder builder(module);
+  constexpr int64_t tokens = mlir::ShapedType::kDynamic;
+  mlir::Type ids = mlir::RankedTensorType::get({tokens}, builder.getI32Type());
+  auto logits = mlir::dyn_cast<mlir::RankedTensorType>(function.getResultTypes().front());
+  if (function.getArgumentTypes() != llvm::ArrayRef(ids) || !logits || logits.getRank() != 2 ||
+      !logits.getElementType().isF32() || !logits.isDynamicDim(0) || logits.getDimSize(1) <= 0)
+    return std::nullopt;
+  return logits.getDimSize(1);
+}
+
+llvm::Expected<ImportedModel> importMLIR(mlir::MLIRContext &context, llvm::StringRef path,
+                                         Checkpoint *checkpoint) {
+  auto text = readTextFile(path);
+  if (!text)
+    return text.takeError();
+  std::string fault;
+  mlir::ScopedDiagnosticHandler keepFirst(&context, [&](mlir::Diagnostic &diagnostic) {
+    if (!fault.empty())
+      return;
+    auto place = diagnostic.getLocation()->findInstanceOf<mlir::FileLineColLoc>();
+    fault = place ? llvm::formatv("{0}:{1}:{2}", path, place.getLine(), place.getColumn()).str()
+                  : path.str();
+    fault += ": " + diagnostic.str();
+  });
+
+  ImportedModel model;
+  model.module = mlir::parseSourceString<mlir::ModuleOp>(*text, &context, path);
+  if (!model.module)
+    return llvm::createStringError(fault);
+  std::optional<int64_t> width = logitWidth(*model.module);
+  if (!width)
+    return makeError("{0} must hold one function, from tensor<?xi32> to tensor<?xNxf32>", path);
+  model.vocabularySize = *width;
+  // The artifact checks ids against the width of the logits, so that must bound every lookup.
+  bool tableIsShort = false;
+  model.module->walk(
+      [&](llm::GatherOp gather) { tableIsShort |= llm::shapeOf(gather.getTable())[0] < *width; });
+  if (tableIsShort)
+    return makeError("{0}: llm.gather needs a table with a row for each of the {1} logits", path,
+                     *width);
+  DIECAST_CHECK(surveyWeights(model, checkpoint));
+  return model;
+}
+
+} // namespace diecast

@@ -1,0 +1,33 @@
+// Imports a model as llm primitives, and holds its weights against a checkpoint.
+#pragma once
+
+#include "compiler/import/Checkpoint.h"
+#include "compiler/import/Config.h"
+#include "runtime/format/Manifest.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace diecast {
+
+struct ImportedModel {
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  int64_t vocabularySize = 0;
+  /// Of the matrices.
+  format::ElementType type = format::ElementType::BF16;
+  uint64_t weightBytesPerToken = 0;
+  std::vector<format::Figure> figures;
+};
+
+// In both, `checkpoint` is null when the weights are to be random. Otherwise it must hold every
+// weight of the model, and no other.
+
+/// With no `type`, the matrices keep their own, and f32 becomes bf16.
+llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const DecoderConfig &config,
+                                            Checkpoint *checkpoint,
+                                            std::optional<format::ElementType> type);
+
+/// Reads a file of primitives, spelled as the importer would.
+llvm::Expected<ImportedModel> importMLIR(mlir::MLIRContext &context, llvm::StringRef path,
+                                         Checkpoint *checkpoint);
+
+} // namespace diecast

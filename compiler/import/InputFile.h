@@ -1,0 +1,42 @@
+// A file of the user's, read by offset so that no size of file costs memory.
+#pragma once
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/Support/Error.h"
+
+#include <string>
+
+namespace diecast {
+
+class InputFile {
+public:
+  /// Refuses what is no regular file, and Git LFS pointers.
+  static llvm::Expected<InputFile> open(llvm::StringRef path);
+  InputFile(InputFile &&other) noexcept;
+  ~InputFile();
+
+  const std::string &path() const { return filePath; }
+  uint64_t size() const { return fileSize; }
+
+  /// Fills all of `bytes`.
+  llvm::Error read(uint64_t offset, llvm::MutableArrayRef<char> bytes) const;
+  /// Up to `limit` bytes from `offset` on.
+  llvm::Expected<std::string> readSome(uint64_t offset, uint64_t limit) const;
+
+private:
+  InputFile(llvm::StringRef path, int descriptor) : filePath(path), descriptor(descriptor) {}
+
+  std::string filePath;
+  int descriptor;
+  uint64_t fileSize = 0;
+};
+
+/// The file's text in UTF-8 and without a byte-order mark, however an editor saved it.
+llvm::Expected<std::string> readTextFile(llvm::StringRef path);
+
+std::string joinPath(llvm::StringRef folder, llvm::StringRef name);
+
+/// True for a dangling link too, so that a damaged hub cache is reported rather than overlooked.
+bool isPresent(llvm::StringRef path);
+
+} // namespace diecast

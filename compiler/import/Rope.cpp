@@ -1,0 +1,128 @@
+// RoPE frequencies, rounded to f32 at the steps where transformers rounds them: an error in the
+// last place of a frequency is multiplied by the position.
+#include "compiler/import/Rope.h"
+
+#include "compiler/import/Settings.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace diecast {
+
+static double requiredFactor(const Settings &parameters, llvm::StringRef key) {
+  std::optional<double> value = parameters.positive(key);
+  if (!value)
+    parameters.refuse(key, "this kind of RoPE needs it");
+  return value.value_or(1);
+}
+
+/// Slows the waves that are long against the original context, and blends those in between.
+static void applyLlama3(Rope &rope, const Settings &parameters, double originalPositions) {
+  float factor = requiredFactor(parameters, "factor");
+  double low = requiredFactor(parameters, "low_freq_factor");
+  double high = requiredFactor(parameters, "high_freq_factor");
+  if (high < low)
+    parameters.refuse("high_freq_factor", "it must not be below low_freq_factor");
+  for (float &frequency : rope.frequencies) {
+    // torch divides a scalar by a tensor through the tensor's reciprocal.
+    float wavelength = 1 / frequency * static_cast<float>(2 * std::numbers::pi);
+    if (wavelength > static_cast<float>(originalPositions / low)) {
+      frequency /= factor;
+    } else if (wavelength >= static_cast<float>(originalPositions / high)) {
+      float turns = 1 / wavelength * static_cast<float>(originalPositions);
+      float blend = (turns - static_cast<float>(low)) / static_cast<float>(high - low);
+      frequency = (1 - blend) * frequency / factor + blend * frequency;
+    }
+  }
+}
+
+static double yarnAmplitude(const Settings &parameters, double factor) {
+  if (auto stated = parameters.positive("attention_factor"))
+    return *stated;
+  auto gain = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
+  double own = parameters.number("mscale").value_or(0);
+  double overall = parameters.number("mscale_all_dim").value_or(0);
+  return own != 0 && overall != 0 ? gain(own) / gain(overall) : gain(1);
+}
+
+static void applyYarn(Rope &rope, const Settings &parameters, double originalPositions, double base,
+                      llvm::ArrayRef<float> periods) {
+  double factor = parameters.positive("factor").value_or(rope.positionLimit / originalPositions);
+  double headSize = 2.0 * periods.size();
+  auto pairThatTurns = [&](llvm::StringRef key, double usual) {
+    double turns = parameters.isSet(key) ? parameters.positive(key).value_or(usual) : usual;
+    return headSize * std::log(originalPositions / (turns * 2 * std::numbers::pi)) /
+           (2 * std::log(base));
+  };
+  double first = pairThatTurns("beta_fast", 32);
+  double last = pairThatTurns("beta_slow", 1);
+  if (parameters.flag("truncate").value_or(!parameters.mentions("truncate"))) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(first, 0.0);
+  last = std::min(last, headSize - 1);
+  float span = first == last ? 0.001 : last - first;
+
+  for (auto [pair, frequency] : llvm::enumerate(rope.frequencies)) {
+    float kept = 1 - std::clamp((pair - static_cast<float>(first)) / span, 0.0F, 1.0F);
+    float slowed = 1 / (static_cast<float>(factor) * periods[pair]);
+    frequency = slowed * (1 - kept) + frequency * kept;
+  }
+  rope.amplitude = yarnAmplitude(parameters, factor);
+  // Users turn YaRN on to reach this length, and often leave max_position_embeddings as it was.
+  rope.positionLimit = std::max<int64_t>(rope.positionLimit,
+                                         std::min<double>(factor * originalPositions, INT32_MAX));
+}
+
+Rope readRope(const Settings &config, int64_t headSize, int64_t maxPositions) {
+  llvm::StringRef key = config.isSet("rope_scaling") ? "rope_scaling" : "rope_parameters";
+  Settings parameters = config.section(key);
+  if (parameters.mentions("full_attention"))
+    config.refuse(key, "RoPE settings per layer type are not supported");
+  const Settings &partial = parameters.mentions("partial_rotary_factor") ? parameters : config;
+  if (partial.positive("partial_rotary_factor").value_or(1) != 1)
+    partial.refuse("partial_rotary_factor", "this family rotates whole heads");
+
+  std::optional<double> stated = parameters.positive("rope_theta");
+  double base = stated ? *stated : config.positive("rope_theta").value_or(10000);
+  // Beside rope_scaling, transformers drops rope_parameters, and with it the base.
+  if (auto dropped = config.section("rope_parameters").positive("rope_theta");
+      dropped && *dropped != base)
+    config.refuse("rope_scaling", "rope_parameters is set too, with another rope_theta; move the "
+                                  "scaling into rope_parameters");
+
+  Rope rope{.frequencies = {}, .positionLimit = maxPositions};
+  std::vector<float> periods;
+  for (int64_t column = 0; column < headSize; column += 2) {
+    float exponent = static_cast<float>(column) / static_cast<float>(headSize);
+    periods.push_back(std::pow(static_cast<double>(static_cast<float>(base)), exponent));
+    rope.frequencies.push_back(1 / periods.back());
+  }
+
+  auto originalPositions = [&] {
+    constexpr llvm::StringLiteral name = "original_max_position_embeddings";
+    return (config.isSet(name) ? config : parameters).positive(name).value_or(maxPositions);
+  };
+  llvm::StringRef kindKey = parameters.isSet("rope_type") ? "rope_type" : "type";
+  std::string kind = parameters.text(kindKey).value_or("default");
+  if (kind == "linear") {
+    float factor = requiredFactor(parameters, "factor");
+    for (float &frequency : rope.frequencies)
+      frequency /= factor;
+  } else if (kind == "llama3") {
+    applyLlama3(rope, parameters, originalPositions());
+  } else if (kind == "yarn") {
+    applyYarn(rope, parameters, originalPositions(), base, periods);
+  } else if (kind != "default") {
+    parameters.refuse(kindKey, "the supported kinds of RoPE are default, linear, llama3 and yarn");
+  } else if (!parameters.isSet(kindKey) && parameters.positive("factor").value_or(1) != 1) {
+    parameters.refuse("rope_type", "a factor needs it: linear, llama3 or yarn");
+  }
+  if (!llvm::all_of(rope.frequencies, [](float frequency) { return std::isfinite(frequency); }))
+    config.refuse(key, "with rope_theta it gives frequencies that are not finite");
+  return rope;
+}
+
+} // namespace diecast

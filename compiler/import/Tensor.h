@@ -1,0 +1,95 @@
+// Writes llm primitives in the notation of an array library.
+#pragma once
+
+#include "dialects/llm/Ops.h"
+
+#include "mlir/IR/ImplicitLocOpBuilder.h"
+
+namespace diecast {
+
+/// A value, with the builder that appends whatever is computed from it. The right operand of an
+/// arithmetic operator is broadcast to the shape of the left one.
+class Tensor {
+public:
+  using Shape = llvm::SmallVector<int64_t, 3>;
+  /// The size of an axis of tokens or of cached positions.
+  static constexpr int64_t tokens = mlir::ShapedType::kDynamic;
+
+  Tensor(mlir::ImplicitLocOpBuilder &builder, mlir::Value value) : builder(&builder), ir(value) {}
+
+  mlir::Value value() const { return ir; }
+  Shape shape() const { return Shape(llm::shapeOf(ir)); }
+  int64_t lastSize() const { return shape().back(); }
+
+  Tensor filledWith(float number) const {
+    return make<llm::SplatOp>(shape(), builder->getF32FloatAttr(number));
+  }
+
+  template <typename Op>
+  Tensor apply() const {
+    return make<Op>(shape(), ir);
+  }
+  template <typename Op>
+  Tensor apply(Tensor right) const {
+    return make<Op>(shape(), ir, right.broadcast(shape()).ir);
+  }
+
+  Tensor operator-() const { return apply<mlir::arith::NegFOp>(); }
+  Tensor operator+(Tensor right) const { return apply<mlir::arith::AddFOp>(right); }
+  Tensor operator-(Tensor right) const { return apply<mlir::arith::SubFOp>(right); }
+  Tensor operator*(Tensor right) const { return apply<mlir::arith::MulFOp>(right); }
+  Tensor operator/(Tensor right) const { return apply<mlir::arith::DivFOp>(right); }
+  Tensor operator+(float right) const { return *this + filledWith(right); }
+  Tensor operator*(float right) const { return *this * filledWith(right); }
+  Tensor operator/(float right) const { return *this / filledWith(right); }
+
+  Tensor broadcast(const Shape &to) const {
+    return to == shape() ? *this : make<llm::BroadcastOp>(to, ir);
+  }
+  Tensor reshape(const Shape &to) const { return make<llm::ReshapeOp>(to, ir); }
+  Tensor transpose(llvm::ArrayRef<int64_t> axes) const {
+    Shape to;
+    for (int64_t axis : axes)
+      to.push_back(shape()[axis]);
+    return make<llm::TransposeOp>(to, ir, axes);
+  }
+  Tensor repeat(int64_t times) const {
+    Shape to = shape();
+    to.front() *= times;
+    return times == 1 ? *this : make<llm::RepeatOp>(to, ir);
+  }
+  Tensor appendToCache(int64_t cache) const { return make<llm::KVAppendOp>(shape(), ir, cache); }
+  Tensor gather(mlir::Value ids) const {
+    return make<llm::GatherOp>({tokens, lastSize()}, ir, ids);
+  }
+
+  // These work along the last axis.
+  Tensor reduce(llm::ReduceKind kind) const { return make<llm::ReduceOp>(endingIn(1), ir, kind); }
+  Tensor slice(int64_t offset, int64_t size) const {
+    return make<llm::SliceOp>(endingIn(size), ir, offset);
+  }
+  Tensor concat(Tensor right) const {
+    return make<llm::ConcatOp>(endingIn(lastSize() + right.lastSize()), ir, right.ir);
+  }
+  Tensor matmul(Tensor right) const {
+    return make<llm::MatmulOp>(endingIn(right.shape().rbegin()[1]), ir, right.ir);
+  }
+
+private:
+  template <typename Op, typename... Arguments>
+  Tensor make(const Shape &to, Arguments... arguments) const {
+    mlir::Type type = mlir::RankedTensorType::get(to, builder->getF32Type());
+    return {*builder, builder->create<Op>(type, arguments...)};
+  }
+
+  Shape endingIn(int64_t size) const {
+    Shape to = shape();
+    to.back() = size;
+    return to;
+  }
+
+  mlir::ImplicitLocOpBuilder *builder;
+  mlir::Value ir;
+};
+
+} // namespace diecast

@@ -1,0 +1,2 @@
+add_library(DiecastWeights STATIC OutputFile.cpp Packer.cpp)
+target_link_libraries(DiecastWeights PUBLIC DiecastCheckpoint)
