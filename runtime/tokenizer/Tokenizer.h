@@ -65,11 +65,13 @@ public:
   std::string finish();
 
 private:
-  void release(std::string &text, bool everything);
+  /// Turns all but the last `kept` pending bytes into text.
+  std::string release(size_t kept);
+  std::string stripStart(std::string text);
 
   std::shared_ptr<const Tables> tables;
   DecodeOptions options;
-  /// Bytes that do not yet form a character.
+  /// The start of a character or, with byte fallback, the current run of byte tokens.
   std::string pending;
   bool sawToken = false;
   /// How many spaces the decoder has yet to drop from the start of the text.

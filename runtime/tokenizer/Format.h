@@ -1,0 +1,178 @@
+// The layout of a compiled tokenizer. Writer and reader come from one build and meet only inside
+// an artifact, so this is no stored format and has no version.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string_view>
+
+namespace diecast::tokenizer {
+
+using Blob = std::span<const uint8_t>;
+
+constexpr uint32_t blobMagic = 0x4b4f5444;
+constexpr uint32_t blobAlignment = 8;
+constexpr int32_t noToken = -1;
+
+/// Bytes of the blob.
+struct Range {
+  uint32_t offset = 0;
+  uint32_t size = 0;
+
+  std::string_view text(Blob blob) const {
+    return {reinterpret_cast<const char *>(blob.data()) + offset, size};
+  }
+
+  template <typename T>
+  std::span<const T> array(Blob blob) const {
+    return {reinterpret_cast<const T *>(blob.data() + offset), size / sizeof(T)};
+  }
+};
+
+/// Numbers of `bits` bits each, back to back, then 8 bytes of padding so that one load reads any.
+struct PackedArray {
+  uint32_t offset = 0;
+  uint32_t count = 0;
+  uint32_t bits = 0;
+
+  uint32_t at(Blob blob, uint64_t index) const {
+    uint64_t bit = index * bits;
+    uint64_t word = 0;
+    std::memcpy(&word, blob.data() + offset + bit / 8, sizeof word);
+    return (word >> bit % 8) & ((uint64_t{1} << bits) - 1);
+  }
+};
+
+/// Normalizers and pre-tokenizers are both lowered to these steps.
+enum class StepKind : uint8_t {
+  /// `pattern` holds Decompositions and `text` holds Compositions.
+  Nfc,
+  Prepend,
+  /// Prepends `text` unless the piece starts with it.
+  EnsurePrefix,
+  /// The same, but only for the piece that starts the whole input.
+  EnsureFirstPrefix,
+  Replace,
+  Split,
+  /// Spells each byte with its character of the byte-level alphabet, and back.
+  BytesToAlphabet,
+  AlphabetToBytes,
+};
+
+enum class PatternKind : uint8_t {
+  Literal,
+  Regex,
+  /// Any one character of a set, given as the sorted code points at which membership flips.
+  Set,
+};
+
+/// What a split does with the matches of its pattern.
+enum class SplitBehavior : uint8_t {
+  Isolated,
+  Removed,
+  Contiguous,
+  MergedWithPrevious,
+  MergedWithNext,
+};
+
+struct Step {
+  StepKind kind = StepKind::Split;
+  PatternKind patternKind = PatternKind::Literal;
+  SplitBehavior behavior = SplitBehavior::Isolated;
+  bool inverted = false;
+  Range pattern = {};
+  Range text = {};
+};
+
+/// One part of a character's full canonical decomposition; sorted by `character`. A combining
+/// mark that does not decompose is listed as its own part.
+struct Decomposition {
+  uint32_t character;
+  uint32_t part : 24;
+  uint32_t combiningClass : 8;
+};
+
+/// Sorted by `second`, then `first`.
+struct Composition {
+  uint32_t second;
+  uint32_t first;
+  uint32_t composed;
+};
+
+/// A token that is cut out of the text before the model sees it.
+struct AddedToken {
+  int32_t id = noToken;
+  bool special = false;
+  bool singleWord = false;
+  bool stripsLeft = false;
+  bool stripsRight = false;
+  Range spelling = {};
+  /// What the decoder starts from.
+  Range piece = {};
+};
+
+/// The BPE model. A merge is filed under the token that it makes, and that token is found by its
+/// text, so no merge stores an id. That fits Llama 3's 280,000 merges in about a megabyte.
+struct Vocabulary {
+  /// The tokens' texts in order of id; for a byte-level model, as plain bytes.
+  Range texts;
+  PackedArray textStarts;
+  /// Open addressing with linear probing: id + 1, or 0 for an empty slot.
+  PackedArray slots;
+  /// For each id, its first entry in the two arrays below.
+  PackedArray mergeStarts;
+  PackedArray mergeLeftSizes;
+  PackedArray mergeRanks;
+  /// Byte-level: the token of each byte. Otherwise: its fallback token, such as <0x0A>.
+  std::array<int32_t, 256> byteTokens = {};
+  int32_t unknownToken = noToken;
+  bool byteLevel = false;
+  bool fusesUnknown = false;
+  bool ignoresMerges = false;
+  uint8_t unused = 0;
+};
+
+struct Decoding {
+  /// Each `marker` in a token becomes `replacement`.
+  Range marker;
+  Range replacement;
+  /// How many spaces are dropped from the start of the text.
+  uint16_t strippedSpaces = 0;
+  /// The markers of the first token become nothing.
+  bool dropsFirstMarkers = false;
+  bool byteFallback = false;
+};
+
+struct Header {
+  uint32_t magic = blobMagic;
+  uint32_t size = 0;
+  uint32_t tokenCount = 0;
+  /// Steps.
+  Range normalizer;
+  Range preTokenizer;
+  /// AddedTokens: those matched before and after normalizing, by spelling, and all, by id.
+  Range rawAddedTokens;
+  Range normalizedAddedTokens;
+  Range addedTokensById;
+  /// Sets, as in PatternKind::Set, for the flags of added tokens.
+  Range wordCharacters;
+  Range spaceCharacters;
+  /// The ids that the post-processor puts around the text.
+  Range prefixIds;
+  Range suffixIds;
+  Vocabulary vocabulary;
+  Decoding decoding;
+};
+
+/// Where the search for a token's text starts, among `slotCount` slots.
+inline uint32_t firstSlot(std::string_view text, uint32_t slotCount) {
+  constexpr uint64_t goldenRatio = 0x9e3779b97f4a7c15;
+  uint64_t hash = text.size();
+  for (unsigned char byte : text)
+    hash = ((hash << 9 | hash >> 55) ^ byte) * goldenRatio;
+  return (hash >> 32) * slotCount >> 32;
+}
+
+} // namespace diecast::tokenizer

@@ -1,0 +1,212 @@
+// Runs a normalizer's or a pre-tokenizer's steps over text.
+
+#include "runtime/tokenizer/Pipeline.h"
+
+#include "runtime/tokenizer/Unicode.h"
+
+#include <mutex>
+#include <utility>
+
+#define ONIG_ESCAPE_UCHAR_COLLISION
+#define ONIG_ESCAPE_REGEX_T_COLLISION
+#include <oniguruma.h>
+
+namespace diecast::tokenizer {
+namespace {
+
+using MatchSink = std::function<Status(size_t begin, size_t end)>;
+
+std::string describeRegexError(int code, OnigErrorInfo info = {}) {
+  std::array<OnigUChar, ONIG_MAX_ERROR_MESSAGE_LEN> message = {};
+  int size = onig_error_code_to_str(message.data(), code, &info);
+  return {message.begin(), message.begin() + size};
+}
+
+Result<std::shared_ptr<OnigRegexType>> compileRegex(std::string_view pattern) {
+  // Oniguruma searches from many threads, but sets itself up from only one at a time.
+  static std::mutex mutex;
+  std::scoped_lock lock(mutex);
+  OnigEncoding encoding = ONIG_ENCODING_UTF8;
+  onig_initialize(&encoding, 1);
+
+  const auto *begin = reinterpret_cast<const OnigUChar *>(pattern.data());
+  OnigRegex regex = nullptr;
+  OnigErrorInfo info = {};
+  int code = onig_new(&regex, begin, begin + pattern.size(), ONIG_OPTION_NONE, encoding,
+                      ONIG_SYNTAX_ONIGURUMA, &info);
+  if (code != ONIG_NORMAL)
+    return Error{"the pattern '" + std::string(pattern) +
+                 "' is not valid: " + describeRegexError(code, info)};
+  return std::shared_ptr<OnigRegexType>(regex, onig_free);
+}
+
+Status findRegex(OnigRegex regex, std::string_view text, const MatchSink &sink) {
+  auto freeRegion = [](OnigRegion *region) { onig_region_free(region, 1); };
+  std::unique_ptr<OnigRegion, decltype(freeRegion)> region(onig_region_new(), freeRegion);
+  std::unique_ptr<OnigMatchParam, void (*)(OnigMatchParam *)> limits(onig_new_match_param(),
+                                                                     onig_free_match_param);
+  // Real patterns back up a few times over a long run of spaces. Exponential ones are cut short.
+  unsigned long retries = 10'000'000 + 16 * text.size();
+  onig_set_retry_limit_in_match_of_match_param(limits.get(), retries);
+  onig_set_retry_limit_in_search_of_match_param(limits.get(), retries);
+
+  const auto *first = reinterpret_cast<const OnigUChar *>(text.data());
+  const auto *last = first + text.size();
+  std::optional<size_t> previousEnd;
+  for (size_t position = 0; previousEnd != text.size();) {
+    int code = onig_search_with_param(regex, first, last, first + position, last, region.get(),
+                                      ONIG_OPTION_NONE, limits.get());
+    if (code == ONIG_MISMATCH)
+      return ok();
+    if (code < 0)
+      return Error{"the tokenizer's pattern cannot handle this text (" + describeRegexError(code) +
+                   "); pass token ids instead"};
+    size_t begin = region->beg[0], end = region->end[0];
+    if (end != previousEnd) {
+      DIECAST_TRY(sink(begin, end));
+      previousEnd = position = end;
+    } else {
+      // An empty match that touches the match before it does not count.
+      position += firstCharacter(text.substr(position)).size;
+    }
+  }
+  return ok();
+}
+
+Status findLiteral(std::string_view literal, std::string_view text, const MatchSink &sink) {
+  for (size_t begin = text.find(literal); begin != std::string_view::npos;
+       begin = text.find(literal, begin + literal.size()))
+    DIECAST_TRY(sink(begin, begin + literal.size()));
+  return ok();
+}
+
+Status findMembers(std::span<const uint32_t> set, std::string_view text, const MatchSink &sink) {
+  for (size_t begin = 0; begin < text.size();) {
+    Character character = firstCharacter(text.substr(begin));
+    if (setContains(set, character.value))
+      DIECAST_TRY(sink(begin, begin + character.size));
+    begin += character.size;
+  }
+  return ok();
+}
+
+bool cutsBetween(SplitBehavior behavior, bool leftIsMatch, bool rightIsMatch) {
+  switch (behavior) {
+  case SplitBehavior::Contiguous:
+    return leftIsMatch != rightIsMatch;
+  case SplitBehavior::MergedWithPrevious:
+    return leftIsMatch || !rightIsMatch;
+  case SplitBehavior::MergedWithNext:
+    return !leftIsMatch || rightIsMatch;
+  default:
+    return true;
+  }
+}
+
+} // namespace
+
+Result<Pipeline> Pipeline::load(Blob blob, Range steps) {
+  Pipeline pipeline;
+  pipeline.blob = blob;
+  pipeline.steps = steps.array<Step>(blob);
+  for (const Step &step : pipeline.steps) {
+    pipeline.regexes.emplace_back();
+    if (step.patternKind != PatternKind::Regex)
+      continue;
+    auto regex = compileRegex(step.pattern.text(blob));
+    if (!regex)
+      return regex.error();
+    pipeline.regexes.back() = *regex;
+  }
+  return pipeline;
+}
+
+Status Pipeline::runFrom(size_t index, Piece piece, const PieceSink &sink) const {
+  if (piece.text.empty())
+    return ok();
+  if (piece.text.size() > INT32_MAX)
+    return Error{"the text grows past 2 GiB when it is normalized; pass it in parts"};
+  if (index == steps.size())
+    return sink(piece);
+
+  const Step &step = steps[index];
+  std::string_view text = step.text.text(blob);
+  std::string rewritten;
+  switch (step.kind) {
+  case StepKind::Split:
+    return split(index, piece, sink);
+  case StepKind::Nfc:
+    rewritten = toNfc(piece.text, step.pattern.array<Decomposition>(blob),
+                      step.text.array<Composition>(blob));
+    break;
+  case StepKind::EnsureFirstPrefix:
+  case StepKind::EnsurePrefix:
+    if (piece.text.starts_with(text) ||
+        (step.kind == StepKind::EnsureFirstPrefix && !piece.startsInput))
+      return runFrom(index + 1, piece, sink);
+    [[fallthrough]];
+  case StepKind::Prepend:
+    rewritten.append(text).append(piece.text);
+    break;
+  case StepKind::Replace:
+    DIECAST_TRY(scan(index, piece.text, [&](size_t begin, size_t end, bool isMatch) {
+      rewritten += isMatch ? text : piece.text.substr(begin, end - begin);
+      return ok();
+    }));
+    break;
+  case StepKind::BytesToAlphabet:
+    rewritten = bytesToAlphabet(piece.text);
+    break;
+  case StepKind::AlphabetToBytes:
+    // The compiler allows only splits since BytesToAlphabet, so the text is still in the alphabet.
+    rewritten = alphabetToBytes(piece.text).value();
+    break;
+  }
+  return runFrom(index + 1, {rewritten, piece.startsInput}, sink);
+}
+
+Status Pipeline::split(size_t index, Piece piece, const PieceSink &sink) const {
+  const Step &step = steps[index];
+  size_t start = 0;
+  bool previousIsMatch = false;
+  auto cut = [&](size_t end) {
+    size_t begin = std::exchange(start, end);
+    if (step.behavior == SplitBehavior::Removed && previousIsMatch)
+      return ok();
+    Piece part = {piece.text.substr(begin, end - begin), piece.startsInput && begin == 0};
+    return runFrom(index + 1, part, sink);
+  };
+  DIECAST_TRY(scan(index, piece.text, [&](size_t begin, size_t, bool isMatch) -> Status {
+    isMatch = isMatch != step.inverted;
+    if (cutsBetween(step.behavior, previousIsMatch, isMatch))
+      DIECAST_TRY(cut(begin));
+    previousIsMatch = isMatch;
+    return ok();
+  }));
+  return cut(piece.text.size());
+}
+
+Status Pipeline::scan(size_t index, std::string_view text, const SpanSink &sink) const {
+  size_t done = 0;
+  MatchSink onMatch = [&](size_t begin, size_t end) -> Status {
+    if (done < begin)
+      DIECAST_TRY(sink(done, begin, false));
+    done = end;
+    return sink(begin, end, true);
+  };
+  const Step &step = steps[index];
+  switch (step.patternKind) {
+  case PatternKind::Literal:
+    DIECAST_TRY(findLiteral(step.pattern.text(blob), text, onMatch));
+    break;
+  case PatternKind::Regex:
+    DIECAST_TRY(findRegex(regexes[index].get(), text, onMatch));
+    break;
+  case PatternKind::Set:
+    DIECAST_TRY(findMembers(step.pattern.array<uint32_t>(blob), text, onMatch));
+    break;
+  }
+  return done < text.size() ? sink(done, text.size(), false) : ok();
+}
+
+} // namespace diecast::tokenizer

@@ -1,0 +1,45 @@
+// Runs a normalizer's or a pre-tokenizer's steps over text.
+#pragma once
+
+#include "runtime/support/Result.h"
+#include "runtime/tokenizer/Format.h"
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+struct re_pattern_buffer;
+
+namespace diecast::tokenizer {
+
+struct Piece {
+  /// Valid UTF-8, except that AlphabetToBytes may leave part of a character.
+  std::string_view text;
+  bool startsInput = false;
+};
+
+using PieceSink = std::function<Status(Piece)>;
+
+class Pipeline {
+public:
+  /// Fails if a regular expression is not valid.
+  static Result<Pipeline> load(Blob blob, Range steps);
+
+  /// Passes `piece` through all steps, and gives `sink` each piece that is not empty, in order.
+  Status run(Piece piece, const PieceSink &sink) const { return runFrom(0, piece, sink); }
+
+private:
+  /// Takes each match, and each stretch between matches, as offsets.
+  using SpanSink = std::function<Status(size_t begin, size_t end, bool isMatch)>;
+
+  Status runFrom(size_t index, Piece piece, const PieceSink &sink) const;
+  Status split(size_t index, Piece piece, const PieceSink &sink) const;
+  Status scan(size_t index, std::string_view text, const SpanSink &sink) const;
+
+  Blob blob;
+  std::span<const Step> steps;
+  /// One for each step; null where it has no regular expression.
+  std::vector<std::shared_ptr<re_pattern_buffer>> regexes;
+};
+
+} // namespace diecast::tokenizer

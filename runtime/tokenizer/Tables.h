@@ -1,0 +1,24 @@
+// A loaded tokenizer: the blob, and the regular expressions compiled from it.
+#pragma once
+
+#include "runtime/tokenizer/Pipeline.h"
+
+#include <algorithm>
+
+namespace diecast::tokenizer {
+
+struct Tables {
+  Blob blob;
+  const Header &header;
+  Pipeline normalizer;
+  Pipeline preTokenizer;
+
+  /// Null if `id` is no added token.
+  const AddedToken *addedToken(int32_t id) const {
+    auto tokens = header.addedTokensById.array<AddedToken>(blob);
+    auto token = std::ranges::lower_bound(tokens, id, {}, &AddedToken::id);
+    return token != tokens.end() && token->id == id ? &*token : nullptr;
+  }
+};
+
+} // namespace diecast::tokenizer
