@@ -1,3 +1,5 @@
 add_subdirectory(import)
+add_subdirectory(hub)
+add_subdirectory(tokenizer)
 add_subdirectory(weights)
 add_subdirectory(driver)

@@ -1,1 +1,3 @@
 find_package(GTest REQUIRED CONFIG)
+add_subdirectory(hub)
+add_subdirectory(tokenizer)

@@ -21,7 +21,7 @@ struct Snapshot {
   bool offline = false;
 };
 
-/// Fetches config.json and whichever generation, tokenizer and template files exist, but no
+/// Fetches config.json and whichever generation and tokenizer files exist, but no
 /// weights, so that the caller can refuse a model before the long download. `revision` is a
 /// branch, a tag or a commit; empty means "main". Notes and progress go to stderr.
 llvm::Expected<Snapshot> fetchConfiguration(llvm::StringRef name, llvm::StringRef revision);

@@ -1,0 +1,257 @@
+// Decides which files of a model to fetch, and explains what the hub answers. It asks for files
+// by name and never for a listing, which mirrors do not always serve.
+
+#include "compiler/hub/Hub.h"
+
+#include "compiler/hub/Cache.h"
+#include "compiler/import/Settings.h"
+#include "compiler/support/Failure.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#include <set>
+
+namespace diecast::hub {
+namespace {
+
+using llvm::StringRef;
+
+constexpr const char *configFile = "config.json";
+constexpr const char *adapterFile = "adapter_config.json";
+constexpr const char *weightsFile = "model.safetensors";
+constexpr const char *indexFile = "model.safetensors.index.json";
+
+/// Safe as one part of a path or an address.
+bool isPlainWord(StringRef text) {
+  return !text.empty() && text.size() <= 128 && !text.starts_with('.') &&
+         llvm::all_of(text, [](char character) {
+           return llvm::isAlnum(character) || StringRef("-_.").contains(character);
+         });
+}
+
+bool isFound(const Response &response) { return response.failure.empty() && response.status < 400; }
+
+class Repository {
+public:
+  explicit Repository(Snapshot start)
+      : snapshot(std::move(start)), client(environment),
+        cache(environment.cacheFolder, snapshot.name) {}
+
+  llvm::Expected<Snapshot> fetchConfiguration(const std::string &revision) {
+    DIECAST_CHECK(resolve(revision));
+    snapshot.folder = cache.snapshotFolder(snapshot.commit);
+    DIECAST_CHECK(require(configFile));
+    for (const char *file : {"generation_config.json", "tokenizer.json", "tokenizer_config.json"}) {
+      DIECAST_CHECK(fetch(file).takeError());
+      if (snapshot.offline && !cache.has(snapshot.commit, file) &&
+          !cache.knowsAbsent(snapshot.commit, file))
+        printNote("going on without {0}, which is not in the cache", file);
+    }
+    for (const char *file : {"special_tokens_map.json", adapterFile})
+      DIECAST_CHECK(fetch(file).takeError());
+    // Last, so that an interrupted run leaves the revision at a snapshot that is whole.
+    cache.rememberCommit(revision, snapshot.commit);
+    return snapshot;
+  }
+
+  llvm::Error fetchWeights() {
+    auto single = fetch(weightsFile);
+    if (!single || *single)
+      return single.takeError();
+    auto sharded = fetch(indexFile);
+    if (!sharded)
+      return sharded.takeError();
+    if (!*sharded)
+      return explainMissingWeights();
+
+    auto index = Settings::read(snapshot.folder + "/" + indexFile);
+    if (!index)
+      return index.takeError();
+    Settings shardOfTensor = index->section("weight_map");
+    std::set<std::string> shards;
+    for (const std::string &tensor : shardOfTensor.keys()) {
+      std::string shard = shardOfTensor.text(tensor).value_or("");
+      if (!staysInside(shard))
+        shardOfTensor.refuse(tensor, "it must name a file in the model's folder");
+      shards.insert(shard);
+    }
+    DIECAST_CHECK(index->takeError());
+    for (const std::string &shard : shards)
+      DIECAST_CHECK(require(shard));
+    return llvm::Error::success();
+  }
+
+private:
+  std::string page() const { return environment.endpoint + "/" + snapshot.name; }
+
+  std::string urlOf(StringRef revision, StringRef file) const {
+    return page() + "/resolve/" + escapeUrl(revision) + "/" + escapeUrl(file, "/");
+  }
+
+  Response ask(StringRef revision, StringRef file) {
+    Response response;
+    for (int attempt = 0; pauseBeforeAttempt(attempt); ++attempt)
+      if (response = client.head(urlOf(revision, file)); !response.isTransient())
+        break;
+    return response;
+  }
+
+  /// Finds the commit. All later requests name that, so a push in between cannot mix two versions.
+  llvm::Error resolve(const std::string &revision) {
+    snapshot.commit = cache.findCommit(revision);
+    bool cached = !snapshot.commit.empty() && cache.has(snapshot.commit, configFile);
+    snapshot.offline = environment.offline;
+    if (snapshot.offline)
+      return cached
+                 ? llvm::Error::success()
+                 : makeError("revision {0} of {1} is not in the cache at {2}, and HF_HUB_OFFLINE "
+                             "is set; unset it to download the model",
+                             revision, snapshot.name, environment.cacheFolder);
+
+    // With a copy to fall back on, one try is enough.
+    Response response =
+        cached ? client.head(urlOf(revision, configFile)) : ask(revision, configFile);
+    std::string commit = response.headers.lookup("x-repo-commit");
+    if (isFound(response) && isHash(commit, 40)) {
+      snapshot.commit = commit;
+      return llvm::Error::success();
+    }
+    if (response.headers.lookup("x-error-code") == "EntryNotFound" ||
+        (response.status == 404 && !cached && isFound(ask(revision, adapterFile))))
+      return explainMissingConfig(revision);
+    llvm::Error refusal = explain(response, revision);
+    if (!cached)
+      return refusal;
+    printNote("using the cached copy of {0}: {1}", snapshot.name,
+              llvm::toString(std::move(refusal)));
+    snapshot.offline = true;
+    return llvm::Error::success();
+  }
+
+  /// False if the model has no such file or, offline, the cache has none.
+  llvm::Expected<bool> fetch(const std::string &name) {
+    if (cache.has(snapshot.commit, name))
+      return true;
+    if (snapshot.offline || cache.knowsAbsent(snapshot.commit, name))
+      return false;
+
+    Response response = ask(snapshot.commit, name);
+    const auto &headers = response.headers;
+    std::string code = headers.lookup("x-error-code");
+    // A mirror's bare 404 may not last, so only the hub's own word goes into the cache.
+    if (code == "EntryNotFound")
+      cache.rememberAbsent(snapshot.commit, name);
+    if (code == "EntryNotFound" || (response.status == 404 && code.empty()))
+      return false;
+
+    auto describedBy = [&](StringRef linked, StringRef plain) {
+      return headers.lookup(headers.contains(linked) ? linked : plain);
+    };
+    std::string etag = describedBy("x-linked-etag", "etag");
+    RemoteFile file = {name, urlOf(snapshot.commit, name),
+                       StringRef(etag).substr(etag.starts_with("W/") ? 2 : 0).trim('"').str(),
+                       std::nullopt};
+    if (!isFound(response) || !isPlainWord(file.etag))
+      return explain(response, snapshot.commit);
+    if (uint64_t size = 0;
+        llvm::to_integer(describedBy("x-linked-size", "content-length"), size, 10))
+      file.size = size;
+    DIECAST_CHECK(cache.add(snapshot.commit, file, [&](const std::string &path) {
+      return download(client, file, path, environment.showsProgress);
+    }));
+    return true;
+  }
+
+  llvm::Error require(const std::string &name) {
+    auto found = fetch(name);
+    if (!found || *found)
+      return found.takeError();
+    if (snapshot.offline)
+      return notCached(name);
+    return makeError("{0} lacks {1} at commit {2}; try another --revision", snapshot.name, name,
+                     snapshot.commit);
+  }
+
+  llvm::Error notCached(StringRef what) const {
+    return makeError("the cached copy of {0} lacks {1}; run again when the hub is in reach and "
+                     "HF_HUB_OFFLINE is unset",
+                     snapshot.name, what);
+  }
+
+  llvm::Error explain(const Response &response, StringRef revision) const {
+    const std::string &name = snapshot.name;
+    std::string code = response.headers.lookup("x-error-code");
+    StringRef tokenAdvice = environment.token.empty() ? "set HF_TOKEN to your access token"
+                                                      : "check that your access token can read it";
+    if (response.isTransient())
+      return makeError("cannot reach {0} for {1} ({2}); check the network, and the HF_ENDPOINT, "
+                       "HTTPS_PROXY and SSL_CERT_FILE variables",
+                       environment.endpoint, name, response.describe());
+    if (code == "GatedRepo")
+      return makeError("{0} is gated; ask for access at {1} and {2}", name, page(), tokenAdvice);
+    if (code == "RevisionNotFound")
+      return makeError("{0} has no revision '{1}'; pass a branch, tag or commit to --revision",
+                       name, revision);
+    if (llvm::is_contained({401, 403, 404}, response.status))
+      return makeError("{0} is neither a folder nor a model that {1} serves at revision {2} ({3}); "
+                       "check the spelling and, if the model is private, {4}",
+                       name, environment.endpoint, revision, response.describe(), tokenAdvice);
+    return makeError(
+        "{0} does not answer as a model hub does ({1}); check HF_ENDPOINT and any proxy",
+        environment.endpoint, isFound(response) ? "no valid commit or ETag" : response.describe());
+  }
+
+  llvm::Error explainMissingConfig(StringRef revision) {
+    if (isFound(ask(revision, adapterFile)))
+      return makeError(
+          "{0} is a LoRA adapter, not a whole model; merge it into its base model with "
+          "PEFT's merge_and_unload and compile the saved folder",
+          snapshot.name);
+    return makeError("{0} has no config.json, so it is no transformers model; if it holds GGUF "
+                     "files, name the model that they were made from",
+                     snapshot.name);
+  }
+
+  llvm::Error explainMissingWeights() {
+    if (snapshot.offline)
+      return notCached("its weights");
+    for (const char *file : {"pytorch_model.bin", "pytorch_model.bin.index.json"})
+      if (isFound(ask(snapshot.commit, file)))
+        return makeError("{0} has {1} but no safetensors weights; load it with transformers, call "
+                         "save_pretrained and compile the saved folder",
+                         snapshot.name, file);
+    return makeError("{0} has neither {1} nor {2}; if it holds GGUF or ONNX files, name the model "
+                     "that they were made from",
+                     snapshot.name, weightsFile, indexFile);
+  }
+
+  Snapshot snapshot;
+  Environment environment = Environment::read();
+  HttpClient client;
+  Cache cache;
+};
+
+} // namespace
+
+bool isModelName(StringRef text) {
+  // "--" joins the parts of a name in the cache, so the hub forbids it.
+  return text.count('/') <= 1 && !text.contains("--") &&
+         llvm::all_of(llvm::split(text, '/'), isPlainWord);
+}
+
+llvm::Expected<Snapshot> fetchConfiguration(StringRef name, StringRef revision) {
+  if (!isModelName(name))
+    return makeError("'{0}' is no hub name; those look like HuggingFaceTB/SmolLM2-135M-Instruct",
+                     name);
+  if (revision.empty())
+    revision = "main";
+  if (!staysInside(revision))
+    return makeError("'{0}' is no revision; pass a branch, tag or commit to --revision", revision);
+  Snapshot start;
+  start.name = name.str();
+  return Repository(start).fetchConfiguration(revision.str());
+}
+
+llvm::Error fetchWeights(const Snapshot &snapshot) { return Repository(snapshot).fetchWeights(); }
+
+} // namespace diecast::hub

@@ -1,0 +1,9 @@
+find_package(utf8proc REQUIRED CONFIG)
+
+add_library(DiecastTokenizerCompiler STATIC
+  CompileTokenizer.cpp
+  Steps.cpp
+  UnicodeTables.cpp
+  Vocabulary.cpp)
+target_link_libraries(DiecastTokenizerCompiler
+  PUBLIC DiecastCheckpoint PRIVATE DiecastTokenizer utf8proc::utf8proc)

@@ -1,0 +1,28 @@
+// One function for each section of tokenizer.json. Each writes its arrays, fills its fields of the
+// header, and records problems in its node. They run in the order given here.
+#pragma once
+
+#include "compiler/tokenizer/BlobWriter.h"
+#include "compiler/tokenizer/Node.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+namespace diecast::tokenizer {
+
+constexpr uint32_t maxTokenCount = 1 << 24;
+constexpr size_t maxTokenBytes = 4096;
+
+struct Draft {
+  BlobWriter writer;
+  Header header;
+  /// By the spelling that the file uses.
+  llvm::DenseMap<llvm::StringRef, int32_t> tokenIds;
+};
+
+void compileSteps(const Node &normalizer, const Node &preTokenizer, Draft &draft);
+void compileModel(const Node &model, Draft &draft);
+void compileAddedTokens(const Node &addedTokens, Draft &draft);
+void compilePostProcessor(const Node &postProcessor, Draft &draft);
+void compileDecoder(const Node &decoder, Draft &draft);
+
+} // namespace diecast::tokenizer

@@ -1,0 +1,249 @@
+// Compiles the tokens of tokenizer.json: the BPE model and the added tokens.
+
+#include "compiler/tokenizer/Sections.h"
+#include "compiler/tokenizer/UnicodeTables.h"
+#include "runtime/tokenizer/BytePairEncoder.h"
+#include "runtime/tokenizer/Pipeline.h"
+#include "runtime/tokenizer/Unicode.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#include <map>
+#include <numeric>
+
+namespace diecast::tokenizer {
+namespace {
+
+using llvm::StringRef;
+using llvm::Twine;
+
+struct ModelToken {
+  std::string text;
+  /// False for a byte-level token that is spelled outside the alphabet: no word leads to it.
+  bool reachable = false;
+};
+
+ModelToken readModelToken(StringRef spelling, bool byteLevel) {
+  std::optional<std::string> bytes = byteLevel ? alphabetToBytes(spelling) : spelling.str();
+  return bytes ? ModelToken{*bytes, !bytes->empty()} : ModelToken{spelling.str(), false};
+}
+
+int32_t findToken(const Draft &draft, StringRef spelling) {
+  return draft.tokenIds.lookup_or(spelling, noToken);
+}
+
+/// Returns the tokens by id.
+std::vector<ModelToken> readVocabulary(const Node &node, Draft &draft) {
+  std::vector<ModelToken> tokens;
+  draft.tokenIds.reserve(node.object().size());
+  for (const auto &[key, value] : node.object()) {
+    StringRef spelling = key;
+    uint64_t id = value.getAsUINT64().value_or(maxTokenCount);
+    if (id >= maxTokenCount) {
+      node.refuse("must give '" + spelling + "' an id below " + Twine(maxTokenCount));
+      break;
+    }
+    tokens.resize(std::max<size_t>(tokens.size(), id + 1));
+    if (!tokens[id].text.empty())
+      node.refuse("gives two tokens the id " + Twine(id));
+    if (spelling.size() > maxTokenBytes)
+      node.refuse("has a token of more than " + Twine(maxTokenBytes) + " bytes");
+    tokens[id] = readModelToken(spelling, draft.header.vocabulary.byteLevel);
+    draft.tokenIds[spelling] = id;
+  }
+  if (tokens.empty())
+    node.refuse("is empty");
+  return tokens;
+}
+
+void writeTokens(const std::vector<ModelToken> &tokens, Draft &draft) {
+  std::string texts;
+  std::vector<uint32_t> starts = {0};
+  // Half of the slots stay empty, because most searches are for pairs that make no token.
+  std::vector<uint32_t> slots(2 * draft.tokenIds.size());
+  for (auto [id, token] : llvm::enumerate(tokens)) {
+    texts += token.text;
+    starts.push_back(texts.size());
+    if (!token.reachable)
+      continue;
+    uint32_t slot = firstSlot(token.text, slots.size());
+    while (slots[slot] != 0)
+      slot = (slot + 1) % slots.size();
+    slots[slot] = id + 1;
+  }
+  Vocabulary &vocabulary = draft.header.vocabulary;
+  vocabulary.texts = draft.writer.add(texts);
+  vocabulary.textStarts = draft.writer.pack(starts);
+  vocabulary.slots = draft.writer.pack(slots);
+}
+
+/// A merge is saved as ["left", "right"] or as "left right".
+std::optional<std::pair<StringRef, StringRef>> readMerge(const llvm::json::Value &value) {
+  if (auto text = value.getAsString(); text && text->count(' ') == 1)
+    return text->split(' ');
+  const llvm::json::Array *pair = value.getAsArray();
+  if (pair && pair->size() == 2 && (*pair)[0].getAsString() && (*pair)[1].getAsString())
+    return std::pair(*(*pair)[0].getAsString(), *(*pair)[1].getAsString());
+  return std::nullopt;
+}
+
+void writeMerges(const Node &node, const std::vector<ModelToken> &tokens, Draft &draft) {
+  struct Merge {
+    uint32_t result, leftSize, rank;
+  };
+  std::vector<Merge> merges;
+  for (auto [index, value] : llvm::enumerate(node.array())) {
+    if (value.getAsString().value_or("").starts_with("#version"))
+      continue;
+    auto pair = readMerge(value);
+    if (!pair)
+      return node.at(index).refuse("must be two tokens");
+    std::string joined = (pair->first + pair->second).str();
+    for (StringRef part : {pair->first, pair->second, StringRef(joined)})
+      if (!draft.tokenIds.contains(part))
+        return node.at(index).refuse("needs the token '" + part + "', which the vocabulary lacks");
+    merges.push_back({static_cast<uint32_t>(findToken(draft, joined)),
+                      static_cast<uint32_t>(tokens[findToken(draft, pair->first)].text.size()),
+                      static_cast<uint32_t>(merges.size())});
+  }
+  // Of a merge that is listed twice the later rank counts, and the runtime takes the first it sees.
+  llvm::sort(merges, [](const Merge &left, const Merge &right) {
+    return std::pair(left.result, right.rank) < std::pair(right.result, left.rank);
+  });
+
+  std::vector<uint32_t> starts(tokens.size() + 1), leftSizes, ranks;
+  for (const Merge &merge : merges) {
+    ++starts[merge.result + 1];
+    leftSizes.push_back(merge.leftSize);
+    ranks.push_back(merge.rank);
+  }
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  Vocabulary &vocabulary = draft.header.vocabulary;
+  vocabulary.mergeStarts = draft.writer.pack(starts);
+  vocabulary.mergeLeftSizes = draft.writer.pack(leftSizes);
+  vocabulary.mergeRanks = draft.writer.pack(ranks);
+}
+
+void findByteTokens(const Node &fallback, Draft &draft) {
+  Vocabulary &vocabulary = draft.header.vocabulary;
+  bool fallsBack = fallback.flag(false);
+  for (auto [byte, token] : llvm::enumerate(vocabulary.byteTokens)) {
+    std::string text(1, static_cast<char>(byte));
+    if (vocabulary.byteLevel)
+      token = findToken(draft, bytesToAlphabet(text));
+    else
+      token = fallsBack ? findToken(draft, "<0x" + llvm::toHex(text) + ">") : noToken;
+    if (vocabulary.byteLevel && fallsBack && token == noToken)
+      fallback.unsupported("is set for a byte-level vocabulary that lacks some bytes");
+  }
+}
+
+struct AddedEntry {
+  AddedToken token;
+  bool normalized = false;
+  std::string spelling;
+};
+
+/// Like the library, this numbers the new tokens in order and does not read their "id".
+std::map<int32_t, AddedEntry> readAddedTokens(const Node &list, Draft &draft) {
+  std::map<int32_t, AddedEntry> entries;
+  auto nextId = static_cast<int32_t>(draft.tokenIds.size());
+  for (const Node &node : list.elements()) {
+    StringRef content = node["content"].text();
+    if (content.empty())
+      continue;
+    if (content.size() > maxTokenBytes)
+      node.refuse("is longer than " + Twine(maxTokenBytes) + " bytes");
+    auto [known, isNew] = draft.tokenIds.try_emplace(content, nextId);
+    if (isNew && !tokenText(draft.writer.view(), draft.header.vocabulary, nextId++).empty())
+      node.refuse("would take the id " + Twine(known->second) + ", which another token has");
+    int32_t id = known->second;
+    bool special = node["special"].flag(false);
+    entries[id] = {.token = {.id = id,
+                             .special = special || entries[id].token.special,
+                             .singleWord = node["single_word"].flag(false),
+                             .stripsLeft = node["lstrip"].flag(false),
+                             .stripsRight = node["rstrip"].flag(false)},
+                   .normalized = node["normalized"].flag(!special),
+                   .spelling = content.str()};
+    draft.header.tokenCount = std::max<uint32_t>(draft.header.tokenCount, id + 1);
+  }
+  return entries;
+}
+
+void normalizeSpellings(const Node &list, std::map<int32_t, AddedEntry> &entries,
+                        const Draft &draft) {
+  auto normalizer = Pipeline::load(draft.writer.view(), draft.header.normalizer);
+  for (AddedEntry &entry : llvm::make_second_range(entries)) {
+    if (!entry.normalized)
+      continue;
+    std::string normalized;
+    Status status = normalizer->run({entry.spelling}, [&](Piece piece) {
+      normalized = piece.text;
+      return ok();
+    });
+    if (!status || normalized.empty())
+      return list.refuse("has the token '" + entry.spelling + "', which the normalizer destroys");
+    entry.spelling = normalized;
+  }
+}
+
+} // namespace
+
+void compileModel(const Node &model, Draft &draft) {
+  // Old files give no type.
+  if (model["type"] ? model["type"].text() != "BPE" : !model["merges"])
+    return model.unsupported("is " + (model["type"] ? model["type"].text() : "not BPE"));
+  for (StringRef key : {"continuing_subword_prefix", "end_of_word_suffix"})
+    if (model[key] && !model[key].text().empty())
+      return model[key].unsupported("is set");
+
+  std::vector<ModelToken> tokens = readVocabulary(model["vocab"], draft);
+  if (model.failed())
+    return;
+  draft.header.tokenCount = tokens.size();
+  writeTokens(tokens, draft);
+  writeMerges(model["merges"], tokens, draft);
+  findByteTokens(model["byte_fallback"], draft);
+
+  Vocabulary &vocabulary = draft.header.vocabulary;
+  vocabulary.fusesUnknown = model["fuse_unk"].flag(false);
+  vocabulary.ignoresMerges = model["ignore_merges"].flag(false);
+  if (Node unknown = model["unk_token"]) {
+    vocabulary.unknownToken = findToken(draft, unknown.text());
+    if (vocabulary.unknownToken == noToken && llvm::is_contained(vocabulary.byteTokens, noToken))
+      unknown.refuse("is '" + unknown.text() + "', which the vocabulary lacks");
+  }
+}
+
+void compileAddedTokens(const Node &addedTokens, Draft &draft) {
+  if (!addedTokens)
+    return;
+  std::map<int32_t, AddedEntry> entries = readAddedTokens(addedTokens, draft);
+  normalizeSpellings(addedTokens, entries, draft);
+
+  BlobWriter &writer = draft.writer;
+  Header &header = draft.header;
+  std::vector<AddedToken> all, raw, normalized;
+  for (auto &[token, isNormalized, spelling] : llvm::make_second_range(entries)) {
+    std::string piece = readModelToken(spelling, header.vocabulary.byteLevel).text;
+    token.spelling = writer.add(spelling);
+    token.piece = piece == spelling ? token.spelling : writer.add(piece);
+    all.push_back(token);
+    (isNormalized ? normalized : raw).push_back(token);
+  }
+  auto spelling = [&](const AddedToken &token) { return token.spelling.text(writer.view()); };
+  std::ranges::stable_sort(raw, {}, spelling);
+  std::ranges::stable_sort(normalized, {}, spelling);
+  header.rawAddedTokens = writer.add(raw);
+  header.normalizedAddedTokens = writer.add(normalized);
+  header.addedTokensById = writer.add(all);
+
+  if (std::ranges::any_of(all, &AddedToken::singleWord))
+    header.wordCharacters = writer.add(wordCharacters());
+  if (std::ranges::any_of(all, &AddedToken::stripsLeft) ||
+      std::ranges::any_of(all, &AddedToken::stripsRight))
+    header.spaceCharacters = writer.add(spaceCharacters());
+}
+
+} // namespace diecast::tokenizer

@@ -1,0 +1,1 @@
+diecast_test_driver(hub-driver SOURCES Driver.cpp LIBRARIES DiecastHub)

@@ -1,0 +1,3 @@
+diecast_test_driver(tokenizer-driver
+  SOURCES Driver.cpp
+  LIBRARIES DiecastTokenizer DiecastTokenizerCompiler)
