@@ -1,1 +1,54 @@
+# Every artifact carries this code, so the final link drops the functions that it does not use.
+add_compile_options(-ffunction-sections -fdata-sections)
+
 add_subdirectory(tokenizer)
+
+find_path(DIECAST_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
+# Only the header: the driver is loaded at run time.
+find_path(DIECAST_CUDA_INCLUDE_DIR cuda.h REQUIRED
+  PATHS /usr/local/cuda PATH_SUFFIXES targets/x86_64-linux/include include)
+
+add_library(DiecastFormat STATIC format/Payload.cpp)
+
+add_library(DiecastRuntime STATIC
+  commands/Arguments.cpp
+  commands/Bench.cpp
+  commands/Generate.cpp
+  commands/Inspect.cpp
+  commands/OutputFile.cpp
+  commands/PromptFile.cpp
+  commands/Record.cpp
+  commands/Score.cpp
+  commands/Session.cpp
+  device/CudaDevice.cpp
+  device/CudaDriver.cpp
+  device/CudaGraph.cpp
+  engine/Benchmark.cpp
+  engine/Engine.cpp
+  engine/Executor.cpp
+  engine/StopFilter.cpp
+  support/File.cpp
+  weights/RandomWeights.cpp
+  weights/WeightsFile.cpp)
+target_include_directories(DiecastRuntime SYSTEM PRIVATE
+  ${DIECAST_CUDA_INCLUDE_DIR} ${DIECAST_JSON_INCLUDE_DIR})
+target_link_libraries(DiecastRuntime PUBLIC DiecastFormat DiecastTokenizer)
+
+# lib/diecast holds all that `diecast compile` needs to link an artifact. runtime.o is a partial
+# link of the runtime with what it uses of the static libraries, which leaves only glibc.
+set(DIECAST_LINK_INPUTS ${PROJECT_BINARY_DIR}/lib/diecast)
+add_executable(DiecastLinkInputs commands/Main.cpp)
+target_link_libraries(DiecastLinkInputs PRIVATE DiecastRuntime -l:libstdc++.a -lgcc -lgcc_eh)
+target_link_options(DiecastLinkInputs PRIVATE -r -nostdlib LINKER:--strip-debug)
+set_target_properties(DiecastLinkInputs PROPERTIES
+  OUTPUT_NAME runtime.o RUNTIME_OUTPUT_DIRECTORY ${DIECAST_LINK_INPUTS} SKIP_BUILD_RPATH ON)
+
+foreach(name Scrt1.o crti.o crtn.o crtbeginS.o crtendS.o libc_nonshared.a
+             libc.so.6 libm.so.6 libdl.so.2 libpthread.so.0 ld-linux-x86-64.so.2)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=${name}
+                  OUTPUT_VARIABLE path OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(NOT IS_ABSOLUTE "${path}")
+    message(FATAL_ERROR "${CMAKE_CXX_COMPILER} has no ${name}, which artifacts are linked with.")
+  endif()
+  configure_file(${path} ${DIECAST_LINK_INPUTS}/${name} COPYONLY)
+endforeach()

@@ -35,6 +35,6 @@ inline Status ok() { return std::monostate{}; }
 /// Returns the error of a failed Result or Status from the enclosing function.
 #define DIECAST_TRY(expression)                                                                    \
   do {                                                                                             \
-    if (auto tried = (expression); !tried)                                                         \
+    if (auto &&tried = (expression); !tried)                                                       \
       return tried.error();                                                                        \
   } while (false)

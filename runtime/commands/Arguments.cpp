@@ -1,0 +1,312 @@
+// Parses the command line from a table, which also makes the help. A prompt must arrive byte for
+// byte, which rules out CLI11: it reads an operand such as "[INST] a, b [/INST]" as a list.
+#include "runtime/commands/Arguments.h"
+
+#include "runtime/support/Text.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <limits>
+
+namespace diecast::runtime {
+namespace {
+
+// A reader of values fails with a description of what it expects.
+
+template <typename T>
+bool readNumber(std::string_view text, T &number) {
+  auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end();
+}
+
+template <typename T>
+Status readInteger(std::string_view text, T least, auto &target) {
+  T number = 0;
+  if (!readNumber(text, number) || number < least)
+    return fail("a whole number from ", least, " to ", std::numeric_limits<T>::max());
+  target = number;
+  return ok();
+}
+
+Status readTemperature(Arguments &arguments, std::string_view text) {
+  double number = 0;
+  if (!readNumber(text, number) || !std::isfinite(number) || number < 0)
+    return fail("a number that is 0 or more");
+  arguments.settings.temperature = number;
+  return ok();
+}
+
+Status readIds(Arguments &arguments, std::string_view text) {
+  std::vector<int32_t> ids;
+  constexpr std::string_view blanks = " \t\r\n";
+  // What `tokenize` prints is accepted as it stands.
+  text = text.substr(0, text.find_last_not_of(blanks) + 1);
+  if (text.starts_with('[') && text.ends_with(']'))
+    text = text.substr(1, text.size() - 2);
+  for (size_t start = 0; !text.empty() && start <= text.size();) {
+    size_t end = std::min(text.find(',', start), text.size());
+    std::string_view id = text.substr(start, end - start);
+    id = id.substr(0, id.find_last_not_of(blanks) + 1);
+    id.remove_prefix(std::min(id.find_first_not_of(blanks), id.size()));
+    if (!readNumber(id, ids.emplace_back()))
+      return fail("token ids with commas between them");
+    start = end + 1;
+  }
+  arguments.prompts.emplace_back(std::move(ids));
+  return ok();
+}
+
+Status readStop(Arguments &arguments, std::string_view text) {
+  if (text.empty() || !hasWholeCharacters(text))
+    return fail("UTF-8 text that is not empty");
+  arguments.settings.stops.emplace_back(text);
+  return ok();
+}
+
+Status readKvMemory(Arguments &arguments, std::string_view text) {
+  size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  std::string unit(text.substr(digits));
+  std::erase(unit, ' ');
+  std::ranges::transform(unit, unit.begin(), [](unsigned char c) { return std::toupper(c); });
+
+  double scale = unit.empty() || unit == "B" ? 1 : 0;
+  int power = 0;
+  for (char prefix : {'K', 'M', 'G', 'T'}) {
+    ++power;
+    if (unit == concat(prefix) || unit == concat(prefix, "IB"))
+      scale = std::pow(1024, power);
+    else if (unit == concat(prefix, "B"))
+      scale = std::pow(1000, power);
+  }
+  double number = 0;
+  if (!readNumber(text.substr(0, digits), number) || scale == 0 || number * scale > 0x1p62)
+    return fail("a size such as 500M, 1.5GiB or 1048576");
+  arguments.kvMemory = static_cast<uint64_t>(number * scale);
+  return ok();
+}
+
+Status assign(auto &target, auto value) {
+  target = value;
+  return ok();
+}
+
+struct CommandInfo {
+  Command command;
+  std::string_view name;
+  std::string_view operands;
+  std::string_view summary;
+};
+
+constexpr CommandInfo commandTable[] = {
+    {Command::Generate, "generate", "PROMPT...", "continue each prompt, streaming the new text"},
+    {Command::Score, "score", "--ids 1,2,3 --logits FILE.npy", "write the logits of each position"},
+    {Command::Tokenize, "tokenize", "TEXT", "print the token ids of a text as a JSON array"},
+    {Command::Bench, "bench", "", "measure the speed of prefill and decode"},
+    {Command::Info, "info", "", "describe the model; needs neither GPU nor weights"},
+};
+
+constexpr unsigned bit(Command command) { return 1U << static_cast<unsigned>(command); }
+constexpr unsigned inGenerate = bit(Command::Generate);
+constexpr unsigned inScore = bit(Command::Score);
+constexpr unsigned inBench = bit(Command::Bench);
+constexpr unsigned inModelRuns = inGenerate | inScore | inBench;
+constexpr unsigned everywhere = ~0U;
+
+struct OptionInfo {
+  std::string_view name;
+  /// Empty for a flag.
+  std::string_view valueName;
+  unsigned commands;
+  std::string_view summary;
+  Status (*read)(Arguments &, std::string_view value);
+};
+
+constexpr OptionInfo optionTable[] = {
+    {"--ids", "1,2,3", inGenerate | inScore, "a prompt as token ids", readIds},
+    {"--prompts", "FILE", inGenerate, "read prompts as JSON Lines (- is stdin); implies --json",
+     [](Arguments &to, std::string_view text) { return assign(to.promptsPath, text); }},
+    {"--max-tokens", "N", inGenerate, "the most new tokens (default: the rest of the context)",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<int64_t>(text, 0, to.settings.maxTokens);
+     }},
+    {"--temperature", "T", inGenerate | inBench, "0 is greedy (default: the model's own)",
+     readTemperature},
+    {"--seed", "N", inGenerate, "seed of the sampler (default: random, and printed)",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<uint64_t>(text, 0, to.settings.seed);
+     }},
+    {"--stop", "TEXT", inGenerate, "end before this text; may be repeated", readStop},
+    {"--ignore-eos", "", inGenerate, "go on past an end-of-sequence token",
+     [](Arguments &to, std::string_view) { return assign(to.settings.ignoreEos, true); }},
+    {"--logits", "FILE.npy", inScore, "where to write f32 [tokens, vocabulary]",
+     [](Arguments &to, std::string_view text) { return assign(to.logitsPath, text); }},
+    {"--prefill", "K", inScore, "prefill the first K ids and decode the rest (default: all)",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<int64_t>(text, 0, to.prefillCount);
+     }},
+    {"--prompt-tokens", "P", inBench, "length of the prompt (default: 512, if it fits)",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<int32_t>(text, 1, to.promptTokens);
+     }},
+    {"--new-tokens", "N", inBench, "tokens to generate (default: 128, if they fit)",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<int32_t>(text, 1, to.newTokens);
+     }},
+    {"--concurrency", "C", inBench, "sequences decoded together (default: the batch)",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<int32_t>(text, 1, to.concurrency);
+     }},
+    {"--json", "", inGenerate | inBench | bit(Command::Info), "print JSON",
+     [](Arguments &to, std::string_view) { return assign(to.json, true); }},
+    {"--weights", "FILE", inModelRuns, "the weights (default: this program's path + .weights)",
+     [](Arguments &to, std::string_view text) { return assign(to.weightsPath, text); }},
+    {"--device", "N", inModelRuns, "which GPU to use (default: 0)",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<int>(text, 0, to.cuda.ordinal);
+     }},
+    {"--kv-memory", "SIZE", inModelRuns, "size of the KV cache (default: one whole sequence)",
+     readKvMemory},
+    {"--no-pdl", "", inModelRuns, "start each kernel only once the one before has finished",
+     [](Arguments &to, std::string_view) { return assign(to.cuda.dependentLaunch, false); }},
+    {"--help", "", everywhere, "print this help",
+     [](Arguments &to, std::string_view) { return assign(to.help, true); }},
+    {"--version", "", everywhere, "print the version",
+     [](Arguments &to, std::string_view) { return assign(to.version, true); }},
+};
+
+/// Names that users of other engines will try. They are refused as missing, not as misspelt.
+constexpr std::string_view unsupportedNames[] = {"chat",
+                                                 "serve",
+                                                 "--top-k",
+                                                 "--top-p",
+                                                 "--min-p",
+                                                 "--repetition-penalty",
+                                                 "--frequency-penalty",
+                                                 "--presence-penalty",
+                                                 "--logit-bias",
+                                                 "--logprobs",
+                                                 "--chat",
+                                                 "--system",
+                                                 "--template-arg",
+                                                 "--text",
+                                                 "--against",
+                                                 "--threads",
+                                                 "--no-prefix-reuse"};
+
+Error refuseName(std::string_view kind, std::string_view name) {
+  if (std::ranges::count(unsupportedNames, name) != 0)
+    return fail(name, " is not supported yet");
+  return fail("unknown ", kind, " '", name, "'",
+              kind == "option" ? "; put -- before a prompt that starts with a dash" : "");
+}
+
+const CommandInfo &infoOf(Command command) {
+  return *std::ranges::find(commandTable, command, &CommandInfo::command);
+}
+
+Status readOperand(Arguments &arguments, std::string_view word) {
+  if (arguments.command == Command::None) {
+    const auto *found = std::ranges::find(commandTable, word, &CommandInfo::name);
+    if (found == std::end(commandTable))
+      return refuseName("command", word);
+    return assign(arguments.command, found->command);
+  }
+  if (arguments.command != Command::Generate && arguments.command != Command::Tokenize)
+    return fail(infoOf(arguments.command).name, " takes no operand, but got '", word, "'");
+  arguments.prompts.emplace_back(std::string(word));
+  return ok();
+}
+
+/// Reads the option at `words[index]`, and moves `index` past its value if that is the next word.
+Result<const OptionInfo *> readOption(Arguments &arguments, std::span<const char *const> words,
+                                      size_t &index) {
+  std::string_view word = words[index];
+  std::string_view name = word == "-h" ? "--help" : word.substr(0, word.find('='));
+  const OptionInfo *option = std::ranges::find(optionTable, name, &OptionInfo::name);
+  if (option == std::end(optionTable))
+    return refuseName("option", name);
+
+  std::string_view value;
+  if (word.size() > name.size()) {
+    if (option->valueName.empty())
+      return fail(name, " takes no value");
+    value = word.substr(name.size() + 1);
+  } else if (!option->valueName.empty()) {
+    if (++index == words.size())
+      return fail(name, " needs a value: ", name, " ", option->valueName);
+    value = words[index];
+  }
+  if (Status read = option->read(arguments, value); !read)
+    return fail(name, " takes ", read.error().message, ", not '", value.substr(0, 80), "'");
+  return option;
+}
+
+Status checkOperands(const Arguments &arguments) {
+  size_t count = arguments.prompts.size();
+  if (arguments.command == Command::Generate && (count != 0) == arguments.promptsPath.has_value())
+    return fail("generate takes either prompts (text or --ids) or --prompts FILE");
+  if (arguments.command == Command::Score && (count != 1 || !arguments.logitsPath))
+    return fail("score takes one --ids and --logits FILE.npy");
+  if (arguments.command == Command::Tokenize && count != 1)
+    return fail("tokenize takes one text; quote it if it has spaces");
+  return ok();
+}
+
+std::string helpRow(std::string term, std::string_view summary) {
+  term.resize(std::max<size_t>(term.size(), 18), ' ');
+  return concat("  ", term, "  ", summary, "\n");
+}
+
+} // namespace
+
+Result<Arguments> parseArguments(std::span<const char *const> words) {
+  Arguments arguments;
+  std::vector<const OptionInfo *> given;
+  bool optionsEnded = false;
+  for (size_t index = 0; index < words.size(); ++index) {
+    std::string_view word = words[index];
+    // "- item" and "-5 degrees" are prompts.
+    bool looksLikeOption = word.size() > 1 && word[0] == '-' &&
+                           (word[1] == '-' || std::isalpha(static_cast<unsigned char>(word[1])));
+    if (optionsEnded || !looksLikeOption) {
+      DIECAST_TRY(readOperand(arguments, word));
+    } else if (word == "--") {
+      optionsEnded = true;
+    } else {
+      auto option = readOption(arguments, words, index);
+      DIECAST_TRY(option);
+      given.push_back(*option);
+    }
+  }
+
+  if (arguments.help || arguments.version)
+    return arguments;
+  if (arguments.command == Command::None)
+    return fail("a command is needed: generate, score, tokenize, bench or info");
+  for (const OptionInfo *option : given)
+    if (!(option->commands & bit(arguments.command)))
+      return fail(option->name, " is not an option of ", infoOf(arguments.command).name);
+  DIECAST_TRY(checkOperands(arguments));
+  return arguments;
+}
+
+std::string helpText(std::string_view program, Command command) {
+  if (command == Command::None) {
+    std::string text = concat("usage: ", program, " COMMAND [options]\n\ncommands:\n");
+    for (const CommandInfo &info : commandTable)
+      text += helpRow(std::string(info.name), info.summary);
+    return concat(text, "\n", program, " COMMAND --help lists the options of a command, and ",
+                  program, " --version prints the version.\n");
+  }
+  const CommandInfo &info = infoOf(command);
+  std::string text = concat("usage: ", program, " ", info.name, " ", info.operands,
+                            info.operands.empty() ? "" : " ", "[options]\n\n", info.name, ": ",
+                            info.summary, "\n\noptions:\n");
+  for (const OptionInfo &option : optionTable)
+    if (option.commands & bit(command))
+      text += helpRow(concat(option.name, " ", option.valueName), option.summary);
+  return text;
+}
+
+} // namespace diecast::runtime

@@ -1,0 +1,69 @@
+// The commands that need neither device nor weights: info and tokenize.
+#include "runtime/commands/Record.h"
+#include "runtime/commands/Session.h"
+
+#include <algorithm>
+
+namespace diecast::runtime {
+
+Status runInfo(Session &session) {
+  const format::Manifest &manifest = session.manifest;
+  const format::Plan &plan = session.payload.plan;
+
+  uint64_t weightBytes = 0;
+  for (const format::Buffer &buffer : plan.buffers)
+    if (buffer.kind == format::BufferKind::Weight)
+      weightBytes += tensorBytes(buffer);
+  uint64_t cacheBytes = bytesPerPage(plan) * pagesFor(manifest.context);
+
+  std::vector<uint32_t> buckets;
+  size_t decodeLaunches = 0;
+  for (const format::Entry &entry : plan.entries) {
+    if (entry.kind == format::EntryKind::Prefill)
+      buckets.push_back(entry.tokens);
+    else if (entry.kind == format::EntryKind::Decode)
+      decodeLaunches = entry.launches.size();
+  }
+  std::ranges::sort(buckets);
+
+  std::string dtype(format::safetensorsName(manifest.dtype));
+  std::ranges::transform(dtype, dtype.begin(), [](unsigned char c) { return std::tolower(c); });
+
+  Record record = {
+      {"model", manifest.name}, {"source", manifest.source}, {"family", manifest.family}};
+  for (const format::Figure &figure : manifest.figures)
+    record.push_back({figure.name, figure.value});
+  Record rest = {
+      {"vocabulary", manifest.vocabularySize},
+      {"context", manifest.context},
+      {"batch", manifest.batch},
+      {"dtype", dtype},
+      {"target", std::string("h100")},
+      {"sms", manifest.smCount},
+      {"tokenizer", session.hasTokenizer()},
+      {"eos_ids", jsonArray(manifest.eosIds)},
+      {"temperature", manifest.sampling.temperature},
+      {"weight_bytes", weightBytes},
+      {"weight_bytes_per_token", manifest.weightBytesPerToken},
+      {"kv_cache_bytes", cacheBytes},
+      {"device_memory_bytes", fixedBytes(plan) + cacheBytes},
+      {"kernels", plan.kernels.size()},
+      {"launches_per_token", decodeLaunches},
+      {"prefill_buckets", jsonArray(buckets)},
+      {"diecast_version", std::string(DIECAST_VERSION)},
+  };
+  record.insert(record.end(), rest.begin(), rest.end());
+  if (manifest.randomWeightsSeed)
+    record.push_back({"random_weights_seed", *manifest.randomWeightsSeed});
+  return print(session.arguments.json ? toJson(record) : toTable(record));
+}
+
+Status runTokenize(Session &session) {
+  auto tokenizer = session.tokenizer();
+  DIECAST_TRY(tokenizer);
+  auto ids = (*tokenizer)->encode(std::get<std::string>(session.arguments.prompts.front()));
+  DIECAST_TRY(ids);
+  return print(jsonArray(*ids).text + "\n");
+}
+
+} // namespace diecast::runtime

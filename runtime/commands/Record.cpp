@@ -1,0 +1,51 @@
+// Prints records.
+#include "runtime/commands/Record.h"
+
+#include "runtime/support/Text.h"
+
+#include <nlohmann/json.hpp>
+
+namespace diecast::runtime {
+
+static std::string spellJson(const JsonText &value) { return value.text; }
+
+/// A message may quote a path or a key that is not UTF-8, so bad bytes are replaced.
+static std::string spellJson(const auto &value) {
+  return nlohmann::json(value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+static std::string spellValue(const Field &field) {
+  return std::visit([](const auto &value) { return spellJson(value); }, field.value);
+}
+
+std::string toJson(const Record &record) {
+  std::string text;
+  for (const Field &field : record)
+    text += concat(text.empty() ? "" : ", ", spellJson(field.name), ": ", spellValue(field));
+  return concat("{", text, "}\n");
+}
+
+std::string toTable(const Record &record) {
+  size_t width = 0;
+  for (const Field &field : record)
+    width = std::max(width, field.name.size());
+
+  std::string text;
+  for (const Field &field : record) {
+    std::string value = spellValue(field);
+    if (const auto *string = std::get_if<std::string>(&field.value)) {
+      value = *string;
+    } else if (const auto *bytes = std::get_if<uint64_t>(&field.value);
+               bytes && field.name.find("bytes") != std::string::npos) {
+      value = describeBytes(*bytes);
+    } else if (const auto *real = std::get_if<double>(&field.value)) {
+      char digits[32];
+      std::snprintf(digits, sizeof(digits), "%.6g", *real);
+      value = digits;
+    }
+    text += concat(field.name, std::string(width + 2 - field.name.size(), ' '), value, "\n");
+  }
+  return text;
+}
+
+} // namespace diecast::runtime

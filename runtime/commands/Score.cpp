@@ -1,0 +1,35 @@
+// The score command: the logits of given ids, streamed to a NumPy file.
+#include "runtime/commands/OutputFile.h"
+#include "runtime/commands/Session.h"
+#include "runtime/support/Text.h"
+
+namespace diecast::runtime {
+
+/// Version 1.0 of the .npy format: magic, header length, and a header padded to 64 bytes.
+static std::string npyHeader(size_t rows, int64_t columns) {
+  constexpr std::string_view magic("\x93NUMPY\x01\x00", 8);
+  constexpr size_t length = 128 - magic.size() - sizeof(uint16_t);
+  std::string header =
+      concat("{'descr': '<f4', 'fortran_order': False, 'shape': (", rows, ", ", columns, "), }");
+  header.resize(length - 1, ' ');
+  return concat(magic, static_cast<char>(length), '\0', header, '\n');
+}
+
+Status runScore(Session &session) {
+  const Arguments &arguments = session.arguments;
+  const auto &ids = std::get<std::vector<int32_t>>(arguments.prompts.front());
+  DIECAST_TRY(checkIds(session.manifest, ids));
+  auto output = OutputFile::create(*arguments.logitsPath);
+  DIECAST_TRY(output);
+  auto engine = session.engine();
+  DIECAST_TRY(engine);
+
+  DIECAST_TRY(output->write(npyHeader(ids.size(), session.manifest.vocabularySize)));
+  auto writeRow = [&](std::span<const float> row) {
+    return output->write({reinterpret_cast<const char *>(row.data()), row.size_bytes()});
+  };
+  DIECAST_TRY((*engine)->score(ids, arguments.prefillCount.value_or(ids.size()), writeRow));
+  return output->commit();
+}
+
+} // namespace diecast::runtime

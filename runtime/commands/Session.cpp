@@ -1,0 +1,69 @@
+// Loads the tokenizer, the weights and the device for the commands that need them.
+#include "runtime/commands/Session.h"
+
+#include "runtime/device/CudaDevice.h"
+#include "runtime/support/File.h"
+#include "runtime/support/Text.h"
+
+#include <cerrno>
+#include <climits>
+#include <unistd.h>
+
+namespace diecast::runtime {
+
+Status print(std::string_view text) { return File::standardOutput().write(text); }
+
+void note(std::string_view text) {
+  std::string line = concat(program_invocation_short_name, ": ", text, "\n");
+  std::fwrite(line.data(), 1, line.size(), stderr);
+}
+
+Result<const tokenizer::Tokenizer *> Session::tokenizer() {
+  if (!hasTokenizer())
+    return fail("this model has no tokenizer and works on ids alone; give ids, or compile it "
+                "with --tokenizer DIR");
+  if (!loadedTokenizer) {
+    auto loaded = tokenizer::Tokenizer::load(payload.tokenizer);
+    DIECAST_TRY(loaded);
+    loadedTokenizer = std::move(*loaded);
+  }
+  return &*loadedTokenizer;
+}
+
+Result<Device *> Session::device() {
+  if (!openedDevice) {
+    auto opened = openCudaDevice(payload.code, arguments.cuda);
+    DIECAST_TRY(opened);
+    openedDevice = std::move(*opened);
+  }
+  return openedDevice.get();
+}
+
+Result<std::unique_ptr<WeightSource>> Session::openWeights() const {
+  if (arguments.weightsPath)
+    return openWeightsFile(*arguments.weightsPath, manifest, payload.plan);
+  if (manifest.randomWeightsSeed)
+    return makeRandomWeights(*manifest.randomWeightsSeed);
+
+  std::string path(PATH_MAX, '\0');
+  ssize_t length = readlink("/proc/self/exe", path.data(), path.size());
+  if (length < 0)
+    return fail("cannot find this program's path in /proc; name the weights file with --weights");
+  path.resize(length);
+  return openWeightsFile(concat(path, format::weightsSuffix), manifest, payload.plan);
+}
+
+Result<Engine *> Session::engine() {
+  if (!loadedEngine) {
+    auto weights = openWeights();
+    DIECAST_TRY(weights);
+    auto target = device();
+    DIECAST_TRY(target);
+    auto loaded = Engine::load(manifest, payload.plan, **target, **weights, arguments.kvMemory);
+    DIECAST_TRY(loaded);
+    loadedEngine.emplace(std::move(*loaded));
+  }
+  return &*loadedEngine;
+}
+
+} // namespace diecast::runtime

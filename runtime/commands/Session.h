@@ -1,0 +1,45 @@
+// What a command works with: its arguments, and the parts of the artifact, each loaded on first
+// use.
+#pragma once
+
+#include "runtime/commands/Arguments.h"
+#include "runtime/engine/Engine.h"
+#include "runtime/format/Payload.h"
+#include "runtime/tokenizer/Tokenizer.h"
+
+namespace diecast::runtime {
+
+class Session {
+public:
+  Session(const format::Payload &payload, const Arguments &arguments)
+      : payload(payload), manifest(payload.manifest), arguments(arguments) {}
+
+  const format::Payload &payload;
+  const format::Manifest &manifest;
+  const Arguments &arguments;
+
+  bool hasTokenizer() const { return !payload.tokenizer.empty(); }
+  Result<const tokenizer::Tokenizer *> tokenizer();
+  Result<Device *> device();
+  Result<Engine *> engine();
+
+private:
+  Result<std::unique_ptr<WeightSource>> openWeights() const;
+
+  std::optional<tokenizer::Tokenizer> loadedTokenizer;
+  std::unique_ptr<Device> openedDevice;
+  std::optional<Engine> loadedEngine;
+};
+
+/// Results go to the standard output, unbuffered.
+Status print(std::string_view text);
+/// Anything else goes to the standard error, as one line after the program's name.
+void note(std::string_view text);
+
+Status runGenerate(Session &session);
+Status runScore(Session &session);
+Status runTokenize(Session &session);
+Status runBench(Session &session);
+Status runInfo(Session &session);
+
+} // namespace diecast::runtime

@@ -1,0 +1,20 @@
+// An H100, reached through the CUDA driver.
+#pragma once
+
+#include "runtime/device/Device.h"
+
+#include <memory>
+
+namespace diecast::runtime {
+
+struct CudaOptions {
+  int ordinal = 0;
+  /// Whether a kernel may start beside the one before it (programmatic dependent launch).
+  bool dependentLaunch = true;
+};
+
+/// Opens a GPU and loads `fatbin` on it. The device is for use by the calling thread.
+Result<std::unique_ptr<Device>> openCudaDevice(std::span<const uint8_t> fatbin,
+                                               const CudaOptions &options);
+
+} // namespace diecast::runtime

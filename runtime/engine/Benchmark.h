@@ -1,0 +1,20 @@
+// Times the real generation loop.
+#pragma once
+
+#include "runtime/engine/Engine.h"
+
+namespace diecast::runtime {
+
+struct BenchmarkRun {
+  /// From the request to the first token.
+  double firstTokenSeconds = 0;
+  /// From the first token to the last.
+  double decodeSeconds = 0;
+};
+
+/// The medians of `repeats` runs, after one more that builds the graphs and warms the device.
+/// `clock` gives seconds.
+Result<BenchmarkRun> benchmark(Engine &engine, std::span<const int32_t> prompt, Sampling sampling,
+                               size_t repeats, const std::function<double()> &clock);
+
+} // namespace diecast::runtime

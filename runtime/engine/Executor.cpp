@@ -1,0 +1,124 @@
+// Allocates and fills the plan's buffers, and keeps one prepared program for each entry.
+#include "runtime/engine/Executor.h"
+
+#include <algorithm>
+#include <cassert>
+#include <cstring>
+#include <future>
+
+namespace diecast::runtime {
+
+using format::BufferKind;
+
+uint64_t bytesPerPage(const format::Plan &plan) {
+  uint64_t bytes = 0;
+  for (const format::Buffer &buffer : plan.buffers)
+    if (buffer.kind == BufferKind::Cache)
+      bytes += buffer.bytes;
+  return bytes;
+}
+
+uint64_t fixedBytes(const format::Plan &plan) {
+  uint64_t bytes = 0;
+  for (const format::Buffer &buffer : plan.buffers)
+    if (buffer.kind != BufferKind::Cache && buffer.kind != BufferKind::Scores &&
+        buffer.kind != BufferKind::Results)
+      bytes += buffer.bytes;
+  return bytes;
+}
+
+/// One thread copies out of the page cache at a fraction of the speed of the bus, so several share
+/// a large part.
+static Status readInParallel(const WeightSource &weights, const format::Buffer &weight,
+                             uint64_t offset, std::span<uint8_t> part) {
+  constexpr size_t shareBytes = size_t{4} << 20;
+  std::vector<std::future<Status>> helpers;
+  for (; part.size() > shareBytes; offset += shareBytes, part = part.subspan(shareBytes))
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, [&, offset, part] {
+      return weights.read(weight, offset, part.first(shareBytes));
+    }));
+  DIECAST_TRY(weights.read(weight, offset, part));
+  for (std::future<Status> &helper : helpers)
+    DIECAST_TRY(helper.get());
+  return ok();
+}
+
+Status Executor::load(uint64_t pageCount, const WeightSource &weights) {
+  // Allocating comes first, so that a lack of memory shows before the long upload.
+  for (size_t index = 0; index < plan.buffers.size(); ++index)
+    if (BufferKind kind = plan.buffers[index].kind; kind != BufferKind::Scores)
+      DIECAST_TRY(place(index, kind == BufferKind::Cache ? pageCount : 1));
+  for (size_t index = 0; index < plan.buffers.size(); ++index)
+    DIECAST_TRY(fill(index, weights));
+  return ok();
+}
+
+Status Executor::place(size_t index, uint64_t pages) {
+  const format::Buffer &buffer = plan.buffers[index];
+  if (buffer.kind == BufferKind::Results) {
+    auto shared = device.allocateShared(buffer.bytes);
+    DIECAST_TRY(shared);
+    results = static_cast<const format::StepResult *>(shared->host);
+    placements[index] = {shared->address};
+    return ok();
+  }
+  auto address = device.allocate(buffer.bytes * pages);
+  DIECAST_TRY(address);
+  placements[index] = {*address, pages};
+  return ok();
+}
+
+Status Executor::fill(size_t index, const WeightSource &weights) {
+  const format::Buffer &buffer = plan.buffers[index];
+  switch (buffer.kind) {
+  case BufferKind::Weight:
+    return device.upload(placements[index].address, tensorBytes(buffer),
+                         [&](uint64_t offset, std::span<uint8_t> part) {
+                           return readInParallel(weights, buffer, offset, part);
+                         });
+  case BufferKind::Constant:
+    return writeBytes(index, buffer.content.data(), buffer.content.size());
+  // The ids past the end of a short chunk must still name rows of the embedding.
+  case BufferKind::Ids:
+  case BufferKind::Counters:
+    return writeBytes(index, std::vector<uint8_t>(buffer.bytes).data(), buffer.bytes);
+  default:
+    return ok();
+  }
+}
+
+Status Executor::launch(const format::Entry &entry) {
+  auto found = programs.find(&entry);
+  if (found == programs.end()) {
+    for (const format::Launch &launch : entry.launches)
+      for (const format::Argument &argument : launch.arguments)
+        if (placements[argument.buffer].address == 0)
+          DIECAST_TRY(place(argument.buffer, 1));
+    auto program = device.prepare(plan, entry, placements);
+    DIECAST_TRY(program);
+    found = programs.emplace(&entry, *program).first;
+  }
+  return device.launch(found->second);
+}
+
+Status Executor::read(BufferKind kind, uint64_t first, std::span<float> values) {
+  return device.download(placements[find(kind)].address + first * sizeof(float),
+                         {reinterpret_cast<uint8_t *>(values.data()), values.size_bytes()});
+}
+
+size_t Executor::find(BufferKind kind) const {
+  auto found = std::ranges::find(plan.buffers, kind, &format::Buffer::kind);
+  assert(found != plan.buffers.end() && "the plan lacks a buffer that every plan has");
+  return found - plan.buffers.begin();
+}
+
+Status Executor::writeBytes(size_t index, const void *data, size_t bytes) {
+  assert(bytes <= plan.buffers[index].bytes && "the write overruns the buffer");
+  return device.upload(
+      placements[index].address, bytes, [&](uint64_t offset, std::span<uint8_t> part) {
+        std::memcpy(part.data(), static_cast<const uint8_t *>(data) + offset, part.size());
+        return ok();
+      });
+}
+
+} // namespace diecast::runtime

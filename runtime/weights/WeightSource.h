@@ -1,0 +1,35 @@
+// Where the bytes of the plan's Weight buffers come from.
+#pragma once
+
+#include "runtime/format/Manifest.h"
+#include "runtime/format/Plan.h"
+#include "runtime/support/Result.h"
+
+#include <memory>
+#include <span>
+#include <string>
+
+namespace diecast::runtime {
+
+class WeightSource {
+public:
+  virtual ~WeightSource() = default;
+
+  /// Fills `part` from `offset` of the weight. Several threads may call this at once.
+  virtual Status read(const format::Buffer &weight, uint64_t offset,
+                      std::span<uint8_t> part) const = 0;
+};
+
+inline uint64_t tensorBytes(const format::Buffer &buffer) {
+  return buffer.rows * buffer.columns * format::byteWidth(buffer.type);
+}
+
+/// Checks that the file is whole and was made for this model, without reading a tensor.
+Result<std::unique_ptr<WeightSource>> openWeightsFile(const std::string &path,
+                                                      const format::Manifest &manifest,
+                                                      const format::Plan &plan);
+
+/// Weights that depend only on the seed and their name, and keep activations finite at any depth.
+std::unique_ptr<WeightSource> makeRandomWeights(uint64_t seed);
+
+} // namespace diecast::runtime

@@ -1,0 +1,145 @@
+// Reads OUT.weights, after checking its header against what the executable has baked in.
+#include "runtime/weights/WeightSource.h"
+
+#include "runtime/format/WeightsFormat.h"
+#include "runtime/support/File.h"
+#include "runtime/support/Text.h"
+
+#include <fcntl.h>
+#include <nlohmann/json.hpp>
+#include <unordered_map>
+
+namespace diecast::runtime {
+namespace {
+
+/// The limit of the safetensors format.
+constexpr uint64_t largestHeaderBytes = 100'000'000;
+
+/// The member `key` of `object`, or null if there is none.
+const nlohmann::json &memberOf(const nlohmann::json &object, std::string_view key) {
+  static const nlohmann::json absent;
+  auto found = object.find(key);
+  return found == object.end() ? absent : *found;
+}
+
+std::string textOf(const nlohmann::json &object, std::string_view key) {
+  const nlohmann::json &value = memberOf(object, key);
+  return value.is_string() ? value.get<std::string>() : "";
+}
+
+std::optional<std::array<uint64_t, 2>> pairOf(const nlohmann::json &object, std::string_view key) {
+  const nlohmann::json &value = memberOf(object, key);
+  if (!value.is_array() || value.size() != 2 || !value[0].is_number_unsigned() ||
+      !value[1].is_number_unsigned())
+    return std::nullopt;
+  return std::array{value[0].get<uint64_t>(), value[1].get<uint64_t>()};
+}
+
+class WeightsFile final : public WeightSource {
+public:
+  explicit WeightsFile(File file) : file(std::move(file)) {}
+
+  Result<nlohmann::json> readHeader();
+  Status checkMetadata(const nlohmann::json &metadata, const format::Manifest &manifest) const;
+  Status locate(const nlohmann::json &tensor, const format::Buffer &weight);
+
+  Status read(const format::Buffer &weight, uint64_t offset,
+              std::span<uint8_t> part) const override {
+    return file.readAt(starts.at(weight.name) + offset, part);
+  }
+
+private:
+  Error refuse(const auto &...cause) const {
+    return fail(file.name(), " ", cause...,
+                "; use the weights file that was compiled with this program, or compile again");
+  }
+
+  File file;
+  uint64_t fileBytes = 0;
+  uint64_t dataStart = 0;
+  std::unordered_map<std::string, uint64_t> starts;
+};
+
+Result<nlohmann::json> WeightsFile::readHeader() {
+  std::optional<uint64_t> size = file.regularSize();
+  if (!size)
+    return refuse("is not a regular file");
+  fileBytes = *size;
+
+  uint64_t headerBytes = 0;
+  if (fileBytes < sizeof(headerBytes))
+    return refuse("is cut short: it has only ", fileBytes, " bytes");
+  DIECAST_TRY(file.readAt(0, {reinterpret_cast<uint8_t *>(&headerBytes), sizeof(headerBytes)}));
+  if (headerBytes > largestHeaderBytes)
+    return refuse("is not a weights file: it has no safetensors header");
+  dataStart = sizeof(headerBytes) + headerBytes;
+  if (dataStart > fileBytes)
+    return refuse("is cut short: it ends inside its header");
+
+  std::vector<uint8_t> text(headerBytes);
+  DIECAST_TRY(file.readAt(sizeof(headerBytes), text));
+  auto header = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!header.is_object())
+    return refuse("is not a weights file: its header is not a JSON object");
+  return header;
+}
+
+Status WeightsFile::checkMetadata(const nlohmann::json &metadata,
+                                  const format::Manifest &manifest) const {
+  std::string version = textOf(metadata, format::weightsVersionKey);
+  if (version.empty())
+    return refuse("is a safetensors file that `diecast compile` did not write");
+  if (version != format::weightsVersion)
+    return refuse("has format version ", version, ", and this program reads version ",
+                  format::weightsVersion);
+
+  std::string differences;
+  for (const format::FingerprintField &field : format::fingerprintFields)
+    if (textOf(metadata, field.key) != manifest.fingerprints.*field.member)
+      differences += concat(differences.empty() ? "" : ", ", field.description);
+  if (!differences.empty())
+    return refuse("holds the weights of ", textOf(metadata, format::weightsSourceKey),
+                  ", which differs from this program's ", manifest.source, " in: ", differences);
+  return ok();
+}
+
+Status WeightsFile::locate(const nlohmann::json &tensor, const format::Buffer &weight) {
+  if (tensor.is_null())
+    return refuse("lacks the tensor ", weight.name);
+  std::string_view type = format::safetensorsName(weight.type);
+  if (textOf(tensor, "dtype") != type ||
+      pairOf(tensor, "shape") != std::array{weight.rows, weight.columns})
+    return refuse("does not hold the tensor ", weight.name, " as ", type, " [", weight.rows, ", ",
+                  weight.columns, "]");
+
+  auto range = pairOf(tensor, "data_offsets");
+  if (!range || (*range)[0] > (*range)[1] || (*range)[1] - (*range)[0] != tensorBytes(weight))
+    return refuse("gives the tensor ", weight.name, " offsets that do not match its shape");
+  if ((*range)[1] > fileBytes - dataStart)
+    return refuse("is cut short: its ", fileBytes, " bytes end before the tensor ", weight.name,
+                  " does");
+  starts[weight.name] = dataStart + (*range)[0];
+  return ok();
+}
+
+} // namespace
+
+Result<std::unique_ptr<WeightSource>> openWeightsFile(const std::string &path,
+                                                      const format::Manifest &manifest,
+                                                      const format::Plan &plan) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  auto file = File::open(path, O_RDONLY | O_NONBLOCK);
+  if (!file)
+    return fail(file.error().message,
+                "; keep the weights file beside the program, or name it with --weights");
+  auto weights = std::make_unique<WeightsFile>(std::move(*file));
+  auto header = weights->readHeader();
+  DIECAST_TRY(header);
+  DIECAST_TRY(weights->checkMetadata(memberOf(*header, "__metadata__"), manifest));
+  for (const format::Buffer &buffer : plan.buffers)
+    if (buffer.kind == format::BufferKind::Weight)
+      DIECAST_TRY(weights->locate(memberOf(*header, buffer.name), buffer));
+  return std::unique_ptr<WeightSource>(std::move(weights));
+}
+
+} // namespace diecast::runtime
