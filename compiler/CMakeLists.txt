@@ -1,3 +1,4 @@
+add_subdirectory(artifact)
 add_subdirectory(import)
 add_subdirectory(hub)
 add_subdirectory(tokenizer)

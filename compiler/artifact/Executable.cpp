@@ -1,0 +1,98 @@
+// Links with lld, in this process, from the inputs that the build leaves in lib/diecast.
+#include "compiler/artifact/Executable.h"
+
+#include "compiler/artifact/DataObject.h"
+#include "compiler/artifact/Installation.h"
+#include "compiler/artifact/MemoryFile.h"
+#include "runtime/format/Payload.h"
+
+#include "lld/Common/Driver.h"
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Signals.h"
+#include "llvm/Support/raw_ostream.h"
+
+LLD_HAS_DRIVER(elf)
+
+namespace diecast {
+
+/// Returns the bytes of an executable made of the runtime and `object`.
+static llvm::Expected<std::string> linkWithRuntime(llvm::StringRef object) {
+  auto folder = findLinkInputs();
+  if (!folder)
+    return folder.takeError();
+  auto input = MemoryFile::create(object);
+  if (!input)
+    return input.takeError();
+
+  // lld writes beside its output and renames, which takes a real folder.
+  llvm::SmallString<128> output;
+  if (std::error_code error = llvm::sys::fs::createTemporaryFile("diecast", "", output))
+    return llvm::createStringError("cannot make a temporary file: " + error.message() +
+                                   "; point TMPDIR at a folder that can be written");
+  llvm::sys::RemoveFileOnSignal(output);
+  auto removeOutput = llvm::make_scope_exit([&] {
+    std::ignore = llvm::sys::fs::remove(output);
+    llvm::sys::DontRemoveFileOnSignal(output);
+  });
+
+  std::vector<std::string> words = {"ld.lld",
+                                    "-pie",
+                                    "--dynamic-linker=/lib64/ld-linux-x86-64.so.2",
+                                    "--eh-frame-hdr",
+                                    "--gc-sections",
+                                    "--strip-all",
+                                    "--build-id",
+                                    "-znow",
+                                    "--threads=1",
+                                    "--output=" + std::string(output),
+                                    input->path()};
+  // The start files bracket everything else. The libraries only lend their symbols' versions.
+  for (const char *name : {"Scrt1.o", "crti.o", "crtbeginS.o", "runtime.o", "libm.so.6",
+                           "libdl.so.2", "libpthread.so.0", "libc.so.6", "libc_nonshared.a",
+                           "ld-linux-x86-64.so.2", "crtendS.o", "crtn.o"})
+    words.push_back(*folder + "/" + name);
+
+  std::vector<const char *> arguments;
+  arguments.reserve(words.size());
+  for (const std::string &word : words)
+    arguments.push_back(word.c_str());
+  std::string log;
+  llvm::raw_string_ostream logStream(log);
+  if (lld::lldMain(arguments, logStream, logStream, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
+    return llvm::createStringError("cannot link the executable: " + llvm::StringRef(log).trim());
+  auto program = llvm::MemoryBuffer::getFile(output);
+  if (!program)
+    return llvm::createFileError(output, program.getError());
+  return (*program)->getBuffer().str();
+}
+
+static std::error_code writeProgram(llvm::StringRef path, llvm::StringRef bytes) {
+  namespace fs = llvm::sys::fs;
+  int descriptor = -1;
+  if (std::error_code error = fs::openFileForWrite(path, descriptor))
+    return error;
+  llvm::raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
+  stream << bytes;
+  std::error_code modeError =
+      fs::setPermissions(descriptor, static_cast<fs::perms>(fs::all_all & ~fs::getUmask()));
+  stream.close();
+  std::error_code writeError = stream.error();
+  stream.clear_error();
+  return writeError ? writeError : modeError;
+}
+
+llvm::Error writeExecutable(const ArtifactParts &parts, llvm::StringRef path) {
+  std::vector<uint8_t> payload =
+      format::encodePayload({parts.manifest, parts.plan, parts.fatbin, parts.tokenizer});
+  auto program =
+      linkWithRuntime(makeDataObject(format::payloadSymbol, payload, format::payloadAlignment));
+  if (!program)
+    return program.takeError();
+  if (std::error_code error = writeProgram(path, *program))
+    return llvm::createStringError(error, "cannot write " + path + ": " + error.message());
+  return llvm::Error::success();
+}
+
+} // namespace diecast

@@ -1,0 +1,94 @@
+// Writes the fatbin container. NVIDIA does not document it, so a test holds these headers to those
+// of its `fatbinary` tool. That tool is not used here because it rewrites the PTX, and the line
+// numbers in a simulator's report should be those of `--emit ptx`.
+#include "compiler/artifact/Fatbin.h"
+
+#include "compiler/artifact/Ptxas.h"
+
+#include "llvm/Support/MathExtras.h"
+
+#include <cstring>
+
+namespace diecast {
+namespace {
+
+struct FatbinHeader {
+  uint32_t magic = 0xba55ed50;
+  uint16_t version = 1;
+  uint16_t headerBytes = sizeof(FatbinHeader);
+  uint64_t contentBytes = 0;
+};
+
+struct ImageHeader {
+  enum Kind : uint16_t { Ptx = 1, Cubin = 2 };
+  static constexpr uint64_t is64Bit = 0x1, forLinux = 0x10, archSpecific = 0x100000;
+
+  Kind kind = Cubin;
+  uint16_t version = 0x101;
+  uint32_t headerBytes = sizeof(ImageHeader);
+  uint64_t contentBytes = 0;
+  uint32_t compressedBytes = 0;
+  uint32_t optionsOffset = 0;
+  /// Of the PTX language, or of the cubin's ABI.
+  uint16_t minor = 0;
+  uint16_t major = 0;
+  uint32_t architecture = 90;
+  uint32_t nameOffset = 0;
+  uint32_t nameBytes = 0;
+  uint64_t flags = is64Bit | forLinux | archSpecific;
+  uint64_t reserved = 0;
+  uint64_t uncompressedBytes = 0;
+};
+
+/// PTX carries the options for the driver's assembler, here an empty string.
+struct PtxImageHeader {
+  ImageHeader image;
+  uint32_t textOffset = sizeof(ImageHeader) + 2 * sizeof(uint32_t);
+  uint32_t textBytes = 0;
+  char text[8] = {};
+};
+
+/// Appends a header and `contentBytes` of content, padded with zeros.
+template <typename Header>
+void appendImage(std::vector<uint8_t> &fatbin, const Header &header, llvm::StringRef content,
+                 uint64_t contentBytes) {
+  size_t start = fatbin.size();
+  fatbin.resize(start + sizeof(header) + contentBytes);
+  std::memcpy(&fatbin[start], &header, sizeof(header));
+  std::memcpy(&fatbin[start + sizeof(header)], content.data(), content.size());
+}
+
+} // namespace
+
+llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef ptx) {
+  auto cubin = assemblePtx(ptx);
+  if (!cubin)
+    return cubin.takeError();
+  std::vector<uint8_t> fatbin(sizeof(FatbinHeader));
+
+  constexpr size_t elfAbiVersionOffset = 8;
+  ImageHeader cubinHeader;
+  cubinHeader.contentBytes = llvm::alignTo(cubin->size(), 8);
+  cubinHeader.major = 1;
+  cubinHeader.minor = static_cast<uint8_t>((*cubin)[elfAbiVersionOffset]);
+  appendImage(fatbin, cubinHeader, *cubin, cubinHeader.contentBytes);
+
+  PtxImageHeader ptxHeader;
+  ptxHeader.image.kind = ImageHeader::Ptx;
+  ptxHeader.image.headerBytes = sizeof(ptxHeader);
+  ptxHeader.image.optionsOffset = sizeof(ImageHeader);
+  // The text ends with a zero byte.
+  ptxHeader.image.contentBytes = llvm::alignTo(ptx.size() + 1, 8);
+  llvm::StringRef version = ptx.split(".version").second.ltrim();
+  if (version.consumeInteger(10, ptxHeader.image.major) || !version.consume_front(".") ||
+      version.consumeInteger(10, ptxHeader.image.minor))
+    return llvm::createStringError("the PTX has no .version");
+  appendImage(fatbin, ptxHeader, ptx, ptxHeader.image.contentBytes);
+
+  FatbinHeader header;
+  header.contentBytes = fatbin.size() - sizeof(header);
+  std::memcpy(fatbin.data(), &header, sizeof(header));
+  return fatbin;
+}
+
+} // namespace diecast

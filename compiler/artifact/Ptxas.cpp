@@ -1,0 +1,102 @@
+// ptxas runs as a child process, on files in memory.
+#include "compiler/artifact/Ptxas.h"
+
+#include "compiler/artifact/Installation.h"
+#include "compiler/artifact/MemoryFile.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Program.h"
+
+#include <vector>
+
+namespace diecast {
+namespace {
+
+struct Assembly {
+  std::string cubin;
+  std::vector<std::string> kernels;
+  /// The lines of the log that tell of slow code.
+  std::vector<std::string> faults;
+
+  void readLog(llvm::StringRef log) {
+    for (llvm::StringRef line : llvm::split(log, '\n')) {
+      line = line.trim();
+      if (line.contains("Compiling entry function '"))
+        kernels.push_back(line.split('\'').second.split('\'').first.str());
+      else if (line.contains("(C75"))
+        faults.push_back(line.split(':').second.trim().str());
+      else if (line.contains("bytes stack frame") &&
+               line != "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
+        faults.push_back(line.str());
+    }
+  }
+};
+
+/// Assembles one kernel, or all of them if `kernel` is empty.
+llvm::Expected<Assembly> runPtxas(const MemoryFile &input, llvm::StringRef kernel) {
+  auto ptxas = findPtxas();
+  if (!ptxas)
+    return ptxas.takeError();
+  auto output = MemoryFile::create();
+  if (!output)
+    return output.takeError();
+  auto logFile = MemoryFile::create();
+  if (!logFile)
+    return logFile.takeError();
+
+  std::string inputPath = input.path();
+  std::string outputPath = output->path();
+  std::string logPath = logFile->path();
+  std::vector<llvm::StringRef> words = {*ptxas, "-arch=sm_90a", "-v", inputPath, "-o", outputPath};
+  if (!kernel.empty())
+    words.insert(words.end(), {"--entry", kernel});
+  std::string failure;
+  int status = llvm::sys::ExecuteAndWait(
+      *ptxas, words, std::nullopt,
+      {llvm::StringRef(), llvm::StringRef(logPath), llvm::StringRef(logPath)}, 0, 0, &failure);
+
+  auto log = logFile->read();
+  if (!log)
+    return log.takeError();
+  constexpr size_t shownBytes = 4000;
+  if (status != 0)
+    return llvm::createStringError(*ptxas + " failed: " + failure + "\n" +
+                                   llvm::StringRef(*log).take_front(shownBytes).trim());
+  auto cubin = output->read();
+  if (!cubin)
+    return cubin.takeError();
+  if (!llvm::StringRef(*cubin).starts_with("\177ELF"))
+    return llvm::createStringError(*ptxas + " wrote no code; check that it is NVIDIA's ptxas");
+
+  Assembly assembly{std::move(*cubin), {}, {}};
+  assembly.readLog(*log);
+  return assembly;
+}
+
+} // namespace
+
+llvm::Expected<std::string> assemblePtx(llvm::StringRef ptx) {
+  auto input = MemoryFile::create(ptx);
+  if (!input)
+    return input.takeError();
+  auto whole = runPtxas(*input, "");
+  if (!whole)
+    return whole.takeError();
+  if (whole->faults.empty())
+    return std::move(whole->cubin);
+
+  // Some notes name no kernel, so each kernel is assembled again by itself.
+  std::vector<std::string> faults;
+  for (const std::string &kernel : whole->kernels) {
+    auto alone = runPtxas(*input, kernel);
+    if (!alone)
+      return alone.takeError();
+    for (const std::string &fault : alone->faults)
+      faults.push_back(kernel + ": " + fault);
+  }
+  return llvm::createStringError("ptxas would make slow code of these kernels, which is a fault in "
+                                 "Diecast; please report it with the model's config.json:\n  " +
+                                 llvm::join(faults.empty() ? whole->faults : faults, "\n  "));
+}
+
+} // namespace diecast
