@@ -1,0 +1,68 @@
+// A device that plays the kernels' side of the plan's contract with a toy model, on the host.
+#pragma once
+
+#include "runtime/device/Device.h"
+#include "runtime/format/DeviceState.h"
+#include "runtime/format/Manifest.h"
+
+#include <deque>
+#include <vector>
+
+namespace diecast::test {
+
+constexpr int32_t toyVocabulary = 1000;
+constexpr int32_t toyContext = 300;
+
+format::Manifest toyManifest();
+/// Its buckets are of 16, 64 and 128 tokens.
+format::Plan toyPlan();
+
+/// The toy model's next token, which depends on every id before it and on their order.
+int32_t toyNext(std::span<const int32_t> history);
+
+/// Queued work runs only when the host waits for it, and fresh memory holds rubbish.
+class FakeDevice final : public runtime::Device {
+public:
+  uint64_t capacity = uint64_t{1} << 30;
+  int32_t eosId = -1;
+  /// The logits that follow this many ids are NaN.
+  int32_t nanAfter = -1;
+
+  struct Step {
+    format::EntryKind kind;
+    uint32_t bucket;
+    format::SequenceState state;
+  };
+  std::vector<Step> steps;
+  std::vector<std::vector<uint8_t>> allocations;
+  int uploads = 0;
+  int programsPrepared = 0;
+  /// Waits with no launch queued behind what they wait for.
+  int drains = 0;
+
+  std::string name() const override { return "fake"; }
+  Result<uint64_t> freeMemory() override { return capacity; }
+  Result<runtime::DeviceAddress> allocate(uint64_t bytes) override;
+  Result<runtime::SharedMemory> allocateShared(uint64_t bytes) override;
+  Status upload(runtime::DeviceAddress target, uint64_t bytes,
+                const runtime::UploadSource &source) override;
+  Status download(runtime::DeviceAddress source, std::span<uint8_t> target) override;
+  Result<Program> prepare(const format::Plan &plan, const format::Entry &entry,
+                          std::span<const runtime::Placement> placements) override;
+  Status launch(Program program) override;
+  Result<Marker> mark() override { return static_cast<Marker>(done + queue.size()); }
+  Status wait(Marker marker) override;
+
+private:
+  struct Prepared {
+    const format::Entry *entry;
+    std::vector<runtime::Placement> placements;
+  };
+  void execute(const Prepared &program);
+
+  std::vector<Prepared> programs;
+  std::deque<std::function<void()>> queue;
+  uint64_t done = 0;
+};
+
+} // namespace diecast::test
