@@ -14,7 +14,8 @@ static llvm::StringRef objectBytes(const T &value) {
   return {reinterpret_cast<const char *>(&value), sizeof(value)};
 }
 
-std::string makeDataObject(llvm::StringRef symbol, llvm::ArrayRef<uint8_t> data, size_t alignment) {
+std::string makeDataObject(llvm::StringRef section, llvm::StringRef symbol,
+                           llvm::ArrayRef<uint8_t> data, size_t alignment) {
   using namespace llvm::ELF;
   enum Section : uint16_t { Null, Data, Symbols, Names, SectionCount };
 
@@ -40,7 +41,7 @@ std::string makeDataObject(llvm::StringRef symbol, llvm::ArrayRef<uint8_t> data,
     sections[index].sh_size = bytes.size();
   };
 
-  addSection(Data, addName(".rodata"), SHT_PROGBITS, llvm::toStringRef(data));
+  addSection(Data, addName(section), SHT_PROGBITS, llvm::toStringRef(data));
   sections[Data].sh_flags = SHF_ALLOC;
   sections[Data].sh_addralign = alignment;
 

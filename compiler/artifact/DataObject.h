@@ -8,7 +8,8 @@
 
 namespace diecast {
 
-/// An x86-64 ELF object that defines `symbol` as read-only `data`.
-std::string makeDataObject(llvm::StringRef symbol, llvm::ArrayRef<uint8_t> data, size_t alignment);
+/// An x86-64 ELF object that defines `symbol` as read-only `data`, in `section`.
+std::string makeDataObject(llvm::StringRef section, llvm::StringRef symbol,
+                           llvm::ArrayRef<uint8_t> data, size_t alignment);
 
 } // namespace diecast

@@ -17,14 +17,18 @@ LLD_HAS_DRIVER(elf)
 
 namespace diecast {
 
-/// Returns the bytes of an executable made of the runtime and `object`.
-static llvm::Expected<std::string> linkWithRuntime(llvm::StringRef object) {
+/// Returns the bytes of an executable made of the runtime and `objects`.
+static llvm::Expected<std::string> linkWithRuntime(llvm::ArrayRef<std::string> objects) {
   auto folder = findLinkInputs();
   if (!folder)
     return folder.takeError();
-  auto input = MemoryFile::create(object);
-  if (!input)
-    return input.takeError();
+  std::vector<MemoryFile> inputs;
+  for (const std::string &object : objects) {
+    auto input = MemoryFile::create(object);
+    if (!input)
+      return input.takeError();
+    inputs.push_back(std::move(*input));
+  }
 
   // lld writes beside its output and renames, which takes a real folder.
   llvm::SmallString<128> output;
@@ -46,8 +50,9 @@ static llvm::Expected<std::string> linkWithRuntime(llvm::StringRef object) {
                                     "--build-id",
                                     "-znow",
                                     "--threads=1",
-                                    "--output=" + std::string(output),
-                                    input->path()};
+                                    "--output=" + std::string(output)};
+  for (const MemoryFile &input : inputs)
+    words.push_back(input.path());
   // The start files bracket everything else. The libraries only lend their symbols' versions.
   for (const char *name : {"Scrt1.o", "crti.o", "crtbeginS.o", "runtime.o", "libm.so.6",
                            "libdl.so.2", "libpthread.so.0", "libc.so.6", "libc_nonshared.a",
@@ -85,9 +90,11 @@ static std::error_code writeProgram(llvm::StringRef path, llvm::StringRef bytes)
 
 llvm::Error writeExecutable(const ArtifactParts &parts, llvm::StringRef path) {
   std::vector<uint8_t> payload =
-      format::encodePayload({parts.manifest, parts.plan, parts.fatbin, parts.tokenizer});
-  auto program =
-      linkWithRuntime(makeDataObject(format::payloadSymbol, payload, format::payloadAlignment));
+      format::encodePayload({parts.manifest, parts.plan, parts.tokenizer});
+  // NVIDIA's tools, such as cuobjdump, look for the fatbin in a section of this name.
+  auto program = linkWithRuntime(
+      {makeDataObject(".rodata", format::payloadSymbol, payload, format::payloadAlignment),
+       makeDataObject(".nv_fatbin", format::fatbinSymbol, parts.fatbin, format::payloadAlignment)});
   if (!program)
     return program.takeError();
   if (std::error_code error = writeProgram(path, *program))

@@ -162,13 +162,9 @@ constexpr OptionInfo optionTable[] = {
     {"--weights", "FILE", inModelRuns, "the weights (default: this program's path + .weights)",
      [](Arguments &to, std::string_view text) { return assign(to.weightsPath, text); }},
     {"--device", "N", inModelRuns, "which GPU to use (default: 0)",
-     [](Arguments &to, std::string_view text) {
-       return readInteger<int>(text, 0, to.cuda.ordinal);
-     }},
+     [](Arguments &to, std::string_view text) { return readInteger<int>(text, 0, to.device); }},
     {"--kv-memory", "SIZE", inModelRuns, "size of the KV cache (default: one whole sequence)",
      readKvMemory},
-    {"--no-pdl", "", inModelRuns, "start each kernel only once the one before has finished",
-     [](Arguments &to, std::string_view) { return assign(to.cuda.dependentLaunch, false); }},
     {"--help", "", everywhere, "print this help",
      [](Arguments &to, std::string_view) { return assign(to.help, true); }},
     {"--version", "", everywhere, "print the version",

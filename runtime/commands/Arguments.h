@@ -1,7 +1,6 @@
 // The command line of an artifact.
 #pragma once
 
-#include "runtime/device/CudaDevice.h"
 #include "runtime/support/Result.h"
 
 #include <cstdint>
@@ -47,7 +46,7 @@ struct Arguments {
 
   std::optional<std::string> weightsPath;
   std::optional<uint64_t> kvMemory;
-  CudaOptions cuda;
+  int device = 0;
 };
 
 /// `words` follow the program's name. Any error is one of usage.

@@ -1,15 +1,17 @@
 // The entry point of an artifact. It ends with status 0, 1 (a failure) or 2 (wrong usage).
 #include "runtime/commands/OutputFile.h"
 #include "runtime/commands/Session.h"
+#include "runtime/device/CudaDevice.h"
 #include "runtime/support/Text.h"
 
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <fcntl.h>
 #include <unistd.h>
 
-/// Defined by the compiler, under the name `format::payloadSymbol`.
-extern "C" const uint8_t diecastPayload[];
+// The compiler defines these, under the names in Payload.h.
+extern "C" const uint8_t diecastPayload[], diecastFatbin[];
 
 namespace diecast::runtime {
 
@@ -34,6 +36,14 @@ static void prepareProcess() {
       open("/dev/null", O_RDONLY);
 }
 
+static Result<std::unique_ptr<Device>> openGpu(int ordinal) {
+  const char *variable = std::getenv("DIECAST_PDL");
+  std::string_view pdl = variable && *variable ? variable : "1";
+  if (pdl != "0" && pdl != "1")
+    return fail("DIECAST_PDL is '", pdl, "'; set it to 0 or 1");
+  return openCudaDevice(diecastFatbin, {ordinal, /*dependentLaunch=*/pdl == "1"});
+}
+
 static Status runCommand(const Arguments &arguments) {
   format::Payload payload = format::decodePayload(diecastPayload);
   const std::string &model = payload.manifest.name;
@@ -43,7 +53,7 @@ static Status runCommand(const Arguments &arguments) {
     return print(concat(model, ", compiled for the H100 by Diecast\n\n",
                         helpText(program_invocation_short_name, arguments.command)));
 
-  Session session(payload, arguments);
+  Session session(payload, arguments, [&] { return openGpu(arguments.device); });
   switch (arguments.command) {
   case Command::Generate:
     return runGenerate(session);

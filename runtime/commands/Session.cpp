@@ -1,7 +1,6 @@
 // Loads the tokenizer, the weights and the device for the commands that need them.
 #include "runtime/commands/Session.h"
 
-#include "runtime/device/CudaDevice.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Text.h"
 
@@ -32,7 +31,7 @@ Result<const tokenizer::Tokenizer *> Session::tokenizer() {
 
 Result<Device *> Session::device() {
   if (!openedDevice) {
-    auto opened = openCudaDevice(payload.code, arguments.cuda);
+    auto opened = openDevice();
     DIECAST_TRY(opened);
     openedDevice = std::move(*opened);
   }

@@ -11,8 +11,11 @@ namespace diecast::runtime {
 
 class Session {
 public:
-  Session(const format::Payload &payload, const Arguments &arguments)
-      : payload(payload), manifest(payload.manifest), arguments(arguments) {}
+  using DeviceOpener = std::function<Result<std::unique_ptr<Device>>()>;
+
+  Session(const format::Payload &payload, const Arguments &arguments, DeviceOpener openDevice)
+      : payload(payload), manifest(payload.manifest), arguments(arguments),
+        openDevice(std::move(openDevice)) {}
 
   const format::Payload &payload;
   const format::Manifest &manifest;
@@ -26,6 +29,7 @@ public:
 private:
   Result<std::unique_ptr<WeightSource>> openWeights() const;
 
+  DeviceOpener openDevice;
   std::optional<tokenizer::Tokenizer> loadedTokenizer;
   std::unique_ptr<Device> openedDevice;
   std::optional<Engine> loadedEngine;

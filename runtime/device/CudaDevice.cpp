@@ -22,7 +22,7 @@ public:
   ~CudaDevice() override;
 
   Status select();
-  Status start(std::span<const uint8_t> fatbin);
+  Status start(const void *fatbin);
 
   std::string name() const override { return deviceName; }
   Result<uint64_t> freeMemory() override;
@@ -117,12 +117,12 @@ Status CudaDevice::select() {
   return ok();
 }
 
-Status CudaDevice::start(std::span<const uint8_t> fatbin) {
+Status CudaDevice::start(const void *fatbin) {
   std::string action = concat("open GPU ", options.ordinal);
   DIECAST_TRY(driver.check(driver.cuDevicePrimaryCtxRetain(&context, device), action));
   DIECAST_TRY(driver.check(driver.cuCtxSetCurrent(context), action));
   DIECAST_TRY(driver.check(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), action));
-  DIECAST_TRY(driver.check(driver.cuModuleLoadData(&module, fatbin.data()), "load the kernels"));
+  DIECAST_TRY(driver.check(driver.cuModuleLoadData(&module, fatbin), "load the kernels"));
 
   for (CUevent &marker : markers) {
     auto event = createEvent();
@@ -240,8 +240,7 @@ Status CudaDevice::wait(Marker marker) {
 
 } // namespace
 
-Result<std::unique_ptr<Device>> openCudaDevice(std::span<const uint8_t> fatbin,
-                                               const CudaOptions &options) {
+Result<std::unique_ptr<Device>> openCudaDevice(const void *fatbin, const CudaOptions &options) {
   auto driver = CudaDriver::load();
   DIECAST_TRY(driver);
   auto device = std::make_unique<CudaDevice>(*driver, options);

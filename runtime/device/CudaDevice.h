@@ -14,7 +14,6 @@ struct CudaOptions {
 };
 
 /// Opens a GPU and loads `fatbin` on it. The device is for use by the calling thread.
-Result<std::unique_ptr<Device>> openCudaDevice(std::span<const uint8_t> fatbin,
-                                               const CudaOptions &options);
+Result<std::unique_ptr<Device>> openCudaDevice(const void *fatbin, const CudaOptions &options);
 
 } // namespace diecast::runtime

@@ -68,8 +68,8 @@ void visitFields(Plan &record, auto &visit) {
 }
 
 void visitFields(Payload &record, auto &visit) {
-  auto &[manifest, plan, code, tokenizer] = record;
-  visit(manifest, plan, code, tokenizer);
+  auto &[manifest, plan, tokenizer] = record;
+  visit(manifest, plan, tokenizer);
 }
 
 size_t alignInPayload(size_t offset) {

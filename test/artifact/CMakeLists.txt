@@ -1,5 +1,6 @@
 diecast_unit_test(RuntimeTest
-  SOURCES EngineTest.cpp FakeDevice.cpp PayloadTest.cpp RandomWeightsTest.cpp StopFilterTest.cpp
+  SOURCES BenchTest.cpp EngineTest.cpp FakeDevice.cpp PayloadTest.cpp RandomWeightsTest.cpp
+          StopFilterTest.cpp
   LIBRARIES DiecastRuntime)
 
 diecast_unit_test(AssemblerTest SOURCES AssemblerTest.cpp LIBRARIES DiecastArtifact)

@@ -8,9 +8,8 @@
 namespace diecast::test {
 
 TEST(PayloadTest, RoundTrips) {
-  const std::vector<uint8_t> code = {1, 2, 3};
   const std::vector<uint8_t> tokenizer(1000, 0xfe);
-  format::Payload original{toyManifest(), toyPlan(), code, tokenizer};
+  format::Payload original{toyManifest(), toyPlan(), tokenizer};
   original.manifest.name = "modèle";
   original.manifest.figures = {{"negative", -5}};
   original.manifest.sampling.topP = 0.9;
@@ -31,9 +30,7 @@ TEST(PayloadTest, RoundTrips) {
   EXPECT_EQ(launch.arguments.at(0).map.value().rowBytes, 1024U);
   EXPECT_FALSE(decoded.plan.entries.back().launches.at(1).arguments.at(0).map);
 
-  EXPECT_TRUE(std::ranges::equal(decoded.code, code));
   EXPECT_TRUE(std::ranges::equal(decoded.tokenizer, tokenizer));
-  EXPECT_EQ((decoded.code.data() - bytes.data()) % format::payloadAlignment, 0U);
   EXPECT_EQ((decoded.tokenizer.data() - bytes.data()) % format::payloadAlignment, 0U);
 }
 
