@@ -1,0 +1,3 @@
+if(TARGET DiecastBackend AND TARGET DiecastArtifact)
+  add_subdirectory(diecast)
+endif()

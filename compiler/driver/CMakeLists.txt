@@ -1,2 +1,3 @@
 diecast_mlir_library(DiecastDriver Compile.cpp ModelSource.cpp)
-target_link_libraries(DiecastDriver PRIVATE DiecastImport DiecastWeights)
+target_link_libraries(DiecastDriver PRIVATE
+  DiecastArtifact DiecastBackend DiecastHub DiecastImport DiecastTokenizerCompiler DiecastWeights)

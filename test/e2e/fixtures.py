@@ -1,0 +1,53 @@
+"""Tiny models and their artifacts, each made once in a run. Do not change their files."""
+
+import shutil
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from e2e.programs import Artifact, run
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., Path]:
+    """tiny_model(family="llama", dtype="bfloat16", tokenizer=False, **config) is a folder."""
+    # Importing torch takes seconds, which runs that need no model are spared.
+    from e2e import models
+
+    folders: dict[str, Path] = {}
+
+    def make(tokenizer: bool = False, **settings: Any) -> Path:
+        key = repr((tokenizer, sorted(settings.items())))
+        if key not in folders:
+            folder = tmp_path_factory.mktemp("model")
+            models.write_model(folder, **settings)
+            if tokenizer:
+                models.write_tokenizer(folder)
+            folders[key] = folder
+        return folders[key]
+
+    return make
+
+
+@pytest.fixture
+def own_model(tiny_model: Callable[..., Path], tmp_path: Path) -> Callable[..., Path]:
+    """As tiny_model, but a copy that the test may change."""
+    return lambda **settings: Path(shutil.copytree(tiny_model(**settings), tmp_path / "model"))
+
+
+@pytest.fixture(scope="session")
+def compiled(
+    program: Callable[[str], Path], tmp_path_factory: pytest.TempPathFactory
+) -> Callable[..., Artifact]:
+    """compiled(model, *flags) is the Artifact that `diecast compile` writes."""
+
+    @cache
+    def make(model: Path | str, *flags: Any) -> Artifact:
+        path = tmp_path_factory.mktemp("artifact") / "out"
+        run(program("diecast"), "compile", model, "-o", path, *flags)
+        return Artifact(path, program("diecast-sim"))
+
+    return make

@@ -1,0 +1,143 @@
+"""Tiny random models as transformers saves them, and what transformers computes from them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+TINY = {
+    "hidden_size": 128,
+    "intermediate_size": 192,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 64,
+    "vocab_size": 320,
+    "max_position_embeddings": 512,
+    "bos_token_id": None,
+    "eos_token_id": None,
+}
+# The id that follows the 256 bytes in write_tokenizer's vocabulary.
+END_OF_TEXT = 256
+
+
+def write_model(folder: Path, family: str = "llama", dtype: str = "bfloat16", **settings: Any):
+    """The weights are drawn wide, or a wrong mask or position would hide in the tolerance."""
+    config = transformers.AutoConfig.for_model(family, **(TINY | settings))
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            mean = 1.0 if name.endswith("norm.weight") else 0.0
+            parameter.normal_(mean, 0.15, generator=generator)
+    model.to(getattr(torch, dtype)).save_pretrained(folder)
+
+
+def write_constant_model(folder: Path, logits: Sequence[float], **settings: Any):
+    """A model that gives these logits, rounded to bf16, whatever it is fed."""
+    small = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 32}
+    write_model(folder, vocab_size=len(logits), **(small | settings))
+    tensors = {name: torch.zeros_like(tensor) for name, tensor in read_tensors(folder).items()}
+    tensors["model.embed_tokens.weight"].fill_(1)
+    tensors["model.norm.weight"].fill_(1)
+    tensors["lm_head.weight"][:, 0] = torch.tensor(logits)
+    write_tensors(folder, tensors)
+
+
+def write_tokenizer(folder: Path) -> tokenizers.Tokenizer:
+    """One token for each byte, then an EOS token."""
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    vocabulary = {letter: index for index, letter in enumerate(alphabet)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|end|>"])
+    folder.mkdir(parents=True, exist_ok=True)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|end|>"}))
+    return tokenizer
+
+
+def read_tensors(folder: Path) -> dict[str, torch.Tensor]:
+    return {name: value.clone() for name, value in load_file(folder / "model.safetensors").items()}
+
+
+def write_tensors(folder: Path, tensors: dict[str, torch.Tensor]):
+    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+
+
+def edit_json(path: Path, drop: Sequence[str] = (), **changes: Any):
+    kept = {key: value for key, value in json.loads(path.read_text()).items() if key not in drop}
+    path.write_text(json.dumps(kept | changes))
+
+
+def random_ids(count: int, vocabulary: int = TINY["vocab_size"]) -> list[int]:
+    return np.random.default_rng(count).integers(vocabulary, size=count).tolist()
+
+
+@cache
+def load(folder: Path, dtype: torch.dtype):
+    # Loading anew, unlike casting a loaded model, leaves RoPE's frequencies in f32.
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
+
+
+def logits_of(folder: Path, ids: Sequence[int], dtype: torch.dtype = torch.float32) -> np.ndarray:
+    with torch.no_grad():
+        return load(folder, dtype)(torch.tensor([ids])).logits[0].double().numpy()
+
+
+def relative_error(found: np.ndarray, exact: np.ndarray, axis: int | None = None):
+    return np.linalg.norm(found - exact, axis=axis) / np.linalg.norm(exact, axis=axis)
+
+
+@dataclass
+class Reference:
+    """An oracle's logits for one sequence: exact, and as the oracle itself gives them in bf16."""
+
+    exact: np.ndarray
+    rough: np.ndarray
+
+    @staticmethod
+    def of(folder: Path, ids: Sequence[int]) -> "Reference":
+        return Reference(logits_of(folder, ids), logits_of(folder, ids, torch.bfloat16))
+
+    def check_logits(self, found: np.ndarray, prefill: int):
+        """The accuracy rule, for the rows from prefill and those from decode apart."""
+        assert found.shape == self.exact.shape
+        errors = relative_error(found, self.exact, axis=1)
+        # In a long sequence, the overall error would dilute one wrong row.
+        row_limit = 3 * relative_error(self.rough, self.exact, axis=1).max()
+        wrong = np.flatnonzero(~(errors <= row_limit))
+        assert wrong.size == 0, (
+            f"with {prefill} of {len(found)} tokens prefilled, {wrong.size} rows are off by more "
+            f"than {row_limit:.3g}: {wrong[:12]}, by {errors[wrong[:12]].round(3)}"
+        )
+        for phase, rows in (("prefill", slice(prefill)), ("decode", slice(prefill, None))):
+            if found[rows].size:
+                error = relative_error(found[rows], self.exact[rows])
+                own = relative_error(self.rough[rows], self.exact[rows])
+                assert error <= 1.5 * own, f"{phase}: {error:.3g}, and {own:.3g} for bf16 itself"
+
+    def check_greedy(self, new_ids: Sequence[int]):
+        """The sequence ends with `new_ids`. Each must be the best choice, or nearly tie with it."""
+        rows = slice(-len(new_ids) - 1, -1)
+        for step, (token, exact, rough) in enumerate(
+            zip(new_ids, self.exact[rows], self.rough[rows], strict=True)
+        ):
+            # Each of the two logits may be off by 1.5 times bf16's worst error in this row.
+            margin = 3 * np.abs(rough - exact).max()
+            assert exact.max() - exact[token] <= margin, (
+                f"step {step} chose {token}, at {exact[token]:.3f}, "
+                f"and not {exact.argmax()}, at {exact.max():.3f}"
+            )

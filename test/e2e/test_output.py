@@ -1,0 +1,145 @@
+"""What `diecast compile` writes, and what it leaves alone when it cannot finish."""
+
+import json
+import resource
+import signal
+import subprocess
+
+import pytest
+import torch
+from safetensors import safe_open
+
+from e2e import models
+from e2e.programs import run
+
+SMALL = ("--context", 128)
+
+
+def metadata(artifact):
+    with safe_open(artifact.weights, "pt") as weights:
+        return weights.metadata()
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def earlier(tmp_path):
+    folder = tmp_path / "output"
+    folder.mkdir()
+    (folder / "out").write_text("earlier executable")
+    (folder / "out.weights").write_text("earlier weights")
+    return folder
+
+
+def test_the_weights_are_safetensors_with_each_number_once(tiny_model, compiled):
+    folder = tiny_model(dtype="float32", hidden_size=102, vocab_size=333, tie_word_embeddings=True)
+    path = compiled(folder, *SMALL).weights
+
+    def numbers(tensors):
+        joined = torch.cat([tensor.float().flatten() for tensor in tensors])
+        return joined[joined != 0].sort().values
+
+    stored = models.read_tensors(folder).values()
+    expected = numbers(tensor.bfloat16() if tensor.dim() == 2 else tensor for tensor in stored)
+    with safe_open(path, "pt") as weights:
+        assert torch.equal(numbers(map(weights.get_tensor, weights.keys())), expected)
+
+    content = path.read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:start])
+    assert header.pop("__metadata__")["diecast.version"] == "1"
+    for entry in header.values():
+        assert entry["dtype"] == "U8" or (start + entry["data_offsets"][0]) % 256 == 0
+
+
+def test_one_weights_file_serves_any_context_and_sm_count(tiny_model, compiled):
+    one, other = compiled(tiny_model(), *SMALL), compiled(tiny_model(), "--sms", 20)
+    assert one.weights.read_bytes() == other.weights.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("settings", "keys"),
+    [
+        ({"rms_norm_eps": 0.01}, {"config"}),
+        ({"rope_parameters": {"rope_theta": 500.0}}, {"config"}),
+        ({"intermediate_size": 200}, {"config", "layout"}),
+        ({"eos_token_id": 3}, {"eos_ids"}),
+        ({"tokenizer": True}, {"tokenizer", "eos_ids"}),
+    ],
+    ids=str,
+)
+def test_fingerprints(tiny_model, compiled, settings, keys):
+    one, other = (metadata(compiled(tiny_model(**given), *SMALL)) for given in ({}, settings))
+    assert {key.split(".")[1] for key in one if one[key] != other[key]} == keys | {"source"}
+
+
+def test_eos_ids_come_from_every_file(own_model, compiled, tmp_path):
+    folder = own_model(eos_token_id=9)
+    models.edit_json(folder / "generation_config.json", eos_token_id=[7, 3, 7, 5000])
+    models.write_tokenizer(tmp_path / "tokenizer")
+    info = compiled(folder, *SMALL, "--tokenizer", tmp_path / "tokenizer").info()
+    assert info["eos_ids"] == [3, 7, 9, models.END_OF_TEXT]
+
+
+@pytest.mark.parametrize(
+    ("kind", "sign"), [("ptx", ".target sm_90a"), ("llvm", "nvptx64"), ("mlir", "plan.")]
+)
+def test_emit_writes_one_text_file(diecast, tiny_model, tmp_path, kind, sign):
+    run(diecast, "compile", tiny_model(), "-o", tmp_path / "out", "--emit", kind, *SMALL)
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    assert sign in (tmp_path / "out").read_text()
+
+
+def test_the_same_input_gives_the_same_files(diecast, tiny_model, compiled, earlier):
+    first = compiled(tiny_model(), *SMALL)
+    result = run(diecast, "compile", tiny_model(), "-o", "out", *SMALL, cwd=earlier)
+    assert contents(earlier) == contents(first.path.parent)
+    assert not result.stdout
+    assert "compiled in" in result.stderr
+    assert "packed the weights in" in result.stderr
+
+
+@pytest.mark.parametrize("limit", [1000, 1_000_000, 8_000_000], ids=["ptx", "program", "weights"])
+def test_a_full_disk(diecast, tiny_model, earlier, limit):
+    before = contents(earlier)
+    command = (diecast, "compile", tiny_model(vocab_size=20000), "-o", earlier / "out", *SMALL)
+    result = run(
+        *command,
+        status=1,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+    )
+    assert result.stderr.count("error:") == 1
+    assert contents(earlier) == before
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
+def test_an_interruption(diecast, tiny_model, earlier, stop):
+    before = contents(earlier)
+    command = [diecast, "compile", tiny_model(), "-o", earlier / "out"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        # The drafts exist by the first note, and all the passes are still to run.
+        assert "context" in process.stderr.readline()
+        process.send_signal(stop)
+        said = process.stderr.read()
+    assert contents(earlier) == before
+    if stop != signal.SIGKILL:
+        assert process.returncode == 1
+        assert "interrupted" in said
+
+
+def test_places_that_cannot_be_written(diecast, own_model, tmp_path):
+    folder = own_model()
+    before = contents(folder)
+    (tmp_path / "taken.weights").mkdir()
+    for place, message in [
+        (tmp_path, "it is a folder"),
+        (tmp_path / "taken", "taken.weights: it is a folder"),
+        (tmp_path / "missing" / "out", "there is no folder"),
+        (folder / "config.json", "would overwrite"),
+        (folder / "model.safetensors", "would overwrite"),
+        ("-", "stdout"),
+    ]:
+        assert message in run(diecast, "compile", folder, "-o", place, status=1).stderr
+    assert contents(folder) == before

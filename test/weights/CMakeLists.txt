@@ -1,0 +1,1 @@
+diecast_unit_test(WeightsTests SOURCES WeightsTest.cpp LIBRARIES DiecastWeights)

@@ -1,0 +1,128 @@
+// The `diecast` program: its command line, its signals and its exit status.
+#include "compiler/driver/Compile.h"
+
+#include "llvm/Support/Signals.h"
+#include "llvm/Support/raw_ostream.h"
+
+#include <CLI/CLI.hpp>
+
+#include <charconv>
+#include <csignal>
+#include <unistd.h>
+
+namespace {
+
+constexpr int statusFailure = 1;
+constexpr int statusUsage = 2;
+
+void stopAtOnce(int) {
+  llvm::sys::RunInterruptHandlers();
+  constexpr std::string_view message = "diecast: error: interrupted; no file is half-written\n";
+  std::ignore = write(STDERR_FILENO, message.data(), message.size());
+  _exit(statusFailure);
+}
+
+void handleSignals() {
+  bool underNohup = std::signal(SIGHUP, SIG_DFL) == SIG_IGN;
+  // LLVM installs its handlers once, when first asked for anything. Ours must come after them.
+  llvm::sys::SetInterruptFunction(nullptr);
+  std::signal(SIGINT, stopAtOnce);
+  std::signal(SIGTERM, stopAtOnce);
+  std::signal(SIGHUP, underNohup ? SIG_IGN : stopAtOnce);
+  // The write fails instead, and says why.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+/// By itself CLI11 would read 010 as eight, and wrap -1 around.
+CLI::Validator wholeNumber(uint64_t least, uint64_t most) {
+  auto check = [=](std::string &text) -> std::string {
+    uint64_t value = 0;
+    auto [end, fault] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (fault != std::errc() || end != text.data() + text.size() || value < least || value > most)
+      return "'" + text + "' is not a whole number from " + std::to_string(least) + " to " +
+             std::to_string(most);
+    text = std::to_string(value);
+    return "";
+  };
+  return {check, ""};
+}
+
+void declareCompile(CLI::App &command, diecast::CompileOptions &options) {
+  CLI::Validator notEmpty([](std::string &text) { return text.empty() ? "it is empty" : ""; }, "");
+  auto text = [&](const char *name, std::string &value, const char *kind, const char *help) {
+    return command.add_option(name, value, help)->type_name(kind)->check(notEmpty);
+  };
+  auto choice = [&](const char *name, auto &value, const std::vector<std::string> &choices,
+                    const char *help) {
+    return command.add_option(name, value, help)->type_name("NAME")->check(CLI::IsMember(choices));
+  };
+  auto number = [&](const char *name, auto &value, uint64_t least, uint64_t most,
+                    const char *help) {
+    return command.add_option(name, value, help)
+        ->type_name("N")
+        ->transform(wholeNumber(least, most));
+  };
+
+  text("MODEL", options.model, "", "A Hugging Face folder or hub name")->required();
+  text("-o,--output", options.output, "OUT", "The file to write")->required();
+  text("--revision", options.revision, "NAME", "The hub model's branch, tag or commit");
+  text("--tokenizer", options.tokenizerFolder, "DIR", "Take the tokenizer from this folder");
+  choice("--target", options.target, {"h100", "cpu"}, "The device; only h100 so far");
+  number("--batch", options.batch, 1, 256, "Sequences decoded together; only 1 so far");
+  number("--context", options.context, 1, INT32_MAX,
+         "Positions per sequence (default: the model's limit, at most 4096)");
+  number("--sms", options.smCount, 1, 1024, "The SM count to tune for (default: 132)");
+  choice("--dtype", options.dtype, {"auto", "bf16", "f16", "f32"},
+         "The type of the matrices and the KV cache; auto keeps a 16-bit checkpoint's own");
+  number("--random-weights", options.randomWeightsSeed, 0, UINT64_MAX,
+         "Read and write no weights: the executable makes its own. MODEL may be a config file")
+      ->type_name("SEED");
+  choice("--emit", options.emit, {"exe", "lib", "ptx", "llvm", "mlir"},
+         "What OUT holds (default: exe). For text, -o - is stdout");
+  choice("--stop-after", options.stopAfter, diecast::stoppingPoints(),
+         "Write the MLIR as it is after this pass");
+  choice("--disable-fusion", options.disabledFusions, diecast::optionalFusions(),
+         "Leave out one fusion; may be repeated")
+      ->allow_extra_args(false);
+
+  command.callback([&command, &options] {
+    if (options.stopAfter.empty())
+      return;
+    if (command.count("--emit") != 0 && options.emit != "mlir")
+      throw CLI::ValidationError("--stop-after writes MLIR, so it cannot go with --emit " +
+                                 options.emit);
+    options.emit = "mlir";
+  });
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  handleSignals();
+  CLI::App program("Casts a language model into one small executable.", "diecast");
+  program.set_version_flag("--version", "diecast " DIECAST_VERSION);
+  program.failure_message([](const CLI::App *, const CLI::Error &error) {
+    return std::string("diecast: error: ") + error.what() + "; see --help\n";
+  });
+  diecast::CompileOptions options;
+  CLI::App *compile =
+      program.add_subcommand("compile", "Write the executable OUT and its weights, OUT.weights");
+  declareCompile(*compile, options);
+  try {
+    program.parse(argc, argv);
+    if (!compile->parsed())
+      throw CLI::RequiredError("a command, such as `diecast compile MODEL -o OUT`,");
+  } catch (const CLI::ParseError &error) {
+    return program.exit(error) == 0 ? 0 : statusUsage;
+  }
+
+  int status = 0;
+  if (llvm::Error failed = diecast::compile(options)) {
+    llvm::errs() << "diecast: error: " << llvm::toString(std::move(failed)) << "\n";
+    status = statusFailure;
+  }
+  // Notes that could not be shown are no failure, but LLVM would make one of them at exit.
+  llvm::errs().clear_error();
+  return status;
+}
