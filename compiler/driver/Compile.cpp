@@ -108,9 +108,13 @@ private:
   }
 
   llvm::Error createOutputs() {
-    if (options.emit != "exe" && options.output == "-")
+    // A pipe or a device has no earlier content to keep, and must not be replaced.
+    llvm::sys::fs::file_status status;
+    bool isStream = isStdout() || (!llvm::sys::fs::status(options.output, status) &&
+                                   llvm::sys::fs::is_other(status));
+    if (options.emit != "exe" && isStream)
       return llvm::Error::success();
-    if (options.output == "-")
+    if (isStdout())
       return makeError("an executable cannot go to stdout; name a file with -o");
     // An executable looks for its weights beside its real self, not beside a link to it.
     llvm::SmallString<256> resolved;
@@ -122,6 +126,8 @@ private:
       return llvm::Error::success();
     return createOutput(weightsPath(), false, weightsOutput);
   }
+
+  bool isStdout() const { return options.output == "-" || options.output == "/dev/stdout"; }
 
   static llvm::Error createOutput(llvm::StringRef path, bool executable,
                                   std::optional<OutputFile> &file) {
@@ -257,11 +263,14 @@ private:
       DIECAST_CHECK(output->write(0, *text));
       return publish({&*output});
     }
-    llvm::outs() << *text;
-    llvm::outs().flush();
-    std::error_code failed = llvm::outs().error();
-    llvm::outs().clear_error();
-    return failed ? makeError("cannot write to stdout: {0}", failed.message())
+    std::error_code failed;
+    llvm::raw_fd_ostream stream(isStdout() ? "-" : options.output, failed);
+    if (!failed) {
+      (stream << *text).flush();
+      failed = stream.error();
+      stream.clear_error();
+    }
+    return failed ? makeError("cannot write {0}: {1}", options.output, failed.message())
                   : llvm::Error::success();
   }
 
@@ -308,7 +317,7 @@ private:
   format::Manifest manifest;
 
   std::string outputPath;
-  /// Absent for stdout.
+  /// Absent when text goes to a stream.
   std::optional<OutputFile> output;
   std::optional<OutputFile> weightsOutput;
 };

@@ -1,6 +1,8 @@
 """What `diecast compile` writes, and what it leaves alone when it cannot finish."""
 
 import json
+import os
+import re
 import resource
 import signal
 import subprocess
@@ -83,6 +85,18 @@ def test_eos_ids_come_from_every_file(own_model, compiled, tmp_path):
     assert info["eos_ids"] == [3, 7, 9, models.END_OF_TEXT]
 
 
+@pytest.mark.parametrize(("samples", "temperature"), [(True, 0.6), (False, 0)])
+def test_sampling_defaults(own_model, compiled, samples, temperature):
+    folder = own_model()
+    asked = {"temperature": 0.6, "top_p": 0.9, "no_repeat_ngram_size": 3}
+    models.edit_json(folder / "generation_config.json", do_sample=samples, **asked)
+    artifact = compiled(folder, *SMALL)
+    said = artifact.run("generate", "--ids", 1, "--max-tokens", 1, status=None).stderr
+    assert "no_repeat_ngram_size 3" in said
+    assert ("top_p 0.9" in said) == samples
+    assert re.search(rf"temperature {temperature}(?![.\d])", said)
+
+
 @pytest.mark.parametrize(
     ("kind", "sign"), [("ptx", ".target sm_90a"), ("llvm", "nvptx64"), ("mlir", "plan.")]
 )
@@ -90,6 +104,16 @@ def test_emit_writes_one_text_file(diecast, tiny_model, tmp_path, kind, sign):
     run(diecast, "compile", tiny_model(), "-o", tmp_path / "out", "--emit", kind, *SMALL)
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
     assert sign in (tmp_path / "out").read_text()
+
+
+def test_text_goes_into_a_pipe(diecast, tiny_model, tmp_path):
+    command = (diecast, "compile", tiny_model(), "--stop-after", "import", "-o")
+    expected = run(*command, "-").stdout
+    assert run(*command, "/dev/stdout").stdout == expected
+    os.mkfifo(tmp_path / "pipe")
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        run(*command, tmp_path / "pipe")
+        assert pipe.read() == expected
 
 
 def test_the_same_input_gives_the_same_files(diecast, tiny_model, compiled, earlier):
@@ -110,7 +134,7 @@ def test_a_full_disk(diecast, tiny_model, earlier, limit):
         status=1,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
     )
-    assert result.stderr.count("error:") == 1
+    assert result.stderr.count("diecast: error:") == 1
     assert contents(earlier) == before
 
 

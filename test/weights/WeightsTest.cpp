@@ -146,16 +146,28 @@ TEST_F(Weights, KeepTheirOrderAcrossChunks) {
   EXPECT_TRUE(valuesOf(packed["padded"]) == padded);
 }
 
-TEST_F(Weights, ReachPastFourGibibytesInLittleMemory) {
+TEST_F(Weights, ReachPastFourGibibytes) {
   constexpr int64_t rows = 33 << 10, columns = 32 << 10;
   writeCheckpoint({{"huge", rows, columns, {1}}, {"last", 1, 5, countFrom(1, 5)}});
   StoredTensors packed = pack({{"huge", ElementType::F32, rows, columns, {"last"}, 1, 5},
                                {"last", ElementType::BF16, 1, 5, {"last"}, 1, 5}});
   EXPECT_GT(packed["last"].offset, 1ULL << 32);
   EXPECT_EQ(valuesOf(packed["last"]), countFrom(1, 5));
-  rusage usage = {};
-  getrusage(RUSAGE_SELF, &usage);
-  EXPECT_LT(usage.ru_maxrss, 1 << 20) << "kilobytes";
+}
+
+TEST_F(Weights, StreamThroughLittleMemory) {
+  auto peakKibibytes = [] {
+    rusage usage = {};
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss;
+  };
+  constexpr int64_t rows = 16 << 10, columns = 8 << 10;
+  writeCheckpoint({{"large", rows, columns, {1}}});
+  long before = peakKibibytes();
+  StoredTensor large =
+      pack({{"large", ElementType::BF16, rows, columns, {"large"}, rows, columns}})["large"];
+  EXPECT_LT(peakKibibytes() - before, 32 << 10);
+  EXPECT_EQ(llvm::cantFail(large.file->readSome(large.offset + large.bytes - 2, 2)), "\x80\x3F");
 }
 
 TEST_F(Weights, RefuseARecipeOfAnotherSize) {
