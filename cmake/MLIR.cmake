@@ -21,7 +21,9 @@ target_precompile_headers(DiecastPrecompiled PRIVATE ${PROJECT_SOURCE_DIR}/cmake
 function(diecast_mlir_library name)
   add_library(${name} STATIC ${ARGN})
   target_link_libraries(${name} PUBLIC DiecastMLIR)
-  target_precompile_headers(${name} REUSE_FROM DiecastPrecompiled)
+  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    target_precompile_headers(${name} REUSE_FROM DiecastPrecompiled)
+  endif()
 endfunction()
 
 # diecast_tablegen(<target> <file.td> <output> <mlir-tblgen flags>...)
