@@ -11,8 +11,8 @@ from tokenizers import processors as post
 WORDS = """the of and to in is that it for was capital France token stream quick brown Über naïve
 résumé I'm DON'T we'll they've it's 'S 0 7 42 2024 3.14159 1,000,000 ٣٤ ²½ Ⅷ x=y+1; foo_bar() {a[i]}
 #include <vector> // https://example.org/a?b=c ... — « » ¿ 、。 привет мир 你好 世界 こんにちは
-한국어 مرحبا שלום नमस्ते สวัสดี 😀 👍🏽 👩‍👩‍👧 🇫🇷 ▁ ▁▁ Ġ <0x41> ſ K <s> </s> <|im_end|> <|im_ <|endoftext|>
-<tool> <tool>x [left] [right] lone folded""".split()  # noqa: SIM905
+한국어 مرحبا שלום नमस्ते สวัสดี 😀 👍🏽 👩‍👩‍👧 🇫🇷 ▁ ▁▁ Ġ <0x41> ſ K <s> </s> <|im_end|>
+<|im_ <|endoftext|> <tool> <tool>x [left] [right] lone folded""".split()  # noqa: SIM905
 MARKS = ["e\u0301", "a\u0323\u0307", "a\u0307\u0323", "\u212b", "\u1112\u1161\u11ab", "\u0958"]
 GAPS = [" "] * 12 + ["", "", "  ", "    ", "\n", "\n\n", "\r\n", "\t", " \n ", "\xa0", "\u3000"]
 LLAMA3_PATTERN = (
