@@ -16,7 +16,8 @@ def tokenizer(smollm2):
 
 @pytest.fixture(scope="module")
 def artifact(smollm2, compiled):
-    return compiled(smollm2).simulated("--fast")
+    """By name, as a user would. `smollm2` has skipped the test if the hub is out of reach."""
+    return compiled("HuggingFaceTB/SmolLM2-135M-Instruct").simulated("--fast")
 
 
 def test_logits(smollm2, artifact, tokenizer):
