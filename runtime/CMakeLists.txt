@@ -32,6 +32,8 @@ add_library(DiecastRuntime STATIC
   weights/WeightsFile.cpp)
 target_include_directories(DiecastRuntime SYSTEM PRIVATE
   ${DIECAST_CUDA_INCLUDE_DIR} ${DIECAST_JSON_INCLUDE_DIR})
+# The host only queues work, so size counts here and speed does not.
+target_compile_options(DiecastRuntime PRIVATE -Os)
 target_link_libraries(DiecastRuntime PUBLIC DiecastFormat DiecastTokenizer)
 
 # lib/diecast holds all that `diecast compile` needs to link an artifact. runtime.o is a partial

@@ -39,9 +39,7 @@ std::string toTable(const Record &record) {
                bytes && field.name.find("bytes") != std::string::npos) {
       value = describeBytes(*bytes);
     } else if (const auto *real = std::get_if<double>(&field.value)) {
-      char digits[32];
-      std::snprintf(digits, sizeof(digits), "%.6g", *real);
-      value = digits;
+      value = concat(*real);
     }
     text += concat(field.name, std::string(width + 2 - field.name.size(), ' '), value, "\n");
   }

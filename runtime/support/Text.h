@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <cstdint>
 #include <cstdio>
 #include <string>
@@ -17,9 +16,12 @@ template <typename... Parts>
 std::string concat(const Parts &...parts) {
   std::string text;
   auto append = [&]<typename Part>(const Part &part) {
-    if constexpr (std::is_arithmetic_v<Part> && !std::is_same_v<Part, char>) {
+    if constexpr (std::is_floating_point_v<Part>) {
       char digits[32];
-      text.append(digits, std::to_chars(digits, digits + sizeof(digits), part).ptr);
+      std::snprintf(digits, sizeof(digits), "%g", part);
+      text += digits;
+    } else if constexpr (std::is_integral_v<Part> && !std::is_same_v<Part, char>) {
+      text += std::to_string(part);
     } else {
       text += part;
     }
