@@ -64,42 +64,56 @@ void BytePairEncoder::addCharacters(std::string_view word) {
   payUnknown();
 }
 
-void BytePairEncoder::offerPair(uint32_t left) {
-  uint32_t right = symbols[left].next;
-  if (symbols[right].id == noToken)
-    return;
-  uint32_t after = symbols[right].next;
-  size_t begin = symbols[left].begin;
-  int32_t result = find({spelling.data() + begin, symbols[after].begin - begin});
+const BytePairEncoder::Merge &BytePairEncoder::mergeAt(uint32_t index) {
+  static constexpr Merge none;
+  const Symbol &left = symbols[index];
+  const Symbol &right = symbols[left.next];
+  if (left.id == noToken || right.id == noToken)
+    return none;
+  uint64_t pair = static_cast<uint64_t>(left.id) << 32 | right.id;
+  Merge &merge = recentMerges[pair * goldenRatio >> (64 - recentMergeBits)];
+  if (merge.left == left.id && merge.right == right.id)
+    return merge;
+
+  merge = {left.id, right.id};
+  int32_t result = find({spelling.data() + left.begin, symbols[right.next].begin - left.begin});
   if (result == noToken)
-    return;
+    return merge;
   uint32_t end = vocabulary.mergeStarts.at(blob, result + 1);
-  for (uint32_t merge = vocabulary.mergeStarts.at(blob, result); merge < end; ++merge) {
-    if (vocabulary.mergeLeftSizes.at(blob, merge) == symbols[right].begin - begin) {
-      heap.push_back({vocabulary.mergeRanks.at(blob, merge), left, after, result});
-      std::push_heap(heap.begin(), heap.end());
-      return;
-    }
+  for (uint32_t entry = vocabulary.mergeStarts.at(blob, result); entry < end; ++entry)
+    if (vocabulary.mergeLeftSizes.at(blob, entry) == right.begin - left.begin)
+      return merge = {left.id, right.id, result, vocabulary.mergeRanks.at(blob, entry)};
+  return merge;
+}
+
+void BytePairEncoder::offerPair(uint32_t index) {
+  if (const Merge &merge = mergeAt(index); merge.result != noToken) {
+    heap.push_back(uint64_t{merge.rank} << 32 | index);
+    std::ranges::push_heap(heap, std::greater());
   }
 }
 
 void BytePairEncoder::applyMerges() {
-  for (uint32_t left = 0; left + 1 < symbols.size(); ++left)
-    offerPair(left);
+  for (uint32_t index = 0; index + 2 < symbols.size(); ++index)
+    offerPair(index);
   while (!heap.empty()) {
-    std::pop_heap(heap.begin(), heap.end());
-    Merge merge = heap.back();
+    uint32_t rank = heap.front() >> 32;
+    auto index = static_cast<uint32_t>(heap.front());
+    std::ranges::pop_heap(heap, std::greater());
     heap.pop_back();
-    Symbol &left = symbols[merge.left];
-    if (left.id == noToken || symbols[left.next].next != merge.after)
+    // An earlier merge may have taken either half of the pair.
+    const Merge &merge = mergeAt(index);
+    if (merge.result == noToken || merge.rank != rank)
       continue;
-    symbols[left.next].id = noToken;
+    Symbol &left = symbols[index];
+    Symbol &right = symbols[left.next];
     left.id = merge.result;
-    left.next = merge.after;
-    symbols[merge.after].previous = merge.left;
-    if (merge.left > 0)
+    left.next = right.next;
+    right.id = noToken;
+    symbols[left.next].previous = index;
+    if (index > 0)
       offerPair(left.previous);
-    offerPair(merge.left);
+    offerPair(index);
   }
 }
 

@@ -28,23 +28,21 @@ private:
     uint32_t next;
   };
 
+  /// What a pair of tokens merges into, if anything.
   struct Merge {
-    uint32_t rank;
-    uint32_t left;
-    /// The symbol after the pair. If that has changed, the pair is gone.
-    uint32_t after;
-    int32_t result;
-
-    /// The heap's top is the lowest rank and, among equals, the leftmost pair.
-    bool operator<(const Merge &other) const {
-      return rank != other.rank ? rank > other.rank : left > other.left;
-    }
+    int32_t left = noToken;
+    int32_t right = noToken;
+    int32_t result = noToken;
+    uint32_t rank = 0;
   };
+
+  static constexpr int recentMergeBits = 12;
 
   int32_t find(std::string_view text) const;
   void addSymbol(int32_t id);
   void addCharacters(std::string_view word);
-  void offerPair(uint32_t left);
+  const Merge &mergeAt(uint32_t index);
+  void offerPair(uint32_t index);
   void applyMerges();
 
   Blob blob;
@@ -53,7 +51,10 @@ private:
   std::string spelling;
   /// Ends with a sentinel.
   std::vector<Symbol> symbols;
-  std::vector<Merge> heap;
+  /// Rank in the high half and symbol in the low, so the least is the leftmost of the best merges.
+  std::vector<uint64_t> heap;
+  /// A direct-mapped cache, since the vocabulary is packed for size and text repeats its pairs.
+  std::vector<Merge> recentMerges = std::vector<Merge>(1 << recentMergeBits);
 };
 
 } // namespace diecast::tokenizer

@@ -166,9 +166,11 @@ struct Header {
   Decoding decoding;
 };
 
+/// The multiplier of Fibonacci hashing.
+constexpr uint64_t goldenRatio = 0x9e3779b97f4a7c15;
+
 /// Where the search for a token's text starts, among `slotCount` slots.
 inline uint32_t firstSlot(std::string_view text, uint32_t slotCount) {
-  constexpr uint64_t goldenRatio = 0x9e3779b97f4a7c15;
   uint64_t hash = text.size();
   for (unsigned char byte : text)
     hash = ((hash << 9 | hash >> 55) ^ byte) * goldenRatio;
