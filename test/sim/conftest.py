@@ -1,0 +1,67 @@
+"""Runs host code under diecast-sim, in a process of its own."""
+
+import json
+import os
+import pickle
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from sim.cuda import run_kernels
+
+
+@dataclass
+class Outcome:
+    status: int
+    stderr: str
+    result: object
+    report: dict
+
+    @property
+    def clean(self):
+        """The result of a run in which the simulator found nothing wrong."""
+        assert (self.status, self.stderr) == (0, "")
+        assert not isinstance(self.result, Exception)
+        return self.result
+
+    def expect_hazard(self, pattern):
+        assert self.stderr.startswith("diecast-sim: hazard: "), self.stderr
+        assert re.search(pattern, self.stderr, re.DOTALL), self.stderr
+        assert self.status == 3
+
+
+@pytest.fixture
+def simulate(diecast_sim, tmp_path):
+    """simulate(function, *arguments) calls a module-level function under the simulator."""
+
+    def run(function, *arguments, flags=(), **variables):
+        job, report = tmp_path / "job.pickle", tmp_path / "report.json"
+        job.write_bytes(pickle.dumps((function, arguments)))
+        environment = {"PYTHONPATH": str(Path(__file__).parents[1]), "OPENBLAS_NUM_THREADS": "1"}
+        process = subprocess.run(
+            [diecast_sim, "--report", report, *flags, "--", sys.executable, "-m", "sim.cuda", job],
+            env=os.environ | environment | variables,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        result = pickle.loads(job.read_bytes())
+        return Outcome(process.returncode, process.stderr, result, json.loads(report.read_text()))
+
+    return run
+
+
+@pytest.fixture
+def run(simulate):
+    """run(image, launches, name=array, ...) launches kernels; the result maps names to arrays."""
+
+    def launch(image, launches, flags=(), as_graph=False, variables=None, **buffers):
+        return simulate(
+            run_kernels, image, launches, buffers, as_graph, flags=flags, **(variables or {})
+        )
+
+    return launch

@@ -1,0 +1,180 @@
+"""The host side of the tests: a ctypes binding of the driver, for code that runs under diecast-sim.
+
+Run as a program, it calls the function pickled in a file and pickles the result there.
+"""
+
+import ctypes
+import pickle
+import sys
+from ctypes import byref, c_int, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+TENSOR_TYPES = {"uint8": 0, "uint16": 1, "uint32": 2, "float16": 6, "float32": 7, "bfloat16": 9}
+
+
+class DriverError(Exception):
+    """A driver call failed. The argument is the name of its error code."""
+
+
+@dataclass
+class TensorMap:
+    """A kernel argument: a tensor map of the named buffer. `box` is in NumPy's order of axes."""
+
+    buffer: str
+    box: tuple
+    swizzle: int = 0
+
+
+@dataclass
+class Launch:
+    """An argument is the name of a buffer, a TensorMap or a NumPy scalar."""
+
+    kernel: str
+    arguments: list = field(default_factory=list)
+    grid: tuple = (1,)
+    threads: int = 32
+    shared: int = 0
+    programmatic: bool = False
+
+
+def structure(**fields):
+    return type("Structure", (ctypes.Structure,), {"_fields_": list(fields.items())})
+
+
+SHAPE = {"grid": c_uint * 3, "block": c_uint * 3, "shared": c_uint}
+LaunchConfig = structure(**SHAPE, stream=c_void_p, attributes=c_void_p, count=c_uint)
+KernelNode = structure(function=c_void_p, **SHAPE, arguments=c_void_p, unused=c_void_p * 3)
+
+
+def aligned_bytes(count):
+    storage = np.zeros(count + 64, np.uint8)
+    return storage[-storage.ctypes.data % 64 :][:count]
+
+
+def pointer(array):
+    return c_void_p(array.ctypes.data)
+
+
+class Driver:
+    """driver.cuFoo(...) calls the driver and raises DriverError if it fails."""
+
+    def __init__(self):
+        self.library = ctypes.CDLL("libcuda.so.1")
+        self.buffers = {}
+        self.cuInit(0)
+        self.cuCtxSetCurrent(self.create("cuDevicePrimaryCtxRetain", 0))
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            if code := getattr(self.library, name)(*arguments):
+                text = ctypes.c_char_p()
+                self.library.cuGetErrorName(code, byref(text))
+                raise DriverError(text.value.decode())
+
+        return call
+
+    def create(self, name, *arguments, kind=c_void_p):
+        """Makes a call whose first parameter receives its result."""
+        result = kind()
+        getattr(self, name)(byref(result), *arguments)
+        return result
+
+    def allocate(self, count):
+        return self.create("cuMemAlloc_v2", c_size_t(count))
+
+    def upload(self, name, array):
+        array = np.ascontiguousarray(array)
+        address = self.allocate(array.nbytes)
+        self.cuMemcpyHtoD_v2(address, pointer(array), c_size_t(array.nbytes))
+        self.buffers[name] = (address, array)
+        return address
+
+    def download(self, name):
+        address, array = self.buffers[name]
+        array = np.empty_like(array)
+        self.cuMemcpyDtoH_v2(pointer(array), address, c_size_t(array.nbytes))
+        return array
+
+    def load(self, image):
+        self.module = self.create(
+            "cuModuleLoadData", image.encode() if type(image) is str else image
+        )
+
+    def encode(self, argument):
+        if isinstance(argument, str):
+            return np.array([self.buffers[argument][0].value], np.uint64)
+        if not isinstance(argument, TensorMap):
+            return np.array([argument])
+        address, array = self.buffers[argument.buffer]
+        rank, encoded = array.ndim, aligned_bytes(128)
+        self.cuTensorMapEncodeTiled(
+            *(pointer(encoded), TENSOR_TYPES[array.dtype.name], rank, address),
+            (c_uint64 * rank)(*array.shape[::-1]),
+            (c_uint64 * rank)(*array.strides[-2::-1]),
+            (c_uint32 * rank)(*argument.box[::-1]),
+            (c_uint32 * rank)(*[1] * rank),
+            *(0, [0, 32, 64, 128].index(argument.swizzle), 0, 0),
+        )
+        return encoded
+
+    def prepare(self, launch):
+        """The function, the shape and the argument pointers, which last until the next call."""
+        function = self.create("cuModuleGetFunction", self.module, launch.kernel.encode())
+        if launch.shared > 48 * 1024:
+            self.cuFuncSetAttribute(function, 8, launch.shared)
+        self.values = [self.encode(argument) for argument in launch.arguments]
+        pointers = (c_void_p * len(self.values))(*map(pointer, self.values))
+        return function, ((*launch.grid, 1, 1)[:3], (launch.threads, 1, 1), launch.shared), pointers
+
+    def launch(self, launch, stream=None):
+        function, shape, pointers = self.prepare(launch)
+        attribute = (c_int * 18)(6, 0, launch.programmatic)  # PROGRAMMATIC_STREAM_SERIALIZATION
+        config = LaunchConfig(*shape, stream, ctypes.addressof(attribute), 1)
+        self.cuLaunchKernelEx(byref(config), function, pointers, None)
+
+    def graph(self, launches):
+        """An executable graph that is one chain."""
+        graph, previous = self.create("cuGraphCreate", 0), None
+        for launch in launches:
+            function, shape, pointers = self.prepare(launch)
+            params = KernelNode(function, *shape, ctypes.addressof(pointers))
+            node = self.create("cuGraphAddKernelNode_v2", graph, None, c_size_t(0), byref(params))
+            if previous:
+                edge = (ctypes.c_uint8 * 8)(launch.programmatic, 0, launch.programmatic)
+                self.cuGraphAddDependencies_v2(
+                    graph, byref(previous), byref(node), edge, c_size_t(1)
+                )
+            previous = node
+        return self.create("cuGraphInstantiateWithFlags", graph, c_uint64(0))
+
+
+def run_kernels(image, launches, buffers, as_graph=False):
+    """Uploads the named arrays, runs the launches, and returns the arrays."""
+    driver = Driver()
+    driver.load(image)
+    for name, array in buffers.items():
+        driver.upload(name, array)
+    if as_graph:
+        driver.cuGraphLaunch(driver.graph(launches), None)
+    else:
+        for launch in launches:
+            driver.launch(launch)
+    return {name: driver.download(name) for name in buffers}
+
+
+def serve(path):
+    function, arguments = pickle.loads(path.read_bytes())
+    try:
+        result = function(*arguments)
+    except DriverError as error:
+        result = error
+    path.write_bytes(pickle.dumps(result))
+
+
+if __name__ == "__main__":
+    from sim import cuda  # Pickles name this module by its package.
+
+    cuda.serve(Path(sys.argv[1]))

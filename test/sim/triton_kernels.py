@@ -1,0 +1,114 @@
+"""Kernels for Triton to compile, which needs no GPU. Their PTX is the simulator's outside witness."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+from sim.cuda import Launch, TensorMap
+
+
+@triton.jit
+def tma_matmul(a, b, c, depth, a_transposed: tl.constexpr, b_transposed: tl.constexpr):
+    rows: tl.constexpr = c.block_shape[0]
+    columns: tl.constexpr = c.block_shape[1]
+    step: tl.constexpr = a.block_shape[0] if a_transposed else a.block_shape[1]
+    row, column = tl.program_id(0) * rows, tl.program_id(1) * columns
+    total = tl.zeros((rows, columns), tl.float32)
+    for k in range(0, depth, step):
+        left = a.load([k, row]).T if a_transposed else a.load([row, k])
+        right = b.load([column, k]).T if b_transposed else b.load([k, column])
+        total = tl.dot(left, right, total)
+    c.store([row, column], total)
+
+
+@triton.jit
+def pointer_matmul(a, b, c, depth, width, tile: tl.constexpr):
+    rows = tl.program_id(0) * tile + tl.arange(0, tile)[:, None]
+    columns = tl.program_id(1) * tile + tl.arange(0, tile)[None, :]
+    total = tl.zeros((tile, tile), tl.float32)
+    for start in range(0, depth, 32):
+        k = start + tl.arange(0, 32)
+        left = tl.load(a + rows * depth + k[None, :], k[None, :] < depth, 0)
+        right = tl.load(b + k[:, None] * width + columns, k[:, None] < depth, 0)
+        total = tl.dot(left, right, total)
+    tl.store(c + rows * width + columns, total)
+
+
+@triton.jit
+def flash_attention(q, k, v, out, scale):
+    """Causal attention for one head, by the online softmax."""
+    rows: tl.constexpr = q.block_shape[0]
+    head: tl.constexpr = q.block_shape[1]
+    step: tl.constexpr = k.block_shape[0]
+    first = tl.program_id(0) * rows
+    queries = q.load([first, 0])
+    peak = tl.full((rows,), -float("inf"), tl.float32)
+    mass = tl.zeros((rows,), tl.float32)
+    total = tl.zeros((rows, head), tl.float32)
+    for start in range(0, first + rows, step):
+        scores = tl.dot(queries, k.load([start, 0]).T) * scale
+        visible = first + tl.arange(0, rows)[:, None] >= start + tl.arange(0, step)[None, :]
+        scores = tl.where(visible, scores, -float("inf"))
+        new_peak = tl.maximum(peak, tl.max(scores, 1))
+        weights, decay = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
+        mass = mass * decay + tl.sum(weights, 1)
+        total = tl.dot(weights.to(queries.dtype), v.load([start, 0]), total * decay[:, None])
+        peak = new_peak
+    out.store([first, 0], (total / mass[:, None]).to(queries.dtype))
+
+
+@triton.jit
+def dependent_matvec(weights, vector, out, depth: tl.constexpr):
+    """Two rows a block, with the weights fetched before the wait."""
+    gdc_launch_dependents()
+    rows, k = tl.program_id(0) * 2 + tl.arange(0, 2), tl.arange(0, depth)
+    held = tl.load(weights + rows[:, None] * depth + k[None, :])
+    gdc_wait()
+    tl.store(out + rows, tl.sum(held.to(tl.float32) * tl.load(vector + k)[None, :], 1))
+
+
+@dataclass
+class Compiled:
+    ptx: str
+    metadata: object
+
+    def launch(self, grid, arguments, buffers, programmatic=False):
+        """The argument for a tensor descriptor is the name of its buffer."""
+        expanded, descriptors = [], list(self.metadata.tensordesc_meta or [])
+        for argument in arguments:
+            if descriptors and isinstance(argument, str):
+                described, shape = descriptors.pop(0), buffers[argument].shape
+                swizzle = [0, 32, 64, 128][described["swizzle"]]
+                expanded.append(TensorMap(argument, tuple(described["block_size"]), swizzle))
+                expanded += [*np.int32(shape), *np.int64([shape[1], 1])]
+            else:
+                expanded.append(argument)
+        expanded += [np.uint64(0)] * 2  # Triton's scratch pointers.
+        threads = 32 * self.metadata.num_warps
+        return Launch(
+            self.metadata.name, expanded, grid, threads, self.metadata.shared, programmatic
+        )
+
+
+@functools.cache
+def compile_kernel(function, types, warps=4, stages=3, **constants):
+    """Pointers and integers are taken to be multiples of 16."""
+    signature = dict(zip(function.arg_names, types + ("constexpr",) * len(constants), strict=True))
+    aligned = [index for index, name in enumerate(types) if name[0] in "*i"]
+    attributes = {(index,): [["tt.divisibility", 16]] for index in aligned}
+    kernel = triton.compile(
+        ASTSource(function, signature, constants, attributes),
+        target=GPUTarget("cuda", 90, 32),
+        options={"num_warps": warps, "num_stages": stages},
+    )
+    return Compiled(kernel.asm["ptx"], kernel.metadata)
+
+
+def descriptor(element, *block):
+    return f"tensordesc<{element}[{','.join(map(str, block))}]>"

@@ -1,0 +1,40 @@
+// How `diecast-sim` talks to the stand-in driver: options go down in the environment, and results
+// come back as lines that each simulated process appends to one journal file.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace diecast::sim {
+
+constexpr const char *journalVariable = "DIECAST_SIM_JOURNAL";
+constexpr const char *seedVariable = "DIECAST_SIM_SEED";
+constexpr const char *smsVariable = "DIECAST_SIM_SMS";
+constexpr const char *fastVariable = "DIECAST_SIM_FAST";
+constexpr const char *countingVariable = "DIECAST_SIM_COUNTING";
+
+constexpr uint32_t maxSmCount = 1024;
+
+/// A journal line is one of these words. `kernel` is followed by a name and the KernelCounts.
+namespace entry {
+constexpr const char *hazard = "hazard";
+constexpr const char *error = "error";
+constexpr const char *graphLaunch = "graph";
+constexpr const char *drain = "drain";
+constexpr const char *kernel = "kernel";
+} // namespace entry
+
+enum Counter : uint8_t {
+  Launches,
+  Blocks,
+  WarpInstructions,
+  BytesRead,
+  DistinctBytesRead,
+  BytesWritten
+};
+constexpr std::array counterNames{
+    "launches",     "blocks", "warp_instructions", "bytes_read", "distinct_bytes_read",
+    "bytes_written"};
+using KernelCounts = std::array<uint64_t, counterNames.size()>;
+
+} // namespace diecast::sim

@@ -1,0 +1,236 @@
+// Driver calls for memory: allocation, copies, fills and tensor maps.
+#include "tools/sim/driver/Driver.h"
+#include "tools/sim/machine/TensorMap.h"
+
+#include <cstring>
+
+using namespace diecast::sim;
+
+namespace {
+
+uint64_t addressOfHost(const void *pointer) { return reinterpret_cast<uint64_t>(pointer); }
+
+/// The bytes of a range of global memory. `name` is the driver call that asks.
+uint8_t *storageOf(Driver &driver, const char *name, uint64_t address, uint64_t bytes) {
+  const Memory &memory = driver.device.memory;
+  const Allocation *allocation = memory.find(address, bytes);
+  if (!allocation)
+    throw Fault{FaultKind::Address, concat(name, ": ", memory.describeMiss(address, bytes))};
+  return allocation->at(address);
+}
+
+/// Whether host memory is pinned, in which case the whole range must be.
+bool isPinned(Driver &driver, const char *name, const void *host, uint64_t bytes) {
+  return driver.device.memory.find(addressOfHost(host), 1) &&
+         storageOf(driver, name, addressOfHost(host), bytes);
+}
+
+/// Freeing waits for all work, so the pointers in a queued action stay valid.
+void enqueueAction(Driver &driver, CUstream stream, bool waits, std::function<void()> action) {
+  driver.enqueue(driver.stream(stream), {.action = std::move(action)});
+  if (waits)
+    driver.wait(Driver::endOf(driver.stream(stream)));
+}
+
+CUresult copyToDevice(CUdeviceptr to, const void *from, size_t bytes, CUstream stream, bool waits) {
+  return call([&](Driver &driver) {
+    if (bytes == 0)
+      return;
+    uint8_t *target = storageOf(driver, "cuMemcpyHtoD", to, bytes);
+    if (isPinned(driver, "cuMemcpyHtoD", from, bytes) || waits)
+      return enqueueAction(driver, stream, waits, [=] { std::memmove(target, from, bytes); });
+    // Pageable memory is read before the call returns.
+    enqueueAction(driver, stream, false,
+                  [target, staged = std::string(static_cast<const char *>(from), bytes)] {
+                    std::memcpy(target, staged.data(), staged.size());
+                  });
+  });
+}
+
+CUresult copyToHost(void *to, CUdeviceptr from, size_t bytes, CUstream stream, bool waits) {
+  return call([&](Driver &driver) {
+    if (bytes == 0)
+      return;
+    const uint8_t *source = storageOf(driver, "cuMemcpyDtoH", from, bytes);
+    enqueueAction(driver, stream, !isPinned(driver, "cuMemcpyDtoH", to, bytes) || waits,
+                  [=] { std::memmove(to, source, bytes); });
+  });
+}
+
+CUresult fillDevice(CUdeviceptr address, uint32_t value, unsigned width, size_t count,
+                    CUstream stream) {
+  return call([&](Driver &driver) {
+    require(address % width == 0 && count <= SIZE_MAX / width);
+    if (count > 0 && storageOf(driver, "cuMemset", address, count * width))
+      enqueueAction(driver, stream, false, [=, &driver] {
+        driver.device.memory.fill(address, count * width, value, width);
+      });
+  });
+}
+
+uint64_t allocateMemory(Driver &driver, Allocation::Kind kind, uint64_t bytes) {
+  require(bytes > 0);
+  uint64_t address = driver.device.memory.allocate(kind, bytes);
+  require(address != 0, CUDA_ERROR_OUT_OF_MEMORY);
+  return address;
+}
+
+CUresult releaseMemory(Allocation::Kind kind, uint64_t address) {
+  return call([&](Driver &driver) {
+    driver.waitForAll();
+    require(address == 0 || driver.device.memory.release(kind, address));
+  });
+}
+
+void requireOfMap(bool condition, const char *rule) {
+  if (!condition)
+    throw Fault{FaultKind::Rule, concat("cuTensorMapEncodeTiled: ", rule)};
+}
+
+} // namespace
+
+CUresult cuMemGetInfo(size_t *free, size_t *total) {
+  return call([&](Driver &driver) {
+    *free = driver.device.memory.freeBytes();
+    *total = driver.device.memory.totalBytes();
+  });
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  return call(
+      [&](Driver &driver) { *address = allocateMemory(driver, Allocation::Device, bytes); });
+}
+
+CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned) {
+  return call([&](Driver &driver) {
+    *pointer = reinterpret_cast<void *>(allocateMemory(driver, Allocation::Pinned, bytes));
+  });
+}
+
+CUresult cuMemAllocHost(void **pointer, size_t bytes) { return cuMemHostAlloc(pointer, bytes, 0); }
+
+CUresult cuMemHostRegister(void *pointer, size_t bytes, unsigned) {
+  return call([&](Driver &driver) {
+    require(pointer && bytes > 0 && !driver.device.memory.find(addressOfHost(pointer), 1));
+    driver.device.memory.registerHost(pointer, bytes);
+  });
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *pointer, unsigned) {
+  return call([&](Driver &driver) {
+    require(driver.device.memory.find(addressOfHost(pointer), 1));
+    *address = addressOfHost(pointer);
+  });
+}
+
+CUresult cuMemFree(CUdeviceptr address) { return releaseMemory(Allocation::Device, address); }
+
+CUresult cuMemFreeHost(void *pointer) {
+  return releaseMemory(Allocation::Pinned, addressOfHost(pointer));
+}
+
+CUresult cuMemHostUnregister(void *pointer) {
+  return releaseMemory(Allocation::Registered, addressOfHost(pointer));
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {
+  return copyToDevice(to, from, bytes, nullptr, true);
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
+  return copyToDevice(to, from, bytes, stream, false);
+}
+
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
+  return copyToHost(to, from, bytes, nullptr, true);
+}
+
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return copyToHost(to, from, bytes, stream, false);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return call([&](Driver &driver) {
+    if (bytes == 0)
+      return;
+    uint8_t *target = storageOf(driver, "cuMemcpyDtoD", to, bytes);
+    const uint8_t *source = storageOf(driver, "cuMemcpyDtoD", from, bytes);
+    enqueueAction(driver, stream, false, [=] { std::memmove(target, source, bytes); });
+  });
+}
+
+CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  return cuMemcpyDtoDAsync(to, from, bytes, nullptr);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t count, CUstream stream) {
+  return fillDevice(address, value, 1, count, stream);
+}
+
+CUresult cuMemsetD16Async(CUdeviceptr address, unsigned short value, size_t count,
+                          CUstream stream) {
+  return fillDevice(address, value, 2, count, stream);
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUstream stream) {
+  return fillDevice(address, value, 4, count, stream);
+}
+
+CUresult cuMemsetD8(CUdeviceptr address, unsigned char value, size_t count) {
+  return fillDevice(address, value, 1, count, nullptr);
+}
+
+CUresult cuMemsetD16(CUdeviceptr address, unsigned short value, size_t count) {
+  return fillDevice(address, value, 2, count, nullptr);
+}
+
+CUresult cuMemsetD32(CUdeviceptr address, unsigned value, size_t count) {
+  return fillDevice(address, value, 4, count, nullptr);
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap *result, CUtensorMapDataType type, cuuint32_t rank,
+                                void *address, const cuuint64_t *sizes, const cuuint64_t *strides,
+                                const cuuint32_t *box, const cuuint32_t *steps,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion, CUtensorMapFloatOOBfill fill) {
+  return call([&](Driver &) {
+    // In the order of CUtensorMapDataType. The types after these change the values that they move.
+    static constexpr std::array<uint8_t, 10> elementBytes{1, 2, 4, 4, 8, 8, 2, 4, 8, 2};
+    if (type >= elementBytes.size() || interleave != CU_TENSOR_MAP_INTERLEAVE_NONE ||
+        swizzle > CU_TENSOR_MAP_SWIZZLE_128B)
+      refuseCall("cuTensorMapEncodeTiled with this data type, interleave or swizzle");
+    TensorMap map;
+    map.address = addressOfHost(address);
+    map.rank = rank;
+    map.swizzleSpan = 16 << swizzle;
+    map.fillsWithNaN = fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
+    requireOfMap(addressOfHost(result) % 64 == 0, "the map must be aligned to 64 bytes");
+    requireOfMap(rank >= 1 && rank <= TensorMap::maxRank, "the rank must be 1 to 5");
+    requireOfMap(map.address % 16 == 0, "the tensor must be aligned to 16 bytes");
+    requireOfMap(!map.fillsWithNaN || type >= CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+                 "only floats can be filled with NaN");
+    for (unsigned axis = 0; axis < rank; ++axis) {
+      requireOfMap(sizes[axis] >= 1 && sizes[axis] <= uint64_t{1} << 32,
+                   "each size must be 1 to 2^32");
+      requireOfMap(box[axis] >= 1 && box[axis] <= 256, "each side of the box must be 1 to 256");
+      requireOfMap(steps[axis] >= 1 && steps[axis] <= 8, "each element stride must be 1 to 8");
+      requireOfMap(axis == 0 ||
+                       (strides[axis - 1] % 16 == 0 && strides[axis - 1] < uint64_t{1} << 40),
+                   "each stride must be a multiple of 16 bytes, below 2^40");
+      map.sizes[axis] = sizes[axis];
+      map.strides[axis] = axis == 0 ? elementBytes[type] : strides[axis - 1];
+      map.box[axis] = box[axis];
+      map.steps[axis] = steps[axis];
+    }
+    uint64_t rowBytes = box[0] * map.strides[0];
+    requireOfMap(rowBytes % 16 == 0, "a row of the box must be a multiple of 16 bytes");
+    if (swizzle != CU_TENSOR_MAP_SWIZZLE_NONE) {
+      requireOfMap(rowBytes <= map.swizzleSpan,
+                   "a row of the box cannot be wider than the swizzle");
+      if (rowBytes < map.swizzleSpan)
+        refuseCall("cuTensorMapEncodeTiled with a box narrower than its swizzle");
+    }
+    *result = {};
+    std::memcpy(result, &map, sizeof map);
+  });
+}

@@ -1,0 +1,196 @@
+// Reads the settings, runs queued work when the host waits, and reports to `diecast-sim`.
+#include "tools/sim/driver/Driver.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <fcntl.h>
+#include <unistd.h>
+
+namespace diecast::sim {
+namespace {
+
+template <typename T>
+T setting(const char *name, T fallback) {
+  const char *text = std::getenv(name);
+  if (!text || !*text)
+    return fallback;
+  T value{};
+  const char *end = text + std::strlen(text);
+  if (auto [stop, error] = std::from_chars(text, end, value);
+      stop != end || error != std::errc() || !(value >= 0))
+    throw Fault{FaultKind::Unsupported, concat(name, " must be a number, not \"", text, "\"")};
+  return value;
+}
+
+Options readOptions() {
+  Options defaults;
+  return {.seed = setting(seedVariable, defaults.seed),
+          .smCount = std::clamp(setting(smsVariable, defaults.smCount), 1U, maxSmCount),
+          .memoryBytes = setting("DIECAST_SIM_MEMORY", defaults.memoryBytes),
+          .checkRaces = !setting(fastVariable, 0),
+          .countSectors = setting(countingVariable, 0) != 0};
+}
+
+void print(const Fault &fault) {
+  std::fprintf(stderr, "diecast-sim: %s: %s\n",
+               fault.kind == FaultKind::Unsupported ? entry::error : entry::hazard,
+               fault.message.c_str());
+}
+
+} // namespace
+
+bool Marker::isReached() const { return !stream || stream->done >= position; }
+
+Driver::Driver()
+    : device(readOptions()), version(setting("DIECAST_SIM_DRIVER_VERSION", 12040)),
+      deviceCount(setting("DIECAST_SIM_DEVICE_COUNT", 1)), defaultStream(createStream(false)) {
+  int tenths =
+      static_cast<int>(std::min(setting("DIECAST_SIM_COMPUTE_CAPABILITY", 9.0), 1e3) * 10 + 0.25);
+  majorCapability = tenths / 10;
+  minorCapability = tenths % 10;
+  if (const char *path = std::getenv(journalVariable))
+    journalPath = path;
+}
+
+const std::shared_ptr<Stream> &Driver::stream(CUstream handle) const {
+  bool isDefault = !handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+  return isDefault ? defaultStream : streams[handle];
+}
+
+std::shared_ptr<Stream> Driver::createStream(bool blocking) {
+  std::erase_if(allStreams, [](const auto &stream) {
+    return stream.use_count() == 1 && stream->queue.empty();
+  });
+  allStreams.push_back(std::make_shared<Stream>());
+  allStreams.back()->blocking = blocking;
+  return allStreams.back();
+}
+
+Marker Driver::endOf(const std::shared_ptr<Stream> &stream) {
+  return {stream, stream->done + stream->queue.size()};
+}
+
+void Driver::enqueue(const std::shared_ptr<Stream> &stream, Work work) {
+  for (const std::shared_ptr<Stream> &other : allStreams)
+    if (!other->queue.empty() &&
+        (stream == defaultStream ? other->blocking : stream->blocking && other == defaultStream))
+      stream->queue.push_back({.awaited = endOf(other)});
+  stream->queue.push_back(std::move(work));
+}
+
+void Driver::runUpTo(const Marker &marker) {
+  while (!marker.isReached()) {
+    std::deque<Work> &queue = marker.stream->queue;
+    std::vector<const Launch *> chain;
+    for (size_t index = 0; index < marker.position - marker.stream->done && queue[index].launch &&
+                           (index == 0 || queue[index].launch->programmatic);
+         ++index)
+      chain.push_back(queue[index].launch.get());
+    if (!chain.empty())
+      device.run(chain);
+    else if (queue.front().action)
+      queue.front().action();
+    else
+      runUpTo(queue.front().awaited);
+    size_t count = std::max<size_t>(chain.size(), 1);
+    queue.erase(queue.begin(), queue.begin() + count);
+    marker.stream->done += count;
+  }
+}
+
+void Driver::wait(std::span<const Marker> markers) {
+  if (std::ranges::all_of(markers, &Marker::isReached))
+    return;
+  for (const Marker &marker : markers)
+    runUpTo(marker);
+  if (std::ranges::all_of(allStreams, [](const auto &stream) { return stream->queue.empty(); }) &&
+      device.options.countSectors)
+    record(entry::drain);
+  recordCounts();
+}
+
+void Driver::waitForAll() {
+  std::vector<Marker> ends;
+  std::ranges::transform(allStreams, std::back_inserter(ends), endOf);
+  wait(ends);
+}
+
+void Driver::query(const Marker &marker) {
+  if (!marker.isReached() && marker.stream->queried < marker.position) {
+    marker.stream->queried = marker.position;
+    throw DriverError{CUDA_ERROR_NOT_READY};
+  }
+  wait(marker);
+}
+
+void Driver::recordCounts() {
+  if (device.options.countSectors)
+    for (const auto &[name, counts] : device.counts) {
+      std::string line = concat(entry::kernel, " ", name);
+      for (uint64_t count : counts)
+        line += concat(" ", count);
+      record(line);
+    }
+  device.counts.clear();
+}
+
+void Driver::record(const std::string &line) const {
+  // The file is opened each time, since the program owns the process's descriptors.
+  int file = open(journalPath.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+  if (file < 0)
+    return;
+  dprintf(file, "%s\n", line.c_str());
+  close(file);
+}
+
+CUresult Driver::report(const Fault &fault) {
+  print(fault);
+  record(fault.kind == FaultKind::Unsupported ? entry::error : entry::hazard);
+  recordCounts();
+  static constexpr std::array codes{CUDA_ERROR_NOT_SUPPORTED, CUDA_ERROR_ILLEGAL_ADDRESS,
+                                    CUDA_ERROR_MISALIGNED_ADDRESS,
+                                    CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, CUDA_ERROR_LAUNCH_FAILED};
+  return stickyError = codes[static_cast<unsigned>(fault.kind)];
+}
+
+std::vector<CUcontext> &contextStack() {
+  // Never destroyed, since the program's static destructors may still call the driver.
+  thread_local auto *stack = new std::vector<CUcontext>;
+  return *stack;
+}
+
+CUresult call(const std::function<void(Driver &)> &body, Needs needs) {
+  static std::mutex mutex;
+  static Driver *driver = nullptr; // Never destroyed, for the same reason.
+  std::lock_guard lock(mutex);
+  try {
+    if (!driver)
+      driver = new Driver;
+    require(needs == Needs::Nothing || driver->initialized, CUDA_ERROR_NOT_INITIALIZED);
+    if (needs == Needs::Context) {
+      require(!contextStack().empty() && driver->contextReferences > 0, CUDA_ERROR_INVALID_CONTEXT);
+      require(driver->stickyError == CUDA_SUCCESS, driver->stickyError);
+    }
+    body(*driver);
+    return CUDA_SUCCESS;
+  } catch (const DriverError &error) {
+    return error.code;
+  } catch (const Fault &fault) {
+    if (driver)
+      return driver->report(fault);
+    print(fault);
+    return CUDA_ERROR_INVALID_VALUE;
+  } catch (const std::bad_alloc &) {
+    return driver ? driver->report(
+                        {FaultKind::Unsupported, "the host is out of memory; --fast needs less"})
+                  : CUDA_ERROR_OUT_OF_MEMORY;
+  }
+}
+
+void refuseCall(std::string_view what) {
+  throw Fault{FaultKind::Unsupported, concat("the driver call ", what, " is not supported")};
+}
+
+} // namespace diecast::sim

@@ -1,0 +1,273 @@
+// `cp.async`, and its bulk and tensor forms. A copy moves no byte until something waits for it.
+#include "tools/sim/isa/Addressing.h"
+#include "tools/sim/isa/Barriers.h"
+#include "tools/sim/isa/Decoder.h"
+#include "tools/sim/machine/TensorMap.h"
+
+namespace diecast::sim {
+namespace {
+
+/// The `mode` of a copy, and of the instructions on its groups.
+enum CopyFlag : uint8_t { IsBulk = 1, IsStore = 2, OnlyReads = 4 };
+
+// The operands of every copy. A tensor copy's coordinates follow them.
+enum CopyOperand : uint8_t { SharedAddress, GlobalAddress, BarrierAddress, Size };
+
+CopyQueue &queueOf(Warp &warp, const Instruction &instruction, unsigned lane) {
+  Block &block = *warp.block;
+  auto [found, isNew] = instruction.mode & IsBulk
+                            ? block.bulkQueues.try_emplace(warp.index * warpSize + lane)
+                            : block.copyQueues.try_emplace(warp.index);
+  if (isNew && block.races) {
+    found->second.sharedAgent = block.races->addAgent();
+    found->second.globalAgent = block.races->addAgent();
+  }
+  return found->second;
+}
+
+Transfer startTransfer(const Warp &warp, const Instruction &instruction, unsigned lane) {
+  Transfer transfer;
+  transfer.instruction = &instruction;
+  transfer.warp = warp.index;
+  transfer.lane = lane;
+  transfer.isStore = instruction.mode & IsStore;
+  return transfer;
+}
+
+void submit(Warp &warp, Transfer transfer) {
+  const Instruction &instruction = *transfer.instruction;
+  Block &block = *warp.block;
+  if (instruction.mode == IsBulk) {
+    transfer.barrier = warp.read(instruction.operands[BarrierAddress], transfer.lane);
+    Stamp stamp = findMBarrier(warp, instruction, transfer.lane, transfer.barrier).stamp;
+    transfer.issue(block, Engine::BulkCopy, stamp, stamp);
+    block.bulkLoads.push_back(std::move(transfer));
+    return;
+  }
+  CopyQueue &queue = queueOf(warp, instruction, transfer.lane);
+  transfer.group = queue.committed[transfer.lane];
+  transfer.time = ++queue.issued;
+  transfer.issue(block, instruction.mode & IsBulk ? Engine::BulkCopy : Engine::Copy,
+                 {queue.sharedAgent, transfer.time}, {queue.globalAgent, transfer.time});
+  queue.pending.push_back(std::move(transfer));
+}
+
+/// One line of `rowBytes`, of which `bytes` come from global memory.
+Transfer::Line linearLine(Warp &warp, const Instruction &instruction, unsigned lane, uint32_t bytes,
+                          uint32_t alignment) {
+  uint32_t shared = warp.read(instruction.operands[SharedAddress], lane);
+  uint64_t global = warp.read(instruction.operands[GlobalAddress], lane);
+  warp.checkAlignment(instruction, lane, shared, alignment);
+  if (bytes > 0)
+    warp.checkAlignment(instruction, lane, global, alignment);
+  return {shared, 0, bytes, global};
+}
+
+/// The size of each lane's copy is in `offset`, and the `Size` operand says how much of it to read.
+Flow copySmall(Warp &warp, const Instruction &instruction, Mask mask) {
+  Transfer transfer = startTransfer(warp, instruction, firstLane(mask));
+  transfer.rowBytes = instruction.offset;
+  for (unsigned lane : Lanes{mask}) {
+    uint32_t bytes = warp.read(instruction.operands[Size], lane);
+    if (bytes > transfer.rowBytes)
+      warp.fail(instruction, lane, concat("the source size ", bytes, " exceeds the copy's"));
+    transfer.lines.push_back(linearLine(warp, instruction, lane, bytes, transfer.rowBytes));
+  }
+  submit(warp, std::move(transfer));
+  return Flow::Next;
+}
+
+Flow copyBulk(Warp &warp, const Instruction &instruction, Mask mask) {
+  for (unsigned lane : Lanes{mask}) {
+    Transfer transfer = startTransfer(warp, instruction, lane);
+    transfer.rowBytes = warp.read(instruction.operands[Size], lane);
+    if (transfer.rowBytes % 16 != 0)
+      warp.fail(instruction, lane,
+                concat("the size ", transfer.rowBytes, " is not a multiple of 16"),
+                FaultKind::Alignment);
+    transfer.lines.push_back(linearLine(warp, instruction, lane, transfer.rowBytes, 16));
+    if (transfer.rowBytes > 0)
+      submit(warp, std::move(transfer));
+  }
+  return Flow::Next;
+}
+
+TensorMap readTensorMap(Warp &warp, const Instruction &instruction, unsigned lane, unsigned rank) {
+  auto [space, address] =
+      locate(Space::Generic, warp.read(instruction.operands[GlobalAddress], lane));
+  warp.checkAlignment(instruction, lane, address, 64);
+  const std::vector<uint8_t> &parameters = warp.block->grid.launch.parameters;
+  TensorMap map;
+  map.mark = 0;
+  if (space == Space::Global)
+    std::memcpy(&map, warp.findGlobal(instruction, lane, address, 128).at(address), sizeof map);
+  else if (space == Space::Parameter && address + 128 <= parameters.size())
+    std::memcpy(&map, &parameters[address], sizeof map);
+  if (map.mark != TensorMap::validMark)
+    warp.fail(instruction, lane, "the operand is not a tensor map in parameters or global memory",
+              FaultKind::Address);
+  if (map.rank != rank)
+    warp.fail(instruction, lane,
+              concat("the tensor map has ", map.rank, " dimensions, not ", rank));
+  return map;
+}
+
+/// Lists the rows of the box at `corner`, clipped to the tensor.
+void listBoxLines(Transfer &transfer, const TensorMap &map, std::span<const int64_t> corner,
+                  uint32_t shared) {
+  int64_t elementBytes = map.strides[0];
+  int64_t first = std::max<int64_t>(corner[0], 0);
+  int64_t count = std::min<int64_t>(corner[0] + map.box[0], map.sizes[0]) - first;
+  std::array<uint32_t, TensorMap::maxRank> position{};
+  for (unsigned axis = 0; axis < map.rank; shared += transfer.rowBytes) {
+    Transfer::Line &line = transfer.lines.emplace_back(shared);
+    bool inside = count > 0;
+    line.global = map.address + first * elementBytes;
+    for (axis = 1; axis < map.rank; ++axis) {
+      uint64_t index = corner[axis] + position[axis];
+      inside &= index < map.sizes[axis];
+      line.global += index * map.strides[axis];
+    }
+    if (inside) {
+      line.skipped = (first - corner[0]) * elementBytes;
+      line.bytes = count * elementBytes;
+    }
+    for (axis = 1; axis < map.rank && (position[axis] += map.steps[axis]) >= map.box[axis]; ++axis)
+      position[axis] = 0;
+  }
+}
+
+Flow copyTensor(Warp &warp, const Instruction &instruction, Mask mask) {
+  for (unsigned lane : Lanes{mask}) {
+    Transfer transfer = startTransfer(warp, instruction, lane);
+    std::vector<int64_t> corner;
+    for (Operand coordinate : std::span(instruction.operands).subspan(Size))
+      corner.push_back(static_cast<int32_t>(warp.read(coordinate, lane)));
+    TensorMap map = readTensorMap(warp, instruction, lane, corner.size());
+    uint32_t shared = warp.read(instruction.operands[SharedAddress], lane);
+    warp.checkAlignment(instruction, lane, shared, 128);
+    if (corner[0] * map.strides[0] % 16 != 0)
+      warp.fail(instruction, lane,
+                concat("the first coordinate, ", corner[0], ", is not aligned to 16 bytes"),
+                FaultKind::Alignment);
+    if (transfer.isStore && std::ranges::min(corner) < 0)
+      warp.fail(instruction, lane, "a store's coordinates cannot be negative");
+    transfer.rowBytes = map.box[0] * map.strides[0];
+    transfer.swizzleSpan = map.swizzleSpan;
+    transfer.fillsWithNaN = map.fillsWithNaN;
+    listBoxLines(transfer, map, corner, shared);
+    submit(warp, std::move(transfer));
+  }
+  return Flow::Next;
+}
+
+Flow commitCopies(Warp &warp, const Instruction &instruction, Mask mask) {
+  for (unsigned lane : Lanes{mask})
+    // A thread that has issued no bulk store has only empty groups, which need no count.
+    if (!(instruction.mode & IsBulk) ||
+        warp.block->bulkQueues.contains(warp.index * warpSize + lane))
+      ++queueOf(warp, instruction, lane).committed[lane];
+  return Flow::Next;
+}
+
+void drainQueue(Warp &warp, const Instruction &instruction, CopyQueue &queue, Mask mask) {
+  Block &block = *warp.block;
+  bool onlyReads = instruction.mode & OnlyReads;
+  uint32_t doneUpTo = queue.issued;
+  std::erase_if(queue.pending, [&](Transfer &transfer) {
+    if (!(mask >> transfer.lane & 1) ||
+        transfer.group + instruction.offset >= queue.committed[transfer.lane]) {
+      doneUpTo = std::min(doneUpTo, transfer.time - 1);
+      return false;
+    }
+    onlyReads ? transfer.readSource(block) : transfer.complete(block);
+    return !onlyReads;
+  });
+  if (!block.races)
+    return;
+  block.races->clock(warp).done.raise({queue.sharedAgent, doneUpTo});
+  if (!onlyReads)
+    block.races->clock(warp).done.raise({queue.globalAgent, doneUpTo});
+}
+
+/// How many groups may stay pending is in `offset`.
+Flow waitForCopies(Warp &warp, const Instruction &instruction, Mask mask) {
+  if (!(instruction.mode & IsBulk))
+    drainQueue(warp, instruction, queueOf(warp, instruction, 0), mask);
+  else
+    for (unsigned lane : Lanes{mask})
+      if (warp.block->bulkQueues.contains(warp.index * warpSize + lane))
+        drainQueue(warp, instruction, queueOf(warp, instruction, lane), mask);
+  return Flow::Next;
+}
+
+void decodeSmallCopy(Decoder &d) {
+  d.require({"ca", "cg"});
+  d.takeOneOf({"L2::64B", "L2::128B", "L2::256B"});
+  uint64_t bytes = d.immediate(2);
+  if (d.takeSpace() != Space::Shared || d.takeSpace() != Space::Global ||
+      (bytes != 4 && bytes != 8 && bytes != 16))
+    d.refuse();
+  size_t count = d.argumentCount();
+  if (d.take("L2::cache_hint"))
+    d.source(--count, b64);
+  d.emit(copySmall, {},
+         {d.addressValue(0, Space::Shared), d.addressValue(1, Space::Global), d.constant(0),
+          count > 3 ? d.source(3, b32) : d.constant(bytes)})
+      .offset = bytes;
+}
+
+void decodeBulkCopy(Decoder &d) {
+  bool isTensor = d.take("tensor");
+  size_t rank = isTensor ? 1 + d.require({"1d", "2d", "3d", "4d", "5d"}) : 0;
+  d.take("tile");
+  if (d.take("L2::cache_hint"))
+    d.source(d.argumentCount() - 1, b64);
+  if (d.take("prefetch")) { // It has no effect that a program can see.
+    d.require({"L2"});
+    d.require({"global"});
+    d.argument(!isTensor);
+    return;
+  }
+  Space to = d.takeSpace(), from = d.takeSpace();
+  bool isStore = to == Space::Global;
+  if ((isStore ? from : to) != Space::Shared || (isStore ? to : from) != Space::Global)
+    d.refuse();
+  d.require({isStore ? "bulk_group" : "mbarrier::complete_tx::bytes"});
+  std::vector inputs{d.addressValue(isStore, Space::Shared),
+                     d.addressValue(!isStore, Space::Generic),
+                     isStore ? d.constant(0) : d.addressValue(isTensor ? 2 : 3, Space::Shared)};
+  std::span coordinates = std::span(d.argument(!isStore).values).subspan(1);
+  if (coordinates.size() != rank)
+    d.refuse("it has the wrong number of coordinates");
+  for (const ptx::Value &coordinate : coordinates)
+    inputs.push_back(d.source(coordinate, b32));
+  if (!isTensor)
+    inputs.push_back(d.source(2, b32));
+  d.emit(isTensor ? copyTensor : copyBulk, {}, inputs).mode = IsBulk | isStore * IsStore;
+}
+
+} // namespace
+
+bool decodeAsyncCopy(Decoder &d) {
+  if (d.mnemonic() != "cp" || !d.take("async"))
+    return false;
+  uint32_t mode = d.take("bulk") ? IsBulk : 0;
+  if (d.take("commit_group")) {
+    d.emit(commitCopies).mode = mode;
+  } else if (d.take("wait_group")) {
+    Instruction &wait = d.emit(waitForCopies);
+    wait.mode = mode | d.take("read") * OnlyReads;
+    wait.offset = d.immediate(0);
+  } else if (!mode && d.take("wait_all")) {
+    d.emit(commitCopies);
+    d.emit(waitForCopies);
+  } else if (mode) {
+    decodeBulkCopy(d);
+  } else {
+    decodeSmallCopy(d);
+  }
+  return true;
+}
+
+} // namespace diecast::sim

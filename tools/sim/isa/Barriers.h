@@ -1,0 +1,11 @@
+// What the copies need of mbarriers.
+#pragma once
+
+#include "tools/sim/machine/Block.h"
+
+namespace diecast::sim {
+
+/// Checks that one lane may use the mbarrier at a shared address, and returns it.
+MBarrier &findMBarrier(Warp &warp, const Instruction &instruction, unsigned lane, uint32_t address);
+
+} // namespace diecast::sim

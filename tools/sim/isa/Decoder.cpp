@@ -1,0 +1,442 @@
+// Resolves names, lays out variables and hands each statement to its family of opcodes.
+#include "tools/sim/isa/Decoder.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace diecast::sim {
+
+VectorUnit hostVectorUnit() {
+  static const VectorUnit unit = [] {
+    const char *setting = std::getenv("DIECAST_SIM_VECTOR_UNIT");
+    std::string_view limit = setting ? setting : "";
+    if (limit == "sse2" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+        !__builtin_cpu_supports("bmi2"))
+      return VectorUnit::Sse2;
+    bool hasAvx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+                     __builtin_cpu_supports("avx512dq");
+    return hasAvx512 && limit != "avx2" ? VectorUnit::Avx512 : VectorUnit::Avx2;
+  }();
+  return unit;
+}
+
+Kernel Decoder::decode(const ptx::Module &module, const ptx::Entry &entry,
+                       const GlobalAddresses &globals) {
+  Decoder decoder(module, entry, globals);
+  decoder.readDirectives();
+  std::vector<uint32_t> firstInstructions;
+  auto add = [&](const ptx::Statement &statement) {
+    firstInstructions.push_back(decoder.kernel.code.size());
+    decoder.statement = &statement;
+    decoder.decodeStatement();
+  };
+  for (const ptx::Statement &statement : entry.statements)
+    add(statement);
+  ptx::Statement end;
+  end.opcode = "exit";
+  add(end);
+  decoder.finish(firstInstructions);
+  return std::move(decoder.kernel);
+}
+
+void Decoder::readDirectives() {
+  kernel.name = entry.name;
+  uint64_t bytes = 0;
+  for (const ptx::Variable &parameter : entry.parameters) {
+    bytes = alignUp(bytes, parameter.alignment);
+    symbols[&parameter] = {Space::Parameter, bytes};
+    kernel.parameters.emplace_back(bytes, parameter.bytes);
+    bytes += parameter.bytes;
+  }
+  if (bytes > limits::parameterBytes)
+    throw Fault{FaultKind::Resources,
+                concat("kernel ", kernel.name, ": its parameters take ", bytes,
+                       " bytes, and the limit is ", limits::parameterBytes)};
+  kernel.parameterBytes = bytes;
+
+  uint32_t blocksPerSm = 1, registerLimit = 255;
+  for (const auto &[name, values] : entry.directives) {
+    Dim3 size{1, 1, 1};
+    for (size_t axis = 0; axis < values.size() && axis < size.size(); ++axis)
+      size[axis] = std::clamp(values[axis], 1U, limits::registersPerSm);
+    if (name == ".reqntid")
+      kernel.requiredThreads = size;
+    if (name == ".reqntid" || name == ".maxntid")
+      kernel.maxThreads = std::min<uint64_t>(kernel.maxThreads, volume(size));
+    else if (name == ".minnctapersm")
+      blocksPerSm = size[0];
+    else if (name == ".maxnreg")
+      registerLimit = std::min(registerLimit, size[0]);
+    else
+      throw Fault{FaultKind::Unsupported,
+                  concat("kernel ", kernel.name, ": the directive `", name, "` is not supported")};
+  }
+  // Without a cubin the count is unknown. A kernel that trades registers takes all that its
+  // launch bounds allow; any other is taken to be small.
+  bool trades = std::ranges::any_of(entry.statements, [](const ptx::Statement &statement) {
+    return statement.opcode.starts_with("setmaxnreg");
+  });
+  uint32_t share = limits::registersPerSm / blocksPerSm / alignUp(kernel.maxThreads, warpSize);
+  kernel.registersPerThread = std::min(registerLimit, trades ? std::max(share / 8 * 8, 8U) : 32);
+}
+
+void Decoder::decodeStatement() {
+  modifiers.clear();
+  argumentsTaken = 0;
+  for (std::string_view rest = statement->opcode.substr(mnemonic().size()); !rest.empty();) {
+    modifiers.push_back(rest.substr(1, rest.find('.', 1) - 1));
+    rest.remove_prefix(modifiers.back().size() + 1);
+  }
+  bool known = decodeMove(*this) || decodeConvert(*this) || decodeLoadStore(*this) ||
+               decodeCollective(*this) || decodeControl(*this) || decodeBarrier(*this) ||
+               decodeAsyncCopy(*this) || decodeWgmma(*this);
+  if (!known) {
+    Type type = takeType();
+    known = type.isFloat() ? decodeFloat(*this, type) : decodeInteger(*this, type);
+  }
+  if (!known)
+    refuse();
+  if (!modifiers.empty())
+    refuse(concat("the modifier .", modifiers.front(), " is unknown here"));
+  if (argumentsTaken != argumentCount())
+    refuse("it has too many operands");
+  for (auto [wide, narrow, type] : std::exchange(extensions, {})) {
+    if (type.kind == Type::Signed)
+      apply([](int32_t value) -> int64_t { return value; }, wide, {narrow});
+    else
+      apply([](uint32_t value) -> uint64_t { return value; }, wide, {narrow});
+  }
+}
+
+void Decoder::finish(const std::vector<uint32_t> &firstInstructions) {
+  for (Instruction &instruction : kernel.code)
+    if (instruction.role == Instruction::Role::Branch)
+      instruction.offset = firstInstructions[instruction.offset];
+  kernel.staticSharedBytes = alignUp(kernel.staticSharedBytes, dynamicSharedAlignment);
+  kernel.localBytes = alignUp(kernel.localBytes, 16);
+  for (Operand operand : dynamicSharedAddresses)
+    for (unsigned word = 0; word < warpSize << operand.isWide; word += 1 + operand.isWide)
+      kernel.constants[operand.row + word / warpSize].lanes[word % warpSize] +=
+          kernel.staticSharedBytes;
+  kernel.maxDynamicSharedBytes =
+      limits::sharedBytesWithoutOptIn -
+      std::min(kernel.staticSharedBytes, limits::sharedBytesWithoutOptIn);
+  allocateRegisters(kernel, registerCount);
+}
+
+void Decoder::refuse(const std::string &reason) const {
+  throw Fault{FaultKind::Unsupported,
+              concat("kernel ", kernel.name, ", PTX line ", statement->line, ": the instruction `",
+                     statement->opcode, "` is not supported", reason.empty() ? "" : ": ", reason)};
+}
+
+bool Decoder::take(std::string_view modifier) {
+  auto found = std::ranges::find(modifiers, modifier);
+  if (found == modifiers.end())
+    return false;
+  modifiers.erase(found);
+  return true;
+}
+
+std::optional<unsigned> Decoder::takeOneOf(std::initializer_list<std::string_view> choices) {
+  for (auto modifier = modifiers.begin(); modifier != modifiers.end(); ++modifier)
+    if (const auto *choice = std::ranges::find(choices, *modifier); choice != choices.end()) {
+      modifiers.erase(modifier);
+      return choice - choices.begin();
+    }
+  return std::nullopt;
+}
+
+unsigned Decoder::require(std::initializer_list<std::string_view> choices) {
+  std::optional<unsigned> index = takeOneOf(choices);
+  if (!index)
+    refuse();
+  return *index;
+}
+
+std::optional<std::string_view> Decoder::takePrefixed(std::string_view prefix) {
+  for (std::string_view modifier : modifiers)
+    if (modifier.starts_with(prefix)) {
+      take(modifier);
+      return modifier.substr(prefix.size());
+    }
+  return std::nullopt;
+}
+
+Type Decoder::takeType() {
+  for (std::string_view modifier : modifiers)
+    if (std::optional<Type> type = parseType(modifier)) {
+      take(modifier);
+      return *type;
+    }
+  refuse();
+}
+
+Space Decoder::takeSpace() {
+  // A cluster is always one block, so its shared memory is the block's.
+  static constexpr std::array spaces{Space::Global,    Space::Global,   Space::Shared,
+                                     Space::Shared,    Space::Shared,   Space::Local,
+                                     Space::Parameter, Space::Parameter};
+  std::optional<unsigned> index = takeOneOf({"global", "const", "shared", "shared::cta",
+                                             "shared::cluster", "local", "param", "param::entry"});
+  return index ? spaces[*index] : Space::Generic;
+}
+
+Semantics Decoder::takeSemantics(std::string_view fallback) {
+  std::string_view order = fallback;
+  for (std::string_view name :
+       {"weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc"})
+    if (take(name))
+      order = name;
+  bool both = order == "acq_rel" || order == "sc";
+  return {.strong = order != "weak",
+          .acquire = both || order == "acquire",
+          .release = both || order == "release",
+          .blockScope = takeOneOf({"cta", "cluster", "gpu", "gl", "sys"}).value_or(2) < 2};
+}
+
+const ptx::Argument &Decoder::argument(size_t index) {
+  if (index >= argumentCount())
+    refuse("it has too few operands");
+  argumentsTaken = std::max(argumentsTaken, index + 1);
+  return statement->arguments[index];
+}
+
+const ptx::Value &Decoder::scalar(size_t index) {
+  if (argument(index).values.size() != 1 || argument(index).kind == ptx::Argument::Address)
+    refuse(concat("operand ", index + 1, " must be one value"));
+  return argument(index).values[0];
+}
+
+uint64_t Decoder::immediate(size_t index) {
+  if (scalar(index).kind != ptx::Value::Integer)
+    refuse(concat("operand ", index + 1, " must be an integer"));
+  return scalar(index).bits;
+}
+
+uint32_t Decoder::label(size_t index) {
+  std::string_view name = scalar(index).name;
+  for (uint32_t scope = statement->scope;; scope = entry.scopes[scope].parent) {
+    if (auto found = entry.scopes[scope].labels.find(name);
+        found != entry.scopes[scope].labels.end())
+      return found->second;
+    if (scope == 0)
+      refuse(concat("there is no label ", name));
+  }
+}
+
+std::optional<Decoder::Register> Decoder::findRegister(std::string_view name) {
+  auto findDeclaration = [&](const ptx::Scope &scope) -> const ptx::RegisterDeclaration * {
+    // %r12 may be declared by itself, or by %r1<N> or %r<N>.
+    for (size_t length = name.size(); length > 0; --length) {
+      uint64_t number = 0;
+      if (std::from_chars(name.begin() + length, name.end(), number).ptr != name.end())
+        break;
+      auto found = scope.registers.find(name.substr(0, length));
+      if (found != scope.registers.end() &&
+          (length == name.size() ? found->second.count == 0 : number < found->second.count))
+        return &found->second;
+    }
+    return nullptr;
+  };
+  for (uint32_t scope = statement->scope;; scope = entry.scopes[scope].parent) {
+    if (const ptx::RegisterDeclaration *declaration = findDeclaration(entry.scopes[scope])) {
+      auto [found, isNew] = registers.try_emplace({scope, name});
+      if (isNew)
+        found->second = {temporary(declaration->type.isWide()), declaration->type};
+      return found->second;
+    }
+    if (scope == 0)
+      return std::nullopt;
+  }
+}
+
+std::optional<Decoder::Register> Decoder::findSpecialRegister(std::string_view name) {
+  std::optional<SpecialRegister> special = parseSpecialRegister(name);
+  if (!special)
+    return std::nullopt;
+  auto [found, isNew] = registers.try_emplace({0, name});
+  if (isNew) {
+    found->second = {special->operand = temporary(), b32};
+    kernel.specialRegisters.push_back(*special);
+  }
+  return found->second;
+}
+
+Decoder::Symbol Decoder::place(const ptx::Variable &variable) {
+  if (auto found = symbols.find(&variable); found != symbols.end())
+    return found->second;
+  auto reserve = [&](uint32_t &used, uint32_t limit) {
+    uint64_t start = alignUp(used, variable.alignment);
+    if (start + variable.bytes > limit)
+      throw Fault{FaultKind::Resources,
+                  concat("kernel ", kernel.name, ": the variable ", variable.name,
+                         " ends past the limit of ", limit, " bytes")};
+    used = start + variable.bytes;
+    return start;
+  };
+  Symbol symbol{variable.space, sharedBase};
+  if (variable.space == Space::Local) {
+    symbol.address = reserve(kernel.localBytes, limits::localBytesPerThread);
+  } else if (variable.space == Space::Global) {
+    if (!globals.contains(variable.name))
+      refuse(concat(variable.name, " must be declared outside the kernel"));
+    symbol.address = globals.at(variable.name);
+  } else if (variable.bytes == 0) {
+    symbol.isDynamic = true;
+    dynamicSharedAlignment = std::max(dynamicSharedAlignment, variable.alignment);
+  } else {
+    symbol.address += reserve(kernel.staticSharedBytes, limits::sharedBytesWithoutOptIn);
+  }
+  return symbols[&variable] = symbol;
+}
+
+Decoder::Symbol Decoder::findSymbol(std::string_view name) {
+  std::vector<const std::vector<ptx::Variable> *> visible;
+  for (uint32_t scope = statement->scope; scope != 0; scope = entry.scopes[scope].parent)
+    visible.push_back(&entry.scopes[scope].variables);
+  visible.insert(visible.end(), {&entry.scopes[0].variables, &entry.parameters, &module.variables});
+  for (const std::vector<ptx::Variable> *variables : visible)
+    if (auto found = std::ranges::find(*variables, name, &ptx::Variable::name);
+        found != variables->end())
+      return place(*found);
+  refuse(concat("the name ", name, " is unknown"));
+}
+
+Operand Decoder::symbolAddress(const Symbol &symbol, uint64_t offset, bool isWide) {
+  if (!symbol.isDynamic)
+    return constant(symbol.address + offset, isWide);
+  return dynamicSharedAddresses.emplace_back(newConstant(symbol.address + offset, isWide));
+}
+
+Operand Decoder::newConstant(uint64_t value, bool isWide) {
+  Operand operand{static_cast<uint32_t>(kernel.constants.size()), isWide, true};
+  Row row{};
+  for (unsigned word = 0; word < warpSize; ++word)
+    row.lanes[word] = isWide && word % 2 ? value >> 32 : value;
+  kernel.constants.resize(kernel.constants.size() + 1 + isWide, row);
+  return operand;
+}
+
+Operand Decoder::constant(uint64_t value, bool isWide) {
+  auto [found, isNew] = constants.try_emplace({value, isWide});
+  if (isNew)
+    found->second = newConstant(value, isWide);
+  return found->second;
+}
+
+Operand Decoder::temporary(bool isWide) { return {registerCount++, isWide, false}; }
+
+Operand Decoder::source(const ptx::Value &value, Type type) {
+  if (value.kind == ptx::Value::Double && type == f32)
+    return constant(std::bit_cast<uint32_t>(static_cast<float>(std::bit_cast<double>(value.bits))));
+  if (value.kind == ptx::Value::Single && type == f64)
+    return constant(std::bit_cast<uint64_t>(double{fromRegister<float>(value.bits)}), true);
+  if (value.kind != ptx::Value::Name)
+    return constant(type == pred ? toRegister(value.bits != 0) : value.bits, type.isWide());
+  if (value.name == "WARP_SZ")
+    return constant(warpSize, type.isWide());
+
+  std::optional<Register> found = findRegister(value.name);
+  if (!found)
+    found = findSpecialRegister(value.name);
+  if (!found)
+    return symbolAddress(findSymbol(value.name), value.bits, type.isWide());
+  if (found->type.bytes() < type.bytes() || (found->type == pred) != (type == pred) || value.bits ||
+      (value.negated && type != pred))
+    refuse(concat(value.name, " does not suit the instruction's type"));
+  if (!value.negated && found->operand.isWide == type.isWide())
+    return found->operand;
+  Operand adapted = temporary();
+  Instruction &adapter =
+      value.negated
+          ? apply([](bool truth) { return !truth; }, adapted, {found->operand})
+          : apply([](uint64_t wide) -> uint32_t { return wide; }, adapted, {found->operand});
+  adapter.flags = 0; // Unguarded, so that it ends the temporary's life.
+  return adapted;
+}
+
+Operand Decoder::destination(const ptx::Value &value, Type type) {
+  if (value.name == "_")
+    return temporary(type.isWide());
+  std::optional<Register> found = findRegister(value.name);
+  if (!found || found->type.bytes() < type.bytes() || (found->type == pred) != (type == pred))
+    refuse(concat("the destination `", value.name, "` is no register of the instruction's type"));
+  if (found->operand.isWide == type.isWide())
+    return found->operand;
+  return std::get<1>(extensions.emplace_back(found->operand, temporary(), type));
+}
+
+std::vector<Operand> Decoder::sources(size_t index, Type type) {
+  std::vector<Operand> operands;
+  for (const ptx::Value &value : argument(index).values)
+    operands.push_back(source(value, type));
+  return operands;
+}
+
+std::vector<Operand> Decoder::destinations(size_t index, Type type) {
+  std::vector<Operand> operands;
+  for (const ptx::Value &value : argument(index).values)
+    operands.push_back(destination(value, type));
+  return operands;
+}
+
+std::pair<Operand, int64_t> Decoder::address(size_t index, Space space) {
+  if (argument(index).kind != ptx::Argument::Address)
+    refuse(concat("operand ", index + 1, " must be an address"));
+  const ptx::Value &base = argument(index).values[0];
+  if (base.kind != ptx::Value::Name)
+    return {constant(base.bits, true), 0};
+  if (std::optional<Register> found = findRegister(base.name))
+    return {found->operand, base.bits};
+  Symbol symbol = findSymbol(base.name);
+  if (space != Space::Generic && space != symbol.space)
+    refuse(concat(base.name, " is in another state space"));
+  return {symbolAddress(symbol, space == Space::Generic ? windowBase(symbol.space) : 0, true),
+          base.bits};
+}
+
+Operand Decoder::addressValue(size_t index, Space space) {
+  auto [base, offset] = address(index, space);
+  if (base.isWide && offset == 0)
+    return base;
+  Operand sum = temporary(true);
+  Instruction &adder = base.isWide ? apply([](uint64_t a, uint64_t b) { return a + b; }, sum,
+                                           {base, constant(offset, true)})
+                                   : apply([](uint32_t a, uint32_t b) -> uint64_t { return a + b; },
+                                           sum, {base, constant(offset)});
+  adder.flags = 0;
+  return sum;
+}
+
+Instruction &Decoder::emit(Handler run, std::vector<Operand> outputs,
+                           const std::vector<Operand> &inputs) {
+  Instruction instruction;
+  instruction.run = run;
+  instruction.line = statement->line;
+  instruction.destinationCount = outputs.size();
+  instruction.operands = std::move(outputs);
+  instruction.operands.insert(instruction.operands.end(), inputs.begin(), inputs.end());
+  if (statement->guard) {
+    std::optional<Register> guard = findRegister(statement->guard->name);
+    if (!guard || guard->type != pred)
+      refuse("its guard is not a predicate");
+    instruction.guard = guard->operand;
+    instruction.flags =
+        Instruction::Guarded | statement->guard->negated * Instruction::GuardNegated;
+  }
+  kernel.opcodes.push_back(statement->opcode);
+  return kernel.code.emplace_back(std::move(instruction));
+}
+
+Instruction &Decoder::mapArguments(Handler run, std::span<const Type> types,
+                                   std::initializer_list<uint32_t> modes) {
+  std::vector<Operand> inputs;
+  for (size_t index = 1; index < types.size() - modes.size(); ++index)
+    inputs.push_back(source(index, types[index]));
+  for (uint32_t mode : modes)
+    inputs.push_back(constant(mode));
+  return emit(run, {destination(0, types[0])}, inputs);
+}
+
+} // namespace diecast::sim

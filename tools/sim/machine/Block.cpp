@@ -1,0 +1,224 @@
+// Starts a block, takes turns among its warps, and completes its copies as late as it can.
+#include "tools/sim/machine/Block.h"
+
+#include <algorithm>
+
+namespace diecast::sim {
+namespace {
+
+/// A block that polls this often may be waiting for another block.
+constexpr unsigned pollsPerTurn = 64;
+
+} // namespace
+
+Block::Block(Grid &grid, uint32_t number)
+    : grid(grid), number(number), warps(alignUp(volume(grid.launch.block), warpSize) / warpSize),
+      liveWarps(warps.size()),
+      sharedEnd(sharedBase + grid.kernel.staticSharedBytes + grid.launch.dynamicSharedBytes) {
+  const Kernel &kernel = grid.kernel;
+  size_t registerBytes = warps.size() * kernel.registerRows * sizeof(Row);
+  size_t sharedBytes = alignUp(sharedEnd - sharedBase, 16);
+  size_t localBytes = warps.size() * warpSize * kernel.localBytes;
+  storage = std::make_unique_for_overwrite<uint8_t[]>(alignof(Row) + registerBytes + sharedBytes +
+                                                      localBytes);
+  auto *registers =
+      reinterpret_cast<Row *>(alignUp(reinterpret_cast<uint64_t>(storage.get()), alignof(Row)));
+  sharedMemory = reinterpret_cast<uint8_t *>(registers) + registerBytes;
+  localMemory = sharedMemory + sharedBytes;
+  poison(sharedMemory, sharedBytes + localBytes);
+
+  if (grid.device.options.checkRaces)
+    races = std::make_unique<RaceChecker>(warps.size(), sharedEnd);
+  if (kernel.watchedRows > 0)
+    for (size_t first = 0; first < warps.size(); first += 4)
+      warpgroups.emplace_back().agent = races ? races->addAgent() : 0;
+  for (unsigned index = 0; index < warps.size(); ++index) {
+    warps[index].banks = {registers + index * kernel.registerRows,
+                          const_cast<Row *>(kernel.constants.data())};
+    startWarp(index);
+  }
+}
+
+void Block::startWarp(unsigned index) {
+  const Kernel &kernel = grid.kernel;
+  Warp &warp = warps[index];
+  uint64_t threads = volume(grid.launch.block) - index * warpSize;
+  warp.block = this;
+  warp.index = index;
+  warp.live = threads >= warpSize ? allLanes : (1U << threads) - 1;
+  warp.paths.push_back({0, warp.live});
+  warp.registerCount = alignUp(kernel.registersPerThread, 8);
+  warp.watched.resize(kernel.watchedRows);
+  for (Operand operand : kernel.poisoned)
+    poison(warp.row(operand), sizeof(Row) << operand.isWide);
+  for (const SpecialRegister &special : kernel.specialRegisters)
+    special.fill(warp, warp.row(special.operand), special.axis);
+}
+
+bool Block::run() {
+  pausing = false;
+  polls = 0;
+  bool movedAtAll = false;
+  while (liveWarps > 0) {
+    // Each warp runs as far ahead of the others as it can, in an order that the seed picks.
+    uint64_t random = grid.device.random();
+    size_t count = warps.size(), index = (random >> 1) % count, step = random & 1 ? 1 : count - 1;
+    bool moved = false;
+    for (size_t turn = 0; turn < count && !pausing; ++turn, index = (index + step) % count) {
+      Warp &warp = warps[index];
+      if (!warp.live)
+        continue;
+      moved |= warp.run();
+      if (!warp.live)
+        exitWarp(warp);
+    }
+    if (liveWarps == 0)
+      break;
+    if (!moved || polls >= pollsPerTurn)
+      moved |= completeBulkLoad();
+    movedAtAll |= moved;
+    if (!moved || pausing || polls >= pollsPerTurn)
+      return movedAtAll;
+  }
+  finish();
+  return true;
+}
+
+void Block::exitWarp(Warp &warp) {
+  --liveWarps;
+  spareRegisters += warp.registerCount;
+  for (NamedBarrier &barrier : namedBarriers)
+    releaseIfComplete(barrier);
+}
+
+void Block::releaseIfComplete(NamedBarrier &barrier) {
+  uint32_t expected = barrier.expected ? barrier.expected : liveWarps * warpSize;
+  if (barrier.arrived == 0 || barrier.arrived < expected)
+    return;
+  if (races)
+    for (unsigned warp : Lanes{barrier.waiting})
+      races->clock(warps[warp]).join(barrier.clock);
+  NamedBarrier next;
+  next.generation = barrier.generation + 1;
+  next.result = barrier.votes;
+  barrier = std::move(next);
+}
+
+void Block::advanceIfComplete(uint32_t address) {
+  MBarrier &barrier = mbarriers.at(address);
+  if (barrier.pending > 0 || barrier.transactions != 0)
+    return;
+  if (auto load = std::ranges::find(bulkLoads, address, &Transfer::barrier);
+      load != bulkLoads.end())
+    warps[load->warp].fail(*load->instruction, load->lane,
+                           concat("the phase of the mbarrier at ", hex(address),
+                                  " ended with this copy in flight: expect_tx left out its ",
+                                  load->bytes(), " bytes"));
+  ++barrier.phase;
+  barrier.pending = barrier.expected;
+  barrier.observed = false;
+  if (races) {
+    barrier.completed = barrier.arrivals;
+    barrier.completed.done.raise(barrier.stamp);
+    ++barrier.stamp.time;
+  }
+}
+
+/// Completes one load, if possible one that a warp waits for, so that the rest stay in flight.
+bool Block::completeBulkLoad() {
+  if (bulkLoads.empty())
+    return false;
+  auto chosen = std::ranges::find_if(bulkLoads, [&](const Transfer &load) {
+    return std::ranges::any_of(warps, [&](const Warp &warp) {
+      return warp.failedWait && warp.awaitedBarrier == load.barrier;
+    });
+  });
+  if (chosen == bulkLoads.end())
+    chosen = bulkLoads.begin();
+  Transfer load = std::move(*chosen);
+  bulkLoads.erase(chosen);
+  load.complete(*this);
+  mbarriers.at(load.barrier).transactions -= load.bytes();
+  advanceIfComplete(load.barrier);
+  return true;
+}
+
+void Block::signalDependents(bool waited) {
+  if (signalled)
+    return;
+  signalled = true;
+  ++grid.signalled;
+  grid.signalledBeforeWaiting |= !waited;
+}
+
+void Block::finish() {
+  auto failInFlight = [&](const Transfer &copy, const char *activity) {
+    warps[copy.warp].fail(
+        *copy.instruction, copy.lane,
+        concat("the block exited while this copy was still ", activity, " its shared memory"));
+  };
+  if (!bulkLoads.empty())
+    failInFlight(bulkLoads.front(), "writing");
+  for (auto &[thread, queue] : bulkQueues)
+    for (Transfer &store : queue.pending) {
+      if (store.staged.empty())
+        failInFlight(store, "reading");
+      store.complete(*this);
+    }
+  signalDependents(std::ranges::any_of(warps, &Warp::waitedForGrid));
+}
+
+std::string Block::describeWait(const Warp &warp, const Warp::Path &path) const {
+  const Instruction &instruction = grid.kernel.code[path.pc];
+  std::string text =
+      concat("at PTX line ", instruction.line, " (", grid.kernel.opcodes[path.pc], ")");
+  if ((instruction.flags & (Instruction::Aligned | Instruction::HasMembers)) &&
+      path.mask != warp.live)
+    return concat(text, " for lanes ", hex(warp.live & ~path.mask));
+  if (warp.failedWait == &instruction) {
+    const MBarrier &barrier = mbarriers.at(warp.awaitedBarrier);
+    return concat(text, " for phase ", barrier.phase, " of the mbarrier at ",
+                  hex(warp.awaitedBarrier), ", which lacks ", barrier.pending, " arrivals and ",
+                  barrier.transactions, " bytes");
+  }
+  for (size_t id = 0; id < namedBarriers.size(); ++id)
+    if (const NamedBarrier &barrier = namedBarriers[id]; barrier.waiting >> warp.index & 1)
+      return concat(text, " for barrier ", id, ", which has ", barrier.arrived, " of ",
+                    barrier.expected ? barrier.expected : liveWarps * warpSize, " threads");
+  if (grid.kernel.opcodes[path.pc].starts_with("setmaxnreg"))
+    return concat(text, " for ", instruction.mode - warp.registerCount,
+                  " more registers a thread, and the block's pool has ", spareRegisters,
+                  " for one warp");
+  return path.spinHash ? text + " in a loop that changes nothing" : text;
+}
+
+void Block::reportDeadlock() const {
+  std::vector<std::pair<std::string, std::string>> waits; // What for, and which warps.
+  for (const Warp &warp : warps)
+    for (const Warp::Path &path : warp.paths) {
+      std::string wait = describeWait(warp, path);
+      auto same = std::ranges::find(waits, wait, &decltype(waits)::value_type::first);
+      if (same == waits.end())
+        waits.emplace_back(wait, concat(warp.index));
+      else
+        same->second += concat(",", warp.index);
+    }
+  std::string text = "deadlock: no thread can proceed";
+  for (const auto &[wait, waiters] : waits)
+    text += concat("\n  warp ", waiters, " waits ", wait);
+  if (grid.started < grid.blockCount)
+    text += concat("\n  ", grid.blockCount - grid.started, " blocks have no room to start");
+  const Warp &first = *std::ranges::find_if(warps, &Warp::live);
+  first.fail(grid.kernel.code[first.paths[0].pc], firstLane(first.paths[0].mask), text);
+}
+
+void Block::failShared(const Warp &warp, const Instruction &instruction, unsigned lane,
+                       uint64_t address, uint64_t bytes) const {
+  warp.fail(instruction, lane,
+            concat(bytes, " bytes at ", hex(address),
+                   " are out of bounds: the block's shared memory is ", hex(sharedBase), " to ",
+                   hex(sharedEnd)),
+            FaultKind::Address);
+}
+
+} // namespace diecast::sim

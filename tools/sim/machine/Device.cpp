@@ -1,0 +1,200 @@
+// Schedules the blocks of overlapping grids. One block runs at a time, until it ends or stalls.
+#include "tools/sim/machine/Device.h"
+
+#include "tools/sim/machine/Block.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace diecast::sim {
+namespace {
+
+/// Divisible by every possible number of blocks on an SM.
+constexpr uint64_t wholeSm = 144403552893600;
+
+uint64_t shareOfSm(const Launch &launch) {
+  return wholeSm / occupancy(*launch.kernel, volume(launch.block), launch.dynamicSharedBytes);
+}
+
+std::string format(const Dim3 &size) {
+  return concat("(", size[0], ",", size[1], ",", size[2], ")");
+}
+
+bool fits(const Dim3 &size, const Dim3 &limit) {
+  return std::ranges::equal(size, limit, [](uint32_t a, uint32_t b) { return a >= 1 && a <= b; });
+}
+
+} // namespace
+
+Dim3 delinearize(const Dim3 &size, uint64_t number) {
+  if (number < size[0])
+    return {static_cast<uint32_t>(number), 0, 0};
+  return {static_cast<uint32_t>(number % size[0]),
+          static_cast<uint32_t>(number / size[0] % size[1]),
+          static_cast<uint32_t>(number / size[0] / size[1])};
+}
+
+std::string formatIndex(const Dim3 &size, uint64_t number) {
+  return format(delinearize(size, number));
+}
+
+uint32_t occupancy(const Kernel &kernel, uint32_t threads, uint32_t dynamicSharedBytes) {
+  uint64_t lanes = alignUp(threads, warpSize);
+  uint64_t shared =
+      alignUp(uint64_t{sharedBase} + kernel.staticSharedBytes + dynamicSharedBytes, 128);
+  return std::min<uint64_t>(
+      {limits::blocksPerSm, limits::threadsPerSm / lanes, limits::sharedBytesPerSm / shared,
+       limits::registersPerSm / (lanes * alignUp(kernel.registersPerThread, 8))});
+}
+
+void validate(const Launch &launch) {
+  const Kernel &kernel = *launch.kernel;
+  auto refuse = [&](const std::string &reason) {
+    throw Fault{FaultKind::Resources, concat("kernel ", kernel.name, ", at launch: ", reason)};
+  };
+  if (!fits(launch.grid, limits::gridSize))
+    refuse(concat("the grid ", format(launch.grid), " is empty or too large"));
+  if (!fits(launch.block, limits::blockSize) || volume(launch.block) > kernel.maxThreads)
+    refuse(concat("the block ", format(launch.block), " must have 1 to ", kernel.maxThreads,
+                  " threads"));
+  if (kernel.requiredThreads && launch.block != *kernel.requiredThreads)
+    refuse(concat("the block ", format(launch.block), " differs from .reqntid ",
+                  format(*kernel.requiredThreads)));
+  if (launch.dynamicSharedBytes > kernel.maxDynamicSharedBytes)
+    refuse(concat(launch.dynamicSharedBytes, " bytes of dynamic shared memory exceed the kernel's ",
+                  kernel.maxDynamicSharedBytes, "; cuFuncSetAttribute raises that"));
+  if (occupancy(kernel, volume(launch.block), launch.dynamicSharedBytes) == 0)
+    refuse(concat(volume(launch.block), " threads of ", kernel.registersPerThread,
+                  " registers do not fit on an SM"));
+  if (volume(launch.grid) > UINT32_MAX)
+    throw Fault{FaultKind::Unsupported,
+                concat("kernel ", kernel.name, ": a grid of 2^32 blocks or more is not supported")};
+}
+
+Grid::Grid(Device &device, const Launch &launch, uint32_t id)
+    : device(device), launch(launch), kernel(*launch.kernel), id(id),
+      blockCount(volume(launch.grid)) {}
+
+Grid::~Grid() = default;
+
+uint32_t Grid::horizon(bool waited) const { return waited ? horizonAfterWait : horizonAtStart; }
+
+bool Grid::knowsComplete(uint32_t other, bool waited) const {
+  return other < horizon(waited) || (waited && other + 1 == id);
+}
+
+void Grid::countRead(uint64_t address, uint64_t bytes) {
+  for (uint64_t sector = address / 32; sector <= (address + bytes - 1) / 32; ++sector) {
+    uint64_t page = sector / sectorsPerPage;
+    if (!lastSectorPage.second || lastSectorPage.first != page)
+      lastSectorPage = {page, &sectorsRead[page]};
+    (*lastSectorPage.second)[sector % sectorsPerPage] = true;
+  }
+}
+
+uint64_t Device::random() { // SplitMix64
+  uint64_t bits = randomState += 0x9E3779B97F4A7C15;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
+  return bits ^ (bits >> 31);
+}
+
+bool Device::pausesAtSignal(const Grid &grid) const {
+  // A grid whose predecessor still runs will stop at its own wait.
+  return startsEarly() && grid.id + 1 < chain.size() &&
+         (grid.id == 0 || chain[grid.id - 1].isComplete());
+}
+
+void Device::shuffleBlocks(Grid &grid) {
+  grid.firstBlock = random() % grid.blockCount;
+  do
+    grid.blockStride = 1 + random() % grid.blockCount;
+  while (std::gcd(grid.blockStride, grid.blockCount) != 1);
+}
+
+void Device::run(std::span<const Launch *const> launches) {
+  chain.clear();
+  history.clear();
+  oldest = starting = occupied = 0;
+  for (const Launch *launch : launches)
+    shuffleBlocks(chain.emplace_back(*this, *launch, chain.size()));
+  schedule();
+  chain.clear();
+}
+
+void Device::schedule() {
+  while (oldest < chain.size()) {
+    if (chain[oldest].isComplete())
+      ++oldest;
+    else if (!startBlock() && !resumeBlocks())
+      chain[oldest].resident.front()->reportDeadlock();
+  }
+}
+
+bool Device::startBlock() {
+  if (starting == chain.size())
+    return false;
+  Grid &grid = chain[starting];
+  if (starting > 0 && grid.started == 0) {
+    const Grid &previous = chain[starting - 1];
+    if (startsEarly() ? previous.signalled < previous.blockCount : oldest < starting)
+      return false;
+    grid.horizonAtStart = previous.horizon(!previous.signalledBeforeWaiting);
+  }
+  uint64_t share = shareOfSm(grid.launch);
+  if (occupied + share > options.smCount * wholeSm)
+    return false;
+  occupied += share;
+  uint64_t number = (grid.firstBlock + grid.started * grid.blockStride) % grid.blockCount;
+  if (++grid.started == grid.blockCount)
+    ++starting;
+  advance(std::make_unique<Block>(grid, number));
+  return true;
+}
+
+/// Gives each resident block a turn, oldest grid first, until one ends. Returns whether any moved.
+bool Device::resumeBlocks() {
+  bool moved = false;
+  for (size_t index = oldest; index <= starting && index < chain.size(); ++index) {
+    Grid &grid = chain[index];
+    for (size_t turns = grid.resident.size(); turns > 0; --turns) {
+      uint64_t events = grid.finished + grid.signalled;
+      std::unique_ptr<Block> block = std::move(grid.resident.front());
+      grid.resident.pop_front();
+      moved |= advance(std::move(block));
+      if (grid.finished + grid.signalled != events)
+        return true;
+    }
+  }
+  return moved;
+}
+
+bool Device::advance(std::unique_ptr<Block> block) {
+  Grid &grid = block->grid;
+  bool moved = block->run();
+  if (block->liveWarps > 0) {
+    grid.resident.push_back(std::move(block));
+    return moved;
+  }
+  occupied -= shareOfSm(grid.launch);
+  if (++grid.finished == grid.blockCount)
+    retire(grid);
+  return true;
+}
+
+void Device::retire(Grid &grid) {
+  // Completion vouches for the earlier grids only if this one waited for them.
+  if (grid.id + 1 < chain.size()) {
+    uint32_t horizon = grid.horizon(grid.anyWaited);
+    chain[grid.id + 1].horizonAfterWait = horizon == grid.id ? grid.id + 1 : horizon;
+  }
+  grid.counts[Launches] = 1;
+  grid.counts[Blocks] = grid.blockCount;
+  for (const auto &[page, sectors] : grid.sectorsRead)
+    grid.counts[DistinctBytesRead] += 32 * sectors.count();
+  grid.sectorsRead = {};
+  KernelCounts &total = counts[grid.kernel.name];
+  std::ranges::transform(total, grid.counts, total.begin(), std::plus{});
+}
+
+} // namespace diecast::sim

@@ -1,0 +1,128 @@
+// The simulated GPU, and the grids that run on it.
+#pragma once
+
+#include "tools/sim/Protocol.h"
+#include "tools/sim/machine/Races.h"
+
+#include <bitset>
+#include <deque>
+#include <map>
+#include <span>
+
+namespace diecast::sim {
+
+/// The limits of an H100.
+namespace limits {
+constexpr uint32_t threadsPerBlock = 1024;
+constexpr uint32_t threadsPerSm = 2048;
+constexpr uint32_t blocksPerSm = 32;
+constexpr uint32_t registersPerSm = 65536;
+constexpr uint32_t sharedBytesPerSm = 233472;
+constexpr uint32_t sharedBytesPerBlock = 232448;
+constexpr uint32_t sharedBytesWithoutOptIn = 49152;
+constexpr uint32_t localBytesPerThread = 524288;
+constexpr uint32_t parameterBytes = 4096;
+constexpr Dim3 blockSize{1024, 1024, 64};
+constexpr Dim3 gridSize{0x7FFFFFFF, 65535, 65535};
+} // namespace limits
+
+struct Options {
+  uint64_t seed = 0;
+  uint32_t smCount = 132;
+  uint64_t memoryBytes = uint64_t{80} << 30;
+  bool checkRaces = true;
+  bool countSectors = false;
+};
+
+struct Launch {
+  std::shared_ptr<const Kernel> kernel;
+  Dim3 grid{}, block{};
+  uint32_t dynamicSharedBytes = 0;
+  std::vector<uint8_t> parameters;
+  /// Whether it may start once the launch before it has signalled.
+  bool programmatic = false;
+};
+
+/// Throws a Fault if the hardware would refuse the launch.
+void validate(const Launch &launch);
+/// How many blocks fit on one SM.
+uint32_t occupancy(const Kernel &kernel, uint32_t threads, uint32_t dynamicSharedBytes);
+
+Dim3 delinearize(const Dim3 &size, uint64_t number);
+std::string formatIndex(const Dim3 &size, uint64_t number);
+
+class Device;
+
+/// A launch in progress.
+struct Grid {
+  Grid(Device &device, const Launch &launch, uint32_t id);
+  Grid(const Grid &) = delete;
+  Grid &operator=(const Grid &) = delete;
+  ~Grid();
+
+  bool isComplete() const { return finished == blockCount; }
+  /// Whether a thread of this grid can rely on grid `other` having completed.
+  bool knowsComplete(uint32_t other, bool waited) const;
+  /// How many of the chain's first grids a thread can rely on having completed.
+  uint32_t horizon(bool waited) const;
+  void countRead(uint64_t address, uint64_t bytes);
+
+  Device &device;
+  const Launch &launch;
+  const Kernel &kernel;
+  /// Its place in the chain of launches that may overlap.
+  uint32_t id;
+  uint64_t blockCount;
+  uint64_t started = 0, signalled = 0, finished = 0;
+  /// The n-th block to start is number (firstBlock + n * blockStride) % blockCount.
+  uint64_t firstBlock = 0, blockStride = 1;
+  std::deque<std::unique_ptr<Block>> resident;
+
+  uint32_t horizonAtStart = 0;
+  uint32_t horizonAfterWait = 0;
+  bool anyWaited = false;
+  bool signalledBeforeWaiting = false;
+
+  KernelCounts counts{};
+  static constexpr unsigned sectorsPerPage = 4096;
+  std::unordered_map<uint64_t, std::bitset<sectorsPerPage>> sectorsRead;
+  std::pair<uint64_t, std::bitset<sectorsPerPage> *> lastSectorPage{};
+};
+
+class Device {
+public:
+  explicit Device(const Options &options)
+      : options(options), memory(options.memoryBytes), randomState(options.seed) {}
+
+  /// Runs launches to completion. Each but the first is programmatic, so they may overlap.
+  void run(std::span<const Launch *const> launches);
+
+  const Grid &grid(uint32_t id) const { return chain[id]; }
+  /// Whether a block of this grid should stop at its signal, to let the next grid get ahead of it.
+  bool pausesAtSignal(const Grid &grid) const;
+  uint64_t random();
+
+  const Options options;
+  Memory memory;
+  GlobalHistory history;
+  /// By kernel name, since the caller last emptied it.
+  std::map<std::string, KernelCounts> counts;
+
+private:
+  bool startsEarly() const { return options.seed % 2 == 0; }
+  void schedule();
+  void shuffleBlocks(Grid &grid);
+  bool startBlock();
+  bool resumeBlocks();
+  bool advance(std::unique_ptr<Block> block);
+  void retire(Grid &grid);
+
+  std::deque<Grid> chain;
+  /// The first grid that is not complete, and the first with blocks left to start.
+  size_t oldest = 0, starting = 0;
+  /// The share of the SMs that resident blocks hold.
+  uint64_t occupied = 0;
+  uint64_t randomState;
+};
+
+} // namespace diecast::sim

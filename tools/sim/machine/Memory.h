@@ -1,0 +1,65 @@
+// Global memory: device allocations and the host memory that the device can reach.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace diecast::sim {
+
+struct Allocation {
+  enum Kind : uint8_t { Device, Pinned, Registered };
+  Kind kind;
+  /// What kernels use. For device memory the host cannot follow it.
+  uint64_t address;
+  uint64_t bytes;
+  uint8_t *storage;
+
+  bool contains(uint64_t start, uint64_t size) const {
+    return start - address <= bytes && size <= bytes - (start - address);
+  }
+  uint8_t *at(uint64_t start) const { return storage + (start - address); }
+};
+
+void poison(void *start, size_t bytes);
+
+class Memory {
+public:
+  explicit Memory(uint64_t capacity) : capacity(capacity) {}
+  Memory(const Memory &) = delete;
+  Memory &operator=(const Memory &) = delete;
+  ~Memory();
+
+  /// Returns the address of poisoned memory, or 0 if there is no room.
+  uint64_t allocate(Allocation::Kind kind, uint64_t bytes);
+  void registerHost(void *start, uint64_t bytes);
+  /// Returns whether an allocation of that kind started at the address.
+  bool release(Allocation::Kind kind, uint64_t address);
+  void releaseAll();
+
+  /// The allocation that holds the whole range, if any does.
+  const Allocation *find(uint64_t address, uint64_t bytes) const;
+  /// Says where a range that `find` refused lies.
+  std::string describeMiss(uint64_t address, uint64_t bytes) const;
+  /// Repeats the low `width` bytes of `value` over a range that `find` accepts.
+  void fill(uint64_t address, uint64_t bytes, uint32_t value, unsigned width);
+
+  uint64_t totalBytes() const { return capacity; }
+  uint64_t freeBytes() const { return capacity - used; }
+
+private:
+  uint8_t *mapPoison(uint64_t bytes);
+  const Allocation *nearestBelow(uint64_t address) const;
+  void insert(const Allocation &allocation);
+
+  /// Sorted by address.
+  std::vector<Allocation> allocations;
+  uint64_t capacity;
+  uint64_t used = 0;
+  /// Above every host address. Addresses are never reused, so a stale pointer always faults.
+  uint64_t nextAddress = 0x0001'0000'8000'0100;
+  int poisonFile = -1;
+};
+
+} // namespace diecast::sim

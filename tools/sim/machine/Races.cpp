@@ -1,0 +1,291 @@
+// Vector clocks, and the history of accesses that they are checked against.
+#include "tools/sim/machine/Races.h"
+
+#include "tools/sim/machine/Block.h"
+
+#include <algorithm>
+
+namespace diecast::sim {
+namespace {
+
+/// Reads of a larger allocation, such as a model's weights, are kept only once it has been written.
+constexpr uint64_t alwaysTrackedBytes = 64 << 20;
+/// Thousands of blocks may read one value, and a few of them are enough to convict a writer.
+constexpr unsigned globalReadsKept = 4;
+
+void joinViews(ReleaseViews &views, const ReleaseViews &others) {
+  for (auto [log, length] : others) {
+    auto found = std::ranges::find(views, log, &ReleaseViews::value_type::first);
+    if (found == views.end())
+      views.emplace_back(log, length);
+    else
+      found->second = std::max(found->second, length);
+  }
+}
+
+bool wasReleased(const PastAccess &past, const ReleaseViews &views) {
+  for (auto [log, length] : views)
+    if (auto found = log->byBlock.find(past.block); found != log->byBlock.end())
+      for (const ReleaseLog::Release &release : found->second)
+        if (release.position < length && release.done.covers({past.agent, past.time}))
+          return true;
+  return false;
+}
+
+std::string describe(Engine engine, bool writes) {
+  static constexpr std::array names{"", "cp.async ", "bulk copy's ", "wgmma ", "mbarrier.init "};
+  return concat(names[static_cast<unsigned>(engine)], writes ? "write" : "read");
+}
+
+/// Checks one access against the cells that it covers, and records it in them.
+class Check {
+public:
+  Check(const Access &access, Space space)
+      : access(access), block(*access.warp.block), clock(block.races->clock(access.warp)),
+        space(space), current{block.grid.id,
+                              block.number,
+                              access.instruction.line,
+                              access.stamp.time,
+                              access.stamp.agent,
+                              0,
+                              static_cast<uint8_t>(access.warp.index),
+                              access.engine,
+                              access.writes,
+                              access.instruction.semantics.strong} {}
+
+  template <typename FindCell>
+  void run(uint64_t start, uint64_t bytes, FindCell findCell) {
+    for (uint64_t end = start + bytes; start < end;) {
+      uint64_t size = std::min(end - start, cellBytes - start % cellBytes);
+      address = start;
+      current.bytes = ((1U << size) - 1) << (start % cellBytes);
+      visit(findCell(start / cellBytes));
+      start += size;
+    }
+  }
+
+private:
+  bool isOrdered(const PastAccess &past) const {
+    if (past.grid != current.grid)
+      return block.grid.knowsComplete(past.grid, clock.waited);
+    if (past.block != current.block)
+      return wasReleased(past, clock.foreign);
+    return clock.done.covers({past.agent, past.time});
+  }
+
+  void visit(Cell &cell) {
+    PastAccess *same = nullptr;
+    for (PastAccess &past : cell) {
+      if (past.agent == current.agent && past.time == current.time && past.line == current.line &&
+          past.block == current.block && past.grid == current.grid &&
+          past.writes == current.writes && !same) {
+        same = &past;
+        if (!current.writes || current.engine == Engine::Thread)
+          continue;
+      }
+      if (!(past.bytes & current.bytes))
+        continue;
+      bool ordered = isOrdered(past);
+      if (past.writes || current.writes)
+        checkConflict(past, ordered);
+      // Whatever follows this access also follows the ones that it is ordered after.
+      bool superseded = ordered || (past.agent == current.agent && past.block == current.block &&
+                                    past.grid == current.grid);
+      if (superseded && (current.writes || !past.writes) && (past.strong || !current.strong))
+        past.bytes &= ~current.bytes;
+    }
+    if (same)
+      same->bytes |= current.bytes;
+    else
+      cell.push_back(current);
+    std::erase_if(cell, [](const PastAccess &past) { return past.bytes == 0; });
+    if (space == Space::Global && cell.size() > globalReadsKept)
+      forgetOldest(cell);
+  }
+
+  /// Bounds the accesses that pile up because they do not conflict with each other.
+  void forgetOldest(Cell &cell) const {
+    auto isAlike = [&](const PastAccess &past) {
+      return past.writes == current.writes && past.strong == current.strong &&
+             (past.bytes & current.bytes);
+    };
+    if (std::ranges::count_if(cell, isAlike) > globalReadsKept)
+      cell.erase(std::ranges::find_if(cell, isAlike));
+  }
+
+  void checkConflict(const PastAccess &past, bool ordered) const {
+    bool sameGrid = past.grid == current.grid;
+    if (access.instruction.semantics.nonCoherent &&
+        (sameGrid || !block.grid.knowsComplete(past.grid, false)))
+      report(past, "may be moved before",
+             "ld.global.nc is only for data that no running kernel writes");
+    if (!ordered && !sameGrid)
+      report(past, "races with", "no griddepcontrol.wait orders the two kernels");
+    bool harmless = (past.strong && current.strong) ||
+                    (access.redundant && past.writes && past.engine == Engine::Thread);
+    if (!ordered && !harmless)
+      report(past, "races with", remedy(past));
+    bool isAsync = current.engine == Engine::BulkCopy || current.engine == Engine::Wgmma;
+    if (isAsync && space == Space::Shared && past.writes && past.engine == Engine::Thread &&
+        !clock.proxyFenced.covers({past.agent, past.time}))
+      report(past, "may miss", "no fence.proxy.async lies between them");
+  }
+
+  const char *remedy(const PastAccess &past) const {
+    if (past.block != current.block)
+      return "no release and acquire order the two blocks";
+    if (past.engine == Engine::Thread || past.engine == Engine::BarrierInit)
+      return "no barrier orders the two warps";
+    return "those bytes are busy until this thread has observed its completion";
+  }
+
+  [[noreturn]] void report(const PastAccess &past, const char *verb, const char *reason) const {
+    const Grid &grid = block.grid.device.grid(past.grid);
+    std::string where = concat("PTX line ", past.line, " by warp ", past.warp);
+    if (past.grid != current.grid || past.block != current.block)
+      where += concat(" of block ", formatIndex(grid.launch.grid, past.block));
+    if (past.grid != current.grid)
+      where += concat(" of kernel ", grid.kernel.name);
+    access.warp.fail(access.instruction, access.lane,
+                     concat("this ", describe(current.engine, current.writes), " of ",
+                            space == Space::Shared ? "shared" : "global", " memory at ",
+                            hex(address), " ", verb, " the ", describe(past.engine, past.writes),
+                            " at ", where, ": ", reason));
+  }
+
+  const Access &access;
+  const Block &block;
+  const Clock &clock;
+  Space space;
+  PastAccess current;
+  uint64_t address = 0;
+};
+
+} // namespace
+
+void Times::raise(Stamp stamp) {
+  if (times.size() <= stamp.agent)
+    times.resize(stamp.agent + 1);
+  times[stamp.agent] = std::max(times[stamp.agent], stamp.time);
+}
+
+void Times::join(const Times &other) {
+  if (times.size() < other.times.size())
+    times.resize(other.times.size());
+  for (size_t agent = 0; agent < other.times.size(); ++agent)
+    times[agent] = std::max(times[agent], other.times[agent]);
+}
+
+void Clock::join(const Clock &other) {
+  done.join(other.done);
+  proxyFenced.join(other.proxyFenced);
+  joinViews(foreign, other.foreign);
+  waited |= other.waited;
+}
+
+bool GlobalHistory::tracksReads(const Allocation &allocation) const {
+  return allocation.bytes <= alwaysTrackedBytes || writtenAllocations.contains(allocation.address);
+}
+
+void GlobalHistory::access(const Access &access, const Allocation &allocation, uint64_t address,
+                           uint64_t bytes) {
+  if (!tracksReads(allocation)) {
+    if (!access.writes)
+      return;
+    writtenAllocations.insert(allocation.address);
+  }
+  Check(access, Space::Global).run(address, bytes, [&](uint64_t cell) -> Cell & {
+    return pages[cell / pageCells][cell % pageCells];
+  });
+}
+
+void GlobalHistory::clear() { *this = {}; }
+
+RaceChecker::RaceChecker(unsigned warpCount, uint32_t sharedEnd)
+    : warps(warpCount), cells(alignUp(sharedEnd, cellBytes) / cellBytes), agentCount(warpCount) {
+  for (unsigned warp = 0; warp < warpCount; ++warp)
+    warps[warp].current.done.raise({static_cast<Agent>(warp), 1});
+}
+
+Clock &RaceChecker::clock(const Warp &warp) { return warps[warp.index].current; }
+
+Stamp RaceChecker::now(const Warp &warp) {
+  auto agent = static_cast<Agent>(warp.index);
+  return {agent, clock(warp).done[agent]};
+}
+
+void RaceChecker::tick(const Warp &warp) {
+  Stamp stamp = now(warp);
+  clock(warp).done.raise({stamp.agent, stamp.time + 1});
+}
+
+void RaceChecker::release(const Warp &warp, Clock &into) {
+  into.join(clock(warp));
+  tick(warp);
+}
+
+void RaceChecker::proxyFence(const Warp &warp) {
+  clock(warp).proxyFenced = clock(warp).done;
+  tick(warp);
+}
+
+void RaceChecker::fence(const Warp &warp, Semantics semantics) {
+  WarpClocks &clocks = warps[warp.index];
+  clocks.current.join(clocks.observed);
+  if (!semantics.blockScope)
+    clocks.fencedForDevice = clocks.current;
+  release(warp, clocks.fencedForBlock);
+}
+
+void RaceChecker::synchronize(const Warp &warp, Semantics semantics, Space space, uint64_t address,
+                              bool reads, bool writes) {
+  WarpClocks &clocks = warps[warp.index];
+  const Block &block = *warp.block;
+  Clock &local = blockReleases[address];
+  ReleaseLog *log = space == Space::Global && !semantics.blockScope
+                        ? &block.grid.device.history.releases(block.grid.id, address)
+                        : nullptr;
+  if (reads) {
+    Clock &into = semantics.acquire ? clocks.current : clocks.observed;
+    into.join(local);
+    if (log && log->length) {
+      joinViews(into.foreign, {{log, log->length}});
+      joinViews(into.foreign, log->inherited);
+    }
+  }
+  if (!writes)
+    return;
+  const Clock &published = semantics.release ? clocks.current : clocks.fencedForDevice;
+  if (log && published.done[now(warp).agent]) {
+    log->byBlock[block.number].push_back({log->length++, published.done});
+    joinViews(log->inherited, published.foreign);
+  }
+  if (semantics.release)
+    release(warp, local);
+  else
+    local.join(clocks.fencedForBlock);
+}
+
+void RaceChecker::accessShared(const Access &access, uint32_t address, uint32_t bytes) {
+  Check(access, Space::Shared).run(address, bytes, [&](uint64_t cell) -> Cell & {
+    return cells[cell];
+  });
+}
+
+void RaceChecker::readChunks(const Access &access, std::span<const uint32_t> addresses) {
+  Check check(access, Space::Shared);
+  for (uint32_t address : addresses)
+    check.run(address, cellBytes, [&](uint64_t cell) -> Cell & { return cells[cell]; });
+}
+
+void RaceChecker::useBarrier(const Access &access, uint32_t address) {
+  for (const PastAccess &past : cells[address / cellBytes])
+    if (past.engine == Engine::BarrierInit && (past.bytes >> (address % cellBytes) & 1) &&
+        !clock(access.warp).done.covers({past.agent, past.time}))
+      access.warp.fail(access.instruction, access.lane,
+                       concat("the mbarrier at ", hex(address),
+                              " is used with no barrier after its mbarrier.init at PTX line ",
+                              past.line));
+}
+
+} // namespace diecast::sim

@@ -1,0 +1,154 @@
+// Finds accesses that nothing orders, whatever order the simulator happened to run them in.
+//
+// An agent is anything in a block that touches memory on its own schedule: a warp, the `wgmma`s of
+// a warpgroup, the copies that signal one mbarrier, the copies of one thread's groups. Each agent
+// counts its own time, and each access is stamped with an agent and a time. A Clock says up to what
+// time its holder knows each agent to be done; barriers and waits pass that knowledge on. Two
+// accesses to a byte, one a write, race unless the second one's clock covers the first one's stamp.
+//
+// So a bulk copy is stamped when issued, with the phase that will announce it, and its bytes stay
+// busy for every warp that has not seen that phase end, directly or through another warp.
+#pragma once
+
+#include "tools/sim/machine/Kernel.h"
+#include "tools/sim/machine/Memory.h"
+
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace diecast::sim {
+
+struct Block;
+struct ReleaseLog;
+
+/// The warps of a block are its first agents.
+using Agent = uint16_t;
+
+struct Stamp {
+  Agent agent = 0;
+  uint32_t time = 0;
+};
+
+/// A time for each agent of one block.
+class Times {
+public:
+  uint32_t operator[](Agent agent) const { return agent < times.size() ? times[agent] : 0; }
+  bool covers(Stamp stamp) const { return (*this)[stamp.agent] >= stamp.time; }
+  void raise(Stamp stamp);
+  void join(const Times &other);
+
+private:
+  std::vector<uint32_t> times;
+};
+
+/// The first so many releases of each log.
+using ReleaseViews = std::vector<std::pair<const ReleaseLog *, uint32_t>>;
+
+struct Clock {
+  Times done;
+  /// The ordinary writes that a `fence.proxy.async` has also handed to the async proxy.
+  Times proxyFenced;
+  /// What is known of other blocks.
+  ReleaseViews foreign;
+  /// Whether a `griddepcontrol.wait` has returned.
+  bool waited = false;
+
+  void join(const Clock &other);
+};
+
+/// The releases made through one address. Clocks hold a length, not a copy, so that a counter
+/// which thousands of blocks bump costs each of them little.
+struct ReleaseLog {
+  struct Release {
+    uint32_t position;
+    Times done;
+  };
+  uint32_t length = 0;
+  std::unordered_map<uint32_t, std::vector<Release>> byBlock;
+  /// What the releasing warps had themselves acquired.
+  ReleaseViews inherited;
+};
+
+enum class Engine : uint8_t { Thread, Copy, BulkCopy, Wgmma, BarrierInit };
+
+/// An access about to be made. It is checked against the clock of the warp that issues it.
+struct Access {
+  const Warp &warp;
+  const Instruction &instruction;
+  unsigned lane;
+  Engine engine;
+  Stamp stamp;
+  bool writes;
+  /// A store of the value that is already there, which does not race with the store before it.
+  bool redundant = false;
+};
+
+/// An access that was made to some bytes of an aligned run of 16.
+struct PastAccess {
+  uint32_t grid, block, line, time;
+  Agent agent;
+  uint16_t bytes;
+  uint8_t warp;
+  Engine engine;
+  bool writes, strong;
+};
+using Cell = std::vector<PastAccess>;
+constexpr unsigned cellBytes = 16;
+
+/// The accesses to global memory since the device was last idle.
+class GlobalHistory {
+public:
+  void access(const Access &access, const Allocation &allocation, uint64_t address, uint64_t bytes);
+  bool tracksReads(const Allocation &allocation) const;
+  ReleaseLog &releases(uint32_t grid, uint64_t address) { return logs[grid][address]; }
+  void clear();
+
+private:
+  static constexpr unsigned pageCells = 64;
+  std::unordered_map<uint64_t, std::array<Cell, pageCells>> pages;
+  std::unordered_set<uint64_t> writtenAllocations;
+  std::unordered_map<uint32_t, std::unordered_map<uint64_t, ReleaseLog>> logs;
+};
+
+/// The clocks of one block's warps, and the accesses to its shared memory.
+class RaceChecker {
+public:
+  RaceChecker(unsigned warpCount, uint32_t sharedEnd);
+
+  Agent addAgent() { return agentCount++; }
+  Clock &clock(const Warp &warp);
+  Stamp now(const Warp &warp);
+
+  /// Adds all that the warp knows and has done to `into`.
+  void release(const Warp &warp, Clock &into);
+  void proxyFence(const Warp &warp);
+  void fence(const Warp &warp, Semantics semantics);
+  /// Passes knowledge through a strong access to `address`.
+  void synchronize(const Warp &warp, Semantics semantics, Space space, uint64_t address, bool reads,
+                   bool writes);
+
+  void accessShared(const Access &access, uint32_t address, uint32_t bytes);
+  void readChunks(const Access &access, std::span<const uint32_t> addresses);
+  /// Checks that the warp knows of the `mbarrier.init` at `address`.
+  void useBarrier(const Access &access, uint32_t address);
+
+private:
+  struct WarpClocks {
+    Clock current;
+    /// What a relaxed write releases: the clock at the last fence, of each scope.
+    Clock fencedForBlock, fencedForDevice;
+    /// What relaxed reads have seen, which the next fence acquires.
+    Clock observed;
+  };
+
+  void tick(const Warp &warp);
+
+  std::vector<WarpClocks> warps;
+  std::vector<Cell> cells;
+  std::unordered_map<uint64_t, Clock> blockReleases;
+  Agent agentCount;
+};
+
+} // namespace diecast::sim

@@ -1,0 +1,81 @@
+// Checks and moves the bytes of asynchronous copies.
+#include "tools/sim/machine/Transfer.h"
+
+#include "tools/sim/machine/Block.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace diecast::sim {
+namespace {
+
+/// Calls `visit(offset in the row, shared address, bytes)` for each chunk of a line.
+template <typename Visit>
+void forEachChunk(const Transfer &transfer, const Transfer::Line &line, Visit visit) {
+  for (uint32_t offset = 0; offset < transfer.rowBytes; offset += 16)
+    visit(offset, swizzle(line.shared + offset, transfer.swizzleSpan),
+          std::min(16U, transfer.rowBytes));
+}
+
+} // namespace
+
+void Transfer::issue(Block &block, Engine engine, Stamp sharedStamp, Stamp globalStamp) {
+  const Warp &issuer = block.warps[warp];
+  Grid &grid = block.grid;
+  for (Line &line : lines) {
+    block.checkShared(issuer, *instruction, lane, line.shared, rowBytes);
+    if (swizzleSpan != unswizzled)
+      block.checkShared(issuer, *instruction, lane, line.shared / swizzleSpan * swizzleSpan,
+                        swizzleSpan);
+    if (block.races)
+      forEachChunk(*this, line, [&](uint32_t, uint32_t address, uint32_t size) {
+        block.races->accessShared({issuer, *instruction, lane, engine, sharedStamp, !isStore},
+                                  address, size);
+      });
+    if (line.bytes == 0)
+      continue;
+    const Allocation &allocation = issuer.findGlobal(*instruction, lane, line.global, line.bytes);
+    line.storage = allocation.at(line.global);
+    grid.counts[isStore ? BytesWritten : BytesRead] += line.bytes;
+    if (!isStore && grid.device.options.countSectors)
+      grid.countRead(line.global, line.bytes);
+    if (block.races)
+      grid.device.history.access({issuer, *instruction, lane, engine, globalStamp, isStore},
+                                 allocation, line.global, line.bytes);
+  }
+}
+
+void Transfer::readSource(const Block &block) {
+  if (!isStore || !staged.empty())
+    return;
+  staged.resize(bytes());
+  for (size_t row = 0; row < lines.size(); ++row)
+    forEachChunk(*this, lines[row], [&](uint32_t offset, uint32_t address, uint32_t size) {
+      std::memcpy(&staged[row * rowBytes + offset], block.shared(address), size);
+    });
+}
+
+void Transfer::complete(Block &block) {
+  readSource(block);
+  for (size_t row = 0; row < lines.size(); ++row) {
+    const Line &line = lines[row];
+    if (isStore) {
+      std::copy_n(&staged[row * rowBytes + line.skipped], line.bytes, line.storage);
+      continue;
+    }
+    const uint8_t *source = line.storage;
+    if (line.bytes != rowBytes) {
+      staged.assign(rowBytes, fillsWithNaN ? 0xFF : 0);
+      std::copy_n(line.storage, line.bytes, staged.data() + line.skipped);
+      source = staged.data();
+    }
+    forEachChunk(*this, line, [&](uint32_t offset, uint32_t address, uint32_t size) {
+      if (size == 16) // A constant size compiles to one move.
+        std::memcpy(block.shared(address), source + offset, 16);
+      else
+        std::memcpy(block.shared(address), source + offset, size);
+    });
+  }
+}
+
+} // namespace diecast::sim
