@@ -1,4 +1,5 @@
-diecast_mlir_library(DiecastDialects llm/Dialect.cpp llm/RegionOps.cpp llm/TensorOps.cpp)
+diecast_mlir_library(DiecastDialects llm/Dialect.cpp llm/RegionOps.cpp llm/TensorOps.cpp
+                     plan/Dialect.cpp tile/Dialect.cpp tile/Verifiers.cpp)
 
 # diecast_dialect(<folder> <parts>...): generates the dialect, its ops and the named other parts.
 function(diecast_dialect dialect)
@@ -17,3 +18,7 @@ function(diecast_dialect dialect)
 endfunction()
 
 diecast_dialect(llm Enums Attributes)
+diecast_dialect(tile Enums Attributes Types)
+diecast_dialect(plan)
+diecast_tablegen(DiecastDialects plan/Enums.td plan/Enums.h.inc -gen-enum-decls)
+diecast_tablegen(DiecastDialects plan/Enums.td plan/Enums.cpp.inc -gen-enum-defs)

@@ -1,0 +1,11 @@
+// The enums of the plan dialect, apart from its ops, which include those of the other two.
+
+include "mlir/IR/EnumAttr.td"
+
+def Plan_Role : I32EnumAttr<"Role", "what the runtime does with a buffer", [
+    I32EnumAttrCase<"Cache", 0, "cache">, I32EnumAttrCase<"Counters", 1, "counters">,
+    I32EnumAttrCase<"Sequence", 2, "sequence">, I32EnumAttrCase<"Ids", 3, "ids">,
+    I32EnumAttrCase<"PageTable", 4, "page_table">, I32EnumAttrCase<"Results", 5, "results">,
+    I32EnumAttrCase<"Logits", 6, "logits">, I32EnumAttrCase<"Scores", 7, "scores">]> {
+  let cppNamespace = "::diecast::plan";
+}

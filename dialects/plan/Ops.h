@@ -1,0 +1,22 @@
+// The plan dialect: what the runtime allocates and launches.
+#pragma once
+
+#include "dialects/llm/Ops.h"
+#include "dialects/tile/Ops.h"
+
+#include "dialects/plan/Dialect.h.inc"
+#include "dialects/plan/Enums.h.inc"
+#define GET_OP_CLASSES
+#include "dialects/plan/Ops.h.inc"
+
+namespace diecast::plan {
+
+/// The attribute of a lowered kernel that holds its dynamic shared memory, in bytes.
+constexpr llvm::StringLiteral sharedBytesKey = "plan.shared_bytes";
+/// The attribute of a lowered kernel that holds its block size.
+constexpr llvm::StringLiteral threadsKey = "plan.threads";
+
+int64_t rowCount(mlir::Value buffer);
+int64_t rowBytes(mlir::Value buffer);
+
+} // namespace diecast::plan

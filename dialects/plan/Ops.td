@@ -1,0 +1,78 @@
+// The plan dialect: buffers, and the launches of each entry point.
+
+include "dialects/llm/Dialect.td"
+include "dialects/plan/Enums.td"
+include "dialects/tile/Dialect.td"
+
+def Plan_Dialect : Dialect {
+  let name = "plan";
+  let cppNamespace = "::diecast::plan";
+  let summary = "What the runtime allocates and launches";
+  let description = [{
+    Each buffer is a matrix of `rows` rows. Its type leaves that count out, so that one kernel can
+    serve several size buckets. Ops that give one name, in any entry, mean one buffer.
+  }];
+  let dependentDialects = ["::diecast::llm::LLMDialect", "::diecast::tile::TileDialect"];
+}
+
+class Plan_Op<string mnemonic, list<Trait> traits = []> : Op<Plan_Dialect, mnemonic, traits>;
+
+def Plan_EntryOp : Plan_Op<"entry", [IsolatedFromAbove, NoTerminator, Symbol]> {
+  let summary = "Launches that run in order, each allowed to start beside those before it";
+  let arguments = (ins SymbolNameAttr:$sym_name, LLM_EntryAttr:$step);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "$sym_name $step attr-dict-with-keyword $body";
+}
+
+class Plan_BufferOp<string mnemonic> : Plan_Op<mnemonic, [HasParent<"EntryOp">]> {
+  let results = (outs Tile_Buffer:$result);
+}
+
+def Plan_WeightOp : Plan_BufferOp<"weight"> {
+  let summary = "A tensor of the weights file, packed from checkpoint tensors of `shape`";
+  let description = [{
+    The rows of two sources, or the rows `pair` apart in one, are interleaved eight at a time.
+  }];
+  let arguments = (ins StrAttr:$name, I64Attr:$rows, StrArrayAttr:$sources,
+                       ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>:$shape,
+                       OptionalAttr<I64Attr>:$pair);
+  let assemblyFormat =
+      "$name `rows` $rows `from` $sources $shape (`pair` $pair^)? attr-dict `:` type($result)";
+}
+
+def Plan_ConstantOp : Plan_BufferOp<"constant"> {
+  let summary = "A small table that the executable holds";
+  let arguments = (ins FloatElementsAttr<32>:$value);
+  let assemblyFormat = "$value attr-dict `as` type($result)";
+}
+
+def Plan_StateOp : Plan_BufferOp<"state"> {
+  let summary = "A buffer that outlives the entry. A cache has `rows` rows for each page";
+  let arguments = (ins Plan_Role:$role, StrAttr:$name, I64Attr:$rows);
+  let assemblyFormat = "$role $name `rows` $rows attr-dict `:` type($result)";
+}
+
+def Plan_ScratchOp : Plan_BufferOp<"scratch"> {
+  let summary = "A temporary, which memory planning puts at `offset` in the arena";
+  let arguments = (ins I64Attr:$rows, OptionalAttr<I64Attr>:$offset);
+  let assemblyFormat = "`rows` $rows (`at` $offset^)? attr-dict `:` type($result)";
+}
+
+def Plan_TensorMapOp : Plan_Op<"tensor_map", [HasParent<"EntryOp">]> {
+  let summary = "A TMA descriptor of the first `columns` columns of a buffer";
+  let arguments = (ins Tile_Buffer:$buffer, I64Attr:$columns);
+  let results = (outs Tile_TensorMapType:$result);
+  let assemblyFormat =
+      "$buffer `columns` $columns attr-dict `:` type($buffer) `to` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
+def Plan_LaunchOp : Plan_Op<"launch", [HasParent<"EntryOp">,
+                                       DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Runs a kernel";
+  let arguments = (ins FlatSymbolRefAttr:$kernel,
+                       ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<3>]>:$grid,
+                       Variadic<AnyTypeOf<[Tile_Buffer, Tile_TensorMapType]>>:$arguments);
+  let assemblyFormat = "$kernel `grid` $grid `(` $arguments `)` attr-dict `:` type($arguments)";
+  let hasVerifier = 1;
+}

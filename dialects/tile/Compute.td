@@ -1,0 +1,195 @@
+// The ops that kernels are written in. None of them names a barrier, a stage or a warp's role.
+
+include "dialects/tile/Dialect.td"
+
+def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, Symbol]> {
+  let summary = "The program of one block";
+  let description = [{
+    `warps` hold the register tiles. Pipelining may add `producer_warps` after them.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$warps,
+                       DefaultValuedAttr<I64Attr, "0">:$producer_warps);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "$sym_name `warps` $warps attr-dict-with-keyword $body";
+  let hasRegionVerifier = 1;
+}
+
+def Tile_BlockIndexOp : Tile_Op<"block_index", [Pure]> {
+  let summary = "The block's place along one axis of the grid";
+  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<2>]>:$axis);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$axis attr-dict";
+}
+
+def Tile_MapOp : Tile_Op<"map", [AttrSizedOperandSegments, RecursiveMemoryEffects]> {
+  let summary = "Runs a scalar region for each element of a tile";
+  let description = [{
+    The region takes the row, the column and one element of each input. Elements at or past the
+    `rows` or `columns` bound touch no memory and give zeros, except that a vector access which
+    starts within bounds is made whole: rows of buffers are padded for that. A map's loads do not
+    see its own stores.
+  }];
+  let arguments = (ins TypeAttrOf<Tile_Registers>:$domain, Optional<I32>:$rows,
+                       Optional<I32>:$columns, Variadic<Tile_Registers>:$inputs);
+  let results = (outs Variadic<Tile_Registers>:$results);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    $domain (`rows` $rows^)? (`columns` $columns^)? (`ins` `(` $inputs^ `:` type($inputs) `)`)?
+    (`->` type($results)^)? attr-dict-with-keyword $body
+  }];
+  let hasRegionVerifier = 1;
+}
+
+class Tile_MatchesBuffer<string value> : TypesMatchWith<"the value has the buffer's element type",
+    "buffer", value, "llvm::cast<mlir::MemRefType>($_self).getElementType()">;
+
+def Tile_LoadOp : Tile_Op<"load", [Tile_MatchesBuffer<"result">]> {
+  let summary = "Reads global memory; 0 if the condition fails. `once` keeps it out of L1";
+  let arguments = (ins Arg<Tile_Buffer, "", [MemRead]>:$buffer, I32:$row, I32:$column,
+                       Optional<I1>:$condition, UnitAttr:$once);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    (`once` $once^)? $buffer `[` $row `,` $column `]` (`if` $condition^)? attr-dict `:` type($buffer)
+  }];
+}
+
+class Tile_WriteOp<string mnemonic, Type valueType>
+    : Tile_Op<mnemonic, [Tile_MatchesBuffer<"value">, HasParent<"MapOp">]> {
+  let arguments = (ins valueType:$value, Arg<Tile_Buffer, "", [MemWrite]>:$buffer, I32:$row,
+                       I32:$column, Optional<I1>:$condition);
+  let assemblyFormat = [{
+    $value `,` $buffer `[` $row `,` $column `]` (`if` $condition^)? attr-dict `:` type($buffer)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_StoreOp : Tile_WriteOp<"store", AnyType> {
+  let summary = "Writes global memory";
+}
+
+def Tile_AtomicMaxOp : Tile_WriteOp<"atomic_max", I64> {
+  let summary = "An unsigned maximum in global memory, whose result no order of blocks changes";
+}
+
+def Tile_PrefetchOp : Tile_Op<"prefetch"> {
+  let summary = "Asks L2 for the first row of a buffer";
+  let arguments = (ins Tile_Buffer:$buffer);
+  let assemblyFormat = "$buffer attr-dict `:` type($buffer)";
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
+  let summary = "Reduces each row, in a fixed order, to a column in any layout";
+  let arguments = (ins Tile_ReduceKind:$kind, Tile_Registers:$input);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = "$kind $input attr-dict `:` type($input) `to` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["sums", "result"]>]> {
+  let summary = "Each thread adds its share of a matrix times a row to its own sum for each row";
+  let arguments = (ins Tile_Registers:$matrix, Tile_Registers:$row, Tile_Registers:$sums);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = [{
+    $matrix `,` $row `,` $sums attr-dict `:` type($matrix) `,` type($row) `,` type($sums)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_MmaOp : Tile_Op<"mma"> {
+  let summary = "Starts `sums + a * b` on the tensor cores";
+  let description = [{
+    `a` is [M, K], and `b` is [N, K] or, if `transposed`, [K, N]. No `sums` means zeros.
+  }];
+  let arguments = (ins AnyTypeOf<[Tile_SharedType, Tile_Registers]>:$a, Tile_SharedType:$b,
+                       Optional<AnyTypeOf<[Tile_Registers, Tile_PendingType]>>:$sums,
+                       UnitAttr:$transposed);
+  let results = (outs Tile_PendingType:$result);
+  let assemblyFormat = [{
+    $a `,` $b (`transposed` $transposed^)? (`onto` $sums^)? attr-dict `:`
+    functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_MmaWaitOp : Tile_Op<"mma_wait", [TypesMatchWith<"the result is the pending tile",
+    "pending", "result", "llvm::cast<PendingType>($_self).getTile()">]> {
+  let summary = "Waits for the tensor cores, after which the accumulator can be read";
+  let arguments = (ins Tile_PendingType:$pending);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = "$pending attr-dict `:` qualified(type($pending))";
+}
+
+def Tile_DeinterleaveOp : Tile_Op<"deinterleave", [Pure, AllTypesMatch<["even", "odd"]>]> {
+  let summary = "Deals the repeats of the layout's columns out to two tiles; no data moves";
+  let arguments = (ins Tile_Registers:$input);
+  let results = (outs Tile_Registers:$even, Tile_Registers:$odd);
+  let assemblyFormat = "$input attr-dict `:` type($input) `to` type($even)";
+  let hasVerifier = 1;
+}
+
+def Tile_ShareOp : Tile_Op<"share"> {
+  let summary = "Puts a tile where the tensor cores can read it, with zeros in any further rows";
+  let arguments = (ins Tile_Registers:$input);
+  let results = (outs Tile_SharedType:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `to` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
+def Tile_ClearRowsOp : Tile_Op<"clear_rows"> {
+  let summary = "Zeroes the rows of a shared tile from `first` on";
+  let arguments = (ins Tile_SharedType:$tile, I32:$first);
+  let assemblyFormat = "$tile `from` $first attr-dict `:` qualified(type($tile))";
+}
+
+def Tile_LastArrivalOp : Tile_Op<"last_arrival"> {
+  let summary = "True in the last of `expected` blocks to get here, which sees the others' stores";
+  let description = [{ The counter starts at zero, and is zero again after the last arrival. }];
+  let arguments = (ins Tile_Buffer:$counters, I32:$index, I32:$expected);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$counters `[` $index `]` `of` $expected attr-dict `:` type($counters)";
+}
+
+def Tile_StreamOp : Tile_Op<"stream", [RecursiveMemoryEffects]> {
+  let summary = "A loop over operand tiles that may be fetched up to `stages` steps ahead";
+  let description = [{
+    `fetch` takes the step and yields its operands: all shared tiles or all register tiles. `body`
+    takes the step, the operands and the carried tiles, and yields the next carried tiles.
+  }];
+  let arguments = (ins I32:$steps, ConfinedAttr<I64Attr, [IntPositive]>:$stages,
+                       Variadic<Tile_Registers>:$initial);
+  let results = (outs Variadic<Tile_Registers>:$results);
+  let regions = (region SizedRegion<1>:$fetch, SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    $steps `stages` $stages `carrying` `(` $initial `)` attr-dict `:`
+    functional-type($initial, $results) `fetch` $fetch `body` $body
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    mlir::OperandRange getFetched() { return getFetch().front().back().getOperands(); }
+    mlir::OperandRange getYielded() { return getBody().front().back().getOperands(); }
+    mlir::Block::BlockArgListType getOperandArguments() {
+      return getBody().getArguments().slice(1, getFetched().size());
+    }
+    mlir::Block::BlockArgListType getCarriedArguments() {
+      return getBody().getArguments().take_back(getNumResults());
+    }
+  }];
+}
+
+def Tile_FetchOp : Tile_Op<"fetch", [HasParent<"StreamOp">]> {
+  let summary = "A tile of a tensor map: one box of rows from each of `rows`, from `column` on";
+  let description = [{ `settled` says that no earlier kernel of the entry writes these rows. }];
+  let arguments = (ins Tile_TensorMapType:$map, Variadic<I32>:$rows, I32:$column, I1:$settled);
+  let results = (outs Tile_SharedType:$result);
+  let assemblyFormat = [{
+    $map `[` $rows `]` `[` $column `]` `settled` $settled attr-dict `:` qualified(type($map)) `to`
+    qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator]> {
+  let summary = "Ends a region of a map or a stream";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}

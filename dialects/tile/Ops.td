@@ -1,0 +1,4 @@
+// All ops of the tile dialect.
+
+include "dialects/tile/Compute.td"
+include "dialects/tile/Synchronization.td"

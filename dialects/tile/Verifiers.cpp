@@ -1,0 +1,159 @@
+// The invariants of the tile dialect's ops.
+
+#include "dialects/tile/Ops.h"
+
+using namespace mlir;
+
+namespace diecast::tile {
+namespace {
+
+bool yields(Region &region, TypeRange types) {
+  Block &block = region.front();
+  return !block.empty() && isa<YieldOp>(block.back()) &&
+         llvm::equal(block.back().getOperandTypes(), types);
+}
+
+bool fillsItsLayout(const Geometry &tile) { return tile.columns % tile.layout.getColumns() == 0; }
+
+bool isAccumulator(const Geometry &tile) {
+  return tile.rows % warpgroupRows == 0 && fillsItsLayout(tile) &&
+         tile.layout == LayoutAttr::getAccumulator(tile.layout.getContext(), tile.rows);
+}
+
+template <typename Op>
+LogicalResult verifyWrite(Op op) {
+  return isConstant(op.getBuffer()) ? op.emitOpError("writes a constant buffer") : success();
+}
+
+} // namespace
+
+LogicalResult KernelOp::verifyRegions() {
+  WalkResult walk = getBody().walk([&](MapOp map) -> WalkResult {
+    int64_t warps = Geometry(map.getDomain()).layout.getWarps();
+    if (warps == getWarpsAttr().getInt())
+      return success();
+    return map.emitOpError() << "spreads over " << warps << " warps in a kernel of " << getWarps();
+  });
+  return failure(walk.wasInterrupted());
+}
+
+LogicalResult MapOp::verifyRegions() {
+  Geometry domain(getDomain());
+  Type index = IntegerType::get(getContext(), 32);
+  SmallVector<Type> arguments{index, index};
+  for (Value input : getInputs()) {
+    Geometry tile(input.getType());
+    if (tile.layout != domain.layout || (tile.rows != 1 && tile.rows != domain.rows) ||
+        (tile.columns != 1 && tile.columns != domain.columns))
+      return emitOpError() << "cannot spread " << input.getType() << " over its domain";
+    arguments.push_back(getElementTypeOrSelf(input));
+  }
+  if (!llvm::equal(getBody().getArgumentTypes(), arguments))
+    return emitOpError("must take a row, a column and an element of each input");
+
+  SmallVector<Type> elements;
+  for (Type result : getResultTypes()) {
+    elements.push_back(getElementTypeOrSelf(result));
+    if (result != getDomain().clone(elements.back()))
+      return emitOpError("must give tiles of its domain's shape and layout");
+  }
+  return yields(getBody(), elements) ? success()
+                                     : emitOpError("must yield an element of each result");
+}
+
+LogicalResult StoreOp::verify() { return verifyWrite(*this); }
+
+LogicalResult AtomicMaxOp::verify() { return verifyWrite(*this); }
+
+LogicalResult ReduceOp::verify() {
+  Geometry input(getInput().getType());
+  Geometry result(getType());
+  if (!fillsItsLayout(input) || result.rows != input.rows || result.columns != 1 ||
+      !getType().getElementType().isF32() || !getInput().getType().getElementType().isF32())
+    return emitOpError("takes f32 rows that fill their layout to one f32 column");
+  return success();
+}
+
+LogicalResult DotOp::verify() {
+  Geometry matrix(getMatrix().getType());
+  LayoutAttr layout = matrix.layout;
+  auto perThread = LayoutAttr::get(getContext(), 1, layout.getLaneRows(), layout.getLaneColumns(),
+                                   layout.getWarpRows(), layout.getWarpColumns());
+  Type f32 = Float32Type::get(getContext());
+  auto row = RankedTensorType::get({1, matrix.columns}, f32, layout);
+  auto sums = RankedTensorType::get({matrix.rows, perThread.getColumns()}, f32, perThread);
+  if (!fillsItsLayout(matrix) || getRow().getType() != row || getType() != sums)
+    return emitOpError() << "needs a whole matrix tile, the row " << row << " and the sums "
+                         << sums;
+  return success();
+}
+
+LogicalResult MmaOp::verify() {
+  RankedTensorType accumulator = getType().getTile();
+  if (!isRegisterTile(accumulator) || !isAccumulator(Geometry(accumulator)) ||
+      !accumulator.getElementType().isF32() || accumulator.getDimSize(1) > 256)
+    return emitOpError("needs an f32 result of at most 256 columns in the accumulator layout");
+  if (getSums() && getSums().getType() != accumulator && getSums().getType() != getType())
+    return emitOpError("adds to sums of another type than its result");
+
+  SharedType b = getB().getType();
+  int64_t depth = getTransposed() ? b.getRows() : b.getColumns();
+  int64_t columns = getTransposed() ? b.getColumns() : b.getRows();
+  int64_t rows = accumulator.getDimSize(0);
+  Type a = getA().getType();
+  bool fits = isa<SharedType>(a)
+                  ? depth % panelColumns == 0 &&
+                        a == SharedType::get(getContext(), rows, depth, b.getElementType())
+                  : depth % 16 == 0 && a == accumulator.clone({rows, depth}, b.getElementType());
+  if (!fits || columns != accumulator.getDimSize(1))
+    return emitOpError() << "cannot multiply " << a << " by " << b;
+  return success();
+}
+
+LogicalResult DeinterleaveOp::verify() {
+  Geometry input(getInput().getType());
+  if (input.columns % (2 * input.layout.getColumns()) != 0 ||
+      getEven().getType() != getInput().getType().clone({input.rows, input.columns / 2}))
+    return emitOpError("halves an even number of repeats of the layout's columns");
+  return success();
+}
+
+LogicalResult ShareOp::verify() {
+  Geometry input(getInput().getType());
+  if (input.layout.getVector() != 8 || !fillsItsLayout(input) ||
+      input.rows % input.layout.getRows() != 0 || input.rows > getType().getRows() ||
+      input.columns != getType().getColumns() ||
+      getInput().getType().getElementType() != getType().getElementType())
+    return emitOpError("needs whole rows of the result, in vectors of 8, that fill their layout");
+  return success();
+}
+
+LogicalResult StreamOp::verifyRegions() {
+  Type index = getSteps().getType();
+  Block &fetch = getFetch().front();
+  if (!llvm::equal(fetch.getArgumentTypes(), ArrayRef(index)) || fetch.empty() ||
+      !isa<YieldOp>(fetch.back()) || getFetched().empty())
+    return emitOpError("fetch must take the step and yield operands");
+  if (!llvm::all_of(getFetched().getTypes(), isRegisterTile) &&
+      !llvm::all_of(getFetched(), [](Value tile) { return tile.getDefiningOp<FetchOp>(); }))
+    return emitOpError("fetch must yield only register tiles or only results of tile.fetch");
+
+  SmallVector<Type> arguments{index};
+  llvm::append_range(arguments, getFetched().getTypes());
+  llvm::append_range(arguments, getResultTypes());
+  if (!llvm::equal(getBody().getArgumentTypes(), arguments) ||
+      !llvm::equal(getInitial().getTypes(), getResultTypes()) ||
+      !yields(getBody(), getResultTypes()))
+    return emitOpError("body must take the step, operands and carried tiles, and yield the last");
+  return success();
+}
+
+LogicalResult FetchOp::verify() {
+  TensorMapType map = getMap().getType();
+  if (map.getRows() * std::ssize(getRows()) != getType().getRows() ||
+      map.getElementType() != getType().getElementType())
+    return emitOpError() << getRows().size() << " boxes of " << map << " do not make " << getType();
+  return success();
+}
+
+} // namespace diecast::tile
