@@ -1,4 +1,5 @@
 add_subdirectory(artifact)
+add_subdirectory(backend)
 add_subdirectory(import)
 add_subdirectory(hub)
 add_subdirectory(tokenizer)

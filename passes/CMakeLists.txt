@@ -1,0 +1,36 @@
+diecast_mlir_library(
+  DiecastPasses
+  fuse/FuseEpilogue.cpp
+  fuse/FuseProducers.cpp
+  fuse/FuseSiblings.cpp
+  fuse/Inlining.cpp
+  fuse/Narrow.cpp
+  fuse/Outline.cpp
+  h100/kernels/Attention.cpp
+  h100/kernels/ConvertToTile.cpp
+  h100/kernels/KernelBuilder.cpp
+  h100/kernels/Matmul.cpp
+  h100/kernels/Regions.cpp
+  h100/kernels/Rows.cpp
+  h100/kernels/Sampling.cpp
+  h100/nvvm/Async.cpp
+  h100/nvvm/Collectives.cpp
+  h100/nvvm/ConvertToLLVM.cpp
+  h100/nvvm/ConvertToNVVM.cpp
+  h100/nvvm/Maps.cpp
+  h100/nvvm/Ptx.cpp
+  h100/nvvm/Variation.cpp
+  h100/pipeline/Early.cpp
+  h100/pipeline/Pipeline.cpp
+  h100/pipeline/Ring.cpp
+  plan/Buffers.cpp
+  plan/PlanMemory.cpp
+  recompose/Normalize.cpp
+  recompose/Recompose.cpp
+  recompose/Specialize.cpp
+  schedule/Schedule.cpp
+  schedule/Schedules.cpp
+  support/ScalarBuilder.cpp
+  support/Tensors.cpp)
+diecast_tablegen(DiecastPasses Passes.td Passes.h.inc -gen-pass-decls -name Diecast)
+target_link_libraries(DiecastPasses PUBLIC DiecastDialects)

@@ -1,4 +1,3 @@
-if(TARGET DiecastBackend AND TARGET DiecastArtifact)
-  add_subdirectory(diecast)
-endif()
+add_subdirectory(diecast)
+add_subdirectory(diecast-opt)
 add_subdirectory(sim)

@@ -1,0 +1,178 @@
+// Reads the plan dialect into the structures that the artifact writer and the packer take.
+
+#include "compiler/backend/Backend.h"
+#include "dialects/plan/Ops.h"
+
+#include "llvm/ADT/StringSet.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace diecast {
+namespace {
+
+format::ElementType elementTypeOf(Value buffer) {
+  Type type = getElementTypeOrSelf(buffer);
+  if (type.isBF16())
+    return format::ElementType::BF16;
+  return type.isF16() ? format::ElementType::F16 : format::ElementType::F32;
+}
+
+int64_t columnCount(Value buffer) { return cast<MemRefType>(buffer.getType()).getDimSize(1); }
+
+format::BufferKind kindOf(plan::Role role) {
+  switch (role) {
+  case plan::Role::Cache:
+    return format::BufferKind::Cache;
+  case plan::Role::Counters:
+    return format::BufferKind::Counters;
+  case plan::Role::Sequence:
+    return format::BufferKind::Sequence;
+  case plan::Role::Ids:
+    return format::BufferKind::Ids;
+  case plan::Role::PageTable:
+    return format::BufferKind::PageTable;
+  case plan::Role::Results:
+    return format::BufferKind::Results;
+  case plan::Role::Logits:
+    return format::BufferKind::Logits;
+  case plan::Role::Scores:
+    return format::BufferKind::Scores;
+  }
+  llvm_unreachable("every role is listed");
+}
+
+format::EntryKind kindOf(llm::EntryKind kind) {
+  if (kind == llm::EntryKind::Decode)
+    return format::EntryKind::Decode;
+  return kind == llm::EntryKind::Prefill ? format::EntryKind::Prefill : format::EntryKind::Score;
+}
+
+std::vector<uint8_t> paddedContent(plan::ConstantOp constant) {
+  int64_t width = constant.getValue().getType().getDimSize(1);
+  std::vector<uint8_t> content(plan::rowCount(constant) * plan::rowBytes(constant));
+  for (auto [index, value] : llvm::enumerate(constant.getValue().getValues<float>()))
+    std::memcpy(&content[index / width * plan::rowBytes(constant) + index % width * sizeof(float)],
+                &value, sizeof(float));
+  return content;
+}
+
+class PlanExporter {
+public:
+  format::Plan run(ModuleOp module) {
+    for (Operation &op : *module.getBody()) {
+      auto threads = op.getAttrOfType<IntegerAttr>(plan::threadsKey);
+      if (!threads)
+        continue;
+      StringRef name = SymbolTable::getSymbolName(&op);
+      kernelIndices[name] = result.kernels.size();
+      result.kernels.push_back(
+          {name.str(), static_cast<uint32_t>(threads.getInt()),
+           static_cast<uint32_t>(op.getAttrOfType<IntegerAttr>(plan::sharedBytesKey).getInt())});
+    }
+    for (auto entry : module.getOps<plan::EntryOp>()) {
+      format::Entry steps{kindOf(entry.getStep().getKind()),
+                          static_cast<uint32_t>(entry.getStep().getTokens()),
+                          {}};
+      for (auto launch : entry.getBody().getOps<plan::LaunchOp>())
+        steps.launches.push_back(exportLaunch(launch));
+      result.entries.push_back(std::move(steps));
+    }
+    return std::move(result);
+  }
+
+private:
+  format::Launch exportLaunch(plan::LaunchOp op) {
+    format::Launch launch;
+    launch.kernel = kernelIndices.at(op.getKernel());
+    llvm::copy(op.getGrid(), launch.grid.begin());
+    for (Value argument : op.getArguments())
+      launch.arguments.push_back(exportArgument(argument));
+    return launch;
+  }
+
+  format::Argument exportArgument(Value value) {
+    auto map = value.getDefiningOp<plan::TensorMapOp>();
+    if (!map)
+      return exportBuffer(value);
+    Value buffer = map.getBuffer();
+    format::Argument argument = exportBuffer(buffer);
+    argument.map = {.type = elementTypeOf(buffer),
+                    .rows = static_cast<uint64_t>(plan::rowCount(buffer)),
+                    .columns = map.getColumns(),
+                    .rowBytes = static_cast<uint64_t>(plan::rowBytes(buffer)),
+                    .boxRows = static_cast<uint32_t>(map.getType().getRows()),
+                    .boxColumns = tile::panelColumns};
+    return argument;
+  }
+
+  format::Argument exportBuffer(Value value) {
+    return llvm::TypeSwitch<Operation *, format::Argument>(value.getDefiningOp())
+        .Case(
+            [&](plan::WeightOp op) { return cover(format::BufferKind::Weight, op.getName(), op); })
+        .Case([&](plan::StateOp op) { return cover(kindOf(op.getRole()), op.getName(), op); })
+        .Case([&](plan::ScratchOp op) {
+          return cover(format::BufferKind::Arena, "arena", op, op.getOffset().value());
+        })
+        .Case([&](plan::ConstantOp op) {
+          auto [entry, isNew] = constantNames.try_emplace(
+              op.getValue(), "constant" + std::to_string(constantNames.size()));
+          format::Argument argument = cover(format::BufferKind::Constant, entry->second, op);
+          if (isNew)
+            result.buffers[argument.buffer].content = paddedContent(op);
+          return argument;
+        });
+  }
+
+  /// Makes the named buffer large enough for `value` at `offset`.
+  format::Argument cover(format::BufferKind kind, StringRef name, Value value,
+                         uint64_t offset = 0) {
+    auto [entry, isNew] = bufferIndices.try_emplace({kind, name.str()}, result.buffers.size());
+    if (isNew)
+      result.buffers.emplace_back();
+    format::Buffer &buffer = result.buffers[entry->second];
+    buffer.kind = kind;
+    buffer.name = name.str();
+    uint64_t rows = plan::rowCount(value);
+    buffer.bytes = std::max(buffer.bytes, offset + rows * plan::rowBytes(value));
+    if (kind != format::BufferKind::Arena) {
+      buffer.type = elementTypeOf(value);
+      buffer.rows = std::max(buffer.rows, rows);
+      buffer.columns = columnCount(value);
+    }
+    return {entry->second, offset, std::nullopt};
+  }
+
+  format::Plan result;
+  llvm::StringMap<uint32_t> kernelIndices;
+  std::map<std::pair<format::BufferKind, std::string>, uint32_t> bufferIndices;
+  DenseMap<Attribute, std::string> constantNames;
+};
+
+} // namespace
+
+format::Plan exportPlan(ModuleOp module) { return PlanExporter().run(module); }
+
+std::vector<PackedTensor> exportWeights(ModuleOp module) {
+  std::vector<PackedTensor> tensors;
+  llvm::StringSet<> seen;
+  for (auto entry : module.getOps<plan::EntryOp>()) {
+    for (auto op : entry.getBody().getOps<plan::WeightOp>()) {
+      if (!seen.insert(op.getName()).second)
+        continue;
+      PackedTensor &tensor = tensors.emplace_back();
+      tensor.name = op.getName().str();
+      tensor.type = elementTypeOf(op);
+      tensor.rows = plan::rowCount(op);
+      tensor.columns = columnCount(op);
+      for (StringRef source : op.getSources().getAsValueRange<StringAttr>())
+        tensor.sources.push_back(source.str());
+      tensor.sourceRows = op.getShape()[0];
+      tensor.sourceColumns = op.getShape()[1];
+      tensor.pairDistance = static_cast<int64_t>(op.getPair().value_or(0));
+    }
+  }
+  return tensors;
+}
+
+} // namespace diecast

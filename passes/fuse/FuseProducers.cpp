@@ -1,0 +1,66 @@
+// The two fusions that inline a map into its reader. They differ only in what they find worthwhile.
+
+#include "passes/Passes.h"
+#include "passes/fuse/Inlining.h"
+
+using namespace mlir;
+
+namespace diecast {
+#define GEN_PASS_DEF_FUSEELEMENTWISE
+#define GEN_PASS_DEF_FUSEPROLOGUE
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// Whether `map` could be the epilogue of a matmul, where it would cost no kernel at all.
+bool suitsAnEpilogue(llm::MapOp map) {
+  return !hasFold(map.getBody()) &&
+         llvm::any_of(map.getBody().getOps<llm::ElementOp>(), [](llm::ElementOp read) {
+           return skipReshapes(read.getTensor()).getDefiningOp<llm::FusedMatmulOp>() != nullptr;
+         });
+}
+
+/// Whether `reader` would suit that epilogue too, with `producer` inlined.
+bool keepsEpilogue(llm::MapOp producer, llm::MapOp reader) {
+  return !hasFold(reader.getBody()) && llvm::all_of(readersOf(producer), [&](Operation *read) {
+    return classifyRead(cast<llm::ElementOp>(read), reader) != ReadKind::Other;
+  });
+}
+
+struct FuseElementwisePass : impl::FuseElementwiseBase<FuseElementwisePass> {
+  void runOnOperation() override {
+    visitBackwards(getOperation().front(), [](Operation *op) {
+      auto map = dyn_cast<llm::MapOp>(op);
+      if (!map)
+        return;
+      inlineProducers(map.getBody(), [&](llm::MapOp producer) {
+        return isReadOnlyBy(producer, map.getBody()) &&
+               (!suitsAnEpilogue(producer) || keepsEpilogue(producer, map));
+      });
+    });
+  }
+};
+
+struct FuseProloguePass : impl::FusePrologueBase<FuseProloguePass> {
+  void runOnOperation() override {
+    visitBackwards(getOperation().front(), [](Operation *op) {
+      if (auto attention = dyn_cast<llm::AttentionOp>(op)) {
+        Region &query = attention.getQuery();
+        inlineProducers(query, [&](llm::MapOp producer) {
+          return isView(producer) || isReadOnlyBy(producer, query);
+        });
+      }
+      // Every block of a matmul runs its prologue. For one token that is cheaper than a kernel.
+      if (auto matmul = dyn_cast<llm::FusedMatmulOp>(op);
+          matmul && isSingleToken(matmul.getResult(0))) {
+        Region &input = matmul.getInput();
+        inlineProducers(input, [&](llm::MapOp producer) {
+          return isView(producer) || (hasFold(producer.getBody()) && isReadOnlyBy(producer, input));
+        });
+      }
+    });
+  }
+};
+
+} // namespace
+} // namespace diecast

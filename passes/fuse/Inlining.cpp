@@ -1,0 +1,140 @@
+// Replaces reads of a map's elements by the map's own region.
+
+#include "passes/fuse/Inlining.h"
+
+#include "mlir/IR/Dominance.h"
+#include "mlir/IR/Iterators.h"
+#include "mlir/Transforms/CSE.h"
+
+using namespace mlir;
+
+namespace diecast {
+namespace {
+
+/// A map read at several indices is copied for each, which a chain of maps would compound.
+constexpr size_t inlinedOpLimit = 400;
+
+SmallVector<llm::ElementOp> readsOf(llm::MapOp producer, Region &region) {
+  SmallVector<llm::ElementOp> reads;
+  region.walk([&](llm::ElementOp read) {
+    if (skipReshapes(read.getTensor()) == producer.getResult())
+      reads.push_back(read);
+  });
+  return reads;
+}
+
+/// Whether a fold that depends on the read's leading indices is the same along the region's rows.
+bool keepsRows(llm::ElementOp read, llm::MapOp producer, Region &region) {
+  return read.getTensor() == producer.getResult() && read->getParentRegion() == &region &&
+         !region.args_empty() && llvm::none_of(read.getIndices().drop_back(), [&](Value index) {
+           return llm::dependsOn(index, region.getArguments().back());
+         });
+}
+
+bool mayInline(llm::MapOp producer, ArrayRef<llm::ElementOp> reads, Region &region) {
+  if (producer.getDestination() || !producer.getType().getElementType().isF32())
+    return false;
+  if (hasFold(producer.getBody()) &&
+      !llvm::all_of(reads, [&](auto read) { return keepsRows(read, producer, region); }))
+    return false;
+  size_t added = reads.size() * producer.getBody().front().getOperations().size();
+  return isView(producer) || region.front().getOperations().size() + added <= inlinedOpLimit;
+}
+
+void inlineRead(llm::ElementOp read, llm::MapOp producer) {
+  ScalarBuilder b(read.getLoc(), read);
+  SmallVector<Value> indices = reshapeIndices(b, read.getIndices(), llm::shapeOf(read.getTensor()),
+                                              producer.getType().getShape());
+  read.replaceAllUsesWith(b.inlineBlock(producer.getBody().front(), indices).front());
+  read.erase();
+}
+
+void removeRedundancy(Region &region) {
+  IRRewriter rewriter(region.getContext());
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, region.getParentOp());
+  region.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+    if (isOpTriviallyDead(op))
+      op->erase();
+  });
+}
+
+bool inlineOneProducer(Region &region, function_ref<bool(llm::MapOp)> wanted) {
+  SetVector<llm::MapOp> producers;
+  region.walk([&](llm::ElementOp read) {
+    if (auto map = skipReshapes(read.getTensor()).getDefiningOp<llm::MapOp>())
+      producers.insert(map);
+  });
+  for (llm::MapOp producer : producers) {
+    SmallVector<llm::ElementOp> reads = readsOf(producer, region);
+    if (!wanted(producer) || !mayInline(producer, reads, region))
+      continue;
+    for (llm::ElementOp read : reads) {
+      Operation *source = read.getTensor().getDefiningOp();
+      inlineRead(read, producer);
+      eraseIfUnused(source);
+    }
+    removeRedundancy(region);
+    return true;
+  }
+  return false;
+}
+
+} // namespace
+
+bool isView(llm::MapOp map) {
+  Block &body = map.getBody().front();
+  auto computes = [](Operation &op) {
+    return isa<llm::FoldOp>(op) || llvm::any_of(op.getOperandTypes(), llvm::IsaPred<FloatType>);
+  };
+  return llvm::none_of(body.without_terminator(), computes) &&
+         llvm::range_size(body.getOps<llm::ElementOp>()) <= 1;
+}
+
+bool isReadOnlyBy(Value tensor, Region &region) {
+  return llvm::all_of(readersOf(tensor),
+                      [&](Operation *op) { return region.isAncestor(op->getParentRegion()); });
+}
+
+ReadKind classifyRead(llm::ElementOp read, llm::MapOp reader) {
+  auto own = reader.getBody().getArguments();
+  if (own.empty() || llm::shapeOf(read.getTensor()) != reader.getType().getShape() ||
+      !llvm::equal(read.getIndices().drop_back(), own.drop_back()))
+    return ReadKind::Other;
+  Value index = read.getIndices().back();
+  if (index == own.back())
+    return ReadKind::Own;
+  auto pair = index.getDefiningOp<llm::PairOp>();
+  if (!pair || pair.getIndex() != own.back() ||
+      2 * pair.getDistanceAttr().getInt() != reader.getType().getShape().back())
+    return ReadKind::Other;
+  return index == pair.getLow() ? ReadKind::Low : ReadKind::High;
+}
+
+void inlineProducers(Region &region, function_ref<bool(llm::MapOp)> wanted) {
+  while (inlineOneProducer(region, wanted)) {
+  }
+}
+
+void eraseIfUnused(Operation *op) {
+  SetVector<Operation *> candidates;
+  candidates.insert(op);
+  while (!candidates.empty()) {
+    Operation *candidate = candidates.pop_back_val();
+    if (!isOpTriviallyDead(candidate))
+      continue;
+    candidate->walk([&](Operation *inner) {
+      for (Value operand : inner->getOperands())
+        if (Operation *source = operand.getDefiningOp(); source && !candidate->isAncestor(source))
+          candidates.insert(source);
+    });
+    candidate->erase();
+  }
+}
+
+void visitBackwards(Block &block, function_ref<void(Operation *)> visit) {
+  for (Operation *op = &block.back(); op; op = op->getPrevNode())
+    visit(op);
+}
+
+} // namespace diecast

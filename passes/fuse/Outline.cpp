@@ -1,0 +1,253 @@
+// Rewrites every tensor op as a map or a fused matmul of its own, and inlines the views.
+
+#include "passes/Passes.h"
+#include "passes/fuse/Inlining.h"
+
+using namespace mlir;
+
+namespace diecast {
+#define GEN_PASS_DEF_OUTLINE
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// Gives the element at `at` of each op's result.
+struct ElementRules {
+  ScalarBuilder &b;
+  ValueRange at;
+
+  Value read(Value tensor, ValueRange indices) {
+    // Only floats are stored, so comparisons and the like are computed where they are used.
+    Operation *op = tensor.getDefiningOp();
+    if (isElementwise(op) && !getElementTypeOrSelf(tensor).isF32())
+      return elementwise(op, indices);
+    return b.create<llm::ElementOp>(tensor, indices);
+  }
+
+  Value readInRow(Value tensor, Value last) {
+    SmallVector<Value> indices(at);
+    indices.back() = last;
+    return read(tensor, indices);
+  }
+
+  Value elementwise(Operation *op, ValueRange indices) {
+    return applyTo(b, op, llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+                     return b.convert(read(operand, indices), getElementTypeOrSelf(operand));
+                   }));
+  }
+
+  Value fold(llm::ReduceKind kind, Value tensor, function_ref<Value(Value)> term) {
+    auto op = b.create<llm::FoldOp>(kind, llm::shapeOf(tensor).back());
+    fillRegion(b, op.getBody(), 1, [&](ValueRange i) { return term(readInRow(tensor, i[0])); });
+    return op;
+  }
+
+  Value position() {
+    return b.create<arith::SIToFPOp>(b.getF32Type(), b.create<llm::PositionOp>(at[0]));
+  }
+
+  Value operator()(llm::SplatOp op) { return b.create<arith::ConstantOp>(op.getValueAttr()); }
+
+  Value operator()(llm::PositionsOp) { return position(); }
+
+  Value operator()(llm::GatherOp op) {
+    return read(op.getTable(), {read(op.getIds(), at[0]), at[1]});
+  }
+
+  Value operator()(llm::ReshapeOp op) {
+    return read(op.getInput(),
+                reshapeIndices(b, at, op.getType().getShape(), llm::shapeOf(op.getInput())));
+  }
+
+  Value operator()(llm::TransposeOp op) {
+    SmallVector<Value> indices(at.size());
+    for (auto [index, axis] : llvm::zip(at, op.getPermutation()))
+      indices[axis] = index;
+    return read(op.getInput(), indices);
+  }
+
+  Value operator()(llm::BroadcastOp op) {
+    ArrayRef<int64_t> from = llm::shapeOf(op.getInput());
+    SmallVector<Value> indices(at.take_back(from.size()));
+    for (auto [index, size, stretched] :
+         llvm::zip(indices, from, op.getType().getShape().take_back(from.size())))
+      if (size != stretched)
+        index = b.i32(0);
+    return read(op.getInput(), indices);
+  }
+
+  Value operator()(llm::SliceOp op) {
+    return readInRow(op.getInput(), b.add(at.back(), op.getOffset()));
+  }
+
+  Value operator()(llm::RepeatOp op) {
+    SmallVector<Value> indices(at);
+    indices[0] = b.div(at[0], op.getType().getDimSize(0) / llm::shapeOf(op.getInput())[0]);
+    return read(op.getInput(), indices);
+  }
+
+  Value operator()(llm::ConcatOp op) {
+    int64_t split = llm::shapeOf(op.getLhs()).back();
+    Value lhs = readInRow(op.getLhs(), b.min(at.back(), split - 1));
+    Value rhs = readInRow(op.getRhs(), b.max(b.sub(at.back(), split), 0));
+    return b.select(b.less(at.back(), split), lhs, rhs);
+  }
+
+  Value operator()(llm::LastTokenOp op) {
+    SmallVector<Value> indices(at);
+    indices[0] = b.create<llm::LastIndexOp>();
+    return read(op.getInput(), indices);
+  }
+
+  Value operator()(llm::ReduceOp op) {
+    return fold(op.getKind(), op.getInput(), [](Value x) { return x; });
+  }
+
+  Value operator()(llm::RMSNormOp op) {
+    Value squares = fold(llm::ReduceKind::Sum, op.getInput(), [&](Value x) { return b.mul(x, x); });
+    Value mean = b.mul(squares, 1.0 / static_cast<double>(op.getType().getShape().back()));
+    Value scale = b.create<math::RsqrtOp>(b.add(mean, op.getEpsilonAttr().getValueAsDouble()));
+    return b.mul(read(op.getInput(), at), scale);
+  }
+
+  Value operator()(llm::RopeOp op) {
+    auto pair = b.create<llm::PairOp>(at[2], op.getType().getDimSize(2) / 2);
+    Value low = readInRow(op.getInput(), pair.getLow());
+    Value high = readInRow(op.getInput(), pair.getHigh());
+    Value tokenPosition = position();
+    Value angle = b.mul(tokenPosition, read(op.getFrequencies(), pair.getLow()));
+    Value cosine = b.create<math::CosOp>(angle);
+    Value sine = b.create<math::SinOp>(angle);
+    Value newLow = b.create<math::FmaOp>(b.create<arith::NegFOp>(high), sine, b.mul(low, cosine));
+    Value newHigh = b.create<math::FmaOp>(low, sine, b.mul(high, cosine));
+    return b.select(pair.getIsHigh(), newHigh, newLow);
+  }
+};
+
+bool hasTokensFirst(Value tensor) {
+  ArrayRef<int64_t> shape = llm::shapeOf(tensor);
+  return shape.empty() || llvm::none_of(shape.drop_front(), ShapedType::isDynamic);
+}
+
+/// A reshape that keeps the rows is the same memory under another type.
+bool isAlias(llm::ReshapeOp op) {
+  ArrayRef<int64_t> from = llm::shapeOf(op.getInput());
+  ArrayRef<int64_t> to = op.getType().getShape();
+  return from.size() >= 2 && to.size() >= 2 && from[0] == to[0];
+}
+
+Value outlineMatmul(ScalarBuilder &b, llm::MatmulOp op) {
+  auto weight = op.getRhs().getDefiningOp<llm::WeightOp>();
+  if (!weight || weight.getType().getElementType().isF32()) {
+    op.emitError("outside attention, a matmul's right operand must be a bf16 or f16 weight");
+    return {};
+  }
+  auto fused = b.create<llm::FusedMatmulOp>(TypeRange(op.getType()));
+  fillWithRead(b, fused.getInput(), op.getLhs());
+  OpBuilder::InsertionGuard guard(b);
+  b.createBlock(&fused.getParts());
+  auto part = b.create<llm::PartOp>(ValueRange(op.getRhs()), IntegerAttr(), Attribute());
+  Value sum = b.enter(part.getEpilogue(), 2, 1).back();
+  b.create<llm::YieldOp>(sum);
+  return fused.getResult(0);
+}
+
+/// What replaces the result of `op`; null after an error.
+Value outline(ScalarBuilder &b, Operation *op) {
+  Type type = op->getResult(0).getType();
+  return llvm::TypeSwitch<Operation *, Value>(op)
+      .Case([&](llm::MatmulOp matmul) { return outlineMatmul(b, matmul); })
+      .Case([&](llm::KVAppendOp append) {
+        return buildCopy(b, type, append.getInput(),
+                         llm::CacheAttr::get(b.getContext(), append.getCacheAttr().getInt()));
+      })
+      .Case([&](llm::SampleOp sample) {
+        auto draw = llm::DrawAttr::get(b.getContext(), sample.getTokenCountAttr().getInt());
+        Value logits = buildCopy(b, type, sample.getLogits(), draw);
+        b.create<llm::CommitOp>(logits, sample.getEosIds());
+        return logits;
+      })
+      .Case<llm::SplatOp, llm::PositionsOp, llm::GatherOp, llm::ReshapeOp, llm::TransposeOp,
+            llm::BroadcastOp, llm::SliceOp, llm::RepeatOp, llm::ConcatOp, llm::LastTokenOp,
+            llm::ReduceOp, llm::RMSNormOp, llm::RopeOp>([&](auto known) {
+        return buildMap(b, type, [&](ValueRange at) { return ElementRules{b, at}(known); });
+      })
+      .Default([&](Operation *) -> Value {
+        if (isElementwise(op) && getElementTypeOrSelf(type).isF32())
+          return buildMap(b, type,
+                          [&](ValueRange at) { return ElementRules{b, at}.elementwise(op, at); });
+        op->emitError() << "no kernel computes " << op->getName() << " of " << type;
+        return {};
+      });
+}
+
+bool staysAsItIs(Operation *op) {
+  auto reshape = dyn_cast<llm::ReshapeOp>(op);
+  return (reshape && isAlias(reshape)) ||
+         isa<llm::WeightOp, arith::ConstantOp, llm::AttentionOp, llm::MapOp, llm::FusedMatmulOp,
+             llm::CommitOp, func::ReturnOp>(op);
+}
+
+/// Only attention can hold cached positions, so whatever else does is attention that was not found.
+LogicalResult checkOnlyAttentionSeesCaches(func::FuncOp function) {
+  for (Operation &op : function.front()) {
+    bool readsCache = llvm::any_of(op.getOperands(), [](Value operand) {
+      return operand.getDefiningOp<llm::KVAppendOp>() != nullptr;
+    });
+    auto fits = [](Value result) {
+      return isa<RankedTensorType>(result.getType()) && hasTokensFirst(result);
+    };
+    if (!isa<llm::AttentionOp>(op) && !isa<arith::ConstantOp>(op) &&
+        (readsCache || !llvm::all_of(op.getResults(), fits)))
+      return op.emitError("cannot be compiled outside attention, which must have the form "
+                          "softmax(mask(f(q k))) v for an elementwise f of the scores alone");
+  }
+  return success();
+}
+
+struct OutlinePass : impl::OutlineBase<OutlinePass> {
+  void runOnOperation() override {
+    Block &block = getOperation().front();
+    eraseDeadOps(block);
+    if (failed(checkOnlyAttentionSeesCaches(getOperation())))
+      return signalPassFailure();
+
+    // Users come first, so that the ops they compute in place are dead when their turn comes.
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
+      if (!isOpTriviallyDead(&op)) {
+        if (staysAsItIs(&op))
+          continue;
+        ScalarBuilder b(op.getLoc(), &getContext());
+        b.setInsertionPointAfter(&op);
+        Value replacement = outline(b, &op);
+        if (!replacement)
+          return signalPassFailure();
+        op.getResult(0).replaceAllUsesWith(replacement);
+      }
+      op.erase();
+    }
+
+    // Tensors without rows have no buffer, so they go the way of the views.
+    visitBackwards(block, [](Operation *op) {
+      if (auto map = dyn_cast<llm::MapOp>(op))
+        inlineProducers(map.getBody(), [](llm::MapOp producer) {
+          return isView(producer) || producer.getType().getRank() < 2;
+        });
+    });
+
+    // With these first, fusion may move an op up without asking where its weights are named.
+    Operation *first = &block.front();
+    for (Operation &op : llvm::make_early_inc_range(llvm::drop_begin(block)))
+      if (isa<llm::WeightOp, arith::ConstantOp>(op))
+        op.moveBefore(first);
+  }
+
+  static void eraseDeadOps(Block &block) {
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+      if (isOpTriviallyDead(&op))
+        op.erase();
+  }
+};
+
+} // namespace
+} // namespace diecast

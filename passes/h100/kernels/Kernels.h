@@ -1,0 +1,18 @@
+// The kernel for each scheduled llm op. None of them knows what its regions compute.
+#pragma once
+
+#include "passes/h100/kernels/KernelBuilder.h"
+
+namespace diecast {
+
+KernelCall emitRows(llm::MapOp op, tile::RowScheduleAttr schedule, Buffers &buffers);
+KernelCall emitGemv(llm::FusedMatmulOp op, tile::GemvScheduleAttr schedule, Buffers &buffers);
+KernelCall emitGemm(llm::FusedMatmulOp op, tile::GemmScheduleAttr schedule, Buffers &buffers);
+KernelCall emitAttention(llm::AttentionOp op, tile::AttentionScheduleAttr schedule,
+                         Buffers &buffers);
+KernelCall emitCommit(llm::CommitOp op, Buffers &buffers);
+
+/// Inside a tile.map: enters a token with its logit in the draw that the commit kernel ends.
+void enterDraw(KernelBuilder &b, llm::DrawAttr draw, mlir::Value token, mlir::Value logit);
+
+} // namespace diecast

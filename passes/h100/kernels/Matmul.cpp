@@ -1,0 +1,246 @@
+// The two kernels of a fused matmul: a GEMV for one token, and a GEMM on the tensor cores. They
+// deal blocks out to parts, and run epilogues, in the same way.
+
+#include "passes/h100/kernels/Kernels.h"
+#include "passes/h100/kernels/Regions.h"
+#include "passes/support/Tensors.h"
+
+using namespace mlir;
+using llvm::divideCeilSigned;
+
+namespace diecast {
+namespace {
+
+using Element = KernelBuilder::Element;
+
+/// The blocks along one grid axis, dealt out to the parts in order.
+class PartGrid {
+public:
+  PartGrid(KernelBuilder &b, llm::FusedMatmulOp op, Value block,
+           function_ref<int64_t(llm::PartOp)> blocksOf)
+      : b(b), parts(op.getPartOps()), block(block) {
+    for (llm::PartOp part : parts)
+      starts.push_back(starts.back() + blocksOf(part));
+  }
+
+  int64_t size() const { return starts.back(); }
+
+  Value choose(function_ref<Value(llm::PartOp)> valueOf) {
+    return chooseByIndex([&](size_t index) { return valueOf(parts[index]); });
+  }
+
+  Value indexInPart() {
+    return b.sub(block, chooseByIndex([&](size_t index) { return b.i32(starts[index]); }));
+  }
+
+  void inEachPart(function_ref<void(llm::PartOp)> body) {
+    for (auto [index, part] : llvm::enumerate(parts)) {
+      Value inside = b.i1(true);
+      if (index > 0)
+        inside = b.greater(block, starts[index] - 1);
+      if (index + 1 < parts.size())
+        inside = b.both(inside, b.less(block, starts[index + 1]));
+      b.when(inside, [&] { body(part); });
+    }
+  }
+
+private:
+  Value chooseByIndex(function_ref<Value(size_t)> valueAt) {
+    Value chosen = valueAt(0);
+    for (size_t index = 1; index < parts.size(); ++index) {
+      Value next = valueAt(index);
+      chosen = b.select(b.less(block, starts[index]), chosen, next);
+    }
+    return chosen;
+  }
+
+  KernelBuilder &b;
+  SmallVector<llm::PartOp, 3> parts;
+  Value block;
+  SmallVector<int64_t> starts{0};
+};
+
+/// How often a part's epilogue runs for one token.
+int64_t epilogueCount(llm::PartOp part) {
+  return part.getFeatureCount() / (part.getPair() ? 2 : 1);
+}
+
+/// Runs the `index`-th epilogue of a token, and stores its one or two elements.
+void runEpilogue(KernelBuilder &b, llm::PartOp part, Value token, Value index, ValueRange sums) {
+  int64_t pair = part.getPair() ? part.getPairAttr().getInt() : 0;
+  Value feature = index;
+  if (pair) {
+    Value inHead = b.rem(index, pair);
+    feature = b.linear(b.div(index, pair), 2 * pair, inHead);
+  }
+  SmallVector<Value> arguments{token, feature};
+  llvm::append_range(arguments, sums);
+  ArrayRef<int64_t> shape = llm::shapeOf(part.getOutput());
+  SmallVector<Value> indices =
+      reshapeIndices(b, {token, feature}, {shape[0], part.getFeatureCount()}, shape);
+  for (auto [partner, value] : llvm::enumerate(evaluate(b, part.getEpilogue(), arguments))) {
+    if (partner == 1)
+      indices.back() = b.add(indices.back(), pair);
+    storeElement(b, part.getOutput(), indices, value);
+  }
+}
+
+std::string kernelName(StringRef kind, llm::FusedMatmulOp op) {
+  int64_t rows = 0;
+  for (llm::PartOp part : op.getPartOps())
+    rows += part.getFeatureCount() * std::ssize(part.getWeights());
+  return llvm::formatv("{0}_{1}x{2}", kind, rows, op.getDepth());
+}
+
+/// Gains and biases are read only after the wait for inputs, and should not be far by then.
+void prefetchVectors(KernelBuilder &b, llm::FusedMatmulOp op, Value block) {
+  SetVector<Value> vectors;
+  op.walk([&](llm::ElementOp read) {
+    RankedTensorType type = llm::typeOf(read.getTensor());
+    if (type.getRank() == 1 && type.hasStaticShape())
+      vectors.insert(b.parameter(b.buffers.of(read.getTensor())));
+  });
+  if (!vectors.empty())
+    b.when(b.equal(block, 0), [&] {
+      for (Value vector : vectors)
+        b.create<tile::PrefetchOp>(vector);
+    });
+}
+
+/// The dot products of the input with the weight rows from each of `firstRows`, as columns with
+/// one row in each thread.
+SmallVector<Value> multiplyByInput(KernelBuilder &b, llm::FusedMatmulOp op,
+                                   tile::GemvScheduleAttr schedule, Value weights,
+                                   ValueRange firstRows) {
+  tile::LayoutAttr layout = schedule.getLayout();
+  int64_t rows = schedule.getRows();
+  int64_t width = layout.getColumns();
+  RowProgram input(b, op.getInput(), b.tileType(1, width * schedule.getStages(), layout),
+                   [&](Value) { return SmallVector{b.i32(0)}; });
+
+  auto fetchWeights = [&](Value step) {
+    Value first = b.mul(step, width);
+    Value left = b.sub(b.i32(llvm::alignTo(op.getDepth(), layout.getVector())), first);
+    return llvm::map_to_vector(firstRows, [&](Value firstRow) {
+      return b.map({b.tileType(rows, width, layout), {}, left}, {}, [&](Element at) -> Value {
+        Value row = b.add(firstRow, at.row);
+        return b.create<tile::LoadOp>(getElementTypeOrSelf(weights), weights, row,
+                                      b.add(first, at.column), Value(), /*once=*/true);
+      });
+    });
+  };
+  auto accumulate = [&](Value step, ValueRange matrices, ValueRange sums) {
+    Value first = b.mul(step, width);
+    Value row = b.map({b.tileType(1, width, layout), {}, b.sub(b.i32(op.getDepth()), first)},
+                      input.inputs(),
+                      [&](Element at) { return input.element(at, b.add(first, at.column)); });
+    SmallVector<Value> next;
+    for (auto [matrix, sum] : llvm::zip(matrices, sums))
+      next.push_back(b.create<tile::DotOp>(matrix, row, sum));
+    return next;
+  };
+  auto perThread = tile::LayoutAttr::get(b.getContext(), 1, 1, tile::warpSize, layout.getWarpRows(),
+                                         layout.getWarpColumns());
+  SmallVector<Value> zeros(firstRows.size(),
+                           b.fill(b.tileType(rows, perThread.getColumns(), perThread), 0));
+  SmallVector<Value> sums = b.stream(b.i32(divideCeilSigned(op.getDepth(), width)),
+                                     schedule.getStages(), zeros, fetchWeights, accumulate);
+  auto column = tile::LayoutAttr::get(b.getContext(), 1, tile::warpSize, 1, layout.getWarps(), 1);
+  return llvm::map_to_vector(
+      sums, [&](Value partial) { return b.reduce(tile::ReduceKind::Sum, partial, column); });
+}
+
+} // namespace
+
+KernelCall emitGemv(llm::FusedMatmulOp op, tile::GemvScheduleAttr schedule, Buffers &buffers) {
+  KernelBuilder b(op, buffers, kernelName("gemv", op), schedule.getLayout().getWarps());
+  // If one part has partners, all blocks take two sets of rows, eight apart, and so share a loop.
+  bool twoSets = llvm::any_of(op.getPartOps(), [](llm::PartOp part) { return part.hasPartners(); });
+  int64_t rows = schedule.getRows();
+  Value block = b.blockIndex(0);
+  PartGrid grid(b, op, block, [&](llm::PartOp part) {
+    if (twoSets && !part.hasPartners())
+      return plan::rowCount(buffers.packed(part)) / 2 / rows;
+    return divideCeilSigned(epilogueCount(part), rows);
+  });
+  prefetchVectors(b, op, block);
+
+  Value first = b.mul(grid.indexInPart(), rows);
+  SmallVector<Value> firstRows{first};
+  if (twoSets) {
+    Value inGroup = b.rem(first, 8);
+    firstRows[0] = b.linear(b.div(first, 8), 16, inGroup);
+    firstRows.push_back(b.add(firstRows[0], 8));
+  }
+  Value weights = grid.choose([&](llm::PartOp part) { return b.parameter(buffers.packed(part)); });
+  SmallVector<Value> sums = multiplyByInput(b, op, schedule, weights, firstRows);
+
+  grid.inEachPart([&](llm::PartOp part) {
+    auto finish = [&](Value firstIndex, ValueRange partSums) {
+      Value left = b.sub(b.i32(epilogueCount(part)), firstIndex);
+      b.forEach({sums[0].getType(), left}, partSums, [&](Element at) {
+        Value index = b.add(firstIndex, at.row);
+        runEpilogue(b, part, b.i32(0), index, at.inputs);
+      });
+    };
+    if (part.hasPartners())
+      return finish(first, sums);
+    for (auto [firstRow, sum] : llvm::zip(firstRows, sums))
+      finish(firstRow, sum);
+  });
+  return b.finish(grid.size());
+}
+
+KernelCall emitGemm(llm::FusedMatmulOp op, tile::GemmScheduleAttr schedule, Buffers &buffers) {
+  int64_t tokens = schedule.getTokens();
+  int64_t rows = schedule.getRows();
+  auto layout = tile::LayoutAttr::getAccumulator(op.getContext(), tokens);
+  KernelBuilder b(op, buffers, kernelName("gemm", op), layout.getWarps());
+  // Tokens run fastest through the grid, so blocks that share weights run at the same time.
+  Value firstToken = b.mul(b.blockIndex(0), tokens);
+  Value tokensLeft = b.sub(tokenCount(b, op.getResult(0)), firstToken);
+  PartGrid grid(b, op, b.blockIndex(1), [&](llm::PartOp part) {
+    return divideCeilSigned(plan::rowCount(buffers.packed(part)), rows);
+  });
+  Value rowTile = grid.indexInPart();
+  Value weights = grid.choose([&](llm::PartOp part) {
+    return b.parameter(buffers.tensorMap(buffers.packed(part), op.getDepth(), rows));
+  });
+  Value input =
+      b.parameter(buffers.tensorMap(buffers.of(plainRead(op.getInput())), op.getDepth(), tokens));
+
+  RankedTensorType accumulator = b.tileType(tokens, rows, layout);
+  Value allSteps = b.i32(divideCeilSigned(op.getDepth(), tile::panelColumns));
+  Value steps = b.select(b.greater(tokensLeft, 0), allSteps, 0);
+  Value firstRow = b.mul(rowTile, rows);
+  Value sums = b.stream(
+      steps, schedule.getStages(), b.fill(accumulator, 0),
+      [&](Value step) -> SmallVector<Value> {
+        Value column = b.mul(step, tile::panelColumns);
+        return {b.fetch(input, firstToken, column, tile::panelColumns, b.i1(false)),
+                b.fetch(weights, firstRow, column, tile::panelColumns, b.i1(true))};
+      },
+      [&](Value, ValueRange operands, ValueRange carried) -> SmallVector<Value> {
+        return {b.multiply(accumulator, operands[0], operands[1], carried[0])};
+      })[0];
+
+  grid.inEachPart([&](llm::PartOp part) {
+    SmallVector<Value> partSums{sums};
+    if (part.hasPartners()) {
+      Type half = b.tileType(tokens, rows / 2, layout);
+      partSums = b.create<tile::DeinterleaveOp>(half, half, sums).getResults();
+    }
+    int64_t width = rows / std::ssize(partSums);
+    Value first = b.mul(rowTile, width);
+    KernelBuilder::Domain domain(partSums[0].getType(), tokensLeft);
+    if (epilogueCount(part) % width != 0)
+      domain.columns = b.sub(b.i32(epilogueCount(part)), first);
+    b.forEach(domain, partSums, [&](Element at) {
+      Value token = b.add(firstToken, at.row);
+      runEpilogue(b, part, token, b.add(first, at.column), at.inputs);
+    });
+  });
+  return b.finish(divideCeilSigned(tokenCapacity(op.getResult(0)), tokens), grid.size());
+}
+
+} // namespace diecast

@@ -1,0 +1,49 @@
+// The kernel of a map: gathers, norms, and whatever found no matmul to join.
+
+#include "passes/h100/kernels/Kernels.h"
+#include "passes/h100/kernels/Regions.h"
+#include "passes/support/Tensors.h"
+
+using namespace mlir;
+
+namespace diecast {
+
+KernelCall emitRows(llm::MapOp op, tile::RowScheduleAttr schedule, Buffers &buffers) {
+  ArrayRef<int64_t> shape = op.getType().getShape();
+  int64_t width = shape.back();
+  int64_t rowsPerToken = llm::featureCount(op) / width;
+  tile::LayoutAttr layout = schedule.getLayout();
+  KernelBuilder b(op, buffers, "rows_" + Twine(width), layout.getWarps());
+
+  Value firstRow = b.mul(b.blockIndex(0), layout.getRows());
+  KernelBuilder::Domain domain(b.tileType(layout.getRows(), schedule.getStep(), layout),
+                               b.sub(b.mul(tokenCount(b, op), rowsPerToken), firstRow));
+  auto leadingIndices = [&](Value row) {
+    SmallVector<Value> indices(shape.size() - 1);
+    Value rest = b.add(firstRow, row);
+    for (size_t axis = indices.size() - 1; axis > 0; --axis) {
+      indices[axis] = b.rem(rest, shape[axis]);
+      rest = b.div(rest, shape[axis]);
+    }
+    indices[0] = rest;
+    return indices;
+  };
+  RowProgram program(b, op.getBody(), domain, leadingIndices);
+
+  Value blockColumn = b.mul(b.blockIndex(1), schedule.getColumns());
+  b.loop(schedule.getColumns() / schedule.getStep(), {}, [&](Value step, ValueRange) {
+    Value first = b.linear(step, schedule.getStep(), blockColumn);
+    if (width % schedule.getColumns() != 0)
+      domain.columns = b.sub(b.i32(width), first);
+    b.forEach(domain, program.inputs(), [&](KernelBuilder::Element at) {
+      SmallVector<Value> indices = leadingIndices(at.row);
+      indices.push_back(b.add(first, at.column));
+      storeElement(b, op, indices, program.element(at, indices.back()));
+    });
+    return SmallVector<Value>();
+  });
+  return b.finish(llvm::divideCeilSigned(tokenCapacity(op) * rowsPerToken, layout.getRows()),
+                  llvm::divideCeilSigned(width, schedule.getColumns()));
+}
+
+} // namespace diecast

@@ -1,0 +1,187 @@
+// Lowers the ops of Hopper's asynchronous units: mbarriers, TMA and the tensor cores.
+
+#include "passes/h100/nvvm/Lowering.h"
+
+using namespace mlir;
+
+namespace diecast {
+namespace {
+
+using Builder = Lowerings::Builder;
+
+constexpr int64_t panelRowBytes = 128;
+/// The depth of one wgmma.
+constexpr int64_t stepDepth = 16;
+
+/// The matrix descriptors of a shared tile, one for each step along the depth.
+class Descriptors {
+public:
+  /// If `depthIsRows`, the tile is [K, N], which the ISA calls MN-major.
+  Descriptors(Builder &b, Value address, tile::SharedType type, bool depthIsRows)
+      : b(b), panelBytes(type.getRows() * panelRowBytes), depthIsRows(depthIsRows) {
+    // Offsets are in units of 16 bytes. The stride offset leads to the next eight rows; the leading
+    // offset to the next panel, and goes unused if the depth runs along the rows' 128 bytes.
+    constexpr int64_t swizzle128 = int64_t{1} << 62;
+    int64_t stride = 8 * panelRowBytes / 16;
+    int64_t leading = depthIsRows ? panelBytes / 16 : 1;
+    Value start = b.create<arith::ExtUIOp>(b.getI64Type(), b.div(b.rem(address, 1 << 18), 16));
+    first = b.add(start, swizzle128 | stride << 32 | leading << 16);
+  }
+
+  Value at(int64_t k) const {
+    int64_t bytes = depthIsRows ? k * panelRowBytes
+                                : k / tile::panelColumns * panelBytes + k % tile::panelColumns * 2;
+    return b.add(first, bytes / 16);
+  }
+
+private:
+  Builder &b;
+  int64_t panelBytes;
+  bool depthIsRows;
+  Value first;
+};
+
+/// wgmma numbers a thread's registers in pairs of columns, first both rows and then the next pair.
+/// That holds for accumulators and for A.
+SmallVector<int64_t> fragmentOrder(const tile::Geometry &tile) {
+  SmallVector<int64_t> order;
+  for (int64_t c = 0; c < tile.threadColumns; c += 2)
+    for (int64_t r : {0, 1})
+      order.append({tile.registerAt(r, c), tile.registerAt(r, c + 1)});
+  return order;
+}
+
+ptx::Values toFragments(Type type, ValueRange registers) {
+  return llvm::map_to_vector(fragmentOrder(tile::Geometry(type)),
+                             [&](int64_t index) { return registers[index]; });
+}
+
+ptx::Values fromFragments(Type type, ValueRange fragments) {
+  ptx::Values registers(fragments.size());
+  for (auto [index, fragment] : llvm::zip(fragmentOrder(tile::Geometry(type)), fragments))
+    registers[index] = fragment;
+  return registers;
+}
+
+/// A pending accumulator stays in fragment order. Whatever wgmma reads from registers is pinned
+/// before the fence, or LLVM would compute some of it after.
+ptx::Values lowerMma(Builder &b, tile::MmaOp op, Lowerings::Operands<tile::MmaOp> operands) {
+  ptx::Values sums(operands.getSums());
+  if (op.getSums() && tile::isRegisterTile(op.getSums().getType()))
+    sums = ptx::pin(b, toFragments(op.getSums().getType(), sums));
+
+  tile::SharedType bType = op.getB().getType();
+  Descriptors bDescriptors(b, b.lowered(op.getB()), bType, op.getTransposed());
+  std::optional<Descriptors> aDescriptors;
+  ptx::Values aWords;
+  if (auto shared = dyn_cast<tile::SharedType>(op.getA().getType())) {
+    Value address = b.lowered(op.getA());
+    if (shared.getRows() > tile::warpgroupRows) {
+      Value warpgroup = b.div(ptx::uniformWarpIndex(b), tile::warpgroupWarps);
+      address = b.linear(warpgroup, tile::warpgroupRows * panelRowBytes, address);
+    }
+    aDescriptors.emplace(b, address, shared, /*depthIsRows=*/false);
+  } else {
+    aWords = ptx::pin(b, ptx::packWords(b, toFragments(op.getA().getType(), operands.getA())));
+  }
+
+  ptx::wgmmaFence(b);
+  int64_t depth = op.getTransposed() ? bType.getRows() : bType.getColumns();
+  for (int64_t k = 0; k < depth; k += stepDepth) {
+    ptx::Values a = aDescriptors ? ptx::Values{aDescriptors->at(k)}
+                                 : ptx::Values(ArrayRef(aWords).slice(k / stepDepth * 4, 4));
+    sums = ptx::wgmma(b,
+                      {bType.getElementType(), op.getType().getTile().getDimSize(1), a,
+                       bDescriptors.at(k), op.getTransposed()},
+                      sums);
+  }
+  ptx::wgmmaCommit(b);
+  return sums;
+}
+
+template <typename Op>
+Value barrierAddress(Builder &b, Op op) {
+  return b.linear(b.lowered(op.getIndex()), sizeof(uint64_t), b.lowered(op.getBarriers()));
+}
+
+Value lowerBarriers(Builder &b, tile::BarriersOp op, Lowerings::Operands<tile::BarriersOp>) {
+  Value address = b.kernel.sharedAddress(b, op);
+  Value isFirst = b.equal(ptx::threadIndex(b), 0);
+  for (uint64_t index = 0; index < op.getCount(); ++index)
+    ptx::mbarrierInit(b, b.add(address, index * sizeof(uint64_t)), op.getArrivalsAttr().getInt(),
+                      isFirst);
+  return address;
+}
+
+void lowerCopy(Builder &b, tile::CopyOp op, Lowerings::Operands<tile::CopyOp>) {
+  // Boxes follow each other down a panel, and panels follow each other.
+  int64_t boxBytes = op.getMap().getType().getRows() * panelRowBytes;
+  Value barrier = barrierAddress(b, op);
+  int64_t offset = 0;
+  for (int64_t first = 0; first < op.getTile().getType().getColumns();
+       first += tile::panelColumns) {
+    Value column = b.add(b.lowered(op.getColumn()), first);
+    for (Value row : op.getRows()) {
+      ptx::copyTensor(b, b.add(b.lowered(op.getTile()), offset), b.lowered(op.getMap()), column,
+                      b.lowered(row), barrier);
+      offset += boxBytes;
+    }
+  }
+}
+
+void addTensorCoreLowerings(Lowerings &lowerings) {
+  lowerings.add<tile::MmaOp>(lowerMma);
+  lowerings.add<tile::MmaBeginOp>([](auto &b, auto op, auto operands) {
+    return ptx::pin(b, toFragments(op.getTile().getType(), operands.getTile()));
+  });
+  lowerings.add<tile::MmaThrottleOp>([](auto &b, auto, auto operands) {
+    ptx::wgmmaWait(b, 1, {});
+    return ptx::Values(operands.getPending());
+  });
+  lowerings.add<tile::MmaWaitOp>([](auto &b, auto op, auto operands) {
+    return fromFragments(op.getType(), ptx::wgmmaWait(b, 0, operands.getPending()));
+  });
+}
+
+void addRingLowerings(Lowerings &lowerings) {
+  lowerings.add<tile::SlotsOp>(
+      [](auto &b, auto op, auto) { return b.kernel.sharedAddress(b, op); });
+  lowerings.add<tile::SlotOp>([](auto &b, auto op, auto) {
+    return b.linear(b.lowered(op.getIndex()), op.getType().getBytes(), b.lowered(op.getSlots()));
+  });
+  lowerings.add<tile::BarriersOp>(lowerBarriers);
+  lowerings.add<tile::PublishBarriersOp>([](auto &b, auto, auto) {
+    ptx::fenceMbarrierInit(b);
+    ptx::fenceAsyncProxy(b);
+    ptx::barrier(b, 0, b.kernel.allThreads());
+  });
+  lowerings.add<tile::BarrierWaitOp>([](auto &b, auto op, auto) {
+    ptx::mbarrierWait(b, barrierAddress(b, op), b.lowered(op.getParity()));
+  });
+  lowerings.add<tile::BarrierExpectOp>([](auto &b, auto op, auto) {
+    ptx::mbarrierExpect(b, barrierAddress(b, op), op.getBytesAttr().getInt());
+  });
+  lowerings.add<tile::BarrierArriveOp>([](auto &b, auto op, auto) {
+    Value address = barrierAddress(b, op);
+    ptx::mbarrierArrive(b, address, ptx::elect(b));
+  });
+  lowerings.add<tile::CopyOp>(lowerCopy);
+}
+
+} // namespace
+
+void addAsyncLowerings(Lowerings &lowerings) {
+  addTensorCoreLowerings(lowerings);
+  addRingLowerings(lowerings);
+  lowerings.add<tile::BlockIndexOp>(
+      [](auto &b, auto op, auto) { return ptx::blockIndex(b, op.getAxisAttr().getInt()); });
+  lowerings.add<tile::WarpIndexOp>([](auto &b, auto, auto) { return ptx::uniformWarpIndex(b); });
+  lowerings.add<tile::ElectOp>([](auto &b, auto, auto) { return ptx::elect(b); });
+  lowerings.add<tile::SetRegistersOp>([](auto &b, auto op, auto) {
+    ptx::setRegisters(b, op.getCountAttr().getInt(), op.getGrow());
+  });
+  lowerings.add<tile::ReleaseDependentsOp>([](auto &b, auto, auto) { ptx::launchDependents(b); });
+  lowerings.add<tile::AwaitInputsOp>([](auto &b, auto, auto) { ptx::waitForPrerequisites(b); });
+}
+
+} // namespace diecast

@@ -1,0 +1,109 @@
+// What the groups of patterns of convert-tile-to-nvvm share.
+#pragma once
+
+#include "passes/h100/nvvm/ThreadView.h"
+
+#include "mlir/Transforms/DialectConversion.h"
+
+namespace diecast {
+
+/// What a pattern needs to know about the kernel around its op.
+class KernelContext {
+public:
+  /// Places everything that the kernel keeps in shared memory.
+  explicit KernelContext(tile::KernelOp kernel);
+
+  int64_t sharedBytes() const { return usedBytes; }
+  int64_t workerThreads() const { return workers; }
+  int64_t allThreads() const { return threads; }
+  /// Where the shared memory of `op` starts.
+  mlir::Value sharedAddress(ScalarBuilder &b, mlir::Operation *op) const;
+  /// A barrier among the warps that hold register tiles.
+  void syncWorkers(ScalarBuilder &b) const { ptx::barrier(b, 1, workers); }
+
+  /// The start of dynamic shared memory, once the kernel is a function.
+  mlir::Value sharedBase;
+
+private:
+  llvm::DenseMap<mlir::Operation *, int64_t> offsets;
+  int64_t usedBytes = 0;
+  int64_t workers;
+  int64_t threads;
+};
+
+/// Whether a reduction has to pass its partial results through shared memory.
+bool crossesWarps(tile::ReduceOp op);
+
+/// Collects lowerings, each a function from an op and its converted operands to the values of its
+/// one result: one for each register of a tile.
+class Lowerings {
+public:
+  Lowerings(mlir::RewritePatternSet &patterns, const mlir::TypeConverter &types,
+            const KernelContext &kernel)
+      : patterns(patterns), types(types), kernel(kernel) {}
+
+  /// What a lowering builds with.
+  struct Builder : ScalarBuilder {
+    Builder(mlir::Operation *op, mlir::ConversionPatternRewriter &rewriter,
+            const KernelContext &kernel)
+        : ScalarBuilder(op->getLoc(), rewriter), kernel(kernel), rewriter(rewriter) {}
+
+    /// What a value that is no tile has become.
+    mlir::Value lowered(mlir::Value value) {
+      return value ? rewriter.getRemappedValue(value) : value;
+    }
+    void when(mlir::Value condition, llvm::function_ref<void()> body);
+
+    const KernelContext &kernel;
+    mlir::ConversionPatternRewriter &rewriter;
+  };
+
+  template <typename Op>
+  using Operands = typename mlir::OpConversionPattern<Op>::OneToNOpAdaptor;
+
+  /// `lower` returns nothing, a value, the registers of the result, or those of each result.
+  template <typename Op, typename Function>
+  void add(Function lower) {
+    patterns.add<Pattern<Op, Function>>(types, patterns.getContext(), kernel, lower);
+  }
+
+private:
+  template <typename Op, typename Function>
+  struct Pattern : mlir::OpConversionPattern<Op> {
+    Pattern(const mlir::TypeConverter &types, mlir::MLIRContext *context,
+            const KernelContext &kernel, Function lower)
+        : mlir::OpConversionPattern<Op>(types, context), kernel(kernel), lower(lower) {}
+
+    mlir::LogicalResult matchAndRewrite(Op op, Operands<Op> operands,
+                                        mlir::ConversionPatternRewriter &rewriter) const override {
+      Builder b(op, rewriter, kernel);
+      using Result = decltype(lower(b, op, operands));
+      llvm::SmallVector<ptx::Values> results;
+      if constexpr (std::is_void_v<Result>)
+        lower(b, op, operands);
+      else if constexpr (std::is_same_v<Result, llvm::SmallVector<ptx::Values>>)
+        results = lower(b, op, operands);
+      else
+        results.push_back(ptx::Values{lower(b, op, operands)});
+      rewriter.replaceOpWithMultiple(op, std::move(results));
+      return mlir::success();
+    }
+
+    const KernelContext &kernel;
+    Function lower;
+  };
+
+  mlir::RewritePatternSet &patterns;
+  const mlir::TypeConverter &types;
+  const KernelContext &kernel;
+};
+
+/// The address of a buffer's element.
+mlir::Value globalAddress(Lowerings::Builder &b, mlir::Value buffer, mlir::Value row,
+                          mlir::Value column);
+
+void addMapLowerings(Lowerings &lowerings);
+void addCollectiveLowerings(Lowerings &lowerings);
+void addAsyncLowerings(Lowerings &lowerings);
+
+} // namespace diecast

@@ -1,0 +1,333 @@
+// All of the project's inline assembly. Whatever touches memory or has to keep its place is marked
+// as having side effects, so LLVM emits these instructions in the order they were built in.
+
+#include "passes/h100/nvvm/Ptx.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+
+namespace diecast::ptx {
+namespace {
+
+constexpr int64_t widestAccessBits = 128;
+
+char constraintOf(Type type) {
+  if (type.isF32())
+    return 'f';
+  if (isa<LLVM::LLVMPointerType>(type) || type.isInteger(64))
+    return 'l';
+  if (type.isInteger(1))
+    return 'b';
+  return type.isInteger(16) ? 'h' : 'r';
+}
+
+/// Numbers the operands of one piece of assembly. Outputs must be declared before inputs.
+class Assembly {
+public:
+  explicit Assembly(ScalarBuilder &b) : b(b) {}
+
+  std::string output(Type type) {
+    outputs.push_back(type);
+    return "$" + std::to_string(outputs.size() - 1);
+  }
+
+  SmallVector<std::string> outputsOf(Type type, int64_t count) {
+    return llvm::map_to_vector(llvm::seq(count), [&](int64_t) { return output(type); });
+  }
+
+  /// Declares outputs that start with these values. They must be the only outputs.
+  SmallVector<std::string> update(ValueRange values) {
+    llvm::append_range(inputs, values);
+    tiedCount = values.size();
+    return llvm::map_to_vector(values, [&](Value value) { return output(value.getType()); });
+  }
+
+  std::string input(Value value) {
+    inputs.push_back(value);
+    return "$" + std::to_string(outputs.size() + inputs.size() - 1);
+  }
+
+  SmallVector<std::string> inputsOf(ValueRange values) {
+    return llvm::map_to_vector(values, [&](Value value) { return input(value); });
+  }
+
+  std::string guard(Value condition) { return condition ? "@" + input(condition) + " " : ""; }
+
+  Values emit(const std::string &text, bool hasSideEffects = true) {
+    SmallVector<std::string> constraints;
+    for (Type type : outputs)
+      constraints.push_back({'=', constraintOf(type)});
+    for (auto [index, value] : llvm::enumerate(inputs))
+      constraints.push_back(index < tiedCount ? std::to_string(index)
+                                              : std::string(1, constraintOf(value.getType())));
+    Type type = outputs.empty() ? Type() : outputs.front();
+    if (outputs.size() > 1)
+      type = LLVM::LLVMStructType::getLiteral(b.getContext(), outputs);
+    auto op = b.create<LLVM::InlineAsmOp>(
+        type, inputs, text, llvm::join(constraints, ","), hasSideEffects, /*is_align_stack=*/false,
+        LLVM::tailcallkind::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr());
+    if (outputs.size() <= 1)
+      return op->getResults();
+    return llvm::map_to_vector(
+        llvm::seq<int64_t>(std::ssize(outputs)),
+        [&](int64_t index) -> Value { return b.create<LLVM::ExtractValueOp>(op.getRes(), index); });
+  }
+
+private:
+  ScalarBuilder &b;
+  SmallVector<Type> outputs;
+  Values inputs;
+  size_t tiedCount = 0;
+};
+
+std::string braced(ArrayRef<std::string> registers) {
+  return "{" + llvm::join(registers, ", ") + "}";
+}
+
+/// A load's or store's ".v4.b32" and its register list.
+std::pair<std::string, std::string> accessOf(ArrayRef<std::string> registers, Type word) {
+  std::string bits = ".b" + std::to_string(word.getIntOrFloatBitWidth());
+  if (registers.size() == 1)
+    return {bits, registers.front()};
+  return {".v" + std::to_string(registers.size()) + bits, braced(registers)};
+}
+
+/// The type of the registers in which `count` elements travel.
+Type wordOf(ScalarBuilder &b, Type element, int64_t count) {
+  if (element.getIntOrFloatBitWidth() != 16)
+    return element;
+  return b.getIntegerType(count == 1 ? 16 : 32);
+}
+
+Values unpackWords(ScalarBuilder &b, ValueRange words, Type element) {
+  Values elements;
+  for (Value word : words) {
+    if (word.getType().getIntOrFloatBitWidth() == element.getIntOrFloatBitWidth()) {
+      elements.push_back(b.bitcast(word, element));
+      continue;
+    }
+    Value pair = b.create<LLVM::BitcastOp>(VectorType::get(2, element), word);
+    for (int half : {0, 1})
+      elements.push_back(b.create<LLVM::ExtractElementOp>(pair, b.i32(half)));
+  }
+  return elements;
+}
+
+void store(ScalarBuilder &b, StringRef space, Value address, ValueRange elements, Value condition) {
+  Values words = packWords(b, elements);
+  Type word = words.front().getType();
+  size_t most = widestAccessBits / word.getIntOrFloatBitWidth();
+  for (size_t first = 0; first < words.size(); first += most) {
+    Assembly code(b);
+    auto [type, registers] =
+        accessOf(code.inputsOf(ArrayRef(words).drop_front(first).take_front(most)), word);
+    std::string guard = code.guard(condition);
+    code.emit(llvm::formatv("{0}st.{1}{2} [{3}+{4}], {5};", guard, space, type, code.input(address),
+                            first / most * 16, registers));
+  }
+}
+
+/// An instruction with inputs alone, which `text` names as $0, $1 and so on.
+void instruction(ScalarBuilder &b, const Twine &text, ValueRange operands = {},
+                 Value condition = {}) {
+  Assembly code(b);
+  code.inputsOf(operands);
+  code.emit(code.guard(condition) + text.str());
+}
+
+Value shuffle(ScalarBuilder &b, NVVM::ShflKind kind, Value value, int64_t lane) {
+  Value allLanes = b.i32(-1);
+  Value offset = b.i32(lane);
+  return b.create<NVVM::ShflOp>(value.getType(), allLanes, value, offset, b.i32(31), kind,
+                                UnitAttr());
+}
+
+} // namespace
+
+void registerDialects(DialectRegistry &registry) {
+  registry.insert<LLVM::LLVMDialect, NVVM::NVVMDialect>();
+}
+
+Value threadIndex(ScalarBuilder &b) { return b.create<NVVM::ThreadIdXOp>(b.getI32Type()); }
+
+Value blockIndex(ScalarBuilder &b, int64_t axis) {
+  if (axis == 0)
+    return b.create<NVVM::BlockIdXOp>(b.getI32Type());
+  if (axis == 1)
+    return b.create<NVVM::BlockIdYOp>(b.getI32Type());
+  return b.create<NVVM::BlockIdZOp>(b.getI32Type());
+}
+
+Value uniformWarpIndex(ScalarBuilder &b) {
+  return shuffle(b, NVVM::ShflKind::idx, b.div(threadIndex(b), 32), 0);
+}
+
+Value shuffleXor(ScalarBuilder &b, Value value, int64_t laneMask) {
+  return shuffle(b, NVVM::ShflKind::bfly, value, laneMask);
+}
+
+Value elect(ScalarBuilder &b) { return b.create<NVVM::ElectSyncOp>(b.getI1Type(), Value()); }
+
+void barrier(ScalarBuilder &b, int64_t id, int64_t threads) {
+  Value name = b.i32(id);
+  b.create<NVVM::BarrierOp>(name, b.i32(threads));
+}
+
+void setRegisters(ScalarBuilder &b, int64_t count, bool grow) {
+  b.create<NVVM::SetMaxRegisterOp>(count, grow ? NVVM::SetMaxRegisterAction::increase
+                                               : NVVM::SetMaxRegisterAction::decrease);
+}
+
+void launchDependents(ScalarBuilder &b) { instruction(b, "griddepcontrol.launch_dependents;"); }
+
+void waitForPrerequisites(ScalarBuilder &b) { instruction(b, "griddepcontrol.wait;"); }
+
+Value elementAddress(ScalarBuilder &b, Value base, Type element, Value offset) {
+  return b.create<LLVM::GEPOp>(base.getType(), element, base, ValueRange(offset));
+}
+
+Values loadGlobal(ScalarBuilder &b, Value address, Type element, int64_t count, Value condition,
+                  Caching caching) {
+  // ptxas may move a .nc load above griddepcontrol.wait, so only constants may use one.
+  constexpr std::array<StringRef, 3> qualifiers = {"", ".nc", ".nc.L1::no_allocate"};
+  Type word = wordOf(b, element, count);
+  int64_t wordBits = word.getIntOrFloatBitWidth();
+  int64_t bits = count * element.getIntOrFloatBitWidth();
+  Values words;
+  for (int64_t first = 0; first < bits; first += widestAccessBits) {
+    Assembly code(b);
+    SmallVector<std::string> outputs =
+        code.outputsOf(word, std::min(bits, widestAccessBits) / wordBits);
+    std::string text;
+    if (condition)
+      for (const std::string &output : outputs)
+        text += llvm::formatv("mov.b{0} {1}, 0;\n\t", wordBits, output);
+    auto [type, registers] = accessOf(outputs, word);
+    text += code.guard(condition);
+    text += llvm::formatv("ld.global{0}{1} {2}, [{3}+{4}];", qualifiers[static_cast<int>(caching)],
+                          type, registers, code.input(address), first / 8);
+    words.append(code.emit(text));
+  }
+  return unpackWords(b, words, element);
+}
+
+void storeGlobal(ScalarBuilder &b, Value address, ValueRange elements, Value condition) {
+  store(b, "global", address, elements, condition);
+}
+
+void atomicMax(ScalarBuilder &b, Value address, Value value, Value condition) {
+  instruction(b, "red.relaxed.gpu.global.max.u64 [$0], $1;", {address, value}, condition);
+}
+
+Value atomicIncrement(ScalarBuilder &b, Value address, Value limit) {
+  Assembly code(b);
+  code.output(b.getI32Type());
+  code.inputsOf({address, limit});
+  return code.emit("atom.acq_rel.gpu.global.inc.u32 $0, [$1], $2;").front();
+}
+
+void prefetch(ScalarBuilder &b, Value address) {
+  instruction(b, "prefetch.global.L2 [$0];", address);
+}
+
+Value loadShared(ScalarBuilder &b, Value address, Type type) {
+  Assembly code(b);
+  code.output(type);
+  code.input(address);
+  return code.emit("ld.shared.b32 $0, [$1];").front();
+}
+
+void storeShared(ScalarBuilder &b, Value address, ValueRange elements, Value condition) {
+  store(b, "shared", address, elements, condition);
+}
+
+void fenceAsyncProxy(ScalarBuilder &b) { instruction(b, "fence.proxy.async.shared::cta;"); }
+
+void mbarrierInit(ScalarBuilder &b, Value address, int64_t arrivals, Value condition) {
+  instruction(b, "mbarrier.init.shared::cta.b64 [$0], " + Twine(arrivals) + ";", address,
+              condition);
+}
+
+void fenceMbarrierInit(ScalarBuilder &b) { instruction(b, "fence.mbarrier_init.release.cluster;"); }
+
+void mbarrierArrive(ScalarBuilder &b, Value address, Value condition) {
+  instruction(b, "mbarrier.arrive.shared::cta.b64 _, [$0];", address, condition);
+}
+
+void mbarrierExpect(ScalarBuilder &b, Value address, int64_t bytes) {
+  instruction(b, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " + Twine(bytes) + ";",
+              address);
+}
+
+void mbarrierWait(ScalarBuilder &b, Value address, Value parity) {
+  instruction(b,
+              "{\n\t.reg .pred done;\n\tagain:\n\t"
+              "mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;\n\t"
+              "@!done bra again;\n\t}",
+              {address, parity});
+}
+
+void copyTensor(ScalarBuilder &b, Value destination, Value map, Value column, Value row,
+                Value barrier) {
+  instruction(b,
+              "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
+              "[$0], [$1, {$2, $3}], [$4];",
+              {destination, map, column, row, barrier});
+}
+
+Values packWords(ScalarBuilder &b, ValueRange elements) {
+  Type element = elements.front().getType();
+  Type word = wordOf(b, element, std::ssize(elements));
+  if (word.getIntOrFloatBitWidth() == element.getIntOrFloatBitWidth())
+    return llvm::map_to_vector(elements, [&](Value value) { return b.bitcast(value, word); });
+  Values words;
+  for (size_t first = 0; first < elements.size(); first += 2) {
+    Value pair = b.create<LLVM::PoisonOp>(VectorType::get(2, element));
+    for (int half : {0, 1})
+      pair = b.create<LLVM::InsertElementOp>(pair, elements[first + half], b.i32(half));
+    words.push_back(b.create<LLVM::BitcastOp>(word, pair));
+  }
+  return words;
+}
+
+Values pin(ScalarBuilder &b, ValueRange values) {
+  Assembly code(b);
+  code.update(values);
+  return code.emit("");
+}
+
+void wgmmaFence(ScalarBuilder &b) { instruction(b, "wgmma.fence.sync.aligned;"); }
+
+// Upstream's op takes A only from shared memory, and attention keeps its weights in registers.
+Values wgmma(ScalarBuilder &b, const Wgmma &operands, ValueRange sums) {
+  Assembly code(b);
+  std::string accumulator = braced(
+      sums.empty() ? code.outputsOf(b.getF32Type(), operands.columns / 2) : code.update(sums));
+  bool isShared = operands.a.size() == 1;
+  std::string a = isShared ? code.input(operands.a[0]) : braced(code.inputsOf(operands.a));
+  std::string descriptor = code.input(operands.bDescriptor);
+  return code.emit(llvm::formatv(
+      "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, {5}, 1, 1, {6}{7};",
+      operands.columns, operands.element.isBF16() ? "bf16" : "f16", accumulator, a, descriptor,
+      code.input(b.i1(!sums.empty())), isShared ? "0, " : "", operands.transposeB ? 1 : 0));
+}
+
+void wgmmaCommit(ScalarBuilder &b) { instruction(b, "wgmma.commit_group.sync.aligned;"); }
+
+Values wgmmaWait(ScalarBuilder &b, int64_t inFlight, ValueRange sums) {
+  Assembly code(b);
+  code.update(sums);
+  return code.emit(llvm::formatv("wgmma.wait_group.sync.aligned {0};", inFlight));
+}
+
+Value approximate(ScalarBuilder &b, StringRef instruction, ValueRange operands) {
+  Assembly code(b);
+  code.output(b.getF32Type());
+  std::string inputs = llvm::join(code.inputsOf(operands), ", ");
+  return code.emit(llvm::formatv("{0}.f32 $0, {1};", instruction, inputs), /*hasSideEffects=*/false)
+      .front();
+}
+
+} // namespace diecast::ptx

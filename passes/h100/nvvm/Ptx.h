@@ -1,0 +1,76 @@
+// One typed function for each PTX instruction that kernels use. Shared-memory addresses are i32.
+#pragma once
+
+#include "passes/support/ScalarBuilder.h"
+
+namespace diecast::ptx {
+
+using mlir::Value;
+using mlir::ValueRange;
+using Values = llvm::SmallVector<Value>;
+
+void registerDialects(mlir::DialectRegistry &registry);
+
+// Threads.
+Value threadIndex(ScalarBuilder &b);
+Value blockIndex(ScalarBuilder &b, int64_t axis);
+/// The warp's index, in a way that ptxas knows to be the same in all lanes.
+Value uniformWarpIndex(ScalarBuilder &b);
+Value shuffleXor(ScalarBuilder &b, Value value, int64_t laneMask);
+Value elect(ScalarBuilder &b);
+void barrier(ScalarBuilder &b, int64_t id, int64_t threads);
+void setRegisters(ScalarBuilder &b, int64_t count, bool grow);
+void launchDependents(ScalarBuilder &b);
+void waitForPrerequisites(ScalarBuilder &b);
+
+// Global memory. A null condition is true; a load under a false one gives zeros.
+enum class Caching : uint8_t { Coherent, ReadOnly, ReadOnce };
+Value elementAddress(ScalarBuilder &b, Value base, mlir::Type element, Value offset);
+Values loadGlobal(ScalarBuilder &b, Value address, mlir::Type element, int64_t count,
+                  Value condition, Caching caching);
+void storeGlobal(ScalarBuilder &b, Value address, ValueRange elements, Value condition);
+void atomicMax(ScalarBuilder &b, Value address, Value value, Value condition);
+/// Adds 1, or stores 0 if the value had reached `limit`; releases and acquires. Gives the old
+/// value.
+Value atomicIncrement(ScalarBuilder &b, Value address, Value limit);
+void prefetch(ScalarBuilder &b, Value address);
+
+// Shared memory.
+Value loadShared(ScalarBuilder &b, Value address, mlir::Type type);
+void storeShared(ScalarBuilder &b, Value address, ValueRange elements, Value condition = {});
+/// Orders ordinary accesses to shared memory before those of TMA and the tensor cores.
+void fenceAsyncProxy(ScalarBuilder &b);
+
+// Barriers and TMA.
+void mbarrierInit(ScalarBuilder &b, Value address, int64_t arrivals, Value condition);
+void fenceMbarrierInit(ScalarBuilder &b);
+void mbarrierArrive(ScalarBuilder &b, Value address, Value condition);
+void mbarrierExpect(ScalarBuilder &b, Value address, int64_t bytes);
+void mbarrierWait(ScalarBuilder &b, Value address, Value parity);
+void copyTensor(ScalarBuilder &b, Value destination, Value map, Value column, Value row,
+                Value barrier);
+
+// Tensor cores.
+struct Wgmma {
+  mlir::Type element;
+  int64_t columns;
+  /// A descriptor, or four registers of two elements each.
+  Values a;
+  Value bDescriptor;
+  bool transposeB;
+};
+/// Packs 16-bit elements two to a register.
+Values packWords(ScalarBuilder &b, ValueRange elements);
+/// Keeps LLVM from moving the making of these values past a later instruction with side effects.
+Values pin(ScalarBuilder &b, ValueRange values);
+void wgmmaFence(ScalarBuilder &b);
+/// No `sums` means zeros.
+Values wgmma(ScalarBuilder &b, const Wgmma &operands, ValueRange sums);
+void wgmmaCommit(ScalarBuilder &b);
+/// Waits until at most `inFlight` groups are left, and only then lets `sums` be read.
+Values wgmmaWait(ScalarBuilder &b, int64_t inFlight, ValueRange sums);
+
+/// An approximate f32 instruction of the special function unit, such as "ex2.approx.ftz".
+Value approximate(ScalarBuilder &b, llvm::StringRef instruction, ValueRange operands);
+
+} // namespace diecast::ptx

@@ -1,0 +1,17 @@
+// What a kernel may do while the kernels before it are still running.
+#pragma once
+
+#include "dialects/tile/Ops.h"
+#include "passes/support/ScalarBuilder.h"
+
+namespace diecast {
+
+/// Whether `op` stores, or loads what an earlier kernel may write.
+bool needsInputs(mlir::Operation *op);
+
+/// Builds again, at `b`, the step count of a stream and all that its fetch region captures. Fails
+/// if that, or the region itself, needs inputs.
+mlir::LogicalResult recomputeFetchInputs(ScalarBuilder &b, tile::StreamOp stream,
+                                         mlir::IRMapping &mapping);
+
+} // namespace diecast

@@ -1,0 +1,86 @@
+// Makes each kernel overlap with the one before it, and its fetches with its work.
+//
+// A kernel lets its successor start at once, fetches what no running kernel writes, and only then
+// waits. Every block waits, idle ones too: that a kernel has finished must imply that all before it
+// have.
+
+#include "passes/Passes.h"
+#include "passes/h100/pipeline/Early.h"
+#include "passes/h100/pipeline/Ring.h"
+
+using namespace mlir;
+
+namespace diecast {
+#define GEN_PASS_DEF_PIPELINE
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// Unrolls a stream of register tiles, with the first stages fetched as the kernel starts.
+LogicalResult pipelineThroughRegisters(tile::StreamOp stream) {
+  std::optional<int64_t> steps = getConstantIntValue(stream.getSteps());
+  if (!steps)
+    return stream.emitOpError("needs a constant number of steps to keep stages in registers");
+  ScalarBuilder b(stream.getLoc(), stream.getContext());
+  b.setInsertionPointToStart(stream->getBlock());
+  IRMapping captured;
+  if (failed(recomputeFetchInputs(b, stream, captured)))
+    return failure();
+
+  SmallVector<SmallVector<Value>> fetched;
+  auto fetchUpTo = [&](int64_t end) {
+    while (std::ssize(fetched) < std::min(end, *steps)) {
+      IRMapping mapping = captured;
+      mapping.map(stream.getFetch().getArgument(0), b.i32(std::ssize(fetched)));
+      fetched.push_back(b.inlineBlock(stream.getFetch().front(), mapping));
+    }
+  };
+  int64_t stages = stream.getStagesAttr().getInt();
+  fetchUpTo(stages);
+
+  b.setInsertionPoint(stream);
+  SmallVector<Value> carried(stream.getInitial());
+  for (int64_t step = 0; step < *steps; ++step) {
+    SmallVector<Value> arguments{b.i32(step)};
+    arguments.append(fetched[step]);
+    arguments.append(carried);
+    carried = b.inlineBlock(stream.getBody().front(), arguments);
+    fetchUpTo(step + 1 + stages);
+  }
+  stream.replaceAllUsesWith(carried);
+  stream.erase();
+  return success();
+}
+
+void awaitBeforeFirstNeed(Block &body) {
+  OpBuilder b(&body, llvm::find_if(body, [](Operation &op) { return needsInputs(&op); }));
+  b.create<tile::AwaitInputsOp>(body.getParentOp()->getLoc());
+}
+
+struct PipelinePass : impl::PipelineBase<PipelinePass> {
+  LogicalResult pipeline(tile::KernelOp kernel) {
+    SmallVector<tile::StreamOp> streams;
+    kernel.walk([&](tile::StreamOp stream) { streams.push_back(stream); });
+    if (streams.size() > 1 || (!streams.empty() && streams[0]->getParentOp() != kernel))
+      return kernel.emitOpError("may hold one stream, and not under a condition or loop");
+
+    bool usesRings =
+        !streams.empty() && isa<tile::SharedType>(streams[0].getFetched()[0].getType());
+    if (!streams.empty() && !usesRings && failed(pipelineThroughRegisters(streams[0])))
+      return failure();
+    Block &body = kernel.getBody().front();
+    awaitBeforeFirstNeed(body);
+    if (usesRings && failed(pipelineThroughRings(streams[0])))
+      return failure();
+    OpBuilder(&body, body.begin()).create<tile::ReleaseDependentsOp>(kernel.getLoc());
+    return success();
+  }
+
+  void runOnOperation() override {
+    if (failed(pipeline(getOperation())))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace diecast

@@ -1,0 +1,141 @@
+// Gives each tensor of one entry point a buffer in the plan.
+
+#include "passes/plan/Buffers.h"
+
+#include "passes/support/Tensors.h"
+#include "runtime/format/DeviceState.h"
+
+using namespace mlir;
+
+namespace diecast {
+namespace {
+
+MemRefType matrixType(int64_t columns, Type element, Attribute space = {}) {
+  return MemRefType::get({ShapedType::kDynamic, columns}, element, AffineMap(), space);
+}
+
+/// Rows start at whole 128-byte lines.
+int64_t paddedColumns(int64_t columns) { return static_cast<int64_t>(llvm::alignTo(columns, 64)); }
+
+std::pair<int64_t, int64_t> matrixShape(ShapedType type) {
+  int64_t rows = type.getRank() < 2 ? 1 : type.getDimSize(0);
+  return {rows, type.getNumElements() / rows};
+}
+
+} // namespace
+
+Buffers::Buffers(func::FuncOp function, plan::EntryOp entry, int64_t context)
+    : builder(ImplicitLocOpBuilder::atBlockEnd(entry.getLoc(), &entry.getBody().front())),
+      step(entry.getStep()), context(context),
+      returned(skipReshapes(function.front().getTerminator()->getOperand(0))) {}
+
+Value Buffers::of(Value tensor) {
+  tensor = skipReshapes(tensor);
+  if (!byTensor.contains(tensor))
+    byTensor[tensor] = allocate(tensor);
+  return byTensor[tensor];
+}
+
+Value Buffers::allocate(Value tensor) {
+  if (isa<BlockArgument>(tensor))
+    return ids();
+  if (tensor.getDefiningOp<llm::WeightOp>())
+    return weight(tensor, {});
+  if (DenseElementsAttr values; matchPattern(tensor, m_Constant(&values)))
+    return constant(values);
+
+  Type element = getElementTypeOrSelf(tensor);
+  if (auto cache = dyn_cast_if_present<llm::CacheAttr>(llm::destinationOf(tensor))) {
+    ArrayRef<int64_t> shape = llm::shapeOf(tensor);
+    return state(plan::Role::Cache, "cache" + std::to_string(cache.getIndex()),
+                 shape[1] * format::pageSize, matrixType(shape[2], element));
+  }
+  if (tensor != returned)
+    return scratch(tokenCapacity(tensor), llm::featureCount(tensor), element);
+  plan::Role role =
+      step.getKind() == llm::EntryKind::Score ? plan::Role::Scores : plan::Role::Logits;
+  return state(role, stringifyRole(role), tokenCapacity(tensor),
+               matrixType(paddedColumns(llm::featureCount(tensor)), element));
+}
+
+Value Buffers::weight(ValueRange sources, IntegerAttr pair) {
+  auto names = llvm::map_to_vector(
+      sources, [](Value source) { return source.getDefiningOp<llm::WeightOp>().getName(); });
+  std::string name = llvm::join(names, "+");
+  if (pair)
+    name += ":pair" + std::to_string(pair.getInt());
+  Value &buffer = byName["weight " + name];
+  if (buffer)
+    return buffer;
+
+  RankedTensorType source = llm::typeOf(sources.front());
+  auto [rows, columns] = matrixShape(source);
+  uint64_t packedRows = source.getRank() == 1 ? 1 : llvm::alignTo(rows * sources.size(), 16);
+  Type type = matrixType(paddedColumns(columns), source.getElementType(),
+                         tile::ConstantAttr::get(builder.getContext()));
+  return buffer =
+             builder.create<plan::WeightOp>(type, name, packedRows, builder.getStrArrayAttr(names),
+                                            ArrayRef<int64_t>{rows, columns}, pair);
+}
+
+Value Buffers::packed(llm::PartOp part) { return weight(part.getWeights(), part.getPairAttr()); }
+
+Value Buffers::constant(DenseElementsAttr values) {
+  auto [rows, columns] = matrixShape(values.getType());
+  Type element = values.getElementType();
+  return builder.create<plan::ConstantOp>(
+      matrixType(paddedColumns(columns), element, tile::ConstantAttr::get(builder.getContext())),
+      cast<DenseIntOrFPElementsAttr>(
+          values.reshape(RankedTensorType::get({rows, columns}, element))));
+}
+
+Value Buffers::tensorMap(Value buffer, int64_t columns, int64_t boxRows) {
+  auto type = tile::TensorMapType::get(builder.getContext(), boxRows, getElementTypeOrSelf(buffer));
+  return builder.create<plan::TensorMapOp>(type, buffer, columns);
+}
+
+Value Buffers::scratch(int64_t rows, int64_t columns, Type element) {
+  return builder.create<plan::ScratchOp>(matrixType(paddedColumns(columns), element), rows,
+                                         IntegerAttr());
+}
+
+Value Buffers::state(plan::Role role, StringRef name, int64_t rows, Type type) {
+  Value &buffer = byName[name];
+  if (!buffer)
+    buffer = builder.create<plan::StateOp>(type, role, name, rows);
+  return buffer;
+}
+
+/// Only the host and an entry's last kernel write these.
+Value Buffers::settledIntegers(plan::Role role, int64_t rows, int64_t columns) {
+  return state(
+      role, stringifyRole(role), rows,
+      matrixType(columns, builder.getI32Type(), tile::SettledAttr::get(builder.getContext())));
+}
+
+Value Buffers::sequence() {
+  return settledIntegers(plan::Role::Sequence, 1, sizeof(format::SequenceState) / sizeof(int32_t));
+}
+
+Value Buffers::ids() { return settledIntegers(plan::Role::Ids, step.getTokens(), 1); }
+
+Value Buffers::pageTable() {
+  return settledIntegers(plan::Role::PageTable, llvm::divideCeilSigned(context, format::pageSize),
+                         1);
+}
+
+Value Buffers::results() {
+  return settledIntegers(plan::Role::Results, format::resultRingSize,
+                         sizeof(format::StepResult) / sizeof(int32_t));
+}
+
+Value Buffers::counters(StringRef name, int64_t rows, int64_t columns, Type element) {
+  return state(plan::Role::Counters, (name + Twine(rows)).str(), rows,
+               matrixType(columns, element));
+}
+
+void Buffers::launch(tile::KernelOp kernel, ArrayRef<int64_t> grid, ValueRange arguments) {
+  builder.create<plan::LaunchOp>(kernel.getSymName(), grid, arguments);
+}
+
+} // namespace diecast

@@ -1,0 +1,46 @@
+// Gives each tensor of one entry point a buffer in the plan.
+#pragma once
+
+#include "dialects/plan/Ops.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/ImplicitLocOpBuilder.h"
+
+namespace diecast {
+
+/// A tensor's buffer has one row for each entry of its first axis, or one row if it is a vector.
+/// Rows are padded, so that a 16-byte access that starts inside one stays inside it.
+class Buffers {
+public:
+  Buffers(mlir::func::FuncOp function, plan::EntryOp entry, int64_t context);
+
+  mlir::Value of(mlir::Value tensor);
+  /// The part's weights as one matrix, with partners eight rows apart and a multiple of 16 rows.
+  mlir::Value packed(llm::PartOp part);
+  mlir::Value tensorMap(mlir::Value buffer, int64_t columns, int64_t boxRows);
+  mlir::Value scratch(int64_t rows, int64_t columns, mlir::Type element);
+
+  mlir::Value sequence();
+  mlir::Value ids();
+  mlir::Value pageTable();
+  mlir::Value results();
+  mlir::Value counters(llvm::StringRef name, int64_t rows, int64_t columns, mlir::Type element);
+
+  void launch(tile::KernelOp kernel, llvm::ArrayRef<int64_t> grid, mlir::ValueRange arguments);
+
+private:
+  mlir::Value allocate(mlir::Value tensor);
+  mlir::Value weight(mlir::ValueRange sources, mlir::IntegerAttr pair);
+  mlir::Value constant(mlir::DenseElementsAttr values);
+  mlir::Value state(plan::Role role, llvm::StringRef name, int64_t rows, mlir::Type type);
+  mlir::Value settledIntegers(plan::Role role, int64_t rows, int64_t columns);
+
+  mlir::ImplicitLocOpBuilder builder;
+  llm::EntryAttr step;
+  int64_t context;
+  mlir::Value returned;
+  llvm::DenseMap<mlir::Value, mlir::Value> byTensor;
+  llvm::StringMap<mlir::Value> byName;
+};
+
+} // namespace diecast

@@ -1,0 +1,69 @@
+// Attaches a schedule to each op that becomes a kernel.
+
+#include "passes/Passes.h"
+#include "passes/schedule/Schedules.h"
+#include "passes/support/Tensors.h"
+
+using namespace mlir;
+
+namespace diecast {
+#define GEN_PASS_DEF_SCHEDULE
+#include "passes/Passes.h.inc"
+
+namespace {
+
+struct SchedulePass : impl::ScheduleBase<SchedulePass> {
+  using ScheduleBase::ScheduleBase;
+
+  Attribute choose(llm::MapOp map) {
+    if (map.getType().getRank() < 2) {
+      map.emitError("a reduction over a plain vector cannot be compiled; give it a first axis");
+      return {};
+    }
+    int64_t columns = map.getType().getShape().back();
+    return scheduleRows(&getContext(), {columns, hasFold(map.getBody())});
+  }
+
+  Attribute choose(llm::FusedMatmulOp matmul) {
+    Value result = matmul.getResult(0);
+    MatmulShape shape{tokenCapacity(result), matmul.getDepth(), {}, false};
+    for (llm::PartOp part : matmul.getPartOps()) {
+      shape.partRows.push_back(part.getFeatureCount() * std::ssize(part.getWeights()));
+      shape.hasPartners |= part.hasPartners();
+    }
+    if (isSingleToken(result))
+      return scheduleGemv(&getContext(), shape, smCount);
+    return scheduleGemm(&getContext(), shape, smCount);
+  }
+
+  Attribute choose(llm::AttentionOp attention) {
+    ArrayRef<int64_t> query = attention.getType().getShape();
+    if (query[2] % 8 != 0 || query[2] > 256) {
+      attention.emitError() << "a head size of " << query[2] << " is no multiple of 8 up to 256";
+      return {};
+    }
+    int64_t kvHeadCount = llm::shapeOf(attention.getKeys())[1];
+    return scheduleAttention(
+        &getContext(),
+        {tokenCapacity(attention), context, kvHeadCount, query[1] / kvHeadCount, query[2]},
+        smCount);
+  }
+
+  void runOnOperation() override {
+    if (!getOperation()->hasAttrOfType<llm::EntryAttr>(llm::EntryAttr::key)) {
+      getOperation().emitError("is no entry point; run llm-specialize first");
+      return signalPassFailure();
+    }
+    for (Operation &op : getOperation().front())
+      llvm::TypeSwitch<Operation *>(&op).Case<llm::MapOp, llm::FusedMatmulOp, llm::AttentionOp>(
+          [&](auto kernel) {
+            if (Attribute schedule = choose(kernel))
+              kernel->setAttr(scheduleKey, schedule);
+            else
+              signalPassFailure();
+          });
+  }
+};
+
+} // namespace
+} // namespace diecast

@@ -1,0 +1,112 @@
+// Questions about llm ops, and small builders, that several passes need.
+
+#include "passes/support/Tensors.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+using namespace mlir;
+
+namespace diecast {
+
+bool isElementwise(Operation *op) {
+  auto isTensor = llvm::IsaPred<RankedTensorType>;
+  return op && op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1 &&
+         op->getNumOperands() != 0 && llvm::all_of(op->getOperandTypes(), isTensor);
+}
+
+std::optional<float> splatValue(Value tensor) {
+  if (auto splat = tensor.getDefiningOp<llm::SplatOp>())
+    return splat.getValue().convertToFloat();
+  return std::nullopt;
+}
+
+Value skipReshapes(Value tensor) {
+  while (auto reshape = tensor.getDefiningOp<llm::ReshapeOp>())
+    tensor = reshape.getInput();
+  return tensor;
+}
+
+SmallVector<Operation *> readersOf(Value tensor) {
+  SmallVector<Operation *> readers;
+  for (Operation *user : tensor.getUsers()) {
+    if (auto reshape = dyn_cast<llm::ReshapeOp>(user))
+      readers.append(readersOf(reshape));
+    else
+      readers.push_back(user);
+  }
+  return readers;
+}
+
+Value plainRead(Region &region) {
+  auto read = region.front().back().getOperand(0).getDefiningOp<llm::ElementOp>();
+  if (read && llvm::equal(read.getIndices(), region.getArguments()))
+    return read.getTensor();
+  return {};
+}
+
+bool hasFold(Region &region) { return !region.getOps<llm::FoldOp>().empty(); }
+
+llm::EntryAttr entryOf(Operation *op) {
+  return op->getParentOfType<func::FuncOp>()->getAttrOfType<llm::EntryAttr>(llm::EntryAttr::key);
+}
+
+int64_t tokenCapacity(Value tensor) {
+  int64_t rows = llm::shapeOf(tensor)[0];
+  return ShapedType::isDynamic(rows) ? entryOf(tensor.getDefiningOp()).getTokens() : rows;
+}
+
+bool isSingleToken(Value tensor) {
+  llm::EntryAttr entry = entryOf(tensor.getDefiningOp());
+  return llm::shapeOf(tensor)[0] == 1 || (llm::typeOf(tensor).isDynamicDim(0) && entry &&
+                                          entry.getKind() == llm::EntryKind::Decode);
+}
+
+void fillRegion(ScalarBuilder &b, Region &region, size_t indexCount, ElementFunction element) {
+  OpBuilder::InsertionGuard guard(b);
+  Value value = element(b.enter(region, indexCount));
+  b.create<llm::YieldOp>(value);
+}
+
+void fillWithRead(ScalarBuilder &b, Region &region, Value tensor) {
+  fillRegion(b, region, llm::shapeOf(tensor).size(),
+             [&](ValueRange indices) { return b.create<llm::ElementOp>(tensor, indices); });
+}
+
+Value buildMap(ScalarBuilder &b, Type type, ElementFunction element) {
+  auto map = b.create<llm::MapOp>(type, Attribute());
+  fillRegion(b, map.getBody(), map.getType().getRank(), element);
+  return map;
+}
+
+Value buildCopy(ScalarBuilder &b, Type type, Value tensor, Attribute destination) {
+  auto map = b.create<llm::MapOp>(type, destination);
+  fillWithRead(b, map.getBody(), tensor);
+  return map;
+}
+
+Value applyTo(ScalarBuilder &b, Operation *op, ValueRange operands) {
+  Operation *copy = b.clone(*op);
+  copy->setOperands(operands);
+  Type element = getElementTypeOrSelf(op->getResult(0));
+  auto tensor = dyn_cast<ShapedType>(operands[0].getType());
+  copy->getResult(0).setType(tensor ? tensor.clone(element) : element);
+  return copy->getResult(0);
+}
+
+SmallVector<Value> reshapeIndices(ScalarBuilder &b, ValueRange indices, ArrayRef<int64_t> from,
+                                  ArrayRef<int64_t> to) {
+  // Leading axes that agree keep their index, and among them is any dynamic one.
+  size_t kept = std::ranges::mismatch(from, to).in1 - from.begin();
+  SmallVector<Value> result(indices.take_front(kept));
+  result.resize(to.size());
+  Value flat = b.i32(0);
+  for (size_t axis = kept; axis < from.size(); ++axis)
+    flat = b.linear(flat, from[axis], indices[axis]);
+  for (size_t axis = to.size(); axis-- > kept;) {
+    result[axis] = axis == kept ? flat : b.rem(flat, to[axis]);
+    flat = b.div(flat, to[axis]);
+  }
+  return result;
+}
+
+} // namespace diecast

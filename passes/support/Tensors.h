@@ -1,0 +1,43 @@
+// Questions about llm ops, and small builders, that several passes need.
+#pragma once
+
+#include "dialects/llm/Ops.h"
+#include "passes/support/ScalarBuilder.h"
+
+#include <optional>
+
+namespace diecast {
+
+bool isElementwise(mlir::Operation *op);
+/// The number that an `llm.splat` holds.
+std::optional<float> splatValue(mlir::Value tensor);
+/// The tensor whose memory `tensor` is a view of.
+mlir::Value skipReshapes(mlir::Value tensor);
+/// The ops that use `tensor` or a reshape of it, without those reshapes.
+llvm::SmallVector<mlir::Operation *> readersOf(mlir::Value tensor);
+/// The tensor that a region reads at its own indices and yields unchanged; null if it does more.
+mlir::Value plainRead(mlir::Region &region);
+bool hasFold(mlir::Region &region);
+
+llm::EntryAttr entryOf(mlir::Operation *op);
+/// The most rows that the first axis of an activation can have.
+int64_t tokenCapacity(mlir::Value tensor);
+/// Whether `tensor` has one token, whatever the step.
+bool isSingleToken(mlir::Value tensor);
+
+using ElementFunction = llvm::function_ref<mlir::Value(mlir::ValueRange indices)>;
+
+/// Fills an empty region with what `element` builds from `indexCount` indices.
+void fillRegion(ScalarBuilder &b, mlir::Region &region, size_t indexCount, ElementFunction element);
+void fillWithRead(ScalarBuilder &b, mlir::Region &region, mlir::Value tensor);
+mlir::Value buildMap(ScalarBuilder &b, mlir::Type type, ElementFunction element);
+mlir::Value buildCopy(ScalarBuilder &b, mlir::Type type, mlir::Value tensor,
+                      mlir::Attribute destination = {});
+/// Applies the elementwise tensor op `op` to other operands, be they tensors or scalars.
+mlir::Value applyTo(ScalarBuilder &b, mlir::Operation *op, mlir::ValueRange operands);
+/// The indices in the shape `to` of the element at `indices` in the shape `from`.
+llvm::SmallVector<mlir::Value> reshapeIndices(ScalarBuilder &b, mlir::ValueRange indices,
+                                              llvm::ArrayRef<int64_t> from,
+                                              llvm::ArrayRef<int64_t> to);
+
+} // namespace diecast

@@ -1,0 +1,22 @@
+// Runs any of the compiler's passes on a file of IR.
+
+#include "passes/Passes.h"
+#include "passes/h100/nvvm/Ptx.h"
+
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "mlir/Transforms/Passes.h"
+#include "llvm/Support/CommandLine.h"
+
+int main(int argc, char **argv) {
+  llvm::cl::SetVersionPrinter(
+      [](llvm::raw_ostream &stream) { stream << "diecast-opt " DIECAST_VERSION "\n"; });
+  diecast::registerDiecastPasses();
+  mlir::registerCanonicalizerPass();
+  mlir::registerCSEPass();
+  mlir::DialectRegistry registry;
+  registry.insert<mlir::arith::ArithDialect, mlir::func::FuncDialect, mlir::math::MathDialect,
+                  mlir::scf::SCFDialect, diecast::llm::LLMDialect, diecast::tile::TileDialect,
+                  diecast::plan::PlanDialect>();
+  diecast::ptx::registerDialects(registry);
+  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "Diecast's passes\n", registry));
+}
