@@ -1,5 +1,6 @@
 # Finds MLIR and defines how the libraries that use it are built.
 
+find_package(Threads REQUIRED)
 find_package(MLIR REQUIRED CONFIG)
 if(NOT LLVM_VERSION_MAJOR EQUAL 21)
   message(FATAL_ERROR "Diecast needs MLIR 21, but ${MLIR_DIR} holds ${LLVM_PACKAGE_VERSION}. "
@@ -8,7 +9,7 @@ endif()
 
 add_library(DiecastMLIR INTERFACE)
 target_include_directories(DiecastMLIR SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
-target_link_libraries(DiecastMLIR INTERFACE MLIR LLVM)
+target_link_libraries(DiecastMLIR INTERFACE MLIR LLVM Threads::Threads)
 # The heavy work happens inside the shared MLIR and LLVM, so -O1 costs no speed and builds faster.
 target_compile_options(DiecastMLIR INTERFACE -O1 -UNDEBUG -Wno-unused-parameter)
 

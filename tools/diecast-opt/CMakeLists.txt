@@ -1,2 +1,2 @@
 add_executable(diecast-opt Main.cpp)
-target_link_libraries(diecast-opt PRIVATE DiecastPasses Threads::Threads)
+target_link_libraries(diecast-opt PRIVATE DiecastPasses)
