@@ -46,13 +46,14 @@ def project_files() -> list[Path]:
     return sorted(files)
 
 
-def generate_headers(build: Path, jobs: int) -> None:
+def generate_headers(build: Path, jobs: int) -> bool:
     """Runs TableGen, and CMake again if its files changed, but compiles nothing."""
     ninja = ["ninja", "-C", str(build), "-j", str(jobs), "--quiet"]
-    subprocess.run([*ninja, "build.ninja"], check=True)
+    if subprocess.call([*ninja, "build.ninja"]) != 0:
+        return False
     targets = subprocess.check_output([*ninja, "-t", "targets", "all"], text=True)
-    if headers := re.findall(r"^([^/].*\.inc): ", targets, re.MULTILINE):
-        subprocess.run([*ninja, *headers], check=True)
+    headers = re.findall(r"^([^/].*\.inc): ", targets, re.MULTILINE)
+    return not headers or subprocess.call([*ninja, *headers]) == 0
 
 
 def sources_of(unit: Path) -> list[Path]:
@@ -105,7 +106,8 @@ def main() -> int:
         checks.append(Check("mypy", ["mypy", *typed]))
     if cpp:
         checks.append(Check("clang-format", ["clang-format", "--dry-run", "--Werror", *cpp]))
-        generate_headers(arguments.build, arguments.jobs)
+        if not generate_headers(arguments.build, arguments.jobs):
+            return 1
         checks += tidy_checks(arguments.build, cpp, report_all=not arguments.paths)
     with ThreadPoolExecutor(arguments.jobs) as pool:
         results = list(pool.map(Check.run, checks))
