@@ -42,21 +42,13 @@ Value KernelBuilder::parameter(Value planned) {
   return body.getArgument(llvm::find(arguments, planned) - arguments.begin());
 }
 
-Value KernelBuilder::atStart(function_ref<Value()> build) {
-  InsertionGuard guard(*this);
-  if (lastAtStart)
-    setInsertionPointAfter(lastAtStart);
-  else
-    setInsertionPointToStart(&kernel->getBody().front());
-  Value value = build();
-  lastAtStart = &*std::prev(getInsertionPoint());
-  return value;
-}
-
 Value KernelBuilder::state(StateField field) {
   int word = static_cast<int>(field);
-  if (!stateWords.contains(word))
-    stateWords[word] = atStart([&] { return load(buffers.sequence(), 0, word); });
+  if (!stateWords.contains(word)) {
+    InsertionGuard guard(*this);
+    setInsertionPointToStart(&kernel->getBody().front());
+    stateWords[word] = load(buffers.sequence(), 0, word);
+  }
   return stateWords[word];
 }
 

@@ -40,8 +40,6 @@ public:
   Value blockIndex(int64_t axis) { return create<tile::BlockIndexOp>(axis); }
   /// Loaded once, as the kernel starts.
   Value state(StateField field);
-  /// Builds a scalar after the loads of `state`, off the path that follows the wait for inputs.
-  Value atStart(llvm::function_ref<Value()> build);
 
   Value load(Value planned, Operand row, Operand column, Value condition = {});
   void store(Value value, Value planned, Operand row, Operand column, Value condition = {});
@@ -88,7 +86,6 @@ private:
   mlir::OwningOpRef<tile::KernelOp> kernel;
   llvm::SetVector<Value> arguments;
   llvm::SmallDenseMap<int, Value> stateWords;
-  mlir::Operation *lastAtStart = nullptr;
 };
 
 } // namespace diecast

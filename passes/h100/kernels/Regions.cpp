@@ -54,17 +54,12 @@ Value translate(KernelBuilder &b, Value value, IRMapping &mapping) {
 void appendToCache(KernelBuilder &b, Value cache, ValueRange indices, Value value) {
   // A step that was queued after the sequence's end has no tokens, and perhaps no page.
   Value token = indices[0];
-  Value count = b.state(StateField::Count);
-  Value start = b.state(StateField::Position);
-  auto findPage = [&] {
-    Value index = matchPattern(token, m_Zero()) ? b.i32(0) : token;
-    return b.load(b.buffers.pageTable(), b.div(b.add(start, index), format::pageSize), 0,
-                  b.less(index, count));
-  };
-  Value page = matchPattern(token, m_Zero()) ? b.atStart(findPage) : findPage();
-  Value offset = b.rem(b.add(start, token), format::pageSize);
+  Value isLive = b.less(token, b.state(StateField::Count));
+  Value position = b.add(b.state(StateField::Position), token);
+  Value page = b.load(b.buffers.pageTable(), b.div(position, format::pageSize), 0, isLive);
+  Value offset = b.rem(position, format::pageSize);
   Value row = b.add(cacheRow(b, cache, page, indices[1]), offset);
-  b.store(value, b.buffers.of(cache), row, indices[2], b.less(token, count));
+  b.store(value, b.buffers.of(cache), row, indices[2], isLive);
 }
 
 } // namespace

@@ -13,7 +13,7 @@ llvm::SmallVector<mlir::Value> evaluate(KernelBuilder &b, mlir::Region &region,
 void storeElement(KernelBuilder &b, mlir::Value tensor, mlir::ValueRange indices,
                   mlir::Value value);
 
-/// The first row, in a cache's buffer, of one head's part of a sequence's `pageIndex`-th page.
+/// The first row, in a cache's buffer, of one head's part of a page.
 mlir::Value cacheRow(KernelBuilder &b, mlir::Value cache, mlir::Value page, mlir::Value head);
 
 /// The number of tokens that `tensor` has in this step.

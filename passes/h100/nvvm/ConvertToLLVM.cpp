@@ -57,11 +57,20 @@ struct ToSpecialFunction : OpRewritePattern<Op> {
   Preparation prepare;
 };
 
+/// Two instructions for the ten of div.full, and as accurate for divisors from 2^-126 to 2^126.
+LogicalResult multiplyByReciprocal(arith::DivFOp op, PatternRewriter &rewriter) {
+  if (!op.getType().isF32())
+    return rewriter.notifyMatchFailure(op, "the special function unit takes f32");
+  ScalarBuilder b(op.getLoc(), rewriter);
+  rewriter.replaceOp(op, b.mul(op.getLhs(), ptx::approximate(b, "rcp.approx.ftz", op.getRhs())));
+  return success();
+}
+
 /// Leaves only the math ops that are single PTX instructions.
 LogicalResult expandFunctions(Operation *function) {
   MLIRContext *context = function->getContext();
   RewritePatternSet patterns(context);
-  patterns.add<ToSpecialFunction<arith::DivFOp>>(context, "div.full");
+  patterns.add(multiplyByReciprocal);
   patterns.add<ToSpecialFunction<math::Exp2Op>>(context, "ex2.approx.ftz");
   patterns.add<ToSpecialFunction<math::Log2Op>>(context, "lg2.approx");
   patterns.add<ToSpecialFunction<math::RsqrtOp>>(context, "rsqrt.approx");

@@ -190,8 +190,9 @@ Value elementAddress(ScalarBuilder &b, Value base, Type element, Value offset) {
 
 Values loadGlobal(ScalarBuilder &b, Value address, Type element, int64_t count, Value condition,
                   Caching caching) {
-  // ptxas may move a .nc load above griddepcontrol.wait, so only constants may use one.
-  constexpr std::array<StringRef, 3> qualifiers = {"", ".nc", ".nc.L1::no_allocate"};
+  // ptxas moves a .nc load across griddepcontrol.wait, in either direction. So only constants may
+  // use one, and weights that are to be in flight during the wait may not.
+  constexpr std::array<StringRef, 3> qualifiers = {"", ".nc", ".L1::no_allocate"};
   Type word = wordOf(b, element, count);
   int64_t wordBits = word.getIntOrFloatBitWidth();
   int64_t bits = count * element.getIntOrFloatBitWidth();
