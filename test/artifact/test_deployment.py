@@ -165,3 +165,11 @@ def test_tensors_past_4_gib(reciter, tmp_path):
         file.seek(2**32, os.SEEK_CUR)
         file.write(content[start:])
     assert reciter.run(*GENERATE, "--weights", path).stdout == RECITED
+
+
+def test_weights_larger_than_the_staging_memory(compiled, tiny_model):
+    """The embedding and the head take 20 MB each, so the upload comes back to its first slab."""
+    folder = tiny_model(vocab_size=80_000)
+    ids = [79_999, 3, 40_000]
+    logits = compiled(folder, "--context", 64).simulated("--fast").score(ids, 0)
+    models.Reference.of(folder, ids).check_logits(logits, 0)
