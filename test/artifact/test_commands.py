@@ -97,10 +97,9 @@ def test_a_failed_score_leaves_an_earlier_file_whole(reciter, tmp_path):
     path.write_text("earlier")
     command = ("score", "--ids", join_ids(range(20)), "--logits", path)
     assert_refused(reciter.run(*command, "--device", 5, status=1), "GPU 5")
-    limited = ("sh", "-c", 'ulimit -f 8; exec "$@"', "sh", reciter.path, *command)
-    assert_refused(run(reciter.simulator, "--", *limited, status=1), "too large")
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {path.name: "earlier"}
     assert_refused(reciter.run(*command[:-1], tmp_path / "no" / "f", status=1), "No such")
+    assert_refused(reciter.run(*command[:-1], "/dev/full", status=1), "No space left")
 
 
 def test_bench_refuses_the_simulator_and_what_does_not_fit(reciter):

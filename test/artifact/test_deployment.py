@@ -1,6 +1,7 @@
 """An artifact on another machine: what it links, and each way in which it cannot run there."""
 
-import ctypes.util
+import contextlib
+import ctypes
 import json
 import os
 import re
@@ -42,7 +43,8 @@ def test_a_wrong_ptxas_is_named(diecast, script_model, tmp_path):
 
 
 def test_no_driver(reciter):
-    if ctypes.util.find_library("cuda"):
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libcuda.so.1")
         pytest.skip("this machine has a CUDA driver")
     result = run(reciter.path, *GENERATE, status=1, env={})
     assert_refused(result, "no NVIDIA driver", "install", "diecast-sim")
