@@ -1,12 +1,11 @@
-"""Calibration: Triton's kernels give NumPy's results and stay clean, and their mutants are caught."""
-
-import re
+"""Calibration: Triton's kernels give NumPy's results and are clean; their mutants are caught."""
 
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
 from sim import triton_kernels as kernels
+from sim.ptx import mutate
 from sim.triton_kernels import compile_kernel, descriptor
 
 DTYPES = {"bf16": bfloat16, "fp16": np.float16}
@@ -15,12 +14,6 @@ DTYPES = {"bf16": bfloat16, "fp16": np.float16}
 def small_integers(seed, shape, dtype):
     """Sums of their products are exact, so any error in a layout shows."""
     return np.random.default_rng(seed).integers(-4, 5, shape).astype(dtype)
-
-
-def mutate(ptx, pattern, replacement=""):
-    mutant, count = re.subn(pattern, replacement, ptx)
-    assert count > 0, f"the kernel has no {pattern}"
-    return mutant
 
 
 def matmul_case(element="bf16", tile=(128, 128, 64), transposed=(False, True), warps=8):

@@ -1,6 +1,8 @@
-"""Kernels for Triton to compile, which needs no GPU. Their PTX is the simulator's outside witness."""
+"""Kernels for Triton to compile, with no GPU. Their PTX is the simulator's outside witness."""
 
 import functools
+import os
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +13,9 @@ from triton.compiler import ASTSource
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from sim.cuda import Launch, TensorMap
+
+# conda-forge's Triton looks for ptxas on PATH, and its own environment is not activated.
+os.environ.setdefault("TRITON_PTXAS_PATH", f"{sys.prefix}/bin/ptxas")
 
 
 @triton.jit

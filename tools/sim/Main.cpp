@@ -118,31 +118,35 @@ std::string createJournal() {
   return path;
 }
 
-volatile pid_t child = 0;
-
-/// Passes on what another process sent. What the terminal sends, the child gets by itself.
-void forwardSignal(int signal, siginfo_t *info, void *) {
-  if (info->si_code <= 0)
-    kill(child, signal);
+/// Passes on the signals that other processes send. What the terminal sends, the child gets too.
+int awaitChild(pid_t child, const sigset_t &signals) {
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0)
+    if (siginfo_t info; sigwaitinfo(&signals, &info) > 0 && info.si_code <= 0)
+      kill(child, info.si_signo);
+  return status;
 }
 
 int runProgram(char **command) {
-  child = fork();
-  if (child == 0)
+  sigset_t signals, original;
+  sigemptyset(&signals);
+  for (int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT})
+    sigaddset(&signals, signal);
+  std::signal(SIGCHLD, SIG_DFL); // Were it ignored, the child's status would be lost.
+  sigprocmask(SIG_BLOCK, &signals, &original);
+  pid_t child = fork();
+  if (child == 0) {
+    sigprocmask(SIG_SETMASK, &original, nullptr);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (child < 0 || (child == 0 && execvp(command[0], command) < 0)) {
+    execvp(command[0], command);
+  }
+  if (child <= 0) {
     std::cerr << "diecast-sim: cannot run " << command[0] << ": " << std::strerror(errno) << '\n';
     if (child == 0)
       _exit(Failure);
     return Failure;
   }
-  struct sigaction forwarding{};
-  forwarding.sa_sigaction = forwardSignal;
-  forwarding.sa_flags = SA_SIGINFO | SA_RESTART;
-  for (int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT})
-    sigaction(signal, &forwarding, nullptr);
-  int status = 0;
-  waitpid(child, &status, 0);
+  int status = awaitChild(child, signals);
   if (WIFEXITED(status))
     return WEXITSTATUS(status);
   std::cerr << "diecast-sim: " << command[0]

@@ -33,10 +33,10 @@ Options readOptions() {
           .countSectors = setting(countingVariable, 0) != 0};
 }
 
-void print(const Fault &fault) {
-  std::fprintf(stderr, "diecast-sim: %s: %s\n",
-               fault.kind == FaultKind::Unsupported ? entry::error : entry::hazard,
-               fault.message.c_str());
+void announce(const Fault &fault) {
+  const char *kind = fault.kind == FaultKind::Unsupported ? entry::error : entry::hazard;
+  std::fprintf(stderr, "diecast-sim: %s: %s\n", kind, fault.message.c_str());
+  record(kind);
 }
 
 } // namespace
@@ -50,8 +50,6 @@ Driver::Driver()
       static_cast<int>(std::min(setting("DIECAST_SIM_COMPUTE_CAPABILITY", 9.0), 1e3) * 10 + 0.25);
   majorCapability = tenths / 10;
   minorCapability = tenths % 10;
-  if (const char *path = std::getenv(journalVariable))
-    journalPath = path;
 }
 
 const std::shared_ptr<Stream> &Driver::stream(CUstream handle) const {
@@ -136,9 +134,10 @@ void Driver::recordCounts() {
   device.counts.clear();
 }
 
-void Driver::record(const std::string &line) const {
+void record(const std::string &line) {
+  const char *path = std::getenv(journalVariable);
   // The file is opened each time, since the program owns the process's descriptors.
-  int file = open(journalPath.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+  int file = path ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
   if (file < 0)
     return;
   dprintf(file, "%s\n", line.c_str());
@@ -146,8 +145,8 @@ void Driver::record(const std::string &line) const {
 }
 
 CUresult Driver::report(const Fault &fault) {
-  print(fault);
-  record(fault.kind == FaultKind::Unsupported ? entry::error : entry::hazard);
+  announce(fault);
+
   recordCounts();
   static constexpr std::array codes{CUDA_ERROR_NOT_SUPPORTED, CUDA_ERROR_ILLEGAL_ADDRESS,
                                     CUDA_ERROR_MISALIGNED_ADDRESS,
@@ -180,7 +179,7 @@ CUresult call(const std::function<void(Driver &)> &body, Needs needs) {
   } catch (const Fault &fault) {
     if (driver)
       return driver->report(fault);
-    print(fault);
+    announce(fault);
     return CUDA_ERROR_INVALID_VALUE;
   } catch (const std::bad_alloc &) {
     return driver ? driver->report(

@@ -105,7 +105,6 @@ public:
 
   /// Prints a fault, notes it for `diecast-sim`, and returns the error that is now sticky.
   CUresult report(const Fault &fault);
-  void record(const std::string &line) const;
 
   Device device;
   int version, deviceCount;
@@ -127,8 +126,10 @@ private:
 
   std::vector<std::shared_ptr<Stream>> allStreams;
   std::shared_ptr<Stream> defaultStream;
-  std::string journalPath;
 };
+
+/// Appends a line to the journal of `diecast-sim`, if there is one.
+void record(const std::string &line);
 
 /// The contexts that this thread has made current; the last one is.
 std::vector<CUcontext> &contextStack();

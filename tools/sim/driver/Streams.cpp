@@ -224,6 +224,6 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     for (const Work &work : *driver.executables[executable])
       driver.enqueue(driver.stream(stream), work);
     if (driver.device.options.countSectors)
-      driver.record(entry::graphLaunch);
+      record(entry::graphLaunch);
   });
 }

@@ -204,9 +204,10 @@ Flow waitForPhase(Warp &warp, const Instruction &instruction, Mask mask) {
   }
   warp.setPredicate(instruction.operands[0], mask, done);
   if (done != mask) {
+    // A loop over several waits never retries the one that failed last, so it never sleeps.
+    warp.polled |= warp.failedWait && !isRetry;
     warp.failedWait = &instruction;
     warp.awaitedMask = mask;
-    warp.polled = true;
   } else if (isRetry) {
     warp.failedWait = nullptr;
   }

@@ -76,12 +76,24 @@ void decodeUnpack(Decoder &decoder, Type type) {
   }
 }
 
+/// Clocks count the grid's instructions, which is enough for a loop that backs off or times out.
+Flow readClock(Warp &warp, const Instruction &instruction, Mask mask) {
+  for (unsigned lane : Lanes{mask})
+    warp.write(instruction.operands[0], lane, warp.block->grid.counts[WarpInstructions]);
+  return Flow::Next;
+}
+
 void decodeMov(Decoder &decoder) {
   Type type = decoder.takeType();
   if (decoder.argument(0).values.size() > 1)
     return decodeUnpack(decoder, type);
   if (decoder.argument(1).values.size() > 1)
     return decodePack(decoder, type);
+  if (std::string_view name = decoder.argument(1).values[0].name;
+      name == "%clock" || name == "%clock64" || name == "%globaltimer") {
+    decoder.emit(readClock, {decoder.destination(0, type)});
+    return;
+  }
   Operand from = decoder.source(1, type), to = decoder.destination(0, type);
   if (type.isWide())
     decoder.apply<true>([](uint64_t bits) { return bits; }, to, {from});

@@ -18,11 +18,10 @@ void computeUpTo(Warp &warp, uint32_t group) {
 }
 
 uint64_t readUniform(const Warp &warp, const Instruction &instruction, size_t index) {
-  Operand operand = instruction.operands[index];
-  for (unsigned lane = 1; lane < warpSize; ++lane)
-    if (warp.read(operand, lane) != warp.read(operand, 0))
-      warp.fail(instruction, lane, "the lanes of a warp give different descriptors");
-  return warp.read(operand, 0);
+  const auto *lanes = warp.row<uint64_t>(instruction.operands[index]);
+  if (!std::equal(lanes + 1, lanes + warpSize, lanes))
+    warp.fail(instruction, 0, "the lanes of a warp give different descriptors");
+  return lanes[0];
 }
 
 void claimRegisters(Warp &warp, const Instruction &instruction, bool accumulates) {

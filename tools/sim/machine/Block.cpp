@@ -70,7 +70,7 @@ bool Block::run() {
         continue;
       moved |= warp.run();
       if (!warp.live)
-        exitWarp(warp);
+        countExit();
     }
     if (liveWarps == 0)
       break;
@@ -84,9 +84,9 @@ bool Block::run() {
   return true;
 }
 
-void Block::exitWarp(Warp &warp) {
+void Block::countExit() {
   --liveWarps;
-  spareRegisters += warp.registerCount;
+
   for (NamedBarrier &barrier : namedBarriers)
     releaseIfComplete(barrier);
 }

@@ -179,7 +179,7 @@ struct Block {
 
 private:
   void startWarp(unsigned index);
-  void exitWarp(Warp &warp);
+  void countExit();
   bool completeBulkLoad();
   void finish();
   std::string describeWait(const Warp &warp, const Warp::Path &path) const;

@@ -73,6 +73,13 @@ private:
     return clock.done.covers({past.agent, past.time});
   }
 
+  /// An agent finishes its accesses in order, and atomic updates of one place form a chain.
+  bool followsInOrder(const PastAccess &past) const {
+    return (past.agent == current.agent && past.block == current.block &&
+            past.grid == current.grid) ||
+           (past.strong && past.writes && current.strong);
+  }
+
   void visit(Cell &cell) {
     PastAccess *same = nullptr;
     for (PastAccess &past : cell) {
@@ -89,8 +96,7 @@ private:
       if (past.writes || current.writes)
         checkConflict(past, ordered);
       // Whatever follows this access also follows the ones that it is ordered after.
-      bool superseded = ordered || (past.agent == current.agent && past.block == current.block &&
-                                    past.grid == current.grid);
+      bool superseded = ordered || followsInOrder(past);
       if (superseded && (current.writes || !past.writes) && (past.strong || !current.strong))
         past.bytes &= ~current.bytes;
     }
@@ -99,15 +105,14 @@ private:
     else
       cell.push_back(current);
     std::erase_if(cell, [](const PastAccess &past) { return past.bytes == 0; });
-    if (space == Space::Global && cell.size() > globalReadsKept)
+    if (space == Space::Global && !current.writes && cell.size() > globalReadsKept)
       forgetOldest(cell);
   }
 
-  /// Bounds the accesses that pile up because they do not conflict with each other.
+  /// Bounds the reads that pile up because they do not conflict with each other.
   void forgetOldest(Cell &cell) const {
     auto isAlike = [&](const PastAccess &past) {
-      return past.writes == current.writes && past.strong == current.strong &&
-             (past.bytes & current.bytes);
+      return !past.writes && (past.bytes & current.bytes);
     };
     if (std::ranges::count_if(cell, isAlike) > globalReadsKept)
       cell.erase(std::ranges::find_if(cell, isAlike));
@@ -121,7 +126,10 @@ private:
              "ld.global.nc is only for data that no running kernel writes");
     if (!ordered && !sameGrid)
       report(past, "races with", "no griddepcontrol.wait orders the two kernels");
+    // Compilers repeat a store, or a `cp.async`, in every thread that holds the same element.
     bool harmless = (past.strong && current.strong) ||
+                    (current.engine == Engine::Copy && past.line == current.line &&
+                     past.time == current.time) ||
                     (access.redundant && past.writes && past.engine == Engine::Thread);
     if (!ordered && !harmless)
       report(past, "races with", remedy(past));

@@ -9,12 +9,13 @@
 namespace diecast::sim {
 namespace {
 
-/// Calls `visit(offset in the row, shared address, bytes)` for each chunk of a line.
+/// Calls `visit(offset in the row, shared address, bytes)` for each unbroken part of a line.
 template <typename Visit>
 void forEachChunk(const Transfer &transfer, const Transfer::Line &line, Visit visit) {
+  if (transfer.swizzleSpan == unswizzled)
+    return visit(0, line.shared, transfer.rowBytes);
   for (uint32_t offset = 0; offset < transfer.rowBytes; offset += 16)
-    visit(offset, swizzle(line.shared + offset, transfer.swizzleSpan),
-          std::min(16U, transfer.rowBytes));
+    visit(offset, swizzle(line.shared + offset, transfer.swizzleSpan), 16);
 }
 
 } // namespace
@@ -70,10 +71,7 @@ void Transfer::complete(Block &block) {
       source = staged.data();
     }
     forEachChunk(*this, line, [&](uint32_t offset, uint32_t address, uint32_t size) {
-      if (size == 16) // A constant size compiles to one move.
-        std::memcpy(block.shared(address), source + offset, 16);
-      else
-        std::memcpy(block.shared(address), source + offset, size);
+      std::memcpy(block.shared(address), source + offset, size);
     });
   }
 }
