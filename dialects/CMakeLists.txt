@@ -1,5 +1,8 @@
 diecast_mlir_library(DiecastDialects llm/Dialect.cpp llm/RegionOps.cpp llm/TensorOps.cpp
                      plan/Dialect.cpp tile/Dialect.cpp tile/Verifiers.cpp)
+# TableGen gives the file-local functions of every dialect the same names.
+set_source_files_properties(plan/Dialect.cpp tile/Dialect.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # diecast_dialect(<folder> <parts>...): generates the dialect, its ops and the named other parts.
 function(diecast_dialect dialect)
