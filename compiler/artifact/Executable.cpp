@@ -46,6 +46,7 @@ static llvm::Expected<std::string> linkWithRuntime(llvm::ArrayRef<std::string> o
                                     "--dynamic-linker=/lib64/ld-linux-x86-64.so.2",
                                     "--eh-frame-hdr",
                                     "--gc-sections",
+                                    "--icf=all",
                                     "--strip-all",
                                     "--build-id",
                                     "-znow",

@@ -1,10 +1,11 @@
 // Writes the fatbin container. NVIDIA does not document it, so a test holds these headers to those
-// of its `fatbinary` tool. That tool is not used here because it rewrites the PTX, and the line
+// of its `fatbinary` tool. That tool is not used here because it drops lines of PTX, and the line
 // numbers in a simulator's report should be those of `--emit ptx`.
 #include "compiler/artifact/Fatbin.h"
 
 #include "compiler/artifact/Ptxas.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/MathExtras.h"
 
 #include <cstring>
@@ -58,9 +59,31 @@ void appendImage(std::vector<uint8_t> &fatbin, const Header &header, llvm::Strin
   std::memcpy(&fatbin[start + sizeof(header)], content.data(), content.size());
 }
 
+/// Drops comments and spare blanks, which are a fifth of the text. Each line keeps its number.
+std::string squeezePtx(llvm::StringRef ptx) {
+  std::string squeezed;
+  for (llvm::StringRef line : llvm::split(ptx, '\n')) {
+    // Inside a string or a block comment, slashes and blanks mean something else.
+    if (line.contains('"') || line.contains("*/")) {
+      squeezed += line;
+    } else {
+      for (char letter : line.split("//").first.trim()) {
+        if (!llvm::isSpace(letter))
+          squeezed += letter;
+        else if (squeezed.back() != ' ' && squeezed.back() != ',')
+          squeezed += ' ';
+      }
+    }
+    squeezed += '\n';
+  }
+  squeezed.pop_back();
+  return squeezed;
+}
+
 } // namespace
 
-llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef ptx) {
+llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef source) {
+  std::string ptx = squeezePtx(source);
   auto cubin = assemblePtx(ptx);
   if (!cubin)
     return cubin.takeError();
@@ -79,7 +102,7 @@ llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef ptx) {
   ptxHeader.image.optionsOffset = sizeof(ImageHeader);
   // The text ends with a zero byte.
   ptxHeader.image.contentBytes = llvm::alignTo(ptx.size() + 1, 8);
-  llvm::StringRef version = ptx.split(".version").second.ltrim();
+  llvm::StringRef version = llvm::StringRef(ptx).split(".version").second.ltrim();
   if (version.consumeInteger(10, ptxHeader.image.major) || !version.consume_front(".") ||
       version.consumeInteger(10, ptxHeader.image.minor))
     return llvm::createStringError("the PTX has no .version");

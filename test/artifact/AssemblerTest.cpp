@@ -45,6 +45,13 @@ TEST(AssemblerTest, PassesOnAnErrorOfPtxas) {
   EXPECT_TRUE(llvm::StringRef(message).contains("frobnicate")) << message;
 }
 
+TEST(AssemblerTest, SqueezedPtxKeepsItsLines) {
+  std::vector<uint8_t> fatbin = llvm::cantFail(buildFatbin(moduleWith(
+      "// a note\n\tadd.u32 \t%value,  %value, 1; // another\n  .pragma \"nounroll\";")));
+  EXPECT_TRUE(llvm::toStringRef(fatbin).contains(
+      "%tid.x;\n\nadd.u32 %value,%value,1;\n  .pragma \"nounroll\";\nst.global"));
+}
+
 TEST(AssemblerTest, FatbinEqualsThatOfNvidiasTool) {
   std::string ptx = moduleWith("");
   MemoryFile ptxFile = llvm::cantFail(MemoryFile::create(ptx));
@@ -60,10 +67,10 @@ TEST(AssemblerTest, FatbinEqualsThatOfNvidiasTool) {
   std::string theirs = llvm::cantFail(output.read());
   std::string ours = llvm::toStringRef(llvm::cantFail(buildFatbin(ptx))).str();
 
-  // The tool squeezes the PTX, so only that text and the two sizes that count it may differ.
+  // The tool squeezes the PTX in its own way, so only that text and the two sizes that count it may
+  // differ.
   size_t ptxHeader = 16 + 64 + cubin.size();
   size_t ptxStart = ptxHeader + 80;
-  EXPECT_EQ(ours.c_str() + ptxStart, ptx);
   for (std::string *fatbin : {&ours, &theirs}) {
     for (auto [field, start] : {std::pair<size_t, size_t>{8, 16}, {ptxHeader + 8, ptxStart}}) {
       uint64_t size = 0;
