@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/weights/PackedTensor.h"
+#include "runtime/format/Cpu.h"
 #include "runtime/format/Plan.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -13,6 +14,12 @@
 namespace diecast {
 
 struct BackendOptions {
+  /// Set for the x86 target; otherwise the target is the H100.
+  std::optional<format::CpuFeatures> cpu;
+  /// For x86: 8 or 4 to quantize the matrices of matmuls, and else 0.
+  int64_t weightBits = 0;
+  /// 32, 64, 128, or 0 for one scale in each row.
+  int64_t groupSize = 32;
   int64_t context = 4096;
   int64_t smCount = 132;
   /// Ids from this one up name no token and are never sampled; 0 allows the whole vocabulary.
@@ -37,5 +44,7 @@ format::Plan exportPlan(mlir::ModuleOp module);
 std::vector<PackedTensor> exportWeights(mlir::ModuleOp module);
 llvm::Expected<std::string> emitLLVM(mlir::ModuleOp module);
 llvm::Expected<std::string> emitPTX(mlir::ModuleOp module);
+/// A position-independent ELF object that defines `format::cpuKernelTableSymbol`.
+llvm::Expected<std::string> emitObject(mlir::ModuleOp module);
 
 } // namespace diecast

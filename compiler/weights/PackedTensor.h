@@ -1,7 +1,7 @@
 // The recipe for one tensor of the weights file: which checkpoint rows go where.
 #pragma once
 
-#include "runtime/format/Plan.h"
+#include "runtime/format/Panels.h"
 
 #include <optional>
 #include <string>
@@ -23,6 +23,9 @@ struct PackedTensor {
   /// If not 0, rows this far apart in the one source are partners, as RoPE's are.
   int64_t pairDistance = 0;
 
+  /// If set, the tensor is `rows` panels of `columns` bytes, and partners lie 16 rows apart.
+  std::optional<format::PanelFormat> panels;
+
   struct SourceRow {
     size_t source;
     int64_t row;
@@ -31,8 +34,9 @@ struct PackedTensor {
   /// Where packed row `row` comes from. Partners, be they two sources' rows or two rows of one,
   /// lie eight rows apart, which puts them in one thread's accumulator registers.
   std::optional<SourceRow> sourceOf(int64_t row) const {
-    int64_t partner = row / 8 % 2;
-    int64_t pair = row / 16 * 8 + row % 8;
+    int64_t apart = panels ? format::panelHalf : 8;
+    int64_t partner = row / apart % 2;
+    int64_t pair = row / (2 * apart) * apart + row % apart;
     SourceRow found{0, row};
     if (sources.size() == 2)
       found = {static_cast<size_t>(partner), pair};

@@ -14,6 +14,16 @@ enum class ElementType : uint8_t { BF16, F16, F32 };
 
 constexpr uint64_t byteWidth(ElementType type) { return type == ElementType::F32 ? 4 : 2; }
 
+/// What the panels of a matrix hold; see Panels.h.
+struct PanelFormat {
+  /// The elements' type, unless they are quantized.
+  ElementType type = ElementType::BF16;
+  /// 8 or 4 for quantized elements, and else 0.
+  int64_t bits = 0;
+  /// The elements of a row that share a scale: 32, 64, 128, or 0 for all.
+  int64_t groupSize = 0;
+};
+
 /// Every buffer starts at a multiple of this many bytes.
 constexpr uint64_t bufferAlignment = 256;
 
@@ -51,6 +61,10 @@ struct Buffer {
   ElementType type = ElementType::F32;
   uint64_t rows = 0;
   uint64_t columns = 0;
+  /// Set for a Weight in panels, which is `rows` panels of `columns` bytes, whatever `type` says.
+  std::optional<PanelFormat> panels;
+  /// The depth of the matrix in those panels.
+  uint64_t depth = 0;
   std::vector<uint8_t> content;
 };
 
