@@ -32,9 +32,14 @@ void visitFields(Manifest &record, auto &visit) {
         weightBytesPerToken, eosIds, sampling, randomWeightsSeed, fingerprints);
 }
 
+void visitFields(PanelFormat &record, auto &visit) {
+  auto &[type, bits, groupSize] = record;
+  visit(type, bits, groupSize);
+}
+
 void visitFields(Buffer &record, auto &visit) {
-  auto &[kind, name, bytes, type, rows, columns, content] = record;
-  visit(kind, name, bytes, type, rows, columns, content);
+  auto &[kind, name, bytes, type, rows, columns, panels, depth, content] = record;
+  visit(kind, name, bytes, type, rows, columns, panels, depth, content);
 }
 
 void visitFields(TensorMap &record, auto &visit) {
