@@ -8,6 +8,7 @@
 
 #include "lld/Common/Driver.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Signals.h"
@@ -93,9 +94,11 @@ llvm::Error writeExecutable(const ArtifactParts &parts, llvm::StringRef path) {
   std::vector<uint8_t> payload =
       format::encodePayload({parts.manifest, parts.plan, parts.tokenizer});
   // NVIDIA's tools, such as cuobjdump, look for the fatbin in a section of this name.
+  std::string code = parts.manifest.cpu ? llvm::toStringRef(parts.code).str()
+                                        : makeDataObject(".nv_fatbin", format::fatbinSymbol,
+                                                         parts.code, format::payloadAlignment);
   auto program = linkWithRuntime(
-      {makeDataObject(".rodata", format::payloadSymbol, payload, format::payloadAlignment),
-       makeDataObject(".nv_fatbin", format::fatbinSymbol, parts.fatbin, format::payloadAlignment)});
+      {makeDataObject(".rodata", format::payloadSymbol, payload, format::payloadAlignment), code});
   if (!program)
     return program.takeError();
   if (std::error_code error = writeProgram(path, *program))

@@ -13,8 +13,8 @@ namespace diecast {
 struct ArtifactParts {
   format::Manifest manifest;
   format::Plan plan;
-  /// From `buildFatbin`.
-  llvm::ArrayRef<uint8_t> fatbin;
+  /// The x86 object file from `emitObject` if `manifest.cpu` is set, and else from `buildFatbin`.
+  llvm::ArrayRef<uint8_t> code;
   /// Empty for a model that works on ids alone.
   llvm::ArrayRef<uint8_t> tokenizer;
 };

@@ -1,6 +1,7 @@
 // The manifest: all that an executable knows about its model besides code, plan and tokenizer.
 #pragma once
 
+#include "runtime/format/Cpu.h"
 #include "runtime/format/Plan.h"
 #include "runtime/format/WeightsFormat.h"
 
@@ -43,10 +44,16 @@ struct Manifest {
   int64_t vocabularySize = 0;
   int64_t context = 0;
   int64_t batch = 1;
+  /// Set for the x86 target; otherwise the target is the H100.
+  std::optional<CpuFeatures> cpu;
   /// The SM count that the schedule is tuned for.
   int64_t smCount = 132;
   /// The type of the weight matrices and the KV cache.
   ElementType dtype = ElementType::BF16;
+  /// 8 or 4 if the matrices are quantized, and else 0.
+  int64_t weightBits = 0;
+  /// The elements of a quantized row that share a scale, or 0 for all.
+  int64_t groupSize = 0;
   /// Bytes of weights that a decode step reads: all but the unused rows of an untied embedding.
   uint64_t weightBytesPerToken = 0;
 

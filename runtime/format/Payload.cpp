@@ -25,11 +25,18 @@ void visitFields(Fingerprints &record, auto &visit) {
   visit(layout, config, tokenizer, chatTemplate, eosIds);
 }
 
+void visitFields(CpuFeatures &record, auto &visit) {
+  auto &[avx512, vnni, bf16] = record;
+  visit(avx512, vnni, bf16);
+}
+
 void visitFields(Manifest &record, auto &visit) {
-  auto &[name, source, family, figures, vocabularySize, context, batch, smCount, dtype,
-         weightBytesPerToken, eosIds, sampling, randomWeightsSeed, fingerprints] = record;
-  visit(name, source, family, figures, vocabularySize, context, batch, smCount, dtype,
-        weightBytesPerToken, eosIds, sampling, randomWeightsSeed, fingerprints);
+  auto &[name, source, family, figures, vocabularySize, context, batch, cpu, smCount, dtype,
+         weightBits, groupSize, weightBytesPerToken, eosIds, sampling, randomWeightsSeed,
+         fingerprints] = record;
+  visit(name, source, family, figures, vocabularySize, context, batch, cpu, smCount, dtype,
+        weightBits, groupSize, weightBytesPerToken, eosIds, sampling, randomWeightsSeed,
+        fingerprints);
 }
 
 void visitFields(PanelFormat &record, auto &visit) {

@@ -1,5 +1,6 @@
 // OUT.weights: a safetensors file with one tensor of shape [rows, columns] for each Weight buffer
-// of the plan, under the buffer's name, and the keys below in its "__metadata__".
+// of the plan, under the buffer's name, and the keys below in its "__metadata__". A weight in
+// panels is of type U8.
 #pragma once
 
 #include "runtime/format/Plan.h"
@@ -46,5 +47,7 @@ constexpr std::array<FingerprintField, 5> fingerprintFields = {{
 constexpr std::string_view safetensorsName(ElementType type) {
   return type == ElementType::BF16 ? "BF16" : type == ElementType::F16 ? "F16" : "F32";
 }
+
+constexpr std::string_view safetensorsPanelName = "U8";
 
 } // namespace diecast::format

@@ -21,7 +21,7 @@ public:
 };
 
 inline uint64_t tensorBytes(const format::Buffer &buffer) {
-  return buffer.rows * buffer.columns * format::byteWidth(buffer.type);
+  return buffer.rows * buffer.columns * (buffer.panels ? 1 : format::byteWidth(buffer.type));
 }
 
 /// Checks that the file is whole and was made for this model, without reading a tensor.

@@ -106,7 +106,8 @@ Status WeightsFile::checkMetadata(const nlohmann::json &metadata,
 Status WeightsFile::locate(const nlohmann::json &tensor, const format::Buffer &weight) {
   if (tensor.is_null())
     return refuse("lacks the tensor ", weight.name);
-  std::string_view type = format::safetensorsName(weight.type);
+  std::string_view type =
+      weight.panels ? format::safetensorsPanelName : format::safetensorsName(weight.type);
   if (textOf(tensor, "dtype") != type ||
       pairOf(tensor, "shape") != std::array{weight.rows, weight.columns})
     return refuse("does not hold the tensor ", weight.name, " as ", type, " [", weight.rows, ", ",
