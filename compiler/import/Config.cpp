@@ -9,9 +9,12 @@
 namespace diecast {
 namespace {
 
-constexpr int64_t maxWidth = 1 << 22;
+// Decode kernels unroll over a matmul's input, so much wider ones spill or take minutes to compile.
+constexpr int64_t maxHiddenSize = 1 << 15;
+constexpr int64_t maxIntermediateSize = 1 << 18;
+constexpr int64_t maxVocabularySize = 1 << 22;
 constexpr int64_t maxLayers = 1024;
-constexpr int64_t maxHeads = 4096;
+constexpr int64_t maxHeads = 1024;
 constexpr int64_t maxHeadSize = 256;
 constexpr llvm::StringLiteral noWindows = "sliding windows are not supported yet";
 
@@ -36,7 +39,7 @@ void readHeads(const Settings &settings, const Defaults &defaults, DecoderConfig
                     llvm::formatv("{0} query heads do not divide into {1} KV groups",
                                   config.headCount, config.kvHeadCount));
 
-  config.headSize = settings.integer("head_dim", 1, maxWidth)
+  config.headSize = settings.integer("head_dim", 1, INT32_MAX)
                         .value_or(defaults.headSize.value_or(config.hiddenSize / config.headCount));
   if (config.headSize == 0 || config.headSize % 8 != 0 || config.headSize > maxHeadSize)
     settings.refuse("head_dim", llvm::formatv("heads of size {0} are not supported; the size must "
@@ -46,13 +49,14 @@ void readHeads(const Settings &settings, const Defaults &defaults, DecoderConfig
 
 /// The keys that Llama and its descendants share.
 DecoderConfig readSharedKeys(const Settings &settings, const Defaults &defaults) {
-  auto width = [&](llvm::StringRef key, int64_t usual) {
-    return settings.integer(key, 1, maxWidth).value_or(usual);
+  auto width = [&](llvm::StringRef key, int64_t usual, int64_t most) {
+    return settings.integer(key, 1, most).value_or(usual);
   };
   DecoderConfig config;
-  config.vocabularySize = width("vocab_size", defaults.vocabularySize);
-  config.hiddenSize = width("hidden_size", 4096);
-  config.intermediateSize = width("intermediate_size", defaults.intermediateSize);
+  config.vocabularySize = width("vocab_size", defaults.vocabularySize, maxVocabularySize);
+  config.hiddenSize = width("hidden_size", 4096, maxHiddenSize);
+  config.intermediateSize =
+      width("intermediate_size", defaults.intermediateSize, maxIntermediateSize);
   config.layerCount = settings.integer("num_hidden_layers", 1, maxLayers).value_or(32);
   readHeads(settings, defaults, config);
   config.normEpsilon = settings.number("rms_norm_eps").value_or(1e-6);

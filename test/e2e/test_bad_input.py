@@ -65,6 +65,7 @@ def refused(diecast, tmp_path):
         ({"rms_norm_eps": float("inf")}, "rms_norm_eps"),
         ({"hidden_size": "128"}, 'hidden_size is "128"'),
         ({"hidden_size": 0}, "hidden_size is 0"),
+        ({"hidden_size": 32769}, "from 1 to 32768"),
         ({"num_hidden_layers": 10**9}, "from 1 to 1024"),
         ({"num_attention_heads": 12, "num_key_value_heads": 5}, "12 query heads do not divide"),
         ({"head_dim": 20}, "heads of size 20"),

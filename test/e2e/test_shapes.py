@@ -6,7 +6,7 @@ import re
 import pytest
 
 from e2e.programs import run
-from e2e.shapes import SHAPES
+from e2e.shapes import SHAPES, shape
 
 ALWAYS = ("llama-3.1-8b", "qwen3-0.6b")
 
@@ -25,3 +25,10 @@ def test_shape(compiled, diecast, tmp_path, name):
     assert "HGMMA" in sass
     assert "UTMALDG" in sass
     assert not re.search(r"\b(LDL|STL)\b", sass)
+
+
+@pytest.mark.long
+def test_the_stated_limits(compiled, tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(shape(1, 2**15, 2**18, 1024, 128, 2**22, 128, head_dim=256)))
+    assert compiled(config, "--random-weights", 0).info()["hidden_size"] == 2**15
