@@ -1,0 +1,1 @@
+diecast_unit_test(ScheduleTests SOURCES SchedulesTest.cpp LIBRARIES DiecastPasses)

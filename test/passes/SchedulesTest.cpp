@@ -1,0 +1,185 @@
+// What the kernel emitters and the H100 demand of a schedule, for any shape.
+
+#include "passes/schedule/Schedules.h"
+
+#include "runtime/format/DeviceState.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+namespace diecast {
+namespace {
+
+using llvm::divideCeilSigned;
+
+constexpr int trials = 3000;
+constexpr int64_t h100Sms = 132;
+constexpr int64_t warpLimit = 32;
+/// Room for barriers and the like beside the tiles.
+constexpr int64_t tileBytesLimit = tile::sharedBytesLimit - 1024;
+
+/// The registers that a thread can have for tiles, with 32 set aside for addresses and indices.
+int64_t tileRegisterLimit(int64_t warpgroups) {
+  constexpr int64_t registerFile = 65536;
+  constexpr int64_t groupThreads = tile::warpgroupWarps * tile::warpSize;
+  constexpr int64_t producerRegisters = 32;
+  return std::min<int64_t>((registerFile / groupThreads - producerRegisters) / warpgroups, 255) -
+         32;
+}
+
+int64_t blocksFor(const MatmulShape &shape, int64_t rowsPerBlock) {
+  int64_t blocks = 0;
+  for (int64_t rows : shape.partRows)
+    blocks += divideCeilSigned(rows, rowsPerBlock);
+  return blocks;
+}
+
+std::string describe(const MatmulShape &shape) {
+  std::string text = std::to_string(shape.tokens) + " tokens, depth " + std::to_string(shape.depth);
+  for (int64_t rows : shape.partRows)
+    text += ", " + std::to_string(rows) + " rows";
+  return shape.hasPartners ? text + ", partners" : text;
+}
+
+/// QKV, output, gate and up, down and head of Llama 3.1 8B and of Llama 3.2 1B.
+std::vector<MatmulShape> llamaMatmuls(int64_t tokens) {
+  return {{tokens, 4096, {4096, 1024, 1024}, true},
+          {tokens, 4096, {4096}, false},
+          {tokens, 4096, {28672}, true},
+          {tokens, 14336, {4096}, false},
+          {tokens, 4096, {128256}, false},
+          {tokens, 2048, {2048, 512, 512}, true},
+          {tokens, 2048, {2048}, false},
+          {tokens, 2048, {16384}, true},
+          {tokens, 8192, {2048}, false},
+          {tokens, 2048, {128256}, false}};
+}
+
+class Schedules : public testing::Test {
+protected:
+  Schedules() { context.loadDialect<tile::TileDialect>(); }
+
+  /// From 1 to 2^bits, with small sizes as likely as large ones.
+  int64_t size(uint64_t bits) {
+    uint64_t limit = uint64_t{1} << random() % (bits + 1);
+    return static_cast<int64_t>(random() % 4 == 0 ? limit : 1 + random() % limit);
+  }
+
+  bool coin() { return random() % 2 == 0; }
+
+  MatmulShape anyMatmul(int64_t tokens) {
+    MatmulShape shape{tokens, size(16), {}, coin()};
+    for (int64_t parts = size(3); parts > 0; --parts)
+      shape.partRows.push_back(size(17) * (shape.hasPartners ? 2 : 1));
+    return shape;
+  }
+
+  mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
+  std::seed_seq seed{1};
+  std::mt19937_64 random{seed};
+};
+
+TEST_F(Schedules, RowsAreWholeStepsOfTheLayout) {
+  for (int trial = 0; trial < trials && !HasFailure(); ++trial) {
+    RowShape shape{size(18), coin()};
+    SCOPED_TRACE(testing::Message() << shape.columns << " columns, reduced " << shape.isReduced);
+    tile::RowScheduleAttr schedule = scheduleRows(&context, shape);
+    EXPECT_LE(schedule.getLayout().getWarps(), warpLimit);
+    EXPECT_EQ(schedule.getStep() % schedule.getLayout().getColumns(), 0);
+    EXPECT_EQ(schedule.getColumns() % schedule.getStep(), 0);
+    EXPECT_LT(schedule.getColumns() - schedule.getStep(), shape.columns) << "a step is idle";
+    EXPECT_TRUE(!shape.isReduced || schedule.getColumns() >= shape.columns);
+  }
+}
+
+TEST_F(Schedules, GemvBlocksStayInAPackedGroupAndInRegisters) {
+  for (int trial = 0; trial < trials && !HasFailure(); ++trial) {
+    MatmulShape shape = anyMatmul(1);
+    SCOPED_TRACE(describe(shape));
+    tile::GemvScheduleAttr schedule = scheduleGemv(&context, shape, size(8));
+    tile::LayoutAttr layout = schedule.getLayout();
+    int64_t rows = schedule.getRows() * (shape.hasPartners ? 2 : 1);
+    ASSERT_GE(rows, 1);
+    EXPECT_EQ(16 % rows, 0);
+    EXPECT_EQ(schedule.getRows() % layout.getRows(), 0);
+    EXPECT_EQ(layout.getLaneColumns(), tile::warpSize);
+    EXPECT_LE(layout.getWarps(), warpLimit);
+    EXPECT_GE(schedule.getStages(), 1);
+    EXPECT_LE(schedule.getStages(), divideCeilSigned(shape.depth, layout.getColumns()));
+
+    int64_t weightRegisters =
+        rows / layout.getRows() * schedule.getStages() * layout.getVector() / 2;
+    int64_t threadRegisters = std::min<int64_t>(65536 / (layout.getWarps() * tile::warpSize), 255);
+    EXPECT_LE(weightRegisters, threadRegisters / 2);
+  }
+}
+
+TEST_F(Schedules, GemmTilesFitTheTensorCoresAndSharedMemory) {
+  for (int trial = 0; trial < trials && !HasFailure(); ++trial) {
+    MatmulShape shape = anyMatmul(size(11));
+    SCOPED_TRACE(describe(shape));
+    tile::GemmScheduleAttr schedule = scheduleGemm(&context, shape, size(8));
+    int64_t tokens = schedule.getTokens();
+    int64_t rows = schedule.getRows();
+    ASSERT_EQ(tokens % tile::warpgroupRows, 0);
+    EXPECT_EQ(rows % 16, 0) << "partners lie eight rows apart";
+    EXPECT_LE(std::max(tokens, rows), 256) << "the largest TMA box and wgmma";
+    EXPECT_GE(schedule.getStages(), 2) << "a stage is released one step late";
+    EXPECT_LE(schedule.getStages() * (tokens + rows) * tile::panelColumns * 2, tileBytesLimit);
+    EXPECT_LE(rows / 2, tileRegisterLimit(tokens / tile::warpgroupRows));
+  }
+}
+
+TEST_F(Schedules, AttentionTilesAreWholePagesAndFitABlock) {
+  for (int trial = 0; trial < trials && !HasFailure(); ++trial) {
+    AttentionShape shape{size(11), size(20), size(6), size(7), 8 * size(5)};
+    SCOPED_TRACE(testing::Message()
+                 << shape.tokens << " tokens of " << shape.context << ", " << shape.kvHeadCount
+                 << " groups of " << shape.groupSize << ", head size " << shape.headSize);
+    tile::AttentionScheduleAttr schedule = scheduleAttention(&context, shape, size(8));
+    int64_t queries = schedule.getQueries();
+    int64_t keys = schedule.getKeys();
+    int64_t width = divideCeilSigned(shape.headSize, tile::panelColumns) * tile::panelColumns;
+    ASSERT_EQ(queries % tile::warpgroupRows, 0);
+    ASSERT_GE(queries, tile::warpgroupRows);
+    EXPECT_EQ(keys % format::pageSize, 0);
+    EXPECT_LE(keys, 256);
+    EXPECT_GE(std::min({schedule.getStages(), schedule.getSplits(), schedule.getLeastSteps()}), 1);
+    EXPECT_LE((queries + 2 * schedule.getStages() * keys) * width * 2, tileBytesLimit);
+    // The output and the scores in f32, and the weights in 16 bits.
+    EXPECT_LE(width / 2 + keys / 2 + keys / 4, tileRegisterLimit(queries / tile::warpgroupRows));
+    EXPECT_LT((schedule.getSplits() - 1) * schedule.getLeastSteps() * keys, shape.context)
+        << "no sequence is long enough for the last split";
+  }
+}
+
+TEST_F(Schedules, LlamaDecodeGivesEverySmWork) {
+  for (const MatmulShape &shape : llamaMatmuls(1)) {
+    int64_t rows = scheduleGemv(&context, shape, h100Sms).getRows() * (shape.hasPartners ? 2 : 1);
+    EXPECT_GE(blocksFor(shape, rows), h100Sms) << describe(shape);
+  }
+  for (int64_t headSize : {64, 128}) {
+    int64_t blocks =
+        8 * scheduleAttention(&context, {1, 8192, 8, 4, headSize}, h100Sms).getSplits();
+    EXPECT_GE(blocks, h100Sms * 9 / 10);
+    EXPECT_LE(blocks, h100Sms) << "a second wave would double the time";
+  }
+}
+
+TEST_F(Schedules, LlamaPrefillFillsMostOfEachWave) {
+  for (int64_t tokens : {512, 2048}) {
+    for (const MatmulShape &shape : llamaMatmuls(tokens)) {
+      tile::GemmScheduleAttr schedule = scheduleGemm(&context, shape, h100Sms);
+      int64_t blocks = tokens / schedule.getTokens() * blocksFor(shape, schedule.getRows());
+      EXPECT_GE(blocks * 10, divideCeilSigned(blocks, h100Sms) * h100Sms * 7) << describe(shape);
+    }
+    for (int64_t headSize : {64, 128}) {
+      auto schedule = scheduleAttention(&context, {tokens, 8192, 8, 4, headSize}, h100Sms);
+      EXPECT_GE(8 * divideCeilSigned(tokens * 4, schedule.getQueries()), h100Sms);
+    }
+  }
+}
+
+} // namespace
+} // namespace diecast

@@ -1,0 +1,66 @@
+// RUN: %layer-after{llm-schedule} | diecast-opt --convert-llm-to-tile=context=128 > %t
+// RUN: FileCheck %s --check-prefix=PLAN --implicit-check-not=plan.launch < %t
+// RUN: FileCheck %s --check-prefix=KERNEL --implicit-check-not=func.func \
+// RUN:   --implicit-check-not=llm. --implicit-check-not=tile.barrier < %t
+
+// A layer takes five kernels to decode, and the model three more.
+// PLAN-LABEL: plan.entry @decode
+// PLAN: plan.launch @rows
+// PLAN-DAG: plan.weight {{.*}} from ["q"] [64, 64] pair 8
+// PLAN-DAG: plan.state cache "cache0"
+// PLAN-DAG: plan.state cache "cache1"
+// PLAN: plan.launch @gemv_128x64
+// PLAN: plan.launch @attention
+// PLAN: plan.launch @gemv_64x64
+// PLAN: plan.weight {{.*}} from ["gate", "up"] [96, 64]
+// PLAN: plan.launch @gemv_192x64
+// PLAN: plan.launch @gemv_64x96
+// PLAN: plan.launch @gemv_101x64
+// PLAN: plan.launch @[[COMMIT:commit_[0-9]+]]
+
+// Equal ops share a kernel, within an entry and between entries.
+// PLAN-LABEL: plan.entry @prefill128
+// PLAN: plan.launch @rows
+// PLAN: plan.launch @[[NORM:rows_[0-9_]+]]
+// PLAN: plan.launch @[[QKV:gemm_128x64_[0-9]+]]
+// PLAN: plan.launch @attention
+// PLAN: plan.launch @gemm_64x64
+// PLAN: plan.launch @[[NORM]]
+// PLAN: plan.launch @gemm_192x64
+// PLAN: plan.launch @gemm_64x96
+// PLAN: plan.launch @gemv_101x64
+// PLAN: plan.launch @[[COMMIT]]
+
+// PLAN-LABEL: plan.entry @score128
+// PLAN: plan.launch @rows
+// PLAN: plan.launch @[[NORM]]
+// PLAN: plan.launch @[[QKV]]
+// PLAN-COUNT-6: plan.launch
+// PLAN: plan.state scores
+// PLAN: plan.launch @gemm_101x64
+
+// KERNEL-LABEL: tile.kernel @gemv_128x64
+// KERNEL: tile.reduce sum
+// KERNEL: tile.stream
+// KERNEL: tile.load once
+// KERNEL: tile.dot
+
+// KERNEL-LABEL: tile.kernel @attention
+// KERNEL: tile.share
+// KERNEL: tile.stream
+// KERNEL-COUNT-2: tile.fetch
+// KERNEL: tile.mma %
+// KERNEL: tile.reduce max
+// KERNEL: tile.clear_rows
+// KERNEL: tile.mma %{{.*}} transposed onto
+
+// KERNEL-LABEL: tile.kernel @gemv_101x64
+// KERNEL: tile.atomic_max
+
+// KERNEL-LABEL: tile.kernel @gemm_192x64
+// KERNEL: tile.stream
+// KERNEL-COUNT-2: tile.fetch
+// KERNEL: tile.mma %
+// KERNEL: tile.deinterleave
+// KERNEL: math.exp
+// KERNEL: tile.store

@@ -1,0 +1,87 @@
+// RUN: diecast-opt %s --llm-outline --llm-fuse-elementwise \
+// RUN:   | FileCheck %s --implicit-check-not=llm.map
+
+!row = tensor<?x8xf32>
+!square = tensor<?x4x4xf32>
+
+// CHECK-LABEL: @chain
+// CHECK: llm.map
+// CHECK: %[[EXP:.*]] = math.exp
+// CHECK-NEXT: arith.mulf %[[EXP]], %[[EXP]]
+func.func @chain(%x: !row) -> !row {
+  %0 = math.exp %x : !row
+  %1 = arith.mulf %0, %0 : !row
+  return %1 : !row
+}
+
+// CHECK-LABEL: @secondReader
+// CHECK-COUNT-2: llm.map
+func.func @secondReader(%x: !row) -> (!row, !row) {
+  %0 = math.exp %x : !row
+  %1 = arith.mulf %0, %0 : !row
+  return %0, %1 : !row, !row
+}
+
+// CHECK-LABEL: @normWithGain
+// CHECK: llm.map
+// CHECK: llm.fold
+// CHECK: llm.element %arg1
+func.func @normWithGain(%x: !row, %gain: !row) -> !row {
+  %0 = llm.rms_norm %x epsilon 0.5 : !row
+  %1 = arith.mulf %0, %gain : !row
+  return %1 : !row
+}
+
+// Along a row of the result, each element has a sum of its own.
+// CHECK-LABEL: @transposedNorm
+// CHECK-COUNT-2: llm.map
+func.func @transposedNorm(%x: !square) -> !square {
+  %0 = llm.rms_norm %x epsilon 0.5 : !square
+  %1 = llm.transpose %0 [0, 2, 1] : !square to !square
+  return %1 : !square
+}
+
+// CHECK-LABEL: @normOfEachHeadFlattened
+// CHECK-COUNT-2: llm.map
+func.func @normOfEachHeadFlattened(%x: !square) -> tensor<?x16xf32> {
+  %0 = llm.rms_norm %x epsilon 0.5 : !square
+  %1 = llm.reshape %0 : !square to tensor<?x16xf32>
+  %2 = math.exp %1 : tensor<?x16xf32>
+  return %2 : tensor<?x16xf32>
+}
+
+// CHECK-LABEL: @foldInFold
+// CHECK-COUNT-2: llm.map
+func.func @foldInFold(%x: !row) -> !row {
+  %0 = llm.rms_norm %x epsilon 0.5 : !row
+  %1 = llm.rms_norm %0 epsilon 0.5 : !row
+  return %1 : !row
+}
+
+// CHECK-LABEL: @drawStays
+// CHECK: llm.map {{.*}} into #llm.draw
+// CHECK: llm.map
+func.func @drawStays(%x: !row) -> !row {
+  %0 = llm.map : !row into #llm.draw<8> {
+  ^bb0(%row: i32, %column: i32):
+    %element = llm.element %x[%row, %column] : !row
+    %power = math.exp %element : f32
+    llm.yield %power
+  }
+  %1 = math.exp %0 : !row
+  return %1 : !row
+}
+
+// The residual is free in the matmul's epilogue, and the norm cannot go there.
+// CHECK-LABEL: @residualIsLeftForTheEpilogue
+// CHECK: llm.map
+// CHECK: arith.addf
+// CHECK: llm.map
+// CHECK: llm.fold
+func.func @residualIsLeftForTheEpilogue(%x: !row) -> !row {
+  %w = llm.weight "w" : tensor<8x8xbf16>
+  %0 = llm.matmul %x, %w : (!row, tensor<8x8xbf16>) -> !row
+  %1 = arith.addf %x, %0 : !row
+  %2 = llm.rms_norm %1 epsilon 0.5 : !row
+  return %2 : !row
+}

@@ -1,0 +1,98 @@
+// RUN: diecast-opt %s --tile-pipeline --split-input-file --verify-diagnostics
+
+#layout = #tile.layout<4, lanes [1, 32], warps [4, 1]>
+!tile = tensor<4x128xf32, #layout>
+tile.kernel @unknownSteps warps 4 {
+^bb0(%x: !tile, %steps: i32):
+  // expected-error @+1 {{needs a constant number of steps to keep stages in registers}}
+  tile.stream %steps stages 2 carrying () : () -> () fetch {
+  ^bb0(%step: i32):
+    tile.yield %x : !tile
+  } body {
+  ^bb0(%step: i32, %operand: !tile):
+    tile.yield
+  }
+}
+
+// -----
+
+#layout = #tile.layout<4, lanes [1, 32], warps [4, 1]>
+!tile = tensor<4x128xf32, #layout>
+// expected-error @+1 {{may hold one stream, and not under a condition or loop}}
+tile.kernel @twoStreams warps 4 {
+^bb0(%x: !tile):
+  %two = arith.constant 2 : i32
+  tile.stream %two stages 2 carrying () : () -> () fetch {
+  ^bb0(%step: i32):
+    tile.yield %x : !tile
+  } body {
+  ^bb0(%step: i32, %operand: !tile):
+    tile.yield
+  }
+  tile.stream %two stages 2 carrying () : () -> () fetch {
+  ^bb0(%step: i32):
+    tile.yield %x : !tile
+  } body {
+  ^bb0(%step: i32, %operand: !tile):
+    tile.yield
+  }
+}
+
+// -----
+
+#layout = #tile.layout<4, lanes [1, 32], warps [4, 1]>
+!tile = tensor<4x128xf32, #layout>
+// expected-error @+1 {{may hold one stream, and not under a condition or loop}}
+tile.kernel @conditionalStream warps 4 {
+^bb0(%x: !tile, %condition: i1):
+  %two = arith.constant 2 : i32
+  scf.if %condition {
+    tile.stream %two stages 2 carrying () : () -> () fetch {
+    ^bb0(%step: i32):
+      tile.yield %x : !tile
+    } body {
+    ^bb0(%step: i32, %operand: !tile):
+      tile.yield
+    }
+  }
+}
+
+// -----
+
+#layout = #tile.layout<4, lanes [1, 32], warps [4, 1]>
+!tile = tensor<4x128xf32, #layout>
+tile.kernel @fetchesActivations warps 4 {
+^bb0(%buffer: memref<?x128xf32>):
+  %two = arith.constant 2 : i32
+  // expected-error @+1 {{cannot fetch ahead, as that depends on what earlier kernels write}}
+  tile.stream %two stages 2 carrying () : () -> () fetch {
+  ^bb0(%step: i32):
+    %x = tile.map !tile -> !tile {
+    ^bb0(%row: i32, %column: i32):
+      %0 = tile.load %buffer[%row, %column] : memref<?x128xf32>
+      tile.yield %0 : f32
+    }
+    tile.yield %x : !tile
+  } body {
+  ^bb0(%step: i32, %operand: !tile):
+    tile.yield
+  }
+}
+
+// -----
+
+!tile = !tile.shared<64, 64, bf16>
+tile.kernel @unusedOperand warps 4 {
+^bb0(%map: !tile.tensor_map<64, bf16>, %settled: i1):
+  %two = arith.constant 2 : i32
+  // expected-error @+1 {{must use each operand last in a tile.mma that it waits for}}
+  tile.stream %two stages 2 carrying () : () -> () fetch {
+  ^bb0(%step: i32):
+    %x = tile.fetch %map[%step][%step] settled %settled
+        : !tile.tensor_map<64, bf16> to !tile.shared<64, 64, bf16>
+    tile.yield %x : !tile
+  } body {
+  ^bb0(%step: i32, %operand: !tile):
+    tile.yield
+  }
+}
