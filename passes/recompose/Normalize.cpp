@@ -85,11 +85,11 @@ LogicalResult dropUnitFactor(arith::MulFOp op, PatternRewriter &rewriter) {
 LogicalResult spellOutPower(math::PowFOp op, PatternRewriter &rewriter) {
   std::optional<float> exponent = splatValue(op.getRhs());
   Value base = op.getLhs();
-  ScalarBuilder b(op.getLoc(), rewriter);
+  auto timesBase = [&](Value x) { return rewriter.create<arith::MulFOp>(op.getLoc(), x, base); };
   if (exponent == 2.0F)
-    rewriter.replaceOp(op, b.mul(base, base));
+    rewriter.replaceOp(op, timesBase(base));
   else if (exponent == 3.0F)
-    rewriter.replaceOp(op, b.mul(b.mul(base, base), base));
+    rewriter.replaceOp(op, timesBase(timesBase(base)));
   else if (exponent == 0.5F)
     rewriter.replaceOpWithNewOp<math::SqrtOp>(op, base);
   else if (exponent == -0.5F)

@@ -89,6 +89,7 @@ DenseElementsAttr frequenciesOf(Value angles, int64_t size) {
     Value column = skipBroadcast(positions);
     DenseElementsAttr values;
     if (!made<llm::PositionsOp>(skipReshapes(column)) || llm::shapeOf(column).size() != 3 ||
+        !llm::typeOf(column).isDynamicDim(0) ||
         !matchPattern(skipBroadcast(table), m_Constant(&values)) ||
         values.getNumElements() != size || values.getType().getShape().back() != size)
       continue;
@@ -119,7 +120,8 @@ LogicalResult findRope(arith::AddFOp op, PatternRewriter &rewriter) {
         ScalarBuilder b(op.getLoc(), rewriter);
         Value result = b.create<llm::RopeOp>(x, b.create<arith::ConstantOp>(frequencies));
         if (scale != 1)
-          result = b.mul(result, Value(b.create<llm::SplatOp>(x.getType(), APFloat(scale))));
+          result =
+              b.create<arith::MulFOp>(result, b.create<llm::SplatOp>(x.getType(), APFloat(scale)));
         rewriter.replaceOp(op, result);
         return success();
       }
@@ -194,8 +196,11 @@ LogicalResult findAttention(llm::MatmulOp op, PatternRewriter &rewriter) {
   if (!keys || !values || keys.getType() != values.getType())
     return rewriter.notifyMatchFailure(op, "keys and values are not two caches of one shape");
 
-  ScalarBuilder b(op.getLoc(), rewriter);
   ArrayRef<int64_t> shape = op.getType().getShape();
+  if (ShapedType::isDynamic(shape[0]) || !ShapedType::isDynamic(shape[1]))
+    return rewriter.notifyMatchFailure(op, "the heads do not have a query for each token");
+
+  ScalarBuilder b(op.getLoc(), rewriter);
   Type type = op.getType().clone({shape[1], shape[0], shape[2]});
   auto query = b.createOrFold<llm::TransposeOp>(type, product.getLhs(), swapHeadsAndTokens);
   auto attention = b.create<llm::AttentionOp>(type, keys, values);
