@@ -66,7 +66,14 @@ LogicalResult multiplyByReciprocal(arith::DivFOp op, PatternRewriter &rewriter) 
   return success();
 }
 
-/// Leaves only the math ops that are single PTX instructions.
+/// Whether `op` is a function that is no single PTX instruction.
+bool needsExpansion(Operation *op) {
+  if (isa<math::AbsFOp, math::CeilOp, math::CopySignOp, math::FloorOp, math::FmaOp,
+          math::RoundEvenOp, math::RoundOp, math::TruncOp>(op))
+    return false;
+  return isa<arith::DivFOp, arith::RemFOp>(op) || isa<math::MathDialect>(op->getDialect());
+}
+
 LogicalResult expandFunctions(Operation *function) {
   MLIRContext *context = function->getContext();
   RewritePatternSet patterns(context);
@@ -85,13 +92,19 @@ LogicalResult expandFunctions(Operation *function) {
   populateExpandCoshPattern(patterns);
   populateExpandTanPattern(patterns);
 
+  // Left undecided and not illegal, so that what has no pattern gets the message below.
   ConversionTarget target(*context);
-  target.addIllegalDialect<math::MathDialect>();
-  target.addIllegalOp<arith::DivFOp, arith::RemFOp>();
-  target.addLegalOp<math::AbsFOp, math::CeilOp, math::CopySignOp, math::FloorOp, math::FmaOp,
-                    math::RoundEvenOp, math::RoundOp, math::TruncOp>();
-  target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
-  return applyPartialConversion(function, target, std::move(patterns));
+  target.markUnknownOpDynamicallyLegal(
+      [](Operation *op) { return needsExpansion(op) ? std::nullopt : std::optional(true); });
+  if (failed(applyPartialConversion(function, target, std::move(patterns))))
+    return failure();
+  WalkResult walk = function->walk([](Operation *op) -> WalkResult {
+    if (!needsExpansion(op))
+      return success();
+    return op->emitError() << "no kernel computes " << op->getName() << " of "
+                           << op->getResult(0).getType() << "; spell it with other functions";
+  });
+  return failure(walk.wasInterrupted());
 }
 
 LogicalResult convertRest(Operation *function) {
