@@ -27,6 +27,8 @@ LogicalResult verifyScalarRegion(Region &region, StringRef name, size_t indexCou
 LogicalResult AttentionOp::verifyRegions() {
   ArrayRef<int64_t> query = getType().getShape();
   ArrayRef<int64_t> cache = shapeOf(getKeys());
+  if (!ShapedType::isDynamic(query[0]) || ShapedType::isDynamic(query[2]))
+    return emitOpError("needs queries of the shape [tokens, heads, size]");
   if (query[1] <= 0 || cache[1] <= 0 || query[1] % cache[1] != 0)
     return emitOpError() << query[1] << " query heads do not divide into " << cache[1]
                          << " KV groups";
@@ -108,6 +110,8 @@ LogicalResult FoldOp::verifyRegions() {
   bool isQuery = isa<AttentionOp>(holder->getParentOp()) && holder->getRegionNumber() == 0;
   if (!isQuery && !isa<MapOp, FusedMatmulOp>(holder->getParentOp()))
     return emitOpError("must stand directly in a map, a matmul's input or a query");
+  if (getExtentAttr().getInt() < 1)
+    return emitOpError("needs at least one index to combine");
   if (holder->getNumArguments() != 0 && dependsOn(getResult(), holder->getArguments().back()))
     return emitOpError("differs along the row that holds it");
   return verifyScalarRegion(getBody(), "body", 1, 0);

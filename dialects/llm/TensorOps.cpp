@@ -165,6 +165,8 @@ LogicalResult LastTokenOp::verify() {
 }
 
 LogicalResult RopeOp::verify() {
+  if (!getType().isDynamicDim(0) || getType().getNumDynamicDims() != 1)
+    return emitOpError("needs the shape [tokens, heads, size]");
   int64_t size = getType().getDimSize(2);
   int64_t frequencies = shapeOf(getFrequencies())[0];
   if (size % 2 != 0 || size / 2 != frequencies)

@@ -189,19 +189,35 @@ bool staysAsItIs(Operation *op) {
 }
 
 /// Only attention can hold cached positions, so whatever else does is attention that was not found.
-LogicalResult checkOnlyAttentionSeesCaches(func::FuncOp function) {
-  for (Operation &op : function.front()) {
-    bool readsCache = llvm::any_of(op.getOperands(), [](Value operand) {
-      return operand.getDefiningOp<llm::KVAppendOp>() != nullptr;
-    });
-    auto fits = [](Value result) {
-      return isa<RankedTensorType>(result.getType()) && hasTokensFirst(result);
-    };
-    if (!isa<llm::AttentionOp>(op) && !isa<arith::ConstantOp>(op) &&
-        (readsCache || !llvm::all_of(op.getResults(), fits)))
-      return op.emitError("cannot be compiled outside attention, which must have the form "
-                          "softmax(mask(f(q k))) v for an elementwise f of the scores alone");
-  }
+LogicalResult checkOnlyAttentionSeesCaches(Operation &op) {
+  auto isCache = [](Value operand) { return operand.getDefiningOp<llm::KVAppendOp>() != nullptr; };
+  auto readsCache = [&](Operation *inner) {
+    bool reads = !isa<llm::AttentionOp>(inner) && llvm::any_of(inner->getOperands(), isCache);
+    return reads ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  if (!op.walk(readsCache).wasInterrupted() && llvm::all_of(op.getResults(), hasTokensFirst))
+    return success();
+  return op.emitError("cannot be compiled outside attention, which must have the form "
+                      "softmax(mask(f(q k))) v for an elementwise f of the scores alone");
+}
+
+/// Refuses valid IR that the rules above would give a wrong meaning, or none.
+LogicalResult checkSupported(Operation &op) {
+  if (isa<llm::CommitOp, func::ReturnOp>(op))
+    return success();
+  if (op.getNumResults() == 0 ||
+      !llvm::all_of(op.getResultTypes(), llvm::IsaPred<RankedTensorType>))
+    return op.emitError() << "no kernel computes " << op.getName() << ", which gives no tensor";
+  if (failed(checkOnlyAttentionSeesCaches(op)))
+    return failure();
+  RankedTensorType type = llm::typeOf(op.getResult(0));
+  if (llvm::is_contained(type.getShape(), 0))
+    return op.emitError() << type << " has no elements";
+  if (isa<llm::PositionsOp>(op) && type.hasStaticShape())
+    return op.emitError("there is a position for each token, so the type must be tensor<?xf32>");
+  if (isa<llm::ReduceOp, llm::RMSNormOp>(op) &&
+      ShapedType::isDynamic(llm::shapeOf(op.getOperand(0)).back()))
+    return op.emitError("cannot reduce over tokens, since a step sees only its own");
   return success();
 }
 
@@ -209,7 +225,7 @@ struct OutlinePass : impl::OutlineBase<OutlinePass> {
   void runOnOperation() override {
     Block &block = getOperation().front();
     eraseDeadOps(block);
-    if (failed(checkOnlyAttentionSeesCaches(getOperation())))
+    if (llvm::any_of(block, [](Operation &op) { return failed(checkSupported(op)); }))
       return signalPassFailure();
 
     // Users come first, so that the ops they compute in place are dead when their turn comes.

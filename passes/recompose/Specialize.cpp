@@ -22,7 +22,20 @@ SmallVector<int64_t> bucketsFor(int64_t context) {
   return buckets;
 }
 
-LogicalResult checkModel(func::FuncOp model) {
+/// No kernel checks a row against its table. The importer has done so for the tokens' own ids.
+LogicalResult checkGather(llm::GatherOp gather, int64_t context) {
+  if (isa<BlockArgument>(gather.getIds()))
+    return success();
+  auto conversion = gather.getIds().getDefiningOp<arith::FPToSIOp>();
+  if (!conversion || !conversion.getIn().getDefiningOp<llm::PositionsOp>())
+    return gather.emitError("a table can be read only at the tokens' ids or positions");
+  if (llm::shapeOf(gather.getTable())[0] < context)
+    return gather.emitError() << gather.getTable().getType() << " lacks a row for each of "
+                              << context << " positions; choose a smaller --context";
+  return success();
+}
+
+LogicalResult checkModel(func::FuncOp model, int64_t context) {
   Builder builder(model);
   FunctionType type = model.getFunctionType();
   auto ids = RankedTensorType::get({ShapedType::kDynamic}, builder.getI32Type());
@@ -33,6 +46,12 @@ LogicalResult checkModel(func::FuncOp model) {
     return model.emitError(
         "@forward must take tensor<?xi32> ids and return tensor<?xNxf32> logits");
 
+  for (Operation &op : model.front())
+    if (isa<llm::SampleOp, llm::CommitOp>(op))
+      return op.emitError("@forward must return its logits and leave sampling to the compiler");
+  for (auto gather : model.getOps<llm::GatherOp>())
+    if (failed(checkGather(gather, context)))
+      return failure();
   llvm::SmallDenseSet<uint64_t> caches;
   for (auto append : model.getOps<llm::KVAppendOp>())
     if (!caches.insert(append.getCache()).second)
@@ -97,7 +116,7 @@ struct SpecializePass : impl::SpecializeBase<SpecializePass> {
       getOperation().emitError("a model is a module with one function, @forward");
       return signalPassFailure();
     }
-    if (failed(checkModel(model)))
+    if (failed(checkModel(model, context)))
       return signalPassFailure();
     addEntry(model, llm::EntryKind::Decode, 1);
     for (int64_t tokens : bucketsFor(context)) {
