@@ -213,6 +213,8 @@ LogicalResult checkSupported(Operation &op) {
   RankedTensorType type = llm::typeOf(op.getResult(0));
   if (llvm::is_contained(type.getShape(), 0))
     return op.emitError() << type << " has no elements";
+  if (isa<arith::ConstantOp>(op) && !(type.hasStaticShape() && type.getElementType().isF32()))
+    return op.emitError() << "a constant must be a table of f32, not " << type;
   if (isa<llm::PositionsOp>(op) && type.hasStaticShape())
     return op.emitError("there is a position for each token, so the type must be tensor<?xf32>");
   if (isa<llm::ReduceOp, llm::RMSNormOp>(op) &&

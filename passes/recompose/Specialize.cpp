@@ -46,9 +46,11 @@ LogicalResult checkModel(func::FuncOp model, int64_t context) {
     return model.emitError(
         "@forward must take tensor<?xi32> ids and return tensor<?xNxf32> logits");
 
+  // With these, the logits would depend on how a sequence is cut into steps.
   for (Operation &op : model.front())
-    if (isa<llm::SampleOp, llm::CommitOp>(op))
-      return op.emitError("@forward must return its logits and leave sampling to the compiler");
+    if (isa<llm::LastTokenOp, llm::SampleOp, llm::CommitOp>(op))
+      return op.emitError() << "@forward must return each token's logits, and leave "
+                            << op.getName() << " to the compiler";
   for (auto gather : model.getOps<llm::GatherOp>())
     if (failed(checkGather(gather, context)))
       return failure();

@@ -85,3 +85,17 @@ func.func @residualIsLeftForTheEpilogue(%x: !row) -> !row {
   %2 = llm.rms_norm %1 epsilon 0.5 : !row
   return %2 : !row
 }
+
+// Each rotation reads two elements of the one before, so one map for all would hold 2^6 copies.
+// CHECK-LABEL: @growthIsBounded
+// CHECK-COUNT-2: llm.map
+func.func @growthIsBounded(%x: !square, %frequencies: tensor<2xf32>) -> !square {
+  %0 = llm.rope %x, %frequencies : !square, tensor<2xf32>
+  %1 = llm.rope %0, %frequencies : !square, tensor<2xf32>
+  %2 = llm.rope %1, %frequencies : !square, tensor<2xf32>
+  %3 = llm.rope %2, %frequencies : !square, tensor<2xf32>
+  %4 = llm.rope %3, %frequencies : !square, tensor<2xf32>
+  %5 = llm.rope %4, %frequencies : !square, tensor<2xf32>
+  %6 = llm.rope %5, %frequencies : !square, tensor<2xf32>
+  return %6 : !square
+}

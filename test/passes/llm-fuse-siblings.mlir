@@ -55,3 +55,20 @@ func.func @epilogueReadsTheSibling(%x: !row) -> (!row, !row) {
   %2 = arith.addf %0, %1 : !row
   return %0, %2 : !row, !row
 }
+
+// CHECK-LABEL: @nineParts
+// CHECK: :8 = llm.fused_matmul
+// CHECK: llm.fused_matmul
+func.func @nineParts(%x: !row) -> (!row, !row, !row, !row, !row, !row, !row, !row, !row) {
+  %w = llm.weight "w" : !weight
+  %0 = llm.matmul %x, %w : (!row, !weight) -> !row
+  %1 = llm.matmul %x, %w : (!row, !weight) -> !row
+  %2 = llm.matmul %x, %w : (!row, !weight) -> !row
+  %3 = llm.matmul %x, %w : (!row, !weight) -> !row
+  %4 = llm.matmul %x, %w : (!row, !weight) -> !row
+  %5 = llm.matmul %x, %w : (!row, !weight) -> !row
+  %6 = llm.matmul %x, %w : (!row, !weight) -> !row
+  %7 = llm.matmul %x, %w : (!row, !weight) -> !row
+  %8 = llm.matmul %x, %w : (!row, !weight) -> !row
+  return %0, %1, %2, %3, %4, %5, %6, %7, %8 : !row, !row, !row, !row, !row, !row, !row, !row, !row
+}

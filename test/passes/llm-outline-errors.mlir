@@ -87,3 +87,12 @@ func.func @normOfTokens(%x: tensor<?xf32>) -> tensor<?xf32> {
   %0 = llm.rms_norm %x epsilon 0.0 : tensor<?xf32>
   return %0 : tensor<?xf32>
 }
+
+// -----
+
+func.func @tableOfConditions(%x: tensor<2xf32>, %y: tensor<2xf32>) -> tensor<2xf32> {
+  // expected-error @+1 {{a constant must be a table of f32, not 'tensor<2xi1>'}}
+  %first = arith.constant dense<[true, false]> : tensor<2xi1>
+  %0 = arith.select %first, %x, %y : tensor<2xi1>, tensor<2xf32>
+  return %0 : tensor<2xf32>
+}
