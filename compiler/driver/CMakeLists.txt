@@ -1,3 +1,3 @@
-diecast_mlir_library(DiecastDriver Compile.cpp ModelSource.cpp)
+diecast_mlir_library(DiecastDriver Compile.cpp ModelSource.cpp Target.cpp)
 target_link_libraries(DiecastDriver PRIVATE
   DiecastArtifact DiecastBackend DiecastHub DiecastImport DiecastTokenizerCompiler DiecastWeights)

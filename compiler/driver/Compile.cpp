@@ -5,6 +5,7 @@
 #include "compiler/artifact/Fatbin.h"
 #include "compiler/backend/Backend.h"
 #include "compiler/driver/ModelSource.h"
+#include "compiler/driver/Target.h"
 #include "compiler/import/Elements.h"
 #include "compiler/import/Generation.h"
 #include "compiler/import/Import.h"
@@ -49,12 +50,8 @@ private:
 };
 
 llvm::Error refuseUnbuilt(const CompileOptions &options) {
-  if (options.target != "h100")
-    return makeError("--target {0} is not supported yet; use --target h100", options.target);
   if (options.batch != 1)
     return makeError("--batch {0} is not supported yet; use --batch 1", options.batch);
-  if (options.dtype == "f32")
-    return makeError("--dtype f32 is not supported on the H100; use bf16 or f16");
   if (options.emit == "lib")
     return makeError("--emit lib is not supported yet; use --emit exe");
   return llvm::Error::success();
@@ -65,10 +62,22 @@ std::string asUTF8(llvm::StringRef text) {
   return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
 }
 
+uint64_t countBytesPerToken(llvm::ArrayRef<PackedTensor> tensors,
+                            const llvm::StringSet<> &lookupTables) {
+  uint64_t bytes = 0;
+  for (const PackedTensor &tensor : tensors) {
+    if (lookupTables.contains(tensor.sources.front()))
+      bytes += tensor.rowBytes() / (tensor.panels ? format::panelRows : 1);
+    else
+      bytes += tensor.rows * tensor.rowBytes();
+  }
+  return bytes;
+}
+
 class Compilation {
 public:
-  Compilation(const CompileOptions &options, ModelSource source)
-      : options(options), source(std::move(source)) {}
+  Compilation(const CompileOptions &options, const Target &target, ModelSource source)
+      : options(options), target(target), source(std::move(source)) {}
 
   llvm::Error run() {
     DIECAST_CHECK(readConfigs());
@@ -80,6 +89,7 @@ public:
     DIECAST_CHECK(protectInputs());
     DIECAST_CHECK(importModel());
     describeModel();
+    noteChoices();
     stopwatch.endPhase(importPhase);
     if (options.stopAfter != importPhase) {
       DIECAST_CHECK(runPasses(*model.module, backendOptions()));
@@ -183,8 +193,10 @@ private:
     loadDialects(context);
     Checkpoint *weights = checkpoint ? &*checkpoint : nullptr;
     std::optional<format::ElementType> type;
-    if (options.dtype != "auto")
-      type = options.dtype == "f16" ? format::ElementType::F16 : format::ElementType::BF16;
+    for (auto named :
+         {format::ElementType::BF16, format::ElementType::F16, format::ElementType::F32})
+      if (options.dtype == spell(named))
+        type = named;
     if (config)
       return importDecoder(context, *config, weights, type).moveInto(model);
     DIECAST_CHECK(importMLIR(context, source.description, weights).moveInto(model));
@@ -213,9 +225,11 @@ private:
     manifest.figures = model.figures;
     manifest.vocabularySize = model.vocabularySize;
     manifest.batch = options.batch;
-    manifest.smCount = options.smCount;
+    manifest.cpu = target.cpu;
+    manifest.smCount = target.smCount;
     manifest.dtype = model.type;
-    manifest.weightBytesPerToken = model.weightBytesPerToken;
+    manifest.weightBits = target.weightBits;
+    manifest.groupSize = target.groupSize;
     manifest.eosIds = collectEosIds();
     manifest.sampling = generation.sampling;
     manifest.randomWeightsSeed = options.randomWeightsSeed;
@@ -225,9 +239,22 @@ private:
     manifest.fingerprints.chatTemplate = fingerprint("");
     manifest.fingerprints.eosIds =
         fingerprint(llvm::formatv("{0}", llvm::iterator_range(manifest.eosIds)).str());
+  }
 
-    printNote("{0}: {1} in {2}, context {3}{4}", manifest.name, manifest.family,
-              spell(manifest.dtype), manifest.context,
+  std::string describeMatrices() const {
+    if (target.weightBits == 0)
+      return spell(model.type).str();
+    if (target.groupSize == 0)
+      return llvm::formatv("int{0} per channel", target.weightBits);
+    return llvm::formatv("int{0} with groups of {1}", target.weightBits, target.groupSize);
+  }
+
+  void noteChoices() const {
+    if (config && checkpoint && target.weightBits == 0 && checkpoint->mainType() != model.type)
+      printNote("the checkpoint's {0} matrices become {1}", spell(checkpoint->mainType()),
+                spell(model.type));
+    printNote("{0}: {1} in {2}, context {3}{4}{5}", manifest.name, manifest.family,
+              describeMatrices(), manifest.context, target.cpu ? ", for " + spell(*target.cpu) : "",
               vocabulary.blob.empty() ? "; with no tokenizer it works on ids alone" : "");
     if (vocabulary.tokenCount > model.vocabularySize)
       printNote("the tokenizer has {0} tokens and the model only {1}; a prompt with any of the "
@@ -236,8 +263,11 @@ private:
   }
 
   BackendOptions backendOptions() const {
-    return {.context = manifest.context,
-            .smCount = options.smCount,
+    return {.cpu = target.cpu,
+            .weightBits = target.weightBits,
+            .groupSize = target.groupSize,
+            .context = manifest.context,
+            .smCount = target.smCount,
             .tokenCount = std::min<int64_t>(vocabulary.tokenCount, model.vocabularySize),
             .eosIds = manifest.eosIds,
             .disabledFusions = options.disabledFusions,
@@ -274,16 +304,26 @@ private:
                   : llvm::Error::success();
   }
 
-  llvm::Error writeArtifact() {
-    std::string ptx;
-    DIECAST_CHECK(emitPTX(*model.module).moveInto(ptx));
-    stopwatch.endPhase("ptx");
-    std::vector<uint8_t> fatbin;
-    DIECAST_CHECK(buildFatbin(ptx).moveInto(fatbin));
+  llvm::Error generateCode(std::vector<uint8_t> &code) {
+    std::string emitted;
+    DIECAST_CHECK((target.cpu ? emitObject : emitPTX)(*model.module).moveInto(emitted));
+    stopwatch.endPhase(target.cpu ? "x86" : "ptx");
+    if (target.cpu) {
+      code.assign(emitted.begin(), emitted.end());
+      return llvm::Error::success();
+    }
+    DIECAST_CHECK(buildFatbin(emitted).moveInto(code));
     stopwatch.endPhase("ptxas");
+    return llvm::Error::success();
+  }
+
+  llvm::Error writeArtifact() {
+    std::vector<uint8_t> code;
+    DIECAST_CHECK(generateCode(code));
     std::vector<PackedTensor> recipes = exportWeights(*model.module);
     manifest.fingerprints.layout = fingerprintLayout(recipes);
-    DIECAST_CHECK(writeExecutable({manifest, exportPlan(*model.module), fatbin, vocabulary.blob},
+    manifest.weightBytesPerToken = countBytesPerToken(recipes, model.lookupTables);
+    DIECAST_CHECK(writeExecutable({manifest, exportPlan(*model.module), code, vocabulary.blob},
                                   output->draftPath()));
     stopwatch.endPhase("link");
     stopwatch.report();
@@ -304,6 +344,7 @@ private:
   }
 
   const CompileOptions &options;
+  Target target;
   ModelSource source;
   Stopwatch stopwatch;
 
@@ -334,10 +375,12 @@ std::vector<std::string> optionalFusions() { return fusionNames(); }
 
 llvm::Error compile(const CompileOptions &options) {
   DIECAST_CHECK(refuseUnbuilt(options));
+  Target target;
+  DIECAST_CHECK(chooseTarget(options).moveInto(target));
   auto source = locateModel(options.model, options.revision);
   if (!source)
     return source.takeError();
-  return Compilation(options, std::move(*source)).run();
+  return Compilation(options, target, std::move(*source)).run();
 }
 
 } // namespace diecast

@@ -17,10 +17,13 @@ struct CompileOptions {
   std::string revision;
   std::string tokenizerFolder;
   std::string target = "h100";
+  std::string cpu;
   int64_t batch = 1;
   std::optional<int64_t> context;
-  int64_t smCount = 132;
+  std::optional<int64_t> smCount;
   std::string dtype = "auto";
+  std::string quant = "none";
+  std::string groupSize;
   std::string emit = "exe";
   std::string stopAfter;
   std::optional<uint64_t> randomWeightsSeed;

@@ -1,8 +1,10 @@
 // Number conversions as branch-free bit arithmetic, which vectorises on any x86-64.
 #include "compiler/import/Elements.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
+#include <limits>
 
 namespace diecast {
 namespace {
@@ -69,8 +71,20 @@ bool convertRun(From, To, const char *from, char *to, size_t count) {
   return overflowed == 0;
 }
 
+template <typename Codec>
+uint32_t largestMagnitude(Codec, const char *from, size_t count) {
+  using Signed = std::make_signed_t<typename Codec::Bits>;
+  Signed largest = 0;
+  for (size_t index = 0; index < count; ++index) {
+    Signed bits;
+    std::memcpy(&bits, from + index * sizeof bits, sizeof bits);
+    largest = std::max<Signed>(largest, bits & std::numeric_limits<Signed>::max());
+  }
+  return Codec::widen(largest);
+}
+
 template <typename Action>
-bool withCodec(ElementType type, Action action) {
+auto withCodec(ElementType type, Action action) {
   if (type == ElementType::BF16)
     return action(BF16Codec{});
   return type == ElementType::F16 ? action(F16Codec{}) : action(F32Codec{});
@@ -94,6 +108,14 @@ bool convertElements(const char *from, ElementType fromType, char *to, ElementTy
     return withCodec(toType,
                      [&](auto target) { return convertRun(source, target, from, to, count); });
   });
+}
+
+Finiteness findWorstElement(const char *from, ElementType type, size_t count) {
+  uint32_t largest =
+      withCodec(type, [&](auto codec) { return largestMagnitude(codec, from, count); });
+  if (largest == f32Infinity)
+    return Finiteness::Infinite;
+  return largest > f32Infinity ? Finiteness::NaN : Finiteness::Finite;
 }
 
 } // namespace diecast

@@ -15,4 +15,9 @@ llvm::StringRef spell(format::ElementType type);
 [[nodiscard]] bool convertElements(const char *from, format::ElementType fromType, char *to,
                                    format::ElementType toType, size_t count);
 
+enum class Finiteness : uint8_t { Finite, Infinite, NaN };
+
+/// The last of those kinds that is among the elements.
+Finiteness findWorstElement(const char *from, format::ElementType type, size_t count);
+
 } // namespace diecast

@@ -16,23 +16,26 @@ using format::ElementType;
 static llvm::Error surveyWeights(ImportedModel &model, Checkpoint *checkpoint) {
   llvm::SmallVector<llm::WeightOp> weights;
   model.module->walk([&](llm::WeightOp weight) { weights.push_back(weight); });
-  llvm::StringMap<int64_t> parameters, bytesRead;
+  llvm::StringMap<int64_t> parameters;
+  llvm::StringSet<> readWhole;
+  model.type = ElementType::F32;
   for (llm::WeightOp weight : weights) {
     auto type = llm::typeOf(weight);
     if (checkpoint)
       DIECAST_CHECK(checkpoint->claim(weight.getName(), type.getShape()));
     if (type.getElementType().isF16())
       model.type = ElementType::F16;
+    else if (type.getElementType().isBF16() && model.type == ElementType::F32)
+      model.type = ElementType::BF16;
     parameters[weight.getName()] = type.getNumElements();
-    bool onlyGathered = llvm::all_of(weight->getUsers(), llvm::IsaPred<llm::GatherOp>);
-    int64_t elementsRead = onlyGathered ? type.getShape().back() : type.getNumElements();
-    int64_t &bytes = bytesRead[weight.getName()];
-    bytes = std::max(bytes, elementsRead * (type.getElementTypeBitWidth() / 8));
+    if (!llvm::all_of(weight->getUsers(), llvm::IsaPred<llm::GatherOp>))
+      readWhole.insert(weight.getName());
   }
   int64_t parameterCount = 0;
   for (const auto &[name, count] : parameters) {
     parameterCount += count;
-    model.weightBytesPerToken += bytesRead[name];
+    if (!readWhole.contains(name))
+      model.lookupTables.insert(name);
   }
   model.figures.push_back({"parameters", parameterCount});
   return checkpoint ? checkpoint->checkAllClaimed() : llvm::Error::success();
@@ -72,10 +75,11 @@ llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const De
     return tables.takeError();
 
   mlir::Builder builder(&context);
+  mlir::Type matrixType = builder.getF32Type();
+  if (chosen != ElementType::F32)
+    matrixType = chosen == ElementType::F16 ? builder.getF16Type() : builder.getBF16Type();
   ImportedModel model;
-  model.module =
-      buildDecoder(context, config, *tables,
-                   chosen == ElementType::F16 ? builder.getF16Type() : builder.getBF16Type());
+  model.module = buildDecoder(context, config, *tables, matrixType);
   model.vocabularySize = config.vocabularySize;
   model.figures = {{"layers", config.layerCount},
                    {"hidden_size", config.hiddenSize},
@@ -84,8 +88,6 @@ llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const De
                    {"kv_heads", config.kvHeadCount},
                    {"head_size", config.headSize}};
   DIECAST_CHECK(surveyWeights(model, checkpoint));
-  if (checkpoint && stored != chosen)
-    printNote("the checkpoint's {0} matrices become {1}", spell(stored), spell(chosen));
   return model;
 }
 

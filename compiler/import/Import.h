@@ -6,6 +6,7 @@
 #include "runtime/format/Manifest.h"
 
 #include "mlir/IR/BuiltinOps.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace diecast {
 
@@ -14,7 +15,8 @@ struct ImportedModel {
   int64_t vocabularySize = 0;
   /// Of the matrices.
   format::ElementType type = format::ElementType::BF16;
-  uint64_t weightBytesPerToken = 0;
+  /// The weights of which a token needs only one row.
+  llvm::StringSet<> lookupTables;
   std::vector<format::Figure> figures;
 };
 

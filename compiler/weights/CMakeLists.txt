@@ -1,4 +1,8 @@
 find_package(Threads REQUIRED)
 
-add_library(DiecastWeights STATIC OutputFile.cpp Packer.cpp)
+add_library(DiecastWeights STATIC
+  OutputFile.cpp Packer.cpp PanelWriter.cpp Quantizer.cpp TensorPacker.cpp)
+# Fused multiply-adds would make the quantizer's bits depend on the machine. It inlines every
+# function that passes a wide vector, so their calling convention does not matter.
+target_compile_options(DiecastWeights PRIVATE -ffp-contract=off -Wno-psabi)
 target_link_libraries(DiecastWeights PUBLIC DiecastCheckpoint PRIVATE Threads::Threads)

@@ -24,7 +24,11 @@ struct PackedTensor {
   int64_t pairDistance = 0;
 
   /// If set, the tensor is `rows` panels of `columns` bytes, and partners lie 16 rows apart.
-  std::optional<format::PanelFormat> panels;
+  std::optional<format::PanelFormat> panels = std::nullopt;
+
+  int64_t rowBytes() const {
+    return panels ? columns : columns * static_cast<int64_t>(format::byteWidth(type));
+  }
 
   struct SourceRow {
     size_t source;

@@ -1,19 +1,31 @@
-// Lays out the weights file, then fills it a few megabytes of rows at a time.
+// Lays out the weights file, then has several threads fill it, a chunk of rows at a time.
 #include "compiler/weights/Packer.h"
 
 #include "compiler/import/Elements.h"
 #include "compiler/support/Failure.h"
+#include "compiler/weights/TensorPacker.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/JSON.h"
+#include "llvm/Support/Threading.h"
+
+#include <mutex>
+#include <thread>
 
 namespace diecast {
 namespace {
 
-uint64_t rowBytes(const PackedTensor &tensor) {
-  return tensor.columns * format::byteWidth(tensor.type);
+/// What a reader needs, beside the file, to get the matrices back.
+std::string describePanels(const PackedTensor &tensor, format::PanelFormat panels) {
+  llvm::json::Object description{
+      {"elements", panels.bits ? "int" + std::to_string(panels.bits) : spell(panels.type).str()},
+      {"group_size", panels.bits ? panels.groupSize : 0},
+      {"sources", tensor.sources},
+      {"shape", {tensor.sourceRows, tensor.sourceColumns}},
+      {"pair_distance", tensor.pairDistance}};
+  return llvm::formatv("{0}", llvm::json::Value(std::move(description)));
 }
 
 struct FileLayout {
@@ -40,8 +52,9 @@ FileLayout layOutFile(llvm::ArrayRef<PackedTensor> tensors, llvm::json::Object m
     if (int64_t gap = -layout.dataBytes % format::bufferAlignment)
       append(llvm::formatv("diecast.padding.{0}", layout.offsets.size()), "U8", {gap}, gap);
     layout.offsets.push_back(layout.dataBytes);
-    append(tensor.name, format::safetensorsName(tensor.type), {tensor.rows, tensor.columns},
-           tensor.rows * rowBytes(tensor));
+    append(tensor.name,
+           tensor.panels ? format::safetensorsPanelName : format::safetensorsName(tensor.type),
+           {tensor.rows, tensor.columns}, tensor.rows * tensor.rowBytes());
   }
 
   constexpr size_t lengthBytes = sizeof(uint64_t);
@@ -52,79 +65,67 @@ FileLayout layOutFile(llvm::ArrayRef<PackedTensor> tensors, llvm::json::Object m
   return layout;
 }
 
-class TensorPacker {
-public:
-  TensorPacker(const Checkpoint &checkpoint, OutputFile &output)
-      : checkpoint(checkpoint), output(output) {}
-
-  llvm::Error pack(const PackedTensor &tensor, uint64_t offset) {
-    DIECAST_CHECK(checkRecipe(tensor));
-    constexpr uint64_t chunkBytes = 2 << 20;
-    int64_t chunkRows = std::max<int64_t>(chunkBytes / rowBytes(tensor), 1);
-    for (int64_t first = 0; first < tensor.rows; first += chunkRows)
-      DIECAST_CHECK(packChunk(tensor, first, std::min(first + chunkRows, tensor.rows),
-                              offset + first * rowBytes(tensor)));
-    return llvm::Error::success();
-  }
-
-private:
-  /// A recipe that did not fit would give wrong tokens and no other sign.
-  llvm::Error checkRecipe(const PackedTensor &tensor) const {
-    for (const std::string &name : tensor.sources) {
-      const StoredTensor *stored = checkpoint.find(name);
-      if (!stored || !stored->type || tensor.sourceColumns > tensor.columns ||
-          stored->bytes !=
-              tensor.sourceRows * tensor.sourceColumns * format::byteWidth(*stored->type))
-        return makeError("internal error: the recipe for {0} does not fit tensor {1}", tensor.name,
-                         name);
-    }
-    return llvm::Error::success();
-  }
-
-  llvm::Error packChunk(const PackedTensor &tensor, int64_t first, int64_t end, uint64_t offset) {
-    chunk.clear();
-    for (int64_t row = first, count = 0; row < end; row += count) {
-      count = 1;
-      auto start = tensor.sourceOf(row);
-      if (!start)
-        continue;
-      for (; row + count < end; ++count) {
-        auto next = tensor.sourceOf(row + count);
-        if (!next || next->source != start->source || next->row != start->row + count)
-          break;
-      }
-      // Growing the chunk zeroes the padding; rows past the last one filled stay unwritten.
-      chunk.resize((row + count - first) * rowBytes(tensor));
-      DIECAST_CHECK(copyRows(tensor, *start, count, &chunk[(row - first) * rowBytes(tensor)]));
-    }
-    return output.write(offset, chunk);
-  }
-
-  llvm::Error copyRows(const PackedTensor &tensor, PackedTensor::SourceRow start, int64_t count,
-                       char *to) {
-    const StoredTensor &stored = *checkpoint.find(tensor.sources[start.source]);
-    uint64_t storedRowBytes = tensor.sourceColumns * format::byteWidth(*stored.type);
-    uint64_t from = stored.offset + start.row * storedRowBytes;
-    if (*stored.type == tensor.type && tensor.sourceColumns == tensor.columns)
-      return stored.file->read(from, {to, count * storedRowBytes});
-
-    staging.resize_for_overwrite(count * storedRowBytes);
-    DIECAST_CHECK(stored.file->read(from, staging));
-    for (int64_t row = 0; row < count; ++row)
-      if (!convertElements(&staging[row * storedRowBytes], *stored.type,
-                           to + row * rowBytes(tensor), tensor.type, tensor.sourceColumns))
-        return makeError("{0}: tensor {1} holds a number too large for {2}; {3}",
-                         stored.file->path(), stored.name, spell(tensor.type),
-                         tensor.type == format::ElementType::F16 ? "use --dtype bf16"
-                                                                 : "check the checkpoint");
-    return llvm::Error::success();
-  }
-
-  const Checkpoint &checkpoint;
-  OutputFile &output;
-  std::string chunk;
-  llvm::SmallVector<char, 0> staging;
+struct Chunk {
+  const PackedTensor *tensor;
+  int64_t first;
+  int64_t end;
+  /// In the file.
+  uint64_t offset;
 };
+
+std::vector<Chunk> cutIntoChunks(llvm::ArrayRef<PackedTensor> tensors, const FileLayout &layout) {
+  constexpr int64_t chunkBytes = 256 << 10;
+  std::vector<Chunk> chunks;
+  for (auto [tensor, offset] : llvm::zip_equal(tensors, layout.offsets)) {
+    int64_t rows = std::max<int64_t>(chunkBytes / tensor.rowBytes(), 1);
+    for (int64_t first = 0; first < tensor.rows; first += rows)
+      chunks.push_back({&tensor, first, std::min(first + rows, tensor.rows),
+                        layout.header.size() + offset + first * tensor.rowBytes()});
+  }
+  return chunks;
+}
+
+llvm::Error writeChunk(const Chunk &chunk, TensorPacker &packer, OutputFile &output) {
+  llvm::StringRef bytes;
+  DIECAST_CHECK(packer.pack(*chunk.tensor, chunk.first, chunk.end).moveInto(bytes));
+  return output.write(chunk.offset, bytes);
+}
+
+/// The error is that of the first chunk that has one, however the threads ran.
+llvm::Error writeChunks(llvm::ArrayRef<Chunk> chunks, const Checkpoint &checkpoint,
+                        OutputFile &output) {
+  // Rounding activations to integers could turn any tensor's NaN into a number.
+  bool isQuantized = llvm::any_of(chunks, [](const Chunk &chunk) {
+    return chunk.tensor->panels && chunk.tensor->panels->bits != 0;
+  });
+  std::mutex mutex;
+  size_t next = 0, firstFailed = chunks.size();
+  std::string message;
+  auto work = [&] {
+    TensorPacker packer(checkpoint, isQuantized);
+    for (std::unique_lock lock(mutex); next < firstFailed;) {
+      size_t index = next++;
+      lock.unlock();
+      std::string fault = llvm::toString(writeChunk(chunks[index], packer, output));
+      lock.lock();
+      if (!fault.empty() && index < firstFailed) {
+        firstFailed = index;
+        message = fault;
+      }
+    }
+  };
+
+  // More would only wait for the disk.
+  constexpr unsigned mostThreads = 16;
+  std::vector<std::thread> helpers(
+      std::min(llvm::hardware_concurrency().compute_thread_count(), mostThreads) - 1);
+  for (std::thread &helper : helpers)
+    helper = std::thread(work);
+  work();
+  for (std::thread &helper : helpers)
+    helper.join();
+  return message.empty() ? llvm::Error::success() : llvm::createStringError(message);
+}
 
 } // namespace
 
@@ -136,14 +137,14 @@ llvm::Error packWeights(llvm::ArrayRef<PackedTensor> tensors, const Checkpoint &
   metadata[llvm::StringRef(format::weightsSourceKey)] = source;
   for (const format::FingerprintField &field : format::fingerprintFields)
     metadata[llvm::StringRef(field.key)] = fingerprints.*field.member;
+  for (const PackedTensor &tensor : tensors)
+    if (tensor.panels)
+      metadata["diecast.panels." + tensor.name] = describePanels(tensor, *tensor.panels);
 
   FileLayout layout = layOutFile(tensors, std::move(metadata));
   DIECAST_CHECK(output.resize(layout.header.size() + layout.dataBytes));
   DIECAST_CHECK(output.write(0, layout.header));
-  TensorPacker packer(checkpoint, output);
-  for (auto [tensor, offset] : llvm::zip_equal(tensors, layout.offsets))
-    DIECAST_CHECK(packer.pack(tensor, layout.header.size() + offset));
-  return llvm::Error::success();
+  return writeChunks(cutIntoChunks(tensors, layout), checkpoint, output);
 }
 
 std::string fingerprint(llvm::StringRef bytes) {
@@ -152,11 +153,15 @@ std::string fingerprint(llvm::StringRef bytes) {
 
 std::string fingerprintLayout(llvm::ArrayRef<PackedTensor> tensors) {
   std::vector<std::string> lines;
-  for (const PackedTensor &tensor : tensors)
+  for (const PackedTensor &tensor : tensors) {
     lines.push_back(llvm::formatv("{0} {1} {2} {3} [{4}] {5} {6} {7}", tensor.name,
                                   spell(tensor.type), tensor.rows, tensor.columns,
                                   llvm::iterator_range(tensor.sources), tensor.sourceRows,
                                   tensor.sourceColumns, tensor.pairDistance));
+    if (const auto &panels = tensor.panels)
+      lines.back() += llvm::formatv(" panels {0} {1} {2}", spell(panels->type), panels->bits,
+                                    panels->groupSize);
+  }
   llvm::sort(lines);
   return fingerprint(llvm::join(lines, "\n"));
 }

@@ -9,7 +9,7 @@
 namespace diecast {
 
 /// Writes a safetensors file whose tensors start at multiples of `format::bufferAlignment`. It
-/// holds a few megabytes in memory, whatever the size of the model.
+/// holds a few megabytes in memory for each thread, whatever the size of the model.
 llvm::Error packWeights(llvm::ArrayRef<PackedTensor> tensors, const Checkpoint &checkpoint,
                         llvm::StringRef source, const format::Fingerprints &fingerprints,
                         OutputFile &output);

@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <fstream>
 #include <numeric>
+#include <random>
 #include <sys/resource.h>
 
 namespace diecast {
@@ -131,6 +132,87 @@ TEST_F(Weights, FollowEachKindOfRecipe) {
                                 26, 27, 28, 9, 0, 0, 0, 0, 0,  0,  0,  29, 0}));
   EXPECT_EQ(valuesOf(packed["rotary"]),
             (std::vector<float>{1, 2, 3, 4, 9, 10, 11, 12, 5, 6, 7, 8, 13, 14, 15, 16}));
+}
+
+PackedTensor panelsOf(const std::vector<std::string> &sources, int64_t rows, int64_t depth,
+                      format::PanelFormat format) {
+  int64_t pairs = (rows + format::panelHalf - 1) / format::panelHalf;
+  return {"panels",
+          format.type,
+          sources.size() == 2 ? pairs : (pairs + 1) / 2,
+          format::PanelLayout(format, depth).panelBytes(),
+          sources,
+          rows,
+          depth,
+          0,
+          format};
+}
+
+float widen(const char *from, ElementType type) {
+  float value = 0;
+  EXPECT_TRUE(convertElements(from, type, reinterpret_cast<char *>(&value), ElementType::F32, 1));
+  return value;
+}
+
+/// By the offsets that the kernels are generated from.
+float elementOf(const std::string &bytes, format::PanelLayout layout, int64_t row, int64_t k) {
+  const char *panel = &bytes[row / format::panelRows * layout.panelBytes()];
+  row %= format::panelRows;
+  const char *element = panel + layout.elementOffset(row, k);
+  if (!layout.isQuantized())
+    return widen(element, layout.format.type);
+  int64_t level = static_cast<uint8_t>(*element);
+  if (layout.format.bits == 4)
+    level = row < format::panelHalf ? level % 16 : level / 16;
+  return static_cast<float>(level - layout.zeroPoint()) *
+         widen(panel + layout.scalesOffset(k) + 2 * row, ElementType::F16);
+}
+
+TEST_F(Weights, FillPanelsOfEveryFormat) {
+  // Whole numbers that reach -8 in every group have an exact form in each of the formats.
+  constexpr int64_t rows = 37, depth = 201;
+  std::mt19937 random(1);
+  std::vector<float> sources[2];
+  for (std::vector<float> &values : sources)
+    for (int64_t index = 0; index < rows * depth; ++index) {
+      int level = index % depth % 32 == 0 ? -8 : static_cast<int>(random() % 16) - 8;
+      values.push_back(std::ldexp(index / depth % 2 ? level : -level, -index / depth % 5));
+    }
+  writeCheckpoint({{"gate", rows, depth, sources[0]}, {"up", rows, depth, sources[1]}});
+
+  std::vector<format::PanelFormat> formats = {
+      {ElementType::BF16}, {ElementType::F16}, {ElementType::F32}};
+  for (int64_t groupSize : {32, 64, 128, 0})
+    for (int64_t bits : {8, 4})
+      formats.push_back({ElementType::BF16, bits, groupSize});
+  std::set<std::string> fingerprints;
+  for (format::PanelFormat format : formats) {
+    PackedTensor recipe = panelsOf({"gate", "up"}, rows, depth, format);
+    fingerprints.insert(fingerprintLayout({recipe}));
+    StoredTensor packed = pack({recipe})["panels"];
+    std::string bytes = llvm::cantFail(packed.file->readSome(packed.offset, packed.bytes));
+    format::PanelLayout layout(format, depth);
+    for (int64_t row = 0; row < recipe.rows * format::panelRows; ++row)
+      for (int64_t k = 0, from = row / 32 * 16 + row % 16;
+           k < layout.blockCount() * layout.blockDepth(); ++k)
+        ASSERT_EQ(elementOf(bytes, layout, row, k),
+                  from < rows && k < depth ? sources[row / 16 % 2][from * depth + k] : 0)
+            << format.bits << " bits by " << format.groupSize << " at " << row << ", " << k;
+  }
+  EXPECT_EQ(fingerprints.size(), formats.size());
+}
+
+TEST_F(Weights, RefuseWhatNoScaleCanHold) {
+  auto refusal = [&](float value, int64_t bits) {
+    writeCheckpoint({{"odd", 40, 8, {value, 1}}});
+    OutputFile output = draft("out.weights");
+    return llvm::toString(packWeights({panelsOf({"odd"}, 40, 8, {ElementType::BF16, bits, 32})},
+                                      llvm::cantFail(Checkpoint::open(folder)), "", {}, output));
+  };
+  EXPECT_TRUE(refusal(NAN, 4).ends_with("tensor odd holds a NaN; check the checkpoint"));
+  EXPECT_TRUE(refusal(-INFINITY, 0).ends_with("odd holds an infinity; check the checkpoint"));
+  EXPECT_EQ(refusal(6e5, 4), "tensor odd holds a number too large for int4; use --quant none");
+  EXPECT_EQ(refusal(6e5, 8), "");
 }
 
 TEST_F(Weights, KeepTheirOrderAcrossChunks) {

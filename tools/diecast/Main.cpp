@@ -1,5 +1,6 @@
 // The `diecast` program: its command line, its signals and its exit status.
 #include "compiler/driver/Compile.h"
+#include "compiler/driver/Target.h"
 
 #include "llvm/Support/Signals.h"
 #include "llvm/Support/raw_ostream.h"
@@ -68,13 +69,22 @@ void declareCompile(CLI::App &command, diecast::CompileOptions &options) {
   text("-o,--output", options.output, "OUT", "The file to write")->required();
   text("--revision", options.revision, "NAME", "The hub model's branch, tag or commit");
   text("--tokenizer", options.tokenizerFolder, "DIR", "Take the tokenizer from this folder");
-  choice("--target", options.target, {"h100", "cpu"}, "The device; only h100 so far");
+  choice("--target", options.target, {"h100", "cpu"}, "The device (default: h100)");
+  text("--cpu", options.cpu, "native|avx2[+vnni]|avx512[+vnni][+bf16]",
+       "The instructions for --target cpu (default: native)")
+      ->check([](const std::string &name) {
+        return name == "native" ? "" : llvm::toString(diecast::parseCpu(name).takeError());
+      });
   number("--batch", options.batch, 1, 256, "Sequences decoded together; only 1 so far");
   number("--context", options.context, 1, INT32_MAX,
          "Positions per sequence (default: the model's limit, at most 4096)");
   number("--sms", options.smCount, 1, 1024, "The SM count to tune for (default: 132)");
   choice("--dtype", options.dtype, {"auto", "bf16", "f16", "f32"},
          "The type of the matrices and the KV cache; auto keeps a 16-bit checkpoint's own");
+  choice("--quant", options.quant, {"none", "fp8", "int8", "int4"},
+         "Quantize the matrices; so far int8 and int4, for --target cpu");
+  choice("--group-size", options.groupSize, {"32", "64", "128", "channel"},
+         "The quantized weights that share a scale (default: 32)");
   number("--random-weights", options.randomWeightsSeed, 0, UINT64_MAX,
          "Read and write no weights: the executable makes its own. MODEL may be a config file")
       ->type_name("SEED");

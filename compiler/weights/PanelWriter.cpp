@@ -1,0 +1,72 @@
+// A panel is its rows cut into steps, with the steps of all rows at one depth side by side.
+#include "compiler/weights/PanelWriter.h"
+
+#include "compiler/weights/Quantizer.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace diecast {
+using format::panelHalf;
+using format::panelRows;
+
+PanelWriter::PanelWriter(format::PanelLayout layout)
+    : layout(layout), depth(layout.blockCount() * layout.blockDepth()),
+      rows(panelRows * rowBytes() / sizeof(float)) {}
+
+char *PanelWriter::clearRows() {
+  std::ranges::fill(rows, 0.0F);
+  return reinterpret_cast<char *>(rows.data());
+}
+
+/// A `Step` is as large as one row's part of a step.
+template <typename Step>
+void PanelWriter::interleave(const void *from, int64_t rowCount, char *panel) const {
+  int64_t stepsInBlock = layout.blockDepth() / layout.stepDepth();
+  int64_t stepsInRow = layout.blockCount() * stepsInBlock;
+  for (int64_t block = 0; block < layout.blockCount(); ++block) {
+    char *to = panel + layout.elementOffset(0, block * layout.blockDepth());
+    for (int64_t row = 0; row < rowCount; ++row) {
+      const char *steps = static_cast<const char *>(from) +
+                          (row * stepsInRow + block * stepsInBlock) * sizeof(Step);
+      for (int64_t step = 0; step < stepsInBlock; ++step)
+        std::memcpy(to + (step * rowCount + row) * sizeof(Step), steps + step * sizeof(Step),
+                    sizeof(Step));
+    }
+  }
+}
+
+bool PanelWriter::quantize(char *panel) {
+  static_assert(quantizerRows == panelHalf);
+  int64_t groupSize = layout.hasGroups() ? layout.format.groupSize : depth;
+  int64_t halfSize = panelHalf * depth;
+  levels.resize(2 * halfSize);
+  scales.resize(halfSize / groupSize);
+  constexpr int64_t halfScaleBytes = format::panelScaleBytes / 2;
+  for (int64_t half = 0; half < 2; ++half) {
+    if (!quantizeRows(std::span(rows).subspan(half * halfSize, halfSize), layout.format.bits,
+                      groupSize, std::span(levels).subspan(half * halfSize, halfSize), scales))
+      return false;
+    for (int64_t group = 0; group < depth / groupSize; ++group)
+      std::memcpy(panel + layout.scalesOffset(group * groupSize) + half * halfScaleBytes,
+                  &scales[group * panelHalf], halfScaleBytes);
+  }
+  bool sharesBytes = layout.format.bits == 4;
+  if (uint8_t *low = levels.data(); sharesBytes)
+    for (int64_t index = 0; index < halfSize; ++index)
+      low[index] |= low[halfSize + index] << 4;
+  interleave<uint32_t>(levels.data(), sharesBytes ? panelHalf : panelRows, panel);
+  return true;
+}
+
+bool PanelWriter::write(char *panel) {
+  if (layout.isQuantized())
+    return quantize(panel);
+  if (layout.stepBytes() == panelRows * sizeof(uint16_t))
+    interleave<uint16_t>(rows.data(), panelRows, panel);
+  else
+    interleave<uint32_t>(rows.data(), panelRows, panel);
+  return true;
+}
+
+} // namespace diecast

@@ -1,0 +1,39 @@
+// Rearranges 32 rows of a matrix into one panel of runtime/format/Panels.h.
+#pragma once
+
+#include "runtime/format/Panels.h"
+
+#include <vector>
+
+namespace diecast {
+
+class PanelWriter {
+public:
+  explicit PanelWriter(format::PanelLayout layout);
+
+  /// What `clearRows` wants its rows in.
+  format::ElementType rowType() const {
+    return layout.isQuantized() ? format::ElementType::F32 : layout.format.type;
+  }
+  int64_t rowBytes() const { return depth * static_cast<int64_t>(format::byteWidth(rowType())); }
+
+  /// Room for the rows of the next panel, all zero.
+  char *clearRows();
+  /// Fills all of the panel. Returns false if a number is too large to quantize.
+  [[nodiscard]] bool write(char *panel);
+
+private:
+  bool quantize(char *panel);
+  template <typename Step>
+  void interleave(const void *from, int64_t rowCount, char *panel) const;
+
+  format::PanelLayout layout;
+  /// With its padding.
+  int64_t depth;
+  /// Of `rowType`, in storage that the quantizer can read as it is.
+  std::vector<float> rows;
+  std::vector<uint8_t> levels;
+  std::vector<uint16_t> scales;
+};
+
+} // namespace diecast

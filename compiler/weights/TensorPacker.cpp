@@ -1,0 +1,97 @@
+// Reads each run of rows that are neighbours in the checkpoint at once, and checks its numbers.
+#include "compiler/weights/TensorPacker.h"
+
+#include "compiler/import/Elements.h"
+#include "compiler/support/Failure.h"
+#include "compiler/weights/PanelWriter.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace diecast {
+
+/// A recipe that did not fit would give wrong tokens and no other sign.
+llvm::Error TensorPacker::checkRecipe(const PackedTensor &tensor) const {
+  bool hasRoom = tensor.sourceColumns <= tensor.columns;
+  if (tensor.panels)
+    hasRoom =
+        tensor.columns == format::PanelLayout(*tensor.panels, tensor.sourceColumns).panelBytes() &&
+        tensor.rows * format::panelRows >= tensor.sourceRows * std::ssize(tensor.sources);
+  for (const std::string &name : tensor.sources) {
+    const StoredTensor *stored = checkpoint.find(name);
+    if (!stored || !stored->type || !hasRoom ||
+        stored->bytes !=
+            tensor.sourceRows * tensor.sourceColumns * format::byteWidth(*stored->type))
+      return makeError("internal error: the recipe for {0} does not fit tensor {1}", tensor.name,
+                       name);
+  }
+  return llvm::Error::success();
+}
+
+llvm::Expected<llvm::StringRef> TensorPacker::pack(const PackedTensor &tensor, int64_t first,
+                                                   int64_t end) {
+  DIECAST_CHECK(checkRecipe(tensor));
+  while (!tensor.panels && end > first && !tensor.sourceOf(end - 1))
+    --end;
+  packed.assign((end - first) * tensor.rowBytes(), '\0');
+  DIECAST_CHECK(
+      tensor.panels
+          ? packPanels(tensor, {*tensor.panels, tensor.sourceColumns}, first, end)
+          : gatherRows(tensor, first, end, {packed.data(), tensor.type, tensor.rowBytes()}));
+  return packed;
+}
+
+llvm::Error TensorPacker::packPanels(const PackedTensor &tensor, format::PanelLayout layout,
+                                     int64_t first, int64_t end) {
+  PanelWriter writer(layout);
+  for (int64_t panel = first; panel < end; ++panel) {
+    DIECAST_CHECK(gatherRows(tensor, panel * format::panelRows, (panel + 1) * format::panelRows,
+                             {writer.clearRows(), writer.rowType(), writer.rowBytes()}));
+    if (!writer.write(&packed[(panel - first) * tensor.rowBytes()]))
+      return makeError("tensor {0} holds a number too large for int{1}; use --quant none",
+                       llvm::join(tensor.sources, " or "), layout.format.bits);
+  }
+  return llvm::Error::success();
+}
+
+llvm::Error TensorPacker::gatherRows(const PackedTensor &tensor, int64_t first, int64_t end,
+                                     Rows to) {
+  for (int64_t row = first, count = 0; row < end; row += count) {
+    count = 1;
+    auto start = tensor.sourceOf(row);
+    if (!start)
+      continue;
+    for (; row + count < end; ++count) {
+      auto next = tensor.sourceOf(row + count);
+      if (!next || next->source != start->source || next->row != start->row + count)
+        break;
+    }
+    DIECAST_CHECK(
+        copyRows(tensor, *start, count, {to.data + (row - first) * to.stride, to.type, to.stride}));
+  }
+  return llvm::Error::success();
+}
+
+llvm::Error TensorPacker::copyRows(const PackedTensor &tensor, PackedTensor::SourceRow start,
+                                   int64_t count, Rows to) {
+  const StoredTensor &stored = *checkpoint.find(tensor.sources[start.source]);
+  format::ElementType type = *stored.type;
+  uint64_t storedRowBytes = tensor.sourceColumns * format::byteWidth(type);
+  staging.resize_for_overwrite(count * storedRowBytes);
+  DIECAST_CHECK(stored.file->read(stored.offset + start.row * storedRowBytes, staging));
+
+  for (int64_t row = 0; row < count; ++row) {
+    const char *from = &staging[row * storedRowBytes];
+    Finiteness worst = findWorstElement(from, type, tensor.sourceColumns);
+    if (worst == Finiteness::Infinite || (worst == Finiteness::NaN && refusesNaN))
+      return makeError("{0}: tensor {1} holds {2}; check the checkpoint", stored.file->path(),
+                       stored.name, worst == Finiteness::NaN ? "a NaN" : "an infinity");
+    if (!convertElements(from, type, to.data + row * to.stride, to.type, tensor.sourceColumns))
+      return makeError("{0}: tensor {1} holds a number too large for {2}; {3}", stored.file->path(),
+                       stored.name, spell(to.type),
+                       to.type == format::ElementType::F16 ? "use --dtype bf16"
+                                                           : "check the checkpoint");
+  }
+  return llvm::Error::success();
+}
+
+} // namespace diecast

@@ -1,0 +1,41 @@
+// Makes the bytes of a packed tensor from the checkpoint, a run of rows at a time.
+#pragma once
+
+#include "compiler/import/Checkpoint.h"
+#include "compiler/weights/PackedTensor.h"
+
+namespace diecast {
+
+/// One thread's. Several may share a checkpoint.
+class TensorPacker {
+public:
+  /// Infinities are always refused. A NaN is left for the logits to show, unless `refusesNaN`.
+  TensorPacker(const Checkpoint &checkpoint, bool refusesNaN)
+      : checkpoint(checkpoint), refusesNaN(refusesNaN) {}
+
+  /// Rows, or panels, from `first` up to `end`. The bytes last until the next call, and leave out
+  /// rows of padding at the end.
+  llvm::Expected<llvm::StringRef> pack(const PackedTensor &tensor, int64_t first, int64_t end);
+
+private:
+  /// Zeroed rows in memory.
+  struct Rows {
+    char *data;
+    format::ElementType type;
+    int64_t stride;
+  };
+
+  llvm::Error checkRecipe(const PackedTensor &tensor) const;
+  llvm::Error packPanels(const PackedTensor &tensor, format::PanelLayout layout, int64_t first,
+                         int64_t end);
+  llvm::Error gatherRows(const PackedTensor &tensor, int64_t first, int64_t end, Rows to);
+  llvm::Error copyRows(const PackedTensor &tensor, PackedTensor::SourceRow start, int64_t count,
+                       Rows to);
+
+  const Checkpoint &checkpoint;
+  bool refusesNaN;
+  std::string packed;
+  llvm::SmallVector<char, 0> staging;
+};
+
+} // namespace diecast
