@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from e2e.processor import missing_features
 from e2e.programs import Artifact, run
 
 
@@ -48,6 +49,24 @@ def compiled(
     def make(model: Path | str, *flags: Any) -> Artifact:
         path = tmp_path_factory.mktemp("artifact") / "out"
         run(program("diecast"), "compile", model, "-o", path, *flags)
-        return Artifact(path, program("diecast-sim"))
+        return Artifact(path, None if "cpu" in flags else program("diecast-sim"))
 
     return make
+
+
+@pytest.fixture(scope="session")
+def for_cpu(compiled: Callable[..., Artifact]) -> Callable[..., Artifact]:
+    """for_cpu(model, *flags, cpu="native") skips the test if this processor lacks `cpu`."""
+
+    def make(model: Path | str, *flags: Any, cpu: str = "native") -> Artifact:
+        if missing := missing_features(cpu):
+            pytest.skip(f"this processor lacks {', '.join(missing)}")
+        return compiled(model, "--target", "cpu", "--cpu", cpu, *flags)
+
+    return make
+
+
+@pytest.fixture(scope="session", params=["h100", "cpu"])
+def for_each_target(request: pytest.FixtureRequest) -> Callable[..., Artifact]:
+    """As `compiled`, for a test that runs once on each target."""
+    return request.getfixturevalue("for_cpu" if request.param == "cpu" else "compiled")

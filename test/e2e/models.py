@@ -112,6 +112,12 @@ class Reference:
     def of(folder: Path, ids: Sequence[int]) -> "Reference":
         return Reference(logits_of(folder, ids), logits_of(folder, ids, torch.bfloat16))
 
+    @staticmethod
+    def in_f32(folder: Path, ids: Sequence[int]) -> "Reference":
+        """For `--dtype f32`, where the rule allows a relative error of 1e-4."""
+        exact = logits_of(folder, ids)
+        return Reference(exact, exact * (1 + 1e-4 / 1.5))
+
     def check_logits(self, found: np.ndarray, prefill: int):
         """The accuracy rule, for the rows from prefill and those from decode apart."""
         assert found.shape == self.exact.shape

@@ -1,4 +1,4 @@
-"""Runs the compiler, and what it writes on the simulator."""
+"""Runs the compiler, and what it writes: on the simulator, or as it is for the CPU."""
 
 import json
 import os
@@ -30,7 +30,7 @@ def join_ids(ids: Sequence[int]) -> str:
 @dataclass(frozen=True)
 class Artifact:
     path: Path
-    simulator: Path
+    simulator: Path | None
     simulator_flags: tuple[Any, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
 
@@ -43,16 +43,18 @@ class Artifact:
         return replace(self, simulator_flags=flags, environment=environment)
 
     def run(self, *arguments: Any, status: int | None = 0) -> Result:
-        command = (self.simulator, *self.simulator_flags, "--", self.path, *arguments)
-        return run(*command, status=status, env=os.environ | self.environment)
+        simulator = (self.simulator, *self.simulator_flags, "--") if self.simulator else ()
+        environment = os.environ | self.environment
+        return run(*simulator, self.path, *arguments, status=status, env=environment)
 
     def info(self) -> dict[str, Any]:
         return json.loads(run(self.path, "info", "--json").stdout)
 
-    def score(self, ids: Sequence[int], prefill: int) -> np.ndarray:
+    def score(self, ids: Sequence[int], prefill: int, *flags: Any) -> np.ndarray:
         with tempfile.TemporaryDirectory() as folder:
             logits = Path(folder, "logits.npy")
-            self.run("score", "--ids", join_ids(ids), "--prefill", prefill, "--logits", logits)
+            given = ("--ids", join_ids(ids), "--prefill", prefill)
+            self.run("score", *given, "--logits", logits, *flags)
             return np.load(logits)
 
     def generate(self, prompt: str | Sequence[int], count: int, *flags: Any) -> dict[str, Any]:

@@ -31,13 +31,13 @@ def forward(weights, ids, keep):
     return keep(x @ weights["head"].T)
 
 
-def test_custom_layer(compiled, tmp_path):
+def test_custom_layer(for_each_target, tmp_path):
     random = np.random.default_rng(0)
     weights = {
         name: to_bf16(random.normal(name == "gain", 0.15, shape)) for name, shape in SHAPES.items()
     }
     write_tensors(tmp_path, {name: torch.tensor(weights[name]).bfloat16() for name in weights})
-    artifact = compiled(shutil.copy(LAYER, tmp_path), "--context", 128)
+    artifact = for_each_target(shutil.copy(LAYER, tmp_path), "--context", 128)
     ids = random_ids(76, 90)
     reference = Reference(forward(weights, ids, np.asarray), forward(weights, ids, to_bf16))
     reference.check_logits(artifact.score(ids, 70), 70)

@@ -13,13 +13,13 @@ LIKELY = {0: 5.0, 7: 6.0, 8: 4.5, 255: 6.5, 256: 5.5, 700: 4.0, 1202: 6.0}
 
 
 @pytest.fixture(scope="module")
-def constant(compiled, tmp_path_factory):
+def constant(for_each_target, tmp_path_factory):
     def make(logits, tokenizer=False):
         folder = tmp_path_factory.mktemp("constant")
         models.write_constant_model(folder, logits)
         if tokenizer:
             models.write_tokenizer(folder)
-        return compiled(folder)
+        return for_each_target(folder)
 
     return make
 
@@ -36,11 +36,11 @@ def sample(artifact, count, temperature, seed):
     return artifact.generate([1], count, *flags)["ids"]
 
 
-def test_greedy_text(tiny_model, compiled):
+def test_greedy_text(tiny_model, for_each_target):
     folder = tiny_model(tokenizer=True, vocab_size=END_OF_TEXT + 1)
     tokenizer = models.tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     prompt = "Grüße, world"
-    output = compiled(folder).generate(prompt, 24, "--temperature", 0, "--ignore-eos")
+    output = for_each_target(folder).generate(prompt, 24, "--temperature", 0, "--ignore-eos")
     assert len(output["ids"]) == 24
     Reference.of(folder, tokenizer.encode(prompt).ids + output["ids"]).check_greedy(output["ids"])
     assert output["text"] == tokenizer.decode(output["ids"])
@@ -96,23 +96,23 @@ def test_rows_that_no_token_names_are_never_drawn(constant):
 
 
 @pytest.mark.parametrize("tensor", ["lm_head.weight", "model.layers.0.self_attn.k_proj.weight"])
-def test_a_nan_weight_is_an_error(own_model, compiled, tensor):
+def test_a_nan_weight_is_an_error(own_model, for_each_target, tensor):
     folder = own_model()
     tensors = models.read_tensors(folder)
     tensors[tensor][37, 5] = float("nan")
     models.write_tensors(folder, tensors)
-    artifact = compiled(folder, "--context", 128)
+    artifact = for_each_target(folder, "--context", 128)
     for temperature in (0, 1):
         result = artifact.run("generate", "--ids", "1,2", "--temperature", temperature, status=1)
         assert "NaN" in result.stderr
         assert not result.stdout.strip()
 
 
-def test_eos_stops(own_model, compiled, tiny_model):
-    free = compiled(tiny_model()).greedy([1, 2, 3], 8)
+def test_eos_stops(own_model, for_each_target, tiny_model):
+    free = for_each_target(tiny_model()).greedy([1, 2, 3], 8)
     folder = own_model()
     models.edit_json(folder / "generation_config.json", eos_token_id=[free[6], free[4]])
-    output = compiled(folder).generate([1, 2, 3], 8, "--temperature", 0)
+    output = for_each_target(folder).generate([1, 2, 3], 8, "--temperature", 0)
     assert output["ids"] == free[: min(free.index(free[6]), free.index(free[4]))]
     assert output["finish_reason"] == "stop"
 

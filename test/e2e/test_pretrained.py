@@ -1,4 +1,4 @@
-"""SmolLM2-135M-Instruct on the simulator, against transformers."""
+"""SmolLM2-135M-Instruct on the simulator and on the CPU, against transformers."""
 
 import pytest
 import tokenizers
@@ -15,9 +15,9 @@ def tokenizer(smollm2):
 
 
 @pytest.fixture(scope="module")
-def artifact(smollm2, compiled):
+def artifact(smollm2, for_each_target):
     """By name, as a user would. `smollm2` has skipped the test if the hub is out of reach."""
-    return compiled("HuggingFaceTB/SmolLM2-135M-Instruct").simulated("--fast")
+    return for_each_target("HuggingFaceTB/SmolLM2-135M-Instruct").simulated("--fast")
 
 
 def test_logits(smollm2, artifact, tokenizer):

@@ -1,0 +1,71 @@
+"""Reads the matrices back from a weights file, by docs/formats.md and nothing else."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from safetensors import safe_open
+
+PREFIX = "diecast.panels."
+
+
+@dataclass
+class Matrix:
+    values: np.ndarray
+    elements: str
+    group_size: int
+
+
+def float_rows(panels: np.ndarray, elements: str) -> np.ndarray:
+    if elements == "bf16":
+        numbers = (panels.view("<u2").astype(np.uint32) << 16).view(np.float32)
+    else:
+        numbers = panels.view("<f2" if elements == "f16" else "<f4").astype(np.float32)
+    steps = numbers.reshape(len(panels), -1, 32, 2 if elements == "bf16" else 1)
+    return steps.transpose(0, 2, 1, 3).reshape(32 * len(panels), -1)
+
+
+def integer_rows(panels: np.ndarray, bits: int, group_size: int) -> np.ndarray:
+    group_bytes = 64 + 32 * group_size * bits // 8 if group_size else panels.shape[1]
+    groups = panels.reshape(len(panels), -1, group_bytes)
+    scales = groups[..., :64].copy().view("<f2").astype(np.float32)
+    levels = groups[..., 64:].reshape(*groups.shape[:2], -1, 32 * bits // 8, 4)
+    if bits == 4:
+        levels = np.concatenate([levels % 16, levels // 16], axis=3)
+    # By panel, group, step, row and place in the step.
+    values = (levels.astype(np.float32) - 2 ** (bits - 1)) * scales[:, :, None, :, None]
+    return values.transpose(0, 3, 1, 2, 4).reshape(32 * len(panels), -1)
+
+
+def unpair(rows: np.ndarray, source_count: int, distance: int, count: int) -> list[np.ndarray]:
+    if source_count == 1 and not distance:
+        return [rows[:count]]
+    halves = rows.reshape(-1, 2, 16, rows.shape[1])
+    partners = [halves[:, side].reshape(-1, rows.shape[1]) for side in (0, 1)]
+    if source_count == 2:
+        return [side[:count] for side in partners]
+    runs = [side[: count // 2].reshape(-1, distance, rows.shape[1]) for side in partners]
+    return [np.concatenate(runs, axis=1).reshape(count, -1)]
+
+
+def read_matrices(path: Path) -> dict[str, Matrix]:
+    """Those that are in panels, by their names in the checkpoint."""
+    matrices = {}
+    with safe_open(path, "np") as file:
+        for key, text in file.metadata().items():
+            if not key.startswith(PREFIX):
+                continue
+            about, panels = json.loads(text), file.get_tensor(key.removeprefix(PREFIX))
+            elements, sources = about["elements"], about["sources"]
+            if elements.startswith("int"):
+                rows = integer_rows(panels, int(elements[3:]), about["group_size"])
+            else:
+                rows = float_rows(panels, elements)
+            count, depth = about["shape"]
+            parts = unpair(rows[:, :depth], len(sources), about["pair_distance"], count)
+            assert np.count_nonzero(rows) == np.count_nonzero(parts), f"{key}: padding is not zero"
+            for name, values in zip(sources, parts, strict=True):
+                assert name not in matrices, f"{name} is stored twice"
+                matrices[name] = Matrix(values, elements, about["group_size"])
+    return matrices
