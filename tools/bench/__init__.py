@@ -1,0 +1,1 @@
+"""The benchmark behind ./dev bench; docs/benchmarks.md describes its method."""

@@ -1,0 +1,215 @@
+"""./dev bench: prepares all that was asked for, then measures it and writes the results."""
+
+import contextlib
+import json
+import os
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from . import machine, pretrained, speed
+from .checkpoint import write_checkpoint
+from .engines import Checkpoint, Diecast, Engine, LlamaBench, LlamaCpp, Transformers, Work
+from .options import PEERS, parse
+from .report import markdown
+from .results import Quality, Results
+from .speed import Entry, Tuning
+from .support import Unavailable, cached, digest, note
+from .workload import FORMATS, SHAPES
+
+# What llama.cpp's users run keeps a finer head; the speed table has the pure kind, which is faster.
+GGUF_KINDS = {
+    "BF16": ("BF16", True),
+    "Q8_0": ("Q8_0", True),
+    "Q4_0": ("Q4_0", False),
+    "Q4_0, pure": ("Q4_0", True),
+}
+
+
+class Benchmark:
+    def __init__(self, options: Namespace, command: str) -> None:
+        self.options = options
+        self.results = Results(command, options.shape, SHAPES[options.shape], options.new_tokens)
+        self.compiler = options.programs / "diecast"
+
+    @contextlib.contextmanager
+    def or_skip(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Unavailable as error:
+            note(f"skipping {name}: {error}")
+            self.results.skipped[name] = str(error)
+
+    def random_checkpoint(self) -> Checkpoint:
+        store = self.options.cache / "models" / self.options.shape
+        key = digest(self.results.config)
+        folder = cached(store / "checkpoint", partial(write_checkpoint, self.results.config), key)
+        return Checkpoint(folder, store, key)
+
+    def prepare(
+        self, engines: list[Engine], checkpoint: Checkpoint, formats: list[str]
+    ) -> list[Entry]:
+        """The entries that can run, by format and then by engine."""
+        entries = []
+        for engine in engines:
+            with self.or_skip(engine.name):
+                for format in (format for format in formats if format in engine.formats):
+                    if engine.name not in self.results.versions:
+                        self.results.versions[engine.name] = engine.version()
+                    with self.or_skip(f"{engine.name} {format} on {checkpoint.store.name}"):
+                        entries.append(Entry(engine, format, engine.prepare(checkpoint, format)))
+        return sorted(entries, key=lambda entry: formats.index(entry.format))
+
+    def engines(self, context: int, with_peers: bool) -> list[Engine]:
+        options = self.options
+        engines: list[Engine] = [Diecast(self.compiler, context)]
+        if with_peers:
+            engines += (peer(options.cache) for peer in PEERS)
+        engines = [engine for engine in engines if engine.name in options.engines]
+        for number, program in enumerate(options.llama_bench if with_peers else [], 1):
+            engines.append(LlamaBench(f"llama-bench-{number}", program, LlamaCpp(options.cache)))
+        return engines
+
+    def time(self, entries: list[Entry], lengths: list[int], tuning: Tuning) -> list[speed.Series]:
+        options, vocabulary = self.options, self.results.config["vocab_size"]
+        jobs = [
+            (entry, Work(length, options.new_tokens, options.threads, vocabulary))
+            for entry in entries
+            for length in lengths
+        ]
+        return speed.measure(jobs, options.rounds, tuning, self.results.skipped)
+
+    def measure_speed(self, entries: list[Entry], tuning: Tuning) -> None:
+        # Only those that are compared with each other are in memory together.
+        for length in self.options.prompt_tokens:
+            for bits in dict.fromkeys(FORMATS[entry.format].bits for entry in entries):
+                rivals = [entry for entry in entries if FORMATS[entry.format].bits == bits]
+                self.results.speed += self.time(rivals, [length], tuning)
+                if self.options.tuning:
+                    write_json(self.options.tuning, {"format_version": 1, "settings": tuning})
+
+    def measure_quality(self, model: Checkpoint, artifacts: list[Entry]) -> None:
+        options, results = self.options, self.results
+        if not artifacts:
+            raise Unavailable("the token ids come from a Diecast artifact, and there is none")
+        ids = pretrained.tokenize(artifacts[0].model, options.text)
+        if len(ids) < 2:
+            raise Unavailable(f"{options.text} holds fewer than two tokens")
+        results.quality_tokens = len(ids)
+        of_peer = partial(pretrained.peer_perplexity, ids=ids, threads=options.threads)
+
+        def record(engine: str, format: str, perplexity: float) -> None:
+            note(f"{engine} {format}: perplexity {perplexity:.4f}")
+            results.quality.append(Quality(engine, format, perplexity))
+
+        if Transformers.name in options.engines:
+            with self.or_skip("transformers perplexity"):
+                peer = Transformers(options.cache).peer
+                record(Transformers.name, "f32", of_peer(peer, model.folder, dtype="float32"))
+        for entry in artifacts:
+            with self.or_skip(f"{entry.name} perplexity"):
+                value = pretrained.artifact_perplexity(entry.model, options.text, options.threads)
+                record(Diecast.name, entry.format, value)
+        if LlamaCpp.name in options.engines:
+            with self.or_skip("llama.cpp perplexity"):
+                llama = LlamaCpp(options.cache)
+                results.versions[llama.name] = llama.version()
+                for name, (kind, pure) in GGUF_KINDS.items():
+                    record(llama.name, name, of_peer(llama.peer, llama.gguf(model, kind, pure)))
+
+    def run(self, tuning: Tuning) -> None:
+        options, results, parts = self.options, self.results, set(self.options.parts)
+        entries: list[Entry] = []
+        if parts & {"speed", "position"}:
+            formats = options.formats if "speed" in parts else options.formats[:1]
+            engines = self.engines(options.context, with_peers="speed" in parts)
+            entries = self.prepare(engines, self.random_checkpoint(), formats)
+        model, artifacts = None, []
+        if parts & {"startup", "quality"}:
+            with self.or_skip(pretrained.MODEL):
+                model = pretrained.download(options.cache)
+                engines = self.engines(pretrained.WINDOW, with_peers=False)
+                artifacts = self.prepare(engines, model, options.formats)
+        if options.prepare:
+            return
+
+        # Otherwise the kernel would be writing the conversions out during the first rounds.
+        os.sync()
+        # Every program that is started from here on inherits these CPUs.
+        os.sched_setaffinity(0, options.cpus)
+        if entries:
+            results.machine = machine.measure(options.programs / "diecast-peaks")
+        if "speed" in parts:
+            self.measure_speed(entries, tuning)
+        if "position" in parts:
+            ours = [entry for entry in entries if entry.engine.name == Diecast.name]
+            results.position = self.time(ours[:1], options.position_prompts, tuning)
+        if "startup" in parts:
+            for entry in artifacts:
+                with self.or_skip(f"{entry.name} startup"):
+                    seconds = pretrained.startup_seconds(entry.model, options.threads)
+                    results.startup_seconds[entry.format] = seconds
+        if "quality" in parts and model:
+            with self.or_skip("quality"):
+                self.measure_quality(model, artifacts)
+
+
+def write_json(path: Path, value: object) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.part")
+    draft.write_text(json.dumps(value, indent=2) + "\n")
+    draft.replace(path)
+
+
+def read_tuning(path: Path | None) -> Tuning:
+    if not path or not path.exists():
+        return {}
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        stored = json.loads(path.read_bytes())
+        if stored["format_version"] == 1:
+            return {
+                name: {phase: dict(settings[phase]) for phase in speed.PHASES}
+                for name, settings in stored["settings"].items()
+            }
+    raise Unavailable(f"{path} is not a file that --tuning wrote; name another")
+
+
+def write_results(results: Results, folder: Path) -> None:
+    write_json(folder / "results.json", asdict(results))
+    text = markdown(results)
+    (folder / "results.md").write_text(text)
+    (folder / "speed.png").unlink(missing_ok=True)
+    if results.speed:
+        from .plot import plot
+
+        plot(results, folder / "speed.png")
+    print(text, end="")
+    note(f"the results are in {folder}")
+
+
+def main(words: Sequence[str]) -> int:
+    options = parse(words)
+    shown = [word for word in words if not word.startswith(("--cache=", "--programs="))]
+    benchmark = Benchmark(options, shlex.join(["./dev", "bench", *shown]))
+    try:
+        tuning = read_tuning(options.tuning)
+        options.output.mkdir(parents=True, exist_ok=True)
+        benchmark.run(tuning)
+        if not options.prepare:
+            write_results(benchmark.results, options.output)
+    except (Unavailable, OSError) as error:
+        note(str(error))
+        return 1
+    except KeyboardInterrupt:
+        note("interrupted")
+        return 1
+    # A peer may be missing, but Diecast may not.
+    return int(any(name.startswith(Diecast.name) for name in benchmark.results.skipped))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

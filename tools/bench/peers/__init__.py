@@ -1,0 +1,1 @@
+"""Code that imports a peer. It runs only in a worker, under the interpreter of that peer."""

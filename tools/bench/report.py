@@ -1,0 +1,132 @@
+"""Results as Markdown tables."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import median
+
+from . import pretrained
+from .engines import Setting
+from .machine import Machine
+from .results import Results, rates
+from .speed import PHASES, Series
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def line(cells: Sequence[str]) -> str:
+        escaped = (" ".join(cell.split()).replace("|", r"\|") for cell in cells)
+        return f"| {' | '.join(escaped)} |"
+
+    return "\n".join([line(header), "|---" * len(header) + "|", *map(line, rows)])
+
+
+def spread(values: Sequence[float], digits: int) -> str:
+    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def milliseconds(seconds: Sequence[float]) -> str:
+    return spread([value * 1000 for value in seconds], 2)
+
+
+def machine_section(machine: Machine) -> Iterator[str]:
+    yield "## Machine"
+    yield (
+        f"{machine.processor}, {len(machine.cpus)} threads. "
+        f"The load average at the start was {machine.load_average:.2f}."
+    )
+    kinds = {
+        "read": ("Read bandwidth", 1e9, "GB/s"),
+        "int8": ("int8 peak", 1e12, "TOPS"),
+        "bf16": ("bf16 peak", 1e12, "TFLOP/s"),
+    }
+    rows = (
+        [name, f"{machine.peaks[kind] / scale:.3g} {unit}", machine.loops[kind]]
+        for kind, (name, scale, unit) in kinds.items()
+    )
+    yield table(["Limit", "Measured", "Fastest loop"], rows)
+
+
+def speed_row(results: Results, series: Series) -> list[str]:
+    def lead(phase: str) -> str:
+        found = results.lead(series, phase) if series.engine == "diecast" else None
+        return f"{found[0]:.2f} x {found[1].engine}" if found else ""
+
+    return [
+        series.format,
+        series.engine,
+        spread(rates(series, "prefill"), 1),
+        lead("prefill"),
+        f"{results.share_of_peak(series):.0%}",
+        spread(rates(series, "decode"), 2),
+        lead("decode"),
+        f"{results.share_of_bandwidth(series):.0%}",
+    ]
+
+
+def settings_row(series: Series) -> list[str]:
+    def words(setting: Setting) -> str:
+        return ", ".join(f"{name} {value}" for name, value in setting.items())
+
+    prefill, decode = (words(series.settings[phase]) for phase in PHASES)
+    return [series.format, series.engine, prefill, "the same" if decode == prefill else decode]
+
+
+def speed_section(results: Results) -> Iterator[str]:
+    for length in sorted({series.prompt_tokens for series in results.speed}):
+        chosen = [series for series in results.speed if series.prompt_tokens == length]
+        yield f"## {results.shape}: {length} prompt tokens, then {results.new_tokens} new"
+        rounds = len(chosen[0].seconds["decode"])
+        yield f"Tokens per second, as median (least to most). Rounds: {rounds}."
+        header = ["Format", "Engine", "Prefill", "To fastest peer", "Of peak"]
+        header += ["Decode", "To fastest peer", "Of bandwidth"]
+        yield table(header, (speed_row(results, series) for series in chosen))
+        if rows := [settings_row(series) for series in chosen if series.settings["prefill"]]:
+            yield table(["Format", "Engine", "Fastest setting for prefill", "For decode"], rows)
+
+
+def position_section(results: Results) -> Iterator[str]:
+    yield f"## {results.shape}, {results.position[0].format}: decoding far into the context"
+    rows = (
+        [f"{results.mean_position(series):.0f}", milliseconds(series.seconds["decode"])]
+        for series in results.position
+    )
+    yield table(["Position", "Milliseconds per token"], rows)
+    extra, reading = results.cost_of_position()
+    yield (
+        f"The difference is {extra * 1000:.2f} ms, which is {extra / reading:.2f} times the "
+        f"{reading * 1000:.2f} ms that reading the extra cache takes at full bandwidth."
+    )
+
+
+def quality_section(results: Results) -> Iterator[str]:
+    yield f"## {pretrained.MODEL}: perplexity"
+    yield f"{results.quality_tokens} tokens, in disjoint windows of {pretrained.WINDOW}."
+    exact = next((row.perplexity for row in results.quality if row.format == "f32"), None)
+    rows = (
+        [
+            row.engine,
+            row.format,
+            f"{row.perplexity:.4f}",
+            f"{row.perplexity / exact - 1:+.2%}" if exact else "",
+        ]
+        for row in results.quality
+    )
+    yield table(["Engine", "Format", "Perplexity", "Over transformers in f32"], rows)
+
+
+def markdown(results: Results) -> str:
+    blocks = ["# Benchmark results", f"`{results.command}`"]
+    if results.machine:
+        blocks += machine_section(results.machine)
+    blocks += speed_section(results)
+    if len(results.position) == 2:
+        blocks += position_section(results)
+    if results.startup_seconds:
+        blocks.append(f"## {pretrained.MODEL}: process start to first token")
+        rows = ([name, milliseconds(times)] for name, times in results.startup_seconds.items())
+        blocks.append(table(["Format", "Milliseconds"], rows))
+    if results.quality:
+        blocks += quality_section(results)
+    if results.versions:
+        blocks += ["## Versions", table(["Engine", "Version"], results.versions.items())]
+    if results.skipped:
+        blocks += ["## Skipped", table(["What", "Why"], results.skipped.items())]
+    return "\n\n".join(blocks) + "\n"

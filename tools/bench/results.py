@@ -1,0 +1,78 @@
+"""Everything that one run measured, and the figures that follow from it."""
+
+from dataclasses import dataclass, field
+from statistics import median
+
+from .machine import Machine
+from .speed import Series
+from .workload import FORMATS, Config, cache_bytes, prefill_operations, weight_bytes
+
+
+@dataclass
+class Quality:
+    engine: str
+    format: str
+    perplexity: float
+
+
+@dataclass
+class Results:
+    command: str
+    shape: str
+    config: Config
+    new_tokens: int
+    format_version: int = 1
+    machine: Machine | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    speed: list[Series] = field(default_factory=list)
+    # One format at a near position and at a far one.
+    position: list[Series] = field(default_factory=list)
+    startup_seconds: dict[str, list[float]] = field(default_factory=dict)
+    quality_tokens: int = 0
+    quality: list[Quality] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def peak(self, kind: str) -> float:
+        assert self.machine
+        return self.machine.peaks[kind]
+
+    def mean_position(self, series: Series) -> float:
+        """How many positions its decode steps attend to, on average."""
+        return series.prompt_tokens + self.new_tokens / 2
+
+    def lead(self, series: Series, phase: str) -> tuple[float, Series] | None:
+        """Its speed over that of the fastest peer with as many bits, and scales as fine."""
+        peers = [
+            other
+            for other in self.speed
+            if other.engine != "diecast"
+            and other.prompt_tokens == series.prompt_tokens
+            and FORMATS[other.format].no_coarser_than(FORMATS[series.format])
+        ]
+        if not peers:
+            return None
+        fastest = max(peers, key=lambda peer: median(rates(peer, phase)))
+        return median(rates(series, phase)) / median(rates(fastest, phase)), fastest
+
+    def share_of_peak(self, series: Series) -> float:
+        per_token = prefill_operations(self.config, series.prompt_tokens) / series.prompt_tokens
+        peak = self.peak("bf16" if series.format == "bf16" else "int8")
+        return per_token * median(rates(series, "prefill")) / peak
+
+    def share_of_bandwidth(self, series: Series) -> float:
+        weights = series.weight_bytes_per_token or weight_bytes(self.config, FORMATS[series.format])
+        per_token = weights + cache_bytes(self.config, self.mean_position(series))
+        return per_token * median(rates(series, "decode")) / self.peak("read")
+
+    def cost_of_position(self) -> tuple[float, float]:
+        """The extra seconds per token at the far position, and those of reading its extra cache."""
+        near, far = self.position
+        extra = median(far.seconds["decode"]) - median(near.seconds["decode"])
+        extra_bytes = cache_bytes(self.config, far.prompt_tokens - near.prompt_tokens)
+        return extra, extra_bytes / self.peak("read")
+
+
+def rates(series: Series, phase: str) -> list[float]:
+    """Tokens per second in each round."""
+    tokens = series.prompt_tokens if phase == "prefill" else 1
+    return [tokens / seconds for seconds in series.seconds[phase]]
