@@ -20,6 +20,10 @@ add_library(DiecastRuntime STATIC
   commands/Record.cpp
   commands/Score.cpp
   commands/Session.cpp
+  cpu/CpuDevice.cpp
+  cpu/Processor.cpp
+  cpu/Resources.cpp
+  cpu/ThreadPool.cpp
   device/CudaDevice.cpp
   device/CudaDriver.cpp
   device/CudaGraph.cpp
@@ -28,18 +32,19 @@ add_library(DiecastRuntime STATIC
   engine/Executor.cpp
   engine/StopFilter.cpp
   support/File.cpp
+  support/Mapping.cpp
   weights/RandomWeights.cpp
   weights/WeightsFile.cpp)
 target_include_directories(DiecastRuntime SYSTEM PRIVATE
   ${DIECAST_CUDA_INCLUDE_DIR} ${DIECAST_JSON_INCLUDE_DIR})
-# The host only queues work, so size counts here and speed does not.
+# The kernels do the work, so size counts for more than speed here.
 target_compile_options(DiecastRuntime PRIVATE -Os)
 target_link_libraries(DiecastRuntime PUBLIC DiecastFormat DiecastTokenizer)
 
 # lib/diecast holds all that `diecast compile` needs to link an artifact. runtime.o is a partial
 # link of the runtime with what it uses of the static libraries, which leaves only glibc.
 set(DIECAST_LINK_INPUTS ${PROJECT_BINARY_DIR}/lib/diecast)
-add_executable(DiecastLinkInputs commands/Main.cpp)
+add_executable(DiecastLinkInputs commands/Main.cpp commands/Targets.cpp)
 target_link_libraries(DiecastLinkInputs PRIVATE DiecastRuntime -l:libstdc++.a -lgcc -lgcc_eh)
 target_link_options(DiecastLinkInputs PRIVATE -r -nostdlib LINKER:--strip-debug)
 set_target_properties(DiecastLinkInputs PROPERTIES

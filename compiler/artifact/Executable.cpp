@@ -18,8 +18,10 @@ LLD_HAS_DRIVER(elf)
 
 namespace diecast {
 
-/// Returns the bytes of an executable made of the runtime and `objects`.
-static llvm::Expected<std::string> linkWithRuntime(llvm::ArrayRef<std::string> objects) {
+/// Returns the bytes of an executable made of the runtime and `objects`. `target` is the symbol
+/// that selects the device.
+static llvm::Expected<std::string> linkWithRuntime(llvm::ArrayRef<std::string> objects,
+                                                   const char *target) {
   auto folder = findLinkInputs();
   if (!folder)
     return folder.takeError();
@@ -52,6 +54,7 @@ static llvm::Expected<std::string> linkWithRuntime(llvm::ArrayRef<std::string> o
                                     "--build-id",
                                     "-znow",
                                     "--threads=1",
+                                    std::string("--defsym=") + format::targetSymbol + "=" + target,
                                     "--output=" + std::string(output)};
   for (const MemoryFile &input : inputs)
     words.push_back(input.path());
@@ -98,7 +101,8 @@ llvm::Error writeExecutable(const ArtifactParts &parts, llvm::StringRef path) {
                                         : makeDataObject(".nv_fatbin", format::fatbinSymbol,
                                                          parts.code, format::payloadAlignment);
   auto program = linkWithRuntime(
-      {makeDataObject(".rodata", format::payloadSymbol, payload, format::payloadAlignment), code});
+      {makeDataObject(".rodata", format::payloadSymbol, payload, format::payloadAlignment), code},
+      parts.manifest.cpu ? format::cpuTargetSymbol : format::gpuTargetSymbol);
   if (!program)
     return program.takeError();
   if (std::error_code error = writeProgram(path, *program))

@@ -21,10 +21,11 @@ bool readNumber(std::string_view text, T &number) {
 }
 
 template <typename T>
-Status readInteger(std::string_view text, T least, auto &target) {
+Status readInteger(std::string_view text, T least, auto &target,
+                   T most = std::numeric_limits<T>::max()) {
   T number = 0;
-  if (!readNumber(text, number) || number < least)
-    return fail("a whole number from ", least, " to ", std::numeric_limits<T>::max());
+  if (!readNumber(text, number) || number < least || number > most)
+    return fail("a whole number from ", least, " to ", most);
   target = number;
   return ok();
 }
@@ -103,7 +104,7 @@ constexpr CommandInfo commandTable[] = {
     {Command::Score, "score", "--ids 1,2,3 --logits FILE.npy", "write the logits of each position"},
     {Command::Tokenize, "tokenize", "TEXT", "print the token ids of a text as a JSON array"},
     {Command::Bench, "bench", "", "measure the speed of prefill and decode"},
-    {Command::Info, "info", "", "describe the model; needs neither GPU nor weights"},
+    {Command::Info, "info", "", "describe the model; needs neither device nor weights"},
 };
 
 constexpr unsigned bit(Command command) { return 1U << static_cast<unsigned>(command); }
@@ -163,6 +164,10 @@ constexpr OptionInfo optionTable[] = {
      [](Arguments &to, std::string_view text) { return assign(to.weightsPath, text); }},
     {"--device", "N", inModelRuns, "which GPU to use (default: 0)",
      [](Arguments &to, std::string_view text) { return readInteger<int>(text, 0, to.device); }},
+    {"--threads", "N", inModelRuns, "threads of the CPU target (default: one for each core)",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<int>(text, 1, to.threadCount, 1024);
+     }},
     {"--kv-memory", "SIZE", inModelRuns, "size of the KV cache (default: one whole sequence)",
      readKvMemory},
     {"--help", "", everywhere, "print this help",
@@ -187,7 +192,6 @@ constexpr std::string_view unsupportedNames[] = {"chat",
                                                  "--template-arg",
                                                  "--text",
                                                  "--against",
-                                                 "--threads",
                                                  "--no-prefix-reuse"};
 
 Error refuseName(std::string_view kind, std::string_view name) {

@@ -47,6 +47,7 @@ struct Arguments {
   std::optional<std::string> weightsPath;
   std::optional<uint64_t> kvMemory;
   int device = 0;
+  std::optional<int> threadCount;
 };
 
 /// `words` follow the program's name. Any error is one of usage.

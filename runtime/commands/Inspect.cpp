@@ -1,10 +1,21 @@
 // The commands that need neither device nor weights: info and tokenize.
 #include "runtime/commands/Record.h"
 #include "runtime/commands/Session.h"
+#include "runtime/cpu/Processor.h"
+#include "runtime/support/Text.h"
 
 #include <algorithm>
 
 namespace diecast::runtime {
+
+static Field describeGroupSize(const format::Manifest &manifest) {
+  Field field{"group_size", JsonText{}};
+  if (manifest.weightBits != 0 && manifest.groupSize != 0)
+    field.value = manifest.groupSize;
+  else if (manifest.weightBits != 0)
+    field.value = std::string("channel");
+  return field;
+}
 
 Status runInfo(Session &session) {
   const format::Manifest &manifest = session.manifest;
@@ -38,8 +49,10 @@ Status runInfo(Session &session) {
       {"context", manifest.context},
       {"batch", manifest.batch},
       {"dtype", dtype},
-      {"target", std::string("h100")},
-      {"sms", manifest.smCount},
+      {"quantization", manifest.weightBits != 0 ? concat("int", manifest.weightBits) : "none"},
+      describeGroupSize(manifest),
+      {"target", std::string(manifest.cpu ? "cpu" : "h100")},
+      {"instruction_set", manifest.cpu ? describeInstructionSet(*manifest.cpu) : "sm_90a"},
       {"tokenizer", session.hasTokenizer()},
       {"eos_ids", jsonArray(manifest.eosIds)},
       {"temperature", manifest.sampling.temperature},
@@ -53,6 +66,8 @@ Status runInfo(Session &session) {
       {"diecast_version", std::string(DIECAST_VERSION)},
   };
   record.insert(record.end(), rest.begin(), rest.end());
+  if (!manifest.cpu)
+    record.push_back({"sms", manifest.smCount});
   if (manifest.randomWeightsSeed)
     record.push_back({"random_weights_seed", *manifest.randomWeightsSeed});
   return print(session.arguments.json ? toJson(record) : toTable(record));

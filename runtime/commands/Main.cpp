@@ -1,25 +1,44 @@
 // The entry point of an artifact. It ends with status 0, 1 (a failure) or 2 (wrong usage).
 #include "runtime/commands/OutputFile.h"
+#include "runtime/commands/Record.h"
 #include "runtime/commands/Session.h"
-#include "runtime/device/CudaDevice.h"
+#include "runtime/commands/Targets.h"
 #include "runtime/support/Text.h"
 
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <fcntl.h>
 #include <unistd.h>
 
-// The compiler defines these, under the names in Payload.h.
-extern "C" const uint8_t diecastPayload[], diecastFatbin[];
+// The compiler defines this, under its name in Payload.h.
+extern "C" const uint8_t diecastPayload[];
 
 namespace diecast::runtime {
 
-static void stopOnSignal(int) {
+/// Ends the process from a signal handler.
+[[noreturn]] static void stopWith(std::initializer_list<std::string_view> parts) {
+  // Several threads may fault at once, and only the first speaks.
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+  static std::atomic_flag stopping;
+  while (stopping.test_and_set())
+    pause();
   OutputFile::discardPartial();
-  constexpr std::string_view message = "\ninterrupted\n";
-  [[maybe_unused]] ssize_t written = write(STDERR_FILENO, message.data(), message.size());
+  for (std::string_view part : parts)
+    std::ignore = write(STDERR_FILENO, part.data(), part.size());
   _exit(1);
+}
+
+static void stopOnSignal(int) { stopWith({"\ninterrupted\n"}); }
+
+static void stopOnMappingFault(int, siginfo_t *fault, void *) {
+  if (std::string_view message = explainMappingFault(fault->si_addr); !message.empty())
+    stopWith({program_invocation_short_name, ": error: ", message, "\n"});
+  std::signal(SIGBUS, SIG_DFL);
+  std::raise(SIGBUS);
 }
 
 static void prepareProcess() {
@@ -30,31 +49,40 @@ static void prepareProcess() {
   for (int signal : {SIGINT, SIGTERM, SIGHUP})
     if (std::signal(signal, stopOnSignal) == SIG_IGN)
       std::signal(signal, SIG_IGN);
+  struct sigaction onFault = {};
+  onFault.sa_sigaction = stopOnMappingFault;
+  onFault.sa_flags = SA_SIGINFO;
+  sigaction(SIGBUS, &onFault, nullptr);
   // If a standard stream is closed, the next file to be opened would take its place.
   for (int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
     if (fcntl(descriptor, F_GETFD) < 0)
       open("/dev/null", O_RDONLY);
 }
 
-static Result<std::unique_ptr<Device>> openGpu(int ordinal) {
-  const char *variable = std::getenv("DIECAST_PDL");
-  std::string_view pdl = variable && *variable ? variable : "1";
-  if (pdl != "0" && pdl != "1")
-    return fail("DIECAST_PDL is '", pdl, "'; set it to 0 or 1");
-  return openCudaDevice(diecastFatbin, {ordinal, /*dependentLaunch=*/pdl == "1"});
+static Status writeProfile(const Profile &profile, const std::string &path) {
+  auto object = [](const Record &record) {
+    std::string line = toJson(record);
+    line.pop_back();
+    return JsonText{line};
+  };
+  Record record = {{"version", int64_t{1}}};
+  for (const auto &[kind, times] : profile) {
+    Record kernels;
+    for (const auto &[name, time] : times)
+      kernels.push_back({name, object({{"seconds", time.seconds}, {"launches", time.launches}})});
+    record.push_back({kind == format::EntryKind::Decode    ? "decode"
+                      : kind == format::EntryKind::Prefill ? "prefill"
+                                                           : "score",
+                      object(kernels)});
+  }
+  auto file = OutputFile::create(path);
+  DIECAST_TRY(file);
+  DIECAST_TRY(file->write(toJson(record)));
+  return file->commit();
 }
 
-static Status runCommand(const Arguments &arguments) {
-  format::Payload payload = format::decodePayload(diecastPayload);
-  const std::string &model = payload.manifest.name;
-  if (arguments.version)
-    return print(concat(model, ", compiled by diecast " DIECAST_VERSION "\n"));
-  if (arguments.help)
-    return print(concat(model, ", compiled for the H100 by Diecast\n\n",
-                        helpText(program_invocation_short_name, arguments.command)));
-
-  Session session(payload, arguments, [&] { return openGpu(arguments.device); });
-  switch (arguments.command) {
+static Status runCommand(Session &session) {
+  switch (session.arguments.command) {
   case Command::Generate:
     return runGenerate(session);
   case Command::Score:
@@ -66,6 +94,25 @@ static Status runCommand(const Arguments &arguments) {
   default:
     return runInfo(session);
   }
+}
+
+static Status runArtifact(const Arguments &arguments) {
+  format::Payload payload = format::decodePayload(diecastPayload);
+  const std::string &model = payload.manifest.name;
+  if (arguments.version)
+    return print(concat(model, ", compiled by diecast " DIECAST_VERSION "\n"));
+  if (arguments.help)
+    return print(concat(model, ", compiled for ", payload.manifest.cpu ? "x86" : "the H100",
+                        " by Diecast\n\n",
+                        helpText(program_invocation_short_name, arguments.command)));
+
+  std::string profilePath(environmentValue("DIECAST_PROFILE"));
+  Profile profile;
+  Session session(payload, arguments, [&] {
+    return diecastTarget(payload, arguments, profilePath.empty() ? nullptr : &profile);
+  });
+  DIECAST_TRY(runCommand(session));
+  return profile.empty() ? ok() : writeProfile(profile, profilePath);
 }
 
 } // namespace diecast::runtime
@@ -80,7 +127,7 @@ int main(int argc, char **argv) {
       note(concat("error: ", arguments.error().message, " (see --help)"));
       return 2;
     }
-    Status status = runCommand(*arguments);
+    Status status = runArtifact(*arguments);
     if (!status)
       note(concat("error: ", status.error().message));
     return status ? 0 : 1;

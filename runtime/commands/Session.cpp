@@ -56,9 +56,11 @@ Result<Engine *> Session::engine() {
   if (!loadedEngine) {
     auto weights = openWeights();
     DIECAST_TRY(weights);
+    openedWeights = std::move(*weights);
     auto target = device();
     DIECAST_TRY(target);
-    auto loaded = Engine::load(manifest, payload.plan, **target, **weights, arguments.kvMemory);
+    auto loaded =
+        Engine::load(manifest, payload.plan, **target, *openedWeights, arguments.kvMemory);
     DIECAST_TRY(loaded);
     loadedEngine.emplace(std::move(*loaded));
   }

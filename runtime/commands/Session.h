@@ -31,6 +31,7 @@ private:
 
   DeviceOpener openDevice;
   std::optional<tokenizer::Tokenizer> loadedTokenizer;
+  std::unique_ptr<WeightSource> openedWeights;
   std::unique_ptr<Device> openedDevice;
   std::optional<Engine> loadedEngine;
 };

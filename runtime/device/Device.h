@@ -42,10 +42,15 @@ public:
   virtual ~Device() = default;
 
   virtual std::string name() const = 0;
+  /// Whether this is the host's own processor. Its addresses are pointers, and it has done all work
+  /// by the time that the call which queues it returns.
+  virtual bool isHost() const { return false; }
   virtual Result<uint64_t> freeMemory() = 0;
 
   /// Aligned to `format::bufferAlignment`, with any content.
   virtual Result<DeviceAddress> allocate(uint64_t bytes) = 0;
+  /// The same, for memory of which much may never be touched.
+  virtual Result<DeviceAddress> allocateCache(uint64_t bytes) { return allocate(bytes); }
   virtual Result<SharedMemory> allocateShared(uint64_t bytes) = 0;
 
   /// Queues a copy to the device. `source` is not used after the call.

@@ -1,5 +1,5 @@
-// The generation loop. The device samples and advances the sequence by itself; the host keeps one
-// step queued ahead, and reads each token from shared memory while the next is being computed.
+// The generation loop. The device samples and advances the sequence by itself; on a GPU the host
+// keeps one step queued ahead, and reads each token while the next is being computed.
 #include "runtime/engine/Engine.h"
 
 #include "runtime/support/Text.h"
@@ -35,7 +35,7 @@ Status checkIds(const format::Manifest &manifest, std::span<const int32_t> ids) 
 }
 
 Result<Engine> Engine::load(const format::Manifest &manifest, const format::Plan &plan,
-                            Device &device, const WeightSource &weights,
+                            Device &device, WeightSource &weights,
                             std::optional<uint64_t> kvMemory) {
   uint64_t pageBytes = bytesPerPage(plan);
   uint64_t sequencePages = pagesFor(manifest.context);
@@ -50,14 +50,15 @@ Result<Engine> Engine::load(const format::Manifest &manifest, const format::Plan
   DIECAST_TRY(available);
   uint64_t cacheBytes = pageCount * pageBytes;
   if (cacheBytes > *available || fixedBytes(plan) > *available - cacheBytes)
-    return fail("too little device memory: the model takes ", describeBytes(fixedBytes(plan)),
-                " and its KV cache ", describeBytes(cacheBytes), ", but ", device.name(), " has ",
-                describeBytes(*available), " free; stop other programs that use it, or ",
+    return fail("too little ", device.isHost() ? "" : "device ", "memory: the model takes ",
+                describeBytes(fixedBytes(plan)), " and its KV cache ", describeBytes(cacheBytes),
+                ", but ", device.name(), " has ", describeBytes(*available),
+                " free; stop other programs that use it, or ",
                 pageCount > sequencePages ? "lower --kv-memory"
                                           : "compile a smaller model or --context");
 
-  Engine engine(manifest, plan, device, pageCount);
-  DIECAST_TRY(engine.executor.load(pageCount, weights));
+  Engine engine(manifest, plan, device, weights, pageCount);
+  DIECAST_TRY(engine.executor.load(pageCount));
   return engine;
 }
 
@@ -119,15 +120,20 @@ Result<Finish> Engine::generate(std::span<const int32_t> prompt, const Sampling 
 
 Result<Finish> Engine::decode(int32_t drawLimit, const TokenSink &sink) {
   const format::Entry &step = chooseEntry(EntryKind::Decode, 1);
-  auto marker = device.mark();
-  for (int32_t draw = 0; draw < drawLimit; ++draw) {
-    DIECAST_TRY(marker);
-    Device::Marker drawn = *marker;
-    if (draw + 1 < drawLimit) {
-      DIECAST_TRY(executor.launch(step));
-      marker = device.mark();
+  // The host would run a step that it queued ahead before it showed the token, and might not need
+  // it.
+  int32_t lookAhead = device.isHost() ? 0 : 1;
+  std::array<Device::Marker, 2> drawn{};
+  for (int32_t draw = 0, queued = 0; draw < drawLimit; ++draw) {
+    for (; queued <= draw + lookAhead && queued < drawLimit; ++queued) {
+      // Prefill has made the first draw.
+      if (queued > 0)
+        DIECAST_TRY(executor.launch(step));
+      auto marker = device.mark();
+      DIECAST_TRY(marker);
+      drawn[queued % drawn.size()] = *marker;
     }
-    DIECAST_TRY(device.wait(drawn));
+    DIECAST_TRY(device.wait(drawn[draw % drawn.size()]));
 
     auto [token, status] = executor.result(draw);
     if (status == static_cast<int32_t>(StepStatus::NotANumber))

@@ -33,9 +33,9 @@ Status checkIds(const format::Manifest &manifest, std::span<const int32_t> ids);
 class Engine {
 public:
   /// `kvMemory` is the size of the page pool; by default it holds one whole sequence. The manifest,
-  /// the plan and the device must outlive the engine.
+  /// the plan, the device and the weights must outlive the engine.
   static Result<Engine> load(const format::Manifest &manifest, const format::Plan &plan,
-                             Device &device, const WeightSource &weights,
+                             Device &device, WeightSource &weights,
                              std::optional<uint64_t> kvMemory = std::nullopt);
 
   Result<Finish> generate(std::span<const int32_t> prompt, const Sampling &sampling,
@@ -46,8 +46,9 @@ public:
 
 private:
   Engine(const format::Manifest &manifest, const format::Plan &plan, Device &device,
-         size_t pageCount)
-      : manifest(manifest), plan(plan), device(device), executor(plan, device), pool(pageCount) {}
+         WeightSource &weights, size_t pageCount)
+      : manifest(manifest), plan(plan), device(device), executor(plan, device, weights),
+        pool(pageCount) {}
 
   const format::Entry &chooseEntry(format::EntryKind kind, size_t tokens) const;
   Status writePageTable(const PagePool::Lease &lease);

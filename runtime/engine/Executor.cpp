@@ -43,13 +43,23 @@ static Status readInParallel(const WeightSource &weights, const format::Buffer &
   return ok();
 }
 
-Status Executor::load(uint64_t pageCount, const WeightSource &weights) {
+Status Executor::load(uint64_t pageCount) {
   // Allocating comes first, so that a lack of memory shows before the long upload.
-  for (size_t index = 0; index < plan.buffers.size(); ++index)
-    if (BufferKind kind = plan.buffers[index].kind; kind != BufferKind::Scores)
-      DIECAST_TRY(place(index, kind == BufferKind::Cache ? pageCount : 1));
-  for (size_t index = 0; index < plan.buffers.size(); ++index)
-    DIECAST_TRY(fill(index, weights));
+  std::vector<size_t> allocated;
+  for (size_t index = 0; index < plan.buffers.size(); ++index) {
+    const format::Buffer &buffer = plan.buffers[index];
+    if (buffer.kind == BufferKind::Weight && device.isHost()) {
+      auto mapped = weights.map(buffer);
+      DIECAST_TRY(mapped);
+      placements[index].address = reinterpret_cast<DeviceAddress>(*mapped);
+    }
+    if (placements[index].address == 0 && buffer.kind != BufferKind::Scores) {
+      DIECAST_TRY(place(index, buffer.kind == BufferKind::Cache ? pageCount : 1));
+      allocated.push_back(index);
+    }
+  }
+  for (size_t index : allocated)
+    DIECAST_TRY(fill(index));
   return ok();
 }
 
@@ -62,13 +72,14 @@ Status Executor::place(size_t index, uint64_t pages) {
     placements[index] = {shared->address};
     return ok();
   }
-  auto address = device.allocate(buffer.bytes * pages);
+  auto address = buffer.kind == BufferKind::Cache ? device.allocateCache(buffer.bytes * pages)
+                                                  : device.allocate(buffer.bytes);
   DIECAST_TRY(address);
   placements[index] = {*address, pages};
   return ok();
 }
 
-Status Executor::fill(size_t index, const WeightSource &weights) {
+Status Executor::fill(size_t index) {
   const format::Buffer &buffer = plan.buffers[index];
   switch (buffer.kind) {
   case BufferKind::Weight:
@@ -98,7 +109,8 @@ Status Executor::launch(const format::Entry &entry) {
     DIECAST_TRY(program);
     found = programs.emplace(&entry, *program).first;
   }
-  return device.launch(found->second);
+  DIECAST_TRY(device.launch(found->second));
+  return weights.checkUnchanged();
 }
 
 Status Executor::read(BufferKind kind, uint64_t first, std::span<float> values) {

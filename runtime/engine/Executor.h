@@ -20,12 +20,13 @@ uint64_t fixedBytes(const format::Plan &plan);
 
 class Executor {
 public:
-  /// The plan and the device must outlive the executor.
-  Executor(const format::Plan &plan, Device &device)
-      : plan(plan), device(device), placements(plan.buffers.size()) {}
+  /// The plan, the device and the weights must outlive the executor.
+  Executor(const format::Plan &plan, Device &device, WeightSource &weights)
+      : plan(plan), device(device), weights(weights), placements(plan.buffers.size()) {}
 
   /// Allocates all buffers but Scores, with `pageCount` pages in each cache, and then fills them.
-  Status load(uint64_t pageCount, const WeightSource &weights);
+  /// On the host, weights are used where they lie.
+  Status load(uint64_t pageCount);
 
   /// Queues an entry of the plan, preparing it on first use.
   Status launch(const format::Entry &entry);
@@ -45,11 +46,12 @@ public:
 private:
   size_t find(format::BufferKind kind) const;
   Status place(size_t index, uint64_t pages);
-  Status fill(size_t index, const WeightSource &weights);
+  Status fill(size_t index);
   Status writeBytes(size_t index, const void *data, size_t bytes);
 
   const format::Plan &plan;
   Device &device;
+  WeightSource &weights;
   std::vector<Placement> placements;
   std::unordered_map<const format::Entry *, Device::Program> programs;
   const format::StepResult *results = nullptr;

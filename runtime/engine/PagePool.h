@@ -33,7 +33,8 @@ public:
     }
     Lease(const Lease &) = delete;
     Lease &operator=(const Lease &) = delete;
-    ~Lease() { pool.freePages.insert(pool.freePages.end(), held.begin(), held.end()); }
+    // The next lease starts with the same pages, so that the rest stay untouched.
+    ~Lease() { pool.freePages.insert(pool.freePages.end(), held.rbegin(), held.rend()); }
 
     const std::vector<int32_t> &pages() const { return held; }
 

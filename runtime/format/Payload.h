@@ -13,6 +13,10 @@ namespace diecast::format {
 
 constexpr const char *payloadSymbol = "diecastPayload";
 constexpr const char *fatbinSymbol = "diecastFatbin";
+/// The compiler defines the first as one of the others, which selects the runtime's device.
+constexpr const char *targetSymbol = "diecastTarget";
+constexpr const char *gpuTargetSymbol = "diecastGpuTarget";
+constexpr const char *cpuTargetSymbol = "diecastCpuTarget";
 /// Of the payload itself, and of the tokenizer within it.
 constexpr size_t payloadAlignment = 64;
 

@@ -56,6 +56,19 @@ Result<size_t> File::readSome(std::span<char> target) const {
   }
 }
 
+Result<std::string> File::readAll(uint64_t limit) const {
+  std::string text;
+  char block[4096];
+  for (uint64_t known = regularSize().value_or(0); std::max(known, text.size()) <= limit;) {
+    auto count = readSome(block);
+    DIECAST_TRY(count);
+    if (*count == 0)
+      return text;
+    text.append(block, *count);
+  }
+  return fail(path, " is larger than ", describeBytes(limit), "; use a part of it");
+}
+
 Status File::readAt(uint64_t offset, std::span<uint8_t> target) const {
   while (!target.empty()) {
     ssize_t count = pread(descriptor, target.data(), target.size(), static_cast<off_t>(offset));

@@ -23,12 +23,16 @@ public:
   ~File();
 
   const std::string &name() const { return path; }
+  int handle() const { return descriptor; }
 
   /// Nothing for a folder, a pipe or a device.
   std::optional<uint64_t> regularSize() const;
 
   /// Reads what is there now, which is no bytes only at the end of the file.
   Result<size_t> readSome(std::span<char> target) const;
+
+  /// Reads to the end of the file, and fails if that is more than `limit` bytes.
+  Result<std::string> readAll(uint64_t limit) const;
 
   /// Fills all of `target`. Several threads may call this at once.
   Status readAt(uint64_t offset, std::span<uint8_t> target) const;

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 #include <type_traits>
 
@@ -31,6 +32,12 @@ std::string concat(const Parts &...parts) {
 }
 
 Error fail(const auto &...parts) { return Error{concat(parts...)}; }
+
+/// Empty if the variable is not set.
+inline std::string_view environmentValue(const char *name) {
+  const char *value = std::getenv(name);
+  return value ? value : "";
+}
 
 /// Such as "14.96 GiB".
 inline std::string describeBytes(uint64_t bytes) {

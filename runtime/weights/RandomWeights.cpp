@@ -1,6 +1,8 @@
 // Random weights at the speed of memcpy: every tensor is a window on one repeating random pattern.
 #include "runtime/weights/WeightSource.h"
 
+#include "runtime/format/Panels.h"
+
 #include <algorithm>
 #include <cstring>
 #include <random>
@@ -24,6 +26,28 @@ std::vector<uint8_t> drawPattern(uint64_t seed, Draw draw) {
   return pattern;
 }
 
+/// Makes a panel of random elements a valid one, by giving it scales and padding.
+void finishPanel(format::PanelLayout layout, std::span<uint8_t> panel) {
+  if (layout.isQuantized()) {
+    // Uniform integers have a standard deviation of 4.64 or 73.9, which these f16 values bring to
+    // 0.024. Each keeps its random sign, and that centres the integers' lopsided range.
+    uint16_t magnitude = layout.format.bits == 4 ? 0x1d4c : 0x0d52;
+    for (int64_t block = 0; block < (layout.hasGroups() ? layout.blockCount() : 1); ++block) {
+      uint16_t scales[format::panelRows];
+      uint8_t *place = &panel[layout.scalesOffset(block * layout.blockDepth())];
+      std::memcpy(scales, place, sizeof(scales));
+      for (uint16_t &scale : scales)
+        scale = (scale & 0x8000) | magnitude;
+      std::memcpy(place, scales, sizeof(scales));
+    }
+  }
+  int zero = layout.format.bits == 4 ? 0x88 : layout.format.bits == 8 ? 0x80 : 0;
+  size_t width = layout.isQuantized() ? 1 : format::byteWidth(layout.format.type);
+  for (int64_t k = layout.depth; k < layout.blockCount() * layout.blockDepth(); ++k)
+    for (int64_t row = 0; row < format::panelRows; ++row)
+      std::memset(&panel[layout.elementOffset(row, k)], zero, width);
+}
+
 class RandomWeights final : public WeightSource {
 public:
   // A matrix element has a random sign and fraction under the exponent -6. That makes the standard
@@ -33,33 +57,54 @@ public:
         f16(drawPattern(seed, [](uint64_t bits) -> uint16_t { return (bits & 0x83ff) | 0x2400; })),
         f32(drawPattern(
             seed, [](uint64_t bits) -> uint32_t { return (bits & 0x807fffff) | 0x3c800000; })),
-        gains(drawPattern(seed, [](uint64_t bits) {
-          return 0.9F + 0.2F * static_cast<float>(bits % 65536) / 65536;
-        })) {}
+        gains(drawPattern(
+            seed,
+            [](uint64_t bits) { return 0.9F + 0.2F * static_cast<float>(bits % 65536) / 65536; })),
+        integers(drawPattern(seed, [](uint64_t bits) -> uint8_t { return bits; })) {}
 
   Status read(const format::Buffer &weight, uint64_t offset,
               std::span<uint8_t> part) const override {
-    const std::vector<uint8_t> &pattern = patternOf(weight);
-    uint64_t start = 0;
-    for (unsigned char letter : weight.name)
-      start = (start * 40'503 + letter) % patternLength;
-    uint64_t position = (start * format::byteWidth(weight.type) + offset) % pattern.size();
-    for (; !part.empty(); position = 0) {
-      size_t count = std::min(part.size(), pattern.size() - position);
-      std::memcpy(part.data(), &pattern[position], count);
+    if (!weight.panels) {
+      copyPattern(weight, offset, part);
+      return ok();
+    }
+    std::vector<uint8_t> panel(weight.columns);
+    while (!part.empty()) {
+      size_t skipped = offset % panel.size();
+      size_t count = std::min(part.size(), panel.size() - skipped);
+      copyPattern(weight, offset - skipped, panel);
+      finishPanel({*weight.panels, static_cast<int64_t>(weight.depth)}, panel);
+      std::memcpy(part.data(), &panel[skipped], count);
       part = part.subspan(count);
+      offset += count;
     }
     return ok();
   }
 
 private:
-  const std::vector<uint8_t> &patternOf(const format::Buffer &weight) const {
-    if (weight.type == format::ElementType::F32)
-      return weight.rows == 1 ? gains : f32;
-    return weight.type == format::ElementType::BF16 ? bf16 : f16;
+  void copyPattern(const format::Buffer &weight, uint64_t offset, std::span<uint8_t> part) const {
+    const std::vector<uint8_t> &pattern = patternOf(weight);
+    uint64_t start = 0;
+    for (unsigned char letter : weight.name)
+      start = (start * 40'503 + letter) % patternLength;
+    uint64_t position = (start * (pattern.size() / patternLength) + offset) % pattern.size();
+    for (; !part.empty(); position = 0) {
+      size_t count = std::min(part.size(), pattern.size() - position);
+      std::memcpy(part.data(), &pattern[position], count);
+      part = part.subspan(count);
+    }
   }
 
-  std::vector<uint8_t> bf16, f16, f32, gains;
+  const std::vector<uint8_t> &patternOf(const format::Buffer &weight) const {
+    if (weight.panels && weight.panels->bits != 0)
+      return integers;
+    format::ElementType type = weight.panels ? weight.panels->type : weight.type;
+    if (type == format::ElementType::F32)
+      return weight.rows == 1 && !weight.panels ? gains : f32;
+    return type == format::ElementType::BF16 ? bf16 : f16;
+  }
+
+  std::vector<uint8_t> bf16, f16, f32, gains, integers;
 };
 
 } // namespace

@@ -18,6 +18,12 @@ public:
   /// Fills `part` from `offset` of the weight. Several threads may call this at once.
   virtual Status read(const format::Buffer &weight, uint64_t offset,
                       std::span<uint8_t> part) const = 0;
+
+  /// The weight in host memory that lives as long as this source, or null if it has to be read.
+  virtual Result<const uint8_t *> map(const format::Buffer &) { return {nullptr}; }
+
+  /// Fails if mapped weights may have changed, which makes all that was computed from them suspect.
+  virtual Status checkUnchanged() const { return ok(); }
 };
 
 inline uint64_t tensorBytes(const format::Buffer &buffer) {
@@ -28,6 +34,10 @@ inline uint64_t tensorBytes(const format::Buffer &buffer) {
 Result<std::unique_ptr<WeightSource>> openWeightsFile(const std::string &path,
                                                       const format::Manifest &manifest,
                                                       const format::Plan &plan);
+
+/// What a SIGBUS at `address` means, or nothing if that is not in the weights file that was mapped
+/// last. A signal handler may call this.
+std::string_view explainMappingFault(const void *address);
 
 /// Weights that depend only on the seed and their name, and keep activations finite at any depth.
 std::unique_ptr<WeightSource> makeRandomWeights(uint64_t seed);

@@ -1,12 +1,14 @@
-// Reads OUT.weights, after checking its header against what the executable has baked in.
+// Reads or maps OUT.weights, after checking its header against what the executable has baked in.
 #include "runtime/weights/WeightSource.h"
 
 #include "runtime/format/WeightsFormat.h"
 #include "runtime/support/File.h"
+#include "runtime/support/Mapping.h"
 #include "runtime/support/Text.h"
 
 #include <fcntl.h>
 #include <nlohmann/json.hpp>
+#include <sys/stat.h>
 #include <unordered_map>
 
 namespace diecast::runtime {
@@ -35,9 +37,26 @@ std::optional<std::array<uint64_t, 2>> pairOf(const nlohmann::json &object, std:
   return std::array{value[0].get<uint64_t>(), value[1].get<uint64_t>()};
 }
 
+/// In static storage, where a signal handler can reach it.
+struct {
+  std::span<const uint8_t> range;
+  std::string_view message;
+} mappingFault;
+
+/// A write to the file changes this. Renaming another file over it does not, and does no harm.
+std::array<int64_t, 3> versionOf(const File &file) {
+  struct stat status = {};
+  fstat(file.handle(), &status);
+  return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+}
+
 class WeightsFile final : public WeightSource {
 public:
-  explicit WeightsFile(File file) : file(std::move(file)) {}
+  explicit WeightsFile(File file) : file(std::move(file)), openedVersion(versionOf(this->file)) {}
+  ~WeightsFile() override {
+    if (mapping && mappingFault.range.data() == mapping->bytes().data())
+      mappingFault = {};
+  }
 
   Result<nlohmann::json> readHeader();
   Status checkMetadata(const nlohmann::json &metadata, const format::Manifest &manifest) const;
@@ -47,6 +66,10 @@ public:
               std::span<uint8_t> part) const override {
     return file.readAt(starts.at(weight.name) + offset, part);
   }
+  Result<const uint8_t *> map(const format::Buffer &weight) override;
+  Status checkUnchanged() const override {
+    return mapping && versionOf(file) != openedVersion ? Status(fail(changeMessage)) : ok();
+  }
 
 private:
   Error refuse(const auto &...cause) const {
@@ -55,6 +78,9 @@ private:
   }
 
   File file;
+  std::array<int64_t, 3> openedVersion;
+  std::optional<Mapping> mapping;
+  std::string changeMessage;
   uint64_t fileBytes = 0;
   uint64_t dataStart = 0;
   std::unordered_map<std::string, uint64_t> starts;
@@ -123,7 +149,30 @@ Status WeightsFile::locate(const nlohmann::json &tensor, const format::Buffer &w
   return ok();
 }
 
+Result<const uint8_t *> WeightsFile::map(const format::Buffer &weight) {
+  // Another program may have saved the file again, without the padding.
+  uint64_t start = starts.at(weight.name);
+  if (start % format::bufferAlignment != 0)
+    return {nullptr};
+  if (!mapping) {
+    auto mapped = Mapping::ofFile(file, fileBytes);
+    DIECAST_TRY(mapped);
+    mapping.emplace(std::move(*mapped));
+    changeMessage =
+        concat(file.name(), " was changed, cut short or lost while in use; run again, and replace "
+                            "a weights file only by renaming a new one over it");
+    mappingFault = {mapping->bytes(), changeMessage};
+  }
+  return mapping->bytes().data() + start;
+}
+
 } // namespace
+
+std::string_view explainMappingFault(const void *address) {
+  uintptr_t offset =
+      reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(mappingFault.range.data());
+  return offset < mappingFault.range.size() ? mappingFault.message : "";
+}
 
 Result<std::unique_ptr<WeightSource>> openWeightsFile(const std::string &path,
                                                       const format::Manifest &manifest,

@@ -1,0 +1,44 @@
+// Turns the command line and the environment into the options of each device.
+#include "runtime/commands/Targets.h"
+
+#include "runtime/commands/Session.h"
+#include "runtime/cpu/CpuDevice.h"
+#include "runtime/cpu/Processor.h"
+#include "runtime/device/CudaDevice.h"
+#include "runtime/support/Text.h"
+
+// The compiler defines one of these, under its name in Payload.h or Cpu.h.
+extern "C" const uint8_t diecastFatbin[];
+extern "C" const diecast::format::CpuKernel diecastCpuKernels[] asm("diecast_cpu_kernels");
+
+namespace diecast::runtime {
+
+static Result<std::unique_ptr<Device>> openGpu(const format::Payload &, const Arguments &arguments,
+                                               Profile *profile) {
+  if (profile)
+    return fail("DIECAST_PROFILE is for the CPU target; unset it, and profile a GPU with nsys");
+  std::string_view pdl = environmentValue("DIECAST_PDL");
+  if (!pdl.empty() && pdl != "0" && pdl != "1")
+    return fail("DIECAST_PDL is '", pdl, "'; set it to 0 or 1");
+  if (arguments.threadCount)
+    note("--threads has no effect on a model that runs on the GPU");
+  return openCudaDevice(diecastFatbin, {arguments.device, /*dependentLaunch=*/pdl != "0"});
+}
+
+static Result<std::unique_ptr<Device>> openCpu(const format::Payload &payload,
+                                               const Arguments &arguments, Profile *profile) {
+  if (arguments.device != 0)
+    return fail("there is no device ", arguments.device,
+                ": this program runs on the CPU; leave --device out");
+  Processor processor = Processor::detect();
+  if (Status disabled = processor.disable(environmentValue("DIECAST_CPU_DISABLE")); !disabled)
+    return fail("in DIECAST_CPU_DISABLE, ", disabled.error().message);
+  DIECAST_TRY(processor.check(*payload.manifest.cpu));
+  return openCpuDevice(diecastCpuKernels, payload.plan,
+                       {processor.name, arguments.threadCount, profile});
+}
+
+const TargetOpener diecastGpuTarget = openGpu;
+const TargetOpener diecastCpuTarget = openCpu;
+
+} // namespace diecast::runtime
