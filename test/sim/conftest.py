@@ -24,7 +24,7 @@ class Outcome:
     @property
     def clean(self):
         """The result of a run in which the simulator found nothing wrong."""
-        assert (self.status, self.stderr) == (0, "")
+        assert self.status == 0 and not self.stderr, self.stderr
         assert not isinstance(self.result, Exception)
         return self.result
 

@@ -132,7 +132,7 @@ def test_unknown_driver_calls(simulate):
     ("image", "message"),
     [
         (HEADER + kernel("vadd4.u32.u32.u32 %r0, %r1, %r2, %r3;"), "`vadd4.u32.u32.u32` is not"),
-        (HEADER + kernel("add.cc.u32 %r0, %r1, %r2;"), "line 19: .*the modifier .cc is unknown"),
+        (HEADER + kernel("add.hi.u32 %r0, %r1, %r2;"), "line 19: .*the modifier .hi is unknown"),
         (HEADER + kernel("add.u32 %r0, %r1, %r2, %r3;"), "too many operands"),
         (HEADER + kernel("add.u64 %d0, %r1, %d2;"), "%r1 does not suit"),
         (HEADER + kernel("mov.u32 %r0, %pm0;"), "the name %pm0 is unknown"),

@@ -152,6 +152,24 @@ def bit_cases():
             yield f"brev.{name}", name, [name], exact(lambda a, n=bits: int(f"{a:0{n}b}"[::-1], 2))
             yield f"bfi.{name}", name, [name, name, "count", "count"], exact(insert)
     words, shifted = ["b32"] * 3, ["b32", "b32", "count"]
+    yield "szext.clamp.s32", "s32", ["s32", "count"], exact(lambda a, n: field(a, 0, n, 32, True))
+    yield "szext.wrap.u32", "u32", ["u32", "count"], exact(lambda a, n: a % 2 ** (n % 32))
+    yield "bmsk.clamp.b32", "b32", ["count"] * 2, exact(lambda a, n: 2**n - 1 << a)
+    yield "add.s16x2", "s16x2", words[:2], halves(np.add, np.int16)
+    yield "min.s16x2", "s16x2", words[:2], halves(np.minimum, np.int16)
+    yield "max.u16x2", "u16x2", words[:2], halves(np.maximum, np.uint16)
+    for name, sign in {"add": 1, "sub": -1}.items():
+        chain = f"{name}.cc.u64 %d9, $1, $2; {name}c.cc.u64 %d9, $2, $1; {name}c.u64 $0, $3, $1"
+        yield (
+            chain,
+            "u64",
+            ["u64"] * 3,
+            exact(
+                lambda a, b, c, s=sign: (
+                    (c << 128 | b << 64 | a) + s * (a << 128 | a << 64 | b) >> 128
+                )
+            ),
+        )
     yield "prmt.b32", "b32", words, exact(permute)
     table = 0xF0 & ~0xCC ^ 0xAA
     yield f"lop3.b32 $0, $1, $2, $3, {table}", "b32", words, lambda a, b, c: a & ~b ^ c
@@ -160,6 +178,9 @@ def bit_cases():
     yield "mov.b32 $0, {$1, $2}", "b32", ["b16"] * 2, exact(lambda a, b: b << 16 | a)
     yield "mov.b64 $0, {$1, $2}", "b64", ["b32"] * 2, exact(lambda a, b: b << 32 | a)
     yield "mov.b32 {_, $0}, $1", "b16", ["b32"], lambda a: a >> 16
+    switch = """{ list: .branchtargets zero, one; and.b32 %r8, $1, 1; brx.idx %r8, list;
+        one: neg.s32 $1, $1; zero: mov.b32 $0, $1; } mov.b32 $0, $0"""
+    yield switch, "s32", ["s32"], lambda a: np.where(a % 2, -a, a)
     yield "mov.b64 {_, _, $0, _}, $1", "b16", ["b64"], lambda a: a >> 32
     combined = "setp.lt.s32 %p1, $1, 0; setp.lo.or.u32 %p2|$0, $1, $2, !%p1"
     yield combined, "pred", ["u32"] * 2, lambda a, b: (a >= b) | (a < 2**31)

@@ -164,7 +164,7 @@ MUTANTS = [
     ("pipeline", ".* // full", "", "races with|before any wait has seen"),
     ("pipeline", r"1032\], 8", "1032], 4", "more than its 1 arrivals"),
     ("pipeline", "and.b32 %r1, %r0, 1", "mov.b32 %r1, %r0", "parity must be 0 or 1"),
-    ("pipeline", r"1032\], 8", "1024], 8", "already initialised"),
+    ("pipeline", "// empty", "mbarrier.init.shared.b64 [memory+1032], 8;", "already in use"),
     ("pipeline", "fence.mbarrier.*", "@%leader st.shared.u32 [memory+1024], 0;", "overwritten"),
     ("pipeline", r"\[%d0\], 1024", "[%d0], 1016", "not a multiple of 16"),
     ("pipeline", r"\[%d0\], 1024", "[%d0+16], 1024", "offset 3088 of an allocation"),

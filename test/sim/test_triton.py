@@ -5,6 +5,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 from sim import triton_kernels as kernels
+from sim.cuda import TensorMap
 from sim.ptx import mutate
 from sim.triton_kernels import compile_kernel, descriptor
 
@@ -68,6 +69,24 @@ def test_tma_matmul_is_exact(run, element, tile, transposed, warps):
     assert "wgmma.mma_async" in ptx and "cp.async.bulk.tensor" in ptx
     for flags in [(), ("--fast", "--seed", "1")]:
         np.testing.assert_array_equal(run(ptx, launches, flags, **buffers).clean["c"], expected)
+
+
+@pytest.mark.parametrize("seed", "012")
+def test_warp_specialised_matmul_is_exact(run, seed):
+    types = (*[descriptor("bf16", 128, 64)] * 2, "*bf16", "i32")
+    kernel = compile_kernel(kernels.specialised_matmul, types)
+    assert "setmaxnreg.inc" in kernel.ptx
+    a, b = small_integers(7, (384, 320), bfloat16), small_integers(8, (128, 320), bfloat16)
+    buffers = {"a": a, "b": b, "c": np.zeros((384, 128), bfloat16)}
+    launch = kernel.launch((3,), [*"abc", np.int32(320)], buffers)
+    for argument in launch.arguments:
+        # Each consumer takes half of a tile's rows, though Triton's metadata gives the whole.
+        if isinstance(argument, TensorMap) and argument.buffer == "a":
+            argument.box = (64, argument.box[1])
+    c = run(kernel.ptx, [launch], ("--seed", seed), **buffers).clean["c"]
+    np.testing.assert_array_equal(
+        c, (a.astype(np.float32) @ b.T.astype(np.float32)).astype(bfloat16)
+    )
 
 
 @pytest.mark.parametrize(("tile", "instruction"), [(64, "wgmma.mma_async"), (32, "mma.sync")])

@@ -33,6 +33,19 @@ def tma_matmul(a, b, c, depth, a_transposed: tl.constexpr, b_transposed: tl.cons
 
 
 @triton.jit
+def specialised_matmul(a, b, c, depth):
+    """A producer warpgroup feeds two consumers."""
+    row, column = tl.program_id(0) * 128, tl.program_id(1) * 128
+    total = tl.zeros((128, 128), tl.float32)
+    for k in tl.range(0, depth, 64, warp_specialize=True):
+        total = tl.dot(a.load([row, k]), b.load([column, k]).T, total)
+    # Reusing `row` here makes Triton 3.6 add the second consumer's 64 rows twice.
+    rows = (tl.program_id(0) << 7) + tl.arange(0, 128)[:, None]
+    columns = column + tl.arange(0, 128)[None, :]
+    tl.store(c + rows * 128 + columns, total.to(tl.bfloat16))
+
+
+@triton.jit
 def pointer_matmul(a, b, c, depth, width, tile: tl.constexpr):
     rows = tl.program_id(0) * tile + tl.arange(0, tile)[:, None]
     columns = tl.program_id(1) * tile + tl.arange(0, tile)[None, :]

@@ -33,6 +33,7 @@ add_library(DiecastSimDriver SHARED
   isa/Integer.cpp
   isa/LoadStore.cpp
   isa/Moves.cpp
+  isa/Operands.cpp
   isa/RegisterAllocator.cpp
   isa/Wgmma.cpp
   isa/WgmmaMath.cpp

@@ -74,7 +74,7 @@ bool resolveRange(Warp &warp, const Instruction &instruction, Mask mask, uint32_
   } else if (space == Space::Global) {
     const Allocation *allocation = grid.device.memory.find(start, spread + bytes);
     if (!allocation || (block.races && (intent != Intent::Read || instruction.semantics.strong ||
-                                        grid.device.history.tracksReads(*allocation))))
+                                        !grid.device.history.ignoresReads(*allocation))))
       return false;
     storage = allocation->at(start);
     grid.counts[intent == Intent::Read ? BytesRead : BytesWritten] += std::popcount(mask) * bytes;

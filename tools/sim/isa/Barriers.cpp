@@ -106,9 +106,8 @@ Flow initialize(Warp &warp, const Instruction &instruction, Mask mask) {
     warp.checkAlignment(instruction, lane, address, 8);
     block.checkShared(warp, instruction, lane, address, 8);
     MBarrier &barrier = block.mbarriers[address];
-    if (barrier.valid)
-      warp.fail(instruction, lane,
-                concat("the mbarrier at ", hex(address), " is already initialised"));
+    if (barrier.valid && barrier.used) // Triton initialises some twice before their first use.
+      warp.fail(instruction, lane, concat("the mbarrier at ", hex(address), " is already in use"));
     if (count < 1 || count > mbarrierLimit)
       warp.fail(instruction, lane, concat("an mbarrier cannot count ", count, " arrivals"));
     Stamp stamp = barrier.stamp; // Its agent's time goes on, since clocks remember it.
@@ -177,7 +176,7 @@ Flow waitForPhase(Warp &warp, const Instruction &instruction, Mask mask) {
   for (unsigned lane : Lanes{mask}) {
     uint32_t address = mbarrierAddress(warp, instruction, lane),
              parity = warp.read(instruction.source(1), lane);
-    if (instruction.mode && parity > 1)
+    if (instruction.mode && parity > 1 && parity != ~0U) // Triton writes 1 as -1.
       warp.fail(instruction, lane, concat("a phase's parity must be 0 or 1, not ", parity));
     if (uint64_t asked = uint64_t{address} << 1 | (parity & 1);
         std::exchange(lastAsked, asked) != asked) {
@@ -269,6 +268,7 @@ MBarrier &findMBarrier(Warp &warp, const Instruction &instruction, unsigned lane
     warp.fail(instruction, lane, concat("the mbarrier at ", hex(address), " has been overwritten"));
   if (block.races)
     block.races->useBarrier({warp, instruction, lane, Engine::Thread, {}, false}, address);
+  found->second.used = true;
   return found->second;
 }
 

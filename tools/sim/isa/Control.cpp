@@ -58,6 +58,31 @@ Flow setRegisterCount(Warp &warp, const Instruction &instruction, Mask) {
   return Flow::Next;
 }
 
+Instruction &emitBranch(Decoder &d, const ptx::Value &target) {
+  Instruction &branch = d.emit([](Warp &, const Instruction &, Mask) { return Flow::Jump; });
+  branch.role = Instruction::Role::Branch;
+  branch.offset = d.label(target);
+  return branch;
+}
+
+/// Tries each target in turn.
+void decodeIndexedBranch(Decoder &d) {
+  d.require({"idx"});
+  d.take("uni");
+  Operand index = d.source(0, b32), matches = d.temporary();
+  uint32_t position = 0;
+  for (const ptx::Value &target : d.branchTargets(1)) {
+    d.apply([](uint32_t a, uint32_t b) { return a == b; }, matches,
+            {index, d.constant(position++)});
+    Instruction &branch = emitBranch(d, target);
+    branch.guard = matches;
+    branch.flags = Instruction::Guarded;
+  }
+  d.emit([](Warp &warp, const Instruction &instruction, Mask mask) -> Flow {
+    warp.fail(instruction, firstLane(mask), "the index is past the list of targets");
+  });
+}
+
 void decodeFence(Decoder &d) {
   if (d.take("proxy")) {
     d.require({"async"});
@@ -79,9 +104,9 @@ bool decodeControl(Decoder &d) {
   std::string_view name = d.mnemonic();
   if (name == "bra") {
     d.take("uni");
-    Instruction &branch = d.emit([](Warp &, const Instruction &, Mask) { return Flow::Jump; });
-    branch.role = Instruction::Role::Branch;
-    branch.offset = d.label(0);
+    emitBranch(d, d.argument(0).values[0]);
+  } else if (name == "brx" && !d.isGuarded()) {
+    decodeIndexedBranch(d);
   } else if (name == "ret" || name == "exit") {
     d.take("uni");
     d.emit([](Warp &, const Instruction &, Mask) { return Flow::Exit; }).role =

@@ -220,7 +220,7 @@ bool decodeConvert(Decoder &d) {
   mode.saturates = d.take("sat");
   mode.rectifies = d.take("relu");
   mode.staysFinite = d.take("satfinite");
-  if (to == pred || from == pred || (from.packed && !to.packed))
+  if (to == pred || from == pred || (from.packed && !to.packed) || (to.packed && to.isInteger()))
     d.refuse();
   bool isPlain = !integral && mode.rounding == Rounding::NearestEven && !mode.flushes &&
                  !mode.saturates && !mode.rectifies && !mode.staysFinite;

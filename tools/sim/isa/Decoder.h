@@ -36,7 +36,10 @@ public:
   size_t argumentCount() const { return statement->arguments.size(); }
   const ptx::Argument &argument(size_t index);
   uint64_t immediate(size_t index);
-  uint32_t label(size_t index);
+  /// The statement that a label marks, and the labels of a `.branchtargets` list.
+  uint32_t label(const ptx::Value &name);
+  const std::vector<ptx::Value> &branchTargets(size_t index);
+  bool isGuarded() const { return statement->guard.has_value(); }
   Operand source(const ptx::Value &value, Type type);
   Operand source(size_t index, Type type) { return source(scalar(index), type); }
   Operand destination(const ptx::Value &value, Type type);
@@ -49,6 +52,8 @@ public:
   Operand addressValue(size_t index, Space space);
   Operand constant(uint64_t value, bool isWide = false);
   Operand temporary(bool isWide = false);
+  /// The flag of `add.cc` and its kin.
+  Operand carryFlag();
 
   /// Appends an instruction under the statement's guard. The reference lasts until the next one.
   Instruction &emit(Handler run, std::vector<Operand> outputs = {},
@@ -85,6 +90,9 @@ private:
   void decodeStatement();
   void finish(const std::vector<uint32_t> &firstInstructions);
   const ptx::Value &scalar(size_t index);
+  template <typename T>
+  const T &findInScopes(std::unordered_map<std::string_view, T> ptx::Scope::*table,
+                        std::string_view name) const;
   std::optional<Register> findRegister(std::string_view name);
   std::optional<Register> findSpecialRegister(std::string_view name);
   Symbol findSymbol(std::string_view name);
@@ -99,6 +107,7 @@ private:
   const GlobalAddresses &globals;
   Kernel kernel;
   uint32_t registerCount = 0;
+  std::optional<Operand> carry;
   std::map<std::pair<uint32_t, std::string_view>, Register> registers;
   std::unordered_map<const ptx::Variable *, Symbol> symbols;
   std::map<std::pair<uint64_t, bool>, Operand> constants;

@@ -213,6 +213,64 @@ void decodePermute(Decoder &d) {
         {*mode});
 }
 
+void decodeMasking(Decoder &d, bool isSigned) {
+  using U = uint32_t;
+  // A count of 32 or more acts as 32, unless it wraps.
+  U countMask = d.require({"clamp", "wrap"}) ? 31 : ~0U;
+  if (d.mnemonic() == "bmsk")
+    d.map([](U start, U width,
+             U kept) { return shiftLeft(~shiftLeft(~0U, width & kept), start & kept); },
+          {countMask});
+  else
+    d.map(
+        [](U a, U width, U kept, U extends) -> U {
+          width = std::min(width & kept, 32U);
+          return extends ? extractField<int32_t>(a, 0, width) : extractField(a, 0, width);
+        },
+        {countMask, isSigned});
+}
+
+/// `add`, `min` and `max` on two 16-bit halves.
+bool decodePackedInteger(Decoder &d, Type type) {
+  static constexpr std::array<std::string_view, 3> names{"add", "min", "max"};
+  uint32_t operation = std::ranges::find(names, d.mnemonic()) - names.begin();
+  if (operation == names.size() || type.bits != 16)
+    return false;
+  d.map(
+      [](uint32_t a, uint32_t b, uint32_t how, uint32_t sign) {
+        auto half = [&](uint16_t x, uint16_t y) -> uint32_t {
+          return how == 0 ? (x + y) & 0xFFFF : ((x ^ sign) < (y ^ sign)) == (how == 1) ? x : y;
+        };
+        return half(a, b) | half(a >> 16, b >> 16) << 16;
+      },
+      {operation, type.kind == Type::Signed ? 0x8000U : 0});
+  return true;
+}
+
+/// `add.cc`, `addc`, `sub.cc` and `subc`.
+template <typename U>
+bool decodeCarrying(Decoder &d, Type type) {
+  std::string_view name = d.mnemonic();
+  bool readsCarry = name == "addc" || name == "subc";
+  bool writesCarry = (readsCarry || name == "add" || name == "sub") && d.take("cc");
+  if (!readsCarry && !writesCarry)
+    return false;
+  std::vector inputs{d.source(1, type), d.source(2, type),
+                     readsCarry ? d.carryFlag() : d.constant(0),
+                     d.constant(name.starts_with("sub"))};
+  static constexpr auto total = [](Doubled<U> a, U b, bool carry, uint32_t subtracts) {
+    return subtracts ? a - b - carry : a + b + carry;
+  };
+  Operand carry = d.temporary();
+  d.apply([](U a, U b, bool c, uint32_t s) { return total(a, b, c, s) >> 8 * sizeof(U) != 0; },
+          carry, inputs);
+  d.apply([](U a, U b, bool c, uint32_t s) -> U { return total(a, b, c, s); },
+          d.destination(0, type), inputs);
+  if (writesCarry)
+    d.apply([](bool flag) { return flag; }, d.carryFlag(), {carry});
+  return true;
+}
+
 /// The operations that exist only on 32 bits.
 bool decodeWord(Decoder &d, Type type) {
   using U = uint32_t;
@@ -236,6 +294,8 @@ bool decodeWord(Decoder &d, Type type) {
           return (uint64_t{high} << 32 | low) >> (left ? 32 - count : count);
         },
         {d.require({"r", "l"}), d.require({"wrap", "clamp"})});
+  else if (name == "szext" || name == "bmsk")
+    decodeMasking(d, isSigned);
   else if (name == "mul24" && d.take("lo"))
     d.map(
         [](int32_t a, int32_t b, U extends) -> U {
@@ -271,7 +331,8 @@ bool decodeWord(Decoder &d, Type type) {
 template <typename T>
 bool decodeWidth(Decoder &d, Type type) {
   using U = std::make_unsigned_t<T>;
-  return decodeWrapping<Storage<T>>(d, type) || decodeBits<U>(d) ||
+  return (sizeof(T) >= 4 && decodeCarrying<Storage<T>>(d, type)) ||
+         decodeWrapping<Storage<T>>(d, type) || decodeBits<U>(d) ||
          (type.kind == Type::Signed ? decodeTyped<T>(d, type) : decodeTyped<U>(d, type));
 }
 
@@ -302,6 +363,8 @@ void emitComparison(Decoder &d, Handler compare, const std::vector<Operand> &inp
 }
 
 bool decodeInteger(Decoder &d, Type type) {
+  if (type.packed)
+    return decodePackedInteger(d, type);
   if (type == pred)
     return decodeWrapping<uint32_t>(d, type);
   if (type.bits == 16)

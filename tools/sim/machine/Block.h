@@ -102,7 +102,7 @@ struct NamedBarrier {
 };
 
 struct MBarrier {
-  bool valid = false;
+  bool valid = false, used = false;
   uint32_t expected = 0, pending = 0;
   int64_t transactions = 0;
   /// The number of phases that have ended.

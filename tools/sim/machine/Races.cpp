@@ -8,8 +8,8 @@
 namespace diecast::sim {
 namespace {
 
-/// Reads of a larger allocation, such as a model's weights, are kept only once it has been written.
-constexpr uint64_t alwaysTrackedBytes = 64 << 20;
+/// Bounds what is spent on an allocation that is only read, such as a model's weights.
+constexpr size_t listedReadsKept = 1 << 14;
 /// Thousands of blocks may read one value, and a few of them are enough to convict a writer.
 constexpr unsigned globalReadsKept = 4;
 
@@ -37,31 +37,51 @@ std::string describe(Engine engine, bool writes) {
   return concat(names[static_cast<unsigned>(engine)], writes ? "write" : "read");
 }
 
+PastAccess remember(const Access &access) {
+  const Block &block = *access.warp.block;
+  return {.grid = block.grid.id,
+          .block = block.number,
+          .line = access.instruction.line,
+          .time = access.stamp.time,
+          .agent = access.stamp.agent,
+          .bytes = 0,
+          .warp = static_cast<uint8_t>(access.warp.index),
+          .engine = access.engine,
+          .writes = access.writes,
+          .strong = access.instruction.semantics.strong};
+}
+
+/// Calls `visit(address, mask of bytes)` for each cell that a range touches.
+template <typename Visit>
+void forEachCell(uint64_t start, uint64_t end, Visit visit) {
+  while (start < end) {
+    uint64_t size = std::min(end - start, cellBytes - start % cellBytes);
+    visit(start, ((1U << size) - 1) << (start % cellBytes));
+    start += size;
+  }
+}
+
+/// Bounds the reads of some bytes, which pile up because they do not conflict with each other.
+void forgetOldestRead(Cell &cell, uint16_t bytes) {
+  auto isRead = [&](const PastAccess &past) { return !past.writes && (past.bytes & bytes); };
+  if (cell.size() > globalReadsKept && std::ranges::count_if(cell, isRead) > globalReadsKept)
+    cell.erase(std::ranges::find_if(cell, isRead));
+}
+
 /// Checks one access against the cells that it covers, and records it in them.
 class Check {
 public:
   Check(const Access &access, Space space)
       : access(access), block(*access.warp.block), clock(block.races->clock(access.warp)),
-        space(space), current{block.grid.id,
-                              block.number,
-                              access.instruction.line,
-                              access.stamp.time,
-                              access.stamp.agent,
-                              0,
-                              static_cast<uint8_t>(access.warp.index),
-                              access.engine,
-                              access.writes,
-                              access.instruction.semantics.strong} {}
+        space(space), current(remember(access)) {}
 
   template <typename FindCell>
-  void run(uint64_t start, uint64_t bytes, FindCell findCell) {
-    for (uint64_t end = start + bytes; start < end;) {
-      uint64_t size = std::min(end - start, cellBytes - start % cellBytes);
-      address = start;
-      current.bytes = ((1U << size) - 1) << (start % cellBytes);
-      visit(findCell(start / cellBytes));
-      start += size;
-    }
+  void run(uint64_t start, uint64_t size, FindCell findCell) {
+    forEachCell(start, start + size, [&](uint64_t first, uint16_t bytes) {
+      address = first;
+      current.bytes = bytes;
+      visit(findCell(first / cellBytes));
+    });
   }
 
 private:
@@ -105,17 +125,8 @@ private:
     else
       cell.push_back(current);
     std::erase_if(cell, [](const PastAccess &past) { return past.bytes == 0; });
-    if (space == Space::Global && !current.writes && cell.size() > globalReadsKept)
-      forgetOldest(cell);
-  }
-
-  /// Bounds the reads that pile up because they do not conflict with each other.
-  void forgetOldest(Cell &cell) const {
-    auto isAlike = [&](const PastAccess &past) {
-      return !past.writes && (past.bytes & current.bytes);
-    };
-    if (std::ranges::count_if(cell, isAlike) > globalReadsKept)
-      cell.erase(std::ranges::find_if(cell, isAlike));
+    if (space == Space::Global)
+      forgetOldestRead(cell, current.bytes);
   }
 
   void checkConflict(const PastAccess &past, bool ordered) const {
@@ -191,19 +202,38 @@ void Clock::join(const Clock &other) {
   waited |= other.waited;
 }
 
-bool GlobalHistory::tracksReads(const Allocation &allocation) const {
-  return allocation.bytes <= alwaysTrackedBytes || writtenAllocations.contains(allocation.address);
+bool GlobalHistory::ignoresReads(const Allocation &allocation) const {
+  auto found = usages.find(allocation.address);
+  return found != usages.end() && found->second.reads.size() == listedReadsKept;
+}
+
+Cell &GlobalHistory::cell(uint64_t number) {
+  if (!lastPage.second || lastPage.first != number / pageCells)
+    lastPage = {number / pageCells, pages[number / pageCells].data()};
+  return lastPage.second[number % pageCells];
 }
 
 void GlobalHistory::access(const Access &access, const Allocation &allocation, uint64_t address,
                            uint64_t bytes) {
-  if (!tracksReads(allocation)) {
-    if (!access.writes)
-      return;
-    writtenAllocations.insert(allocation.address);
+  auto &[written, reads] = usages[allocation.address];
+  if (!written && !access.writes) {
+    PastAccess read = remember(access);
+    if (!reads.empty() && reads.back().access == read && address >= reads.back().start &&
+        address <= reads.back().end)
+      reads.back().end = std::max(reads.back().end, address + bytes);
+    else if (reads.size() < listedReadsKept)
+      reads.push_back({address, address + bytes, read});
+    return;
   }
-  Check(access, Space::Global).run(address, bytes, [&](uint64_t cell) -> Cell & {
-    return pages[cell / pageCells][cell % pageCells];
+  written = true;
+  for (ListedRead &read : std::exchange(reads, {}))
+    forEachCell(read.start, read.end, [&](uint64_t first, uint16_t mask) {
+      read.access.bytes = mask;
+      cell(first / cellBytes).push_back(read.access);
+      forgetOldestRead(cell(first / cellBytes), mask);
+    });
+  Check(access, Space::Global).run(address, bytes, [&](uint64_t number) -> Cell & {
+    return cell(number);
   });
 }
 

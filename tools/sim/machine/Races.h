@@ -16,7 +16,6 @@
 #include <memory>
 #include <span>
 #include <unordered_map>
-#include <unordered_set>
 
 namespace diecast::sim {
 
@@ -93,6 +92,8 @@ struct PastAccess {
   uint8_t warp;
   Engine engine;
   bool writes, strong;
+
+  bool operator==(const PastAccess &) const = default;
 };
 using Cell = std::vector<PastAccess>;
 constexpr unsigned cellBytes = 16;
@@ -101,14 +102,29 @@ constexpr unsigned cellBytes = 16;
 class GlobalHistory {
 public:
   void access(const Access &access, const Allocation &allocation, uint64_t address, uint64_t bytes);
-  bool tracksReads(const Allocation &allocation) const;
+  /// Whether reading the allocation can neither race nor need recording, as with most weights.
+  bool ignoresReads(const Allocation &allocation) const;
   ReleaseLog &releases(uint32_t grid, uint64_t address) { return logs[grid][address]; }
   void clear();
 
 private:
   static constexpr unsigned pageCells = 64;
+
+  struct ListedRead {
+    uint64_t start, end;
+    PastAccess access;
+  };
+  /// Reads cannot race with each other, so until an allocation is written they are only listed.
+  struct Usage {
+    bool written = false;
+    std::vector<ListedRead> reads;
+  };
+
+  Cell &cell(uint64_t number);
+
+  std::unordered_map<uint64_t, Usage> usages;
   std::unordered_map<uint64_t, std::array<Cell, pageCells>> pages;
-  std::unordered_set<uint64_t> writtenAllocations;
+  std::pair<uint64_t, Cell *> lastPage{};
   std::unordered_map<uint32_t, std::unordered_map<uint64_t, ReleaseLog>> logs;
 };
 

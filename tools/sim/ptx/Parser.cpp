@@ -34,7 +34,7 @@ std::optional<Type> parseType(std::string_view name) {
                                                                 {"e5m2", {Type::E5M2, 8}},
                                                                 {"pred", pred}};
   auto found = types.find(name);
-  if (found == types.end() || (packed && (!found->second.isFloat() || found->second.bits > 16)))
+  if (found == types.end() || (packed && found->second.bits > 16))
     return std::nullopt;
   return Type{found->second.kind, found->second.bits, packed};
 }
@@ -244,11 +244,11 @@ private:
     return value;
   }
 
-  void parseList(std::vector<Value> &values) {
+  void parseList(std::vector<Value> &values, std::string_view end = "}") {
     do
       values.push_back(parseValue());
     while (accept(","));
-    expect("}");
+    expect(end);
   }
 
   Argument parseArgument() {
@@ -353,7 +353,10 @@ private:
       statement.guard = parseValue();
     statement.opcode = parseName();
     if (accept(":")) {
-      entry.scopes[scope].labels[statement.opcode] = entry.statements.size();
+      if (accept(".branchtargets"))
+        parseList(entry.scopes[scope].branchTargets[statement.opcode], ";");
+      else
+        entry.scopes[scope].labels[statement.opcode] = entry.statements.size();
       return;
     }
     if (statement.opcode.starts_with("call")) {

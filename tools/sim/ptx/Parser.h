@@ -55,6 +55,7 @@ struct Scope {
   std::unordered_map<std::string_view, RegisterDeclaration> registers;
   /// The index of the statement that follows each label.
   std::unordered_map<std::string_view, uint32_t> labels;
+  std::unordered_map<std::string_view, std::vector<Value>> branchTargets;
   std::vector<Variable> variables;
 };
 
