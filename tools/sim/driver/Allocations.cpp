@@ -42,7 +42,7 @@ CUresult copyToDevice(CUdeviceptr to, const void *from, size_t bytes, CUstream s
     // Pageable memory is read before the call returns.
     enqueueAction(driver, stream, false,
                   [target, staged = std::string(static_cast<const char *>(from), bytes)] {
-                    std::memcpy(target, staged.data(), staged.size());
+                    staged.copy(reinterpret_cast<char *>(target), staged.size());
                   });
   });
 }

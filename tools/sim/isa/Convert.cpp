@@ -131,7 +131,7 @@ Flow convert(Warp &warp, const Instruction &instruction, Mask mask) {
 
 [[gnu::always_inline]] inline uint32_t roundToBFloat(float value) {
   auto bits = std::bit_cast<uint32_t>(value);
-  return value != value ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+  return std::isnan(value) ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
 
 /// Emits the vector form of a common conversion that has no modifier but `.rn`.

@@ -22,7 +22,7 @@ template <typename T>
   // Of two equal values the larger has fewer bits set, which puts -0 below +0.
   auto aBits = std::bit_cast<Storage<T>>(a), bBits = std::bit_cast<Storage<T>>(b);
   T tie = std::bit_cast<T>(wantsMax ? aBits & bBits : aBits | bBits);
-  bool takesA = (wantsMax ? a > b : a < b) | (propagatesNaN ? a != a : b != b);
+  bool takesA = (wantsMax ? a > b : a < b) | std::isnan(propagatesNaN ? a : b);
   return a == b ? tie : takesA ? a : b;
 }
 

@@ -4,6 +4,7 @@
 
 #include "tools/sim/machine/Block.h"
 
+#include <cmath>
 #include <cstring>
 
 namespace diecast::sim {
@@ -43,7 +44,7 @@ template <typename T>
   if constexpr (std::is_same_v<T, bool>)
     return value ? ~0U : 0;
   else if constexpr (std::is_floating_point_v<T>) // The GPU's NaN is positive, unlike the host's.
-    return value != value ? ~Storage<T>{0} >> 1 : std::bit_cast<Storage<T>>(value);
+    return std::isnan(value) ? ~Storage<T>{0} >> 1 : std::bit_cast<Storage<T>>(value);
   else
     return static_cast<Storage<T>>(value);
 }

@@ -100,10 +100,11 @@ template <unsigned Width>
       return warp.row(accumulators[lane / warpSize * 2 + index % 2]) + lane % warpSize;
     };
     Vector sums[8] = {};
-    if (keepsOld)
+    if (keepsOld) {
 #pragma clang loop unroll(full)
       for (unsigned index = 0; index < 8; ++index)
         std::memcpy(&sums[index], place(index), sizeof(Vector));
+    }
 #pragma clang loop unroll_count(2)
     for (unsigned k = 0; k < depth; ++k) {
       Vector columns[2];
@@ -121,8 +122,8 @@ template <unsigned Width>
     }
 #pragma clang loop unroll(full)
     for (unsigned index = 0; index < 8; ++index) {
-      Bits bits =
-          sums[index] != sums[index] ? Bits{} + 0x7FFFFFFF : reinterpret_cast<Bits>(sums[index]);
+      auto bits = reinterpret_cast<Bits>(sums[index]);
+      bits = (bits & 0x7FFFFFFF) > 0x7F800000 ? Bits{} + 0x7FFFFFFF : bits; // The GPU's NaN.
       std::memcpy(place(index), &bits, sizeof bits);
     }
   }
