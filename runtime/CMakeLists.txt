@@ -16,6 +16,8 @@ add_library(DiecastRuntime STATIC
   commands/Generate.cpp
   commands/Inspect.cpp
   commands/OutputFile.cpp
+  commands/Peer.cpp
+  commands/Perplexity.cpp
   commands/PromptFile.cpp
   commands/Record.cpp
   commands/Score.cpp
@@ -30,6 +32,7 @@ add_library(DiecastRuntime STATIC
   engine/Benchmark.cpp
   engine/Engine.cpp
   engine/Executor.cpp
+  engine/Scoring.cpp
   engine/StopFilter.cpp
   support/File.cpp
   support/Mapping.cpp

@@ -101,7 +101,8 @@ struct CommandInfo {
 
 constexpr CommandInfo commandTable[] = {
     {Command::Generate, "generate", "PROMPT...", "continue each prompt, streaming the new text"},
-    {Command::Score, "score", "--ids 1,2,3 --logits FILE.npy", "write the logits of each position"},
+    {Command::Score, "score", "(--text FILE | --ids 1,2,3 --logits FILE.npy)",
+     "measure perplexity, or write the logits of each position"},
     {Command::Tokenize, "tokenize", "TEXT", "print the token ids of a text as a JSON array"},
     {Command::Bench, "bench", "", "measure the speed of prefill and decode"},
     {Command::Info, "info", "", "describe the model; needs neither device nor weights"},
@@ -119,6 +120,7 @@ struct OptionInfo {
   /// Empty for a flag.
   std::string_view valueName;
   unsigned commands;
+  /// Empty for an option that only another artifact uses.
   std::string_view summary;
   Status (*read)(Arguments &, std::string_view value);
 };
@@ -146,6 +148,12 @@ constexpr OptionInfo optionTable[] = {
      [](Arguments &to, std::string_view text) {
        return readInteger<int64_t>(text, 0, to.prefillCount);
      }},
+    {"--text", "FILE", inScore, "the UTF-8 text whose perplexity to measure (- is stdin)",
+     [](Arguments &to, std::string_view text) { return assign(to.textPath, text); }},
+    {"--against", "OTHER", inScore, "add KL divergence and top-1 agreement with another artifact",
+     [](Arguments &to, std::string_view text) { return assign(to.againstPath, text); }},
+    {"--peer", "", inScore, "",
+     [](Arguments &to, std::string_view) { return assign(to.peer, true); }},
     {"--prompt-tokens", "P", inBench, "length of the prompt (default: 512, if it fits)",
      [](Arguments &to, std::string_view text) {
        return readInteger<int32_t>(text, 1, to.promptTokens);
@@ -158,7 +166,7 @@ constexpr OptionInfo optionTable[] = {
      [](Arguments &to, std::string_view text) {
        return readInteger<int32_t>(text, 1, to.concurrency);
      }},
-    {"--json", "", inGenerate | inBench | bit(Command::Info), "print JSON",
+    {"--json", "", inModelRuns | bit(Command::Info), "print JSON",
      [](Arguments &to, std::string_view) { return assign(to.json, true); }},
     {"--weights", "FILE", inModelRuns, "the weights (default: this program's path + .weights)",
      [](Arguments &to, std::string_view text) { return assign(to.weightsPath, text); }},
@@ -190,8 +198,6 @@ constexpr std::string_view unsupportedNames[] = {"chat",
                                                  "--chat",
                                                  "--system",
                                                  "--template-arg",
-                                                 "--text",
-                                                 "--against",
                                                  "--no-prefix-reuse"};
 
 Error refuseName(std::string_view kind, std::string_view name) {
@@ -242,12 +248,25 @@ Result<const OptionInfo *> readOption(Arguments &arguments, std::span<const char
   return option;
 }
 
+Status checkScoreOperands(const Arguments &arguments) {
+  if (arguments.textPath) {
+    if (!arguments.prompts.empty() || arguments.logitsPath || arguments.prefillCount)
+      return fail("score --text goes with none of --ids, --logits and --prefill");
+    return ok();
+  }
+  if (arguments.prompts.size() != 1 || !arguments.logitsPath)
+    return fail("score takes --text FILE, or one --ids and --logits FILE.npy");
+  if (arguments.againstPath || arguments.json)
+    return fail("--against and --json are for score --text");
+  return ok();
+}
+
 Status checkOperands(const Arguments &arguments) {
   size_t count = arguments.prompts.size();
   if (arguments.command == Command::Generate && (count != 0) == arguments.promptsPath.has_value())
     return fail("generate takes either prompts (text or --ids) or --prompts FILE");
-  if (arguments.command == Command::Score && (count != 1 || !arguments.logitsPath))
-    return fail("score takes one --ids and --logits FILE.npy");
+  if (arguments.command == Command::Score && !arguments.peer)
+    return checkScoreOperands(arguments);
   if (arguments.command == Command::Tokenize && count != 1)
     return fail("tokenize takes one text; quote it if it has spaces");
   return ok();
@@ -304,7 +323,7 @@ std::string helpText(std::string_view program, Command command) {
                             info.operands.empty() ? "" : " ", "[options]\n\n", info.name, ": ",
                             info.summary, "\n\noptions:\n");
   for (const OptionInfo &option : optionTable)
-    if (option.commands & bit(command))
+    if ((option.commands & bit(command)) && !option.summary.empty())
       text += helpRow(concat(option.name, " ", option.valueName), option.summary);
   return text;
 }

@@ -39,6 +39,10 @@ struct Arguments {
 
   std::optional<std::string> logitsPath;
   std::optional<int64_t> prefillCount;
+  std::optional<std::string> textPath;
+  std::optional<std::string> againstPath;
+  /// Whether this process is the other artifact of a `score --against`.
+  bool peer = false;
 
   std::optional<int64_t> promptTokens;
   std::optional<int64_t> newTokens;

@@ -1,6 +1,6 @@
 // The score command: the logits of given ids, streamed to a NumPy file.
 #include "runtime/commands/OutputFile.h"
-#include "runtime/commands/Session.h"
+#include "runtime/commands/Peer.h"
 #include "runtime/support/Text.h"
 
 namespace diecast::runtime {
@@ -17,6 +17,10 @@ static std::string npyHeader(size_t rows, int64_t columns) {
 
 Status runScore(Session &session) {
   const Arguments &arguments = session.arguments;
+  if (arguments.peer)
+    return servePeer(session);
+  if (arguments.textPath)
+    return runPerplexity(session);
   const auto &ids = std::get<std::vector<int32_t>>(arguments.prompts.front());
   DIECAST_TRY(checkIds(session.manifest, ids));
   auto output = OutputFile::create(*arguments.logitsPath);

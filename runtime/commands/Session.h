@@ -43,6 +43,7 @@ void note(std::string_view text);
 
 Status runGenerate(Session &session);
 Status runScore(Session &session);
+Status runPerplexity(Session &session);
 Status runTokenize(Session &session);
 Status runBench(Session &session);
 Status runInfo(Session &session);

@@ -20,14 +20,15 @@ static Result<std::unique_ptr<Device>> openGpu(const format::Payload &, const Ar
   std::string_view pdl = environmentValue("DIECAST_PDL");
   if (!pdl.empty() && pdl != "0" && pdl != "1")
     return fail("DIECAST_PDL is '", pdl, "'; set it to 0 or 1");
-  if (arguments.threadCount)
+  if (arguments.threadCount && !arguments.againstPath && !arguments.peer)
     note("--threads has no effect on a model that runs on the GPU");
   return openCudaDevice(diecastFatbin, {arguments.device, /*dependentLaunch=*/pdl != "0"});
 }
 
 static Result<std::unique_ptr<Device>> openCpu(const format::Payload &payload,
                                                const Arguments &arguments, Profile *profile) {
-  if (arguments.device != 0)
+  // With --against, --device and --threads are for whichever of the two artifacts can use them.
+  if (arguments.device != 0 && !arguments.againstPath && !arguments.peer)
     return fail("there is no device ", arguments.device,
                 ": this program runs on the CPU; leave --device out");
   Processor processor = Processor::detect();

@@ -28,6 +28,13 @@ Result<File> File::open(const std::string &path, int flags) {
   return File(descriptor, path, true);
 }
 
+Result<std::pair<File, File>> File::pipe(const std::string &name) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0)
+    return fail("cannot make a pipe for ", name, ": ", std::strerror(errno));
+  return std::pair(File(ends[0], name, true), File(ends[1], name, true));
+}
+
 File File::standardInput() { return {STDIN_FILENO, "standard input", false}; }
 File File::standardOutput() { return {STDOUT_FILENO, "standard output", false}; }
 

@@ -15,6 +15,8 @@ class File {
 public:
   /// `flags` are those of open(2).
   static Result<File> open(const std::string &path, int flags);
+  /// The end to read and the end to write, both called `name`.
+  static Result<std::pair<File, File>> pipe(const std::string &name);
   static File standardInput();
   static File standardOutput();
 

@@ -1,6 +1,6 @@
 diecast_unit_test(RuntimeTest
-  SOURCES BenchTest.cpp EngineTest.cpp FakeDevice.cpp PayloadTest.cpp RandomWeightsTest.cpp
-          StopFilterTest.cpp
+  SOURCES BenchTest.cpp EngineTest.cpp FakeDevice.cpp HostTest.cpp PayloadTest.cpp
+          RandomWeightsTest.cpp ScoringTest.cpp StopFilterTest.cpp ThreadPoolTest.cpp
   LIBRARIES DiecastRuntime ${CMAKE_DL_LIBS})
 
 diecast_unit_test(AssemblerTest SOURCES AssemblerTest.cpp LIBRARIES DiecastArtifact)

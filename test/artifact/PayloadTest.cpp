@@ -13,6 +13,7 @@ TEST(PayloadTest, RoundTrips) {
   original.manifest.name = "modèle";
   original.manifest.figures = {{"negative", -5}};
   original.manifest.sampling.topP = 0.9;
+  original.manifest.cpu = {.vnni = true};
   original.manifest.randomWeightsSeed = UINT64_MAX;
 
   std::vector<uint8_t> bytes = format::encodePayload(original);
@@ -21,6 +22,7 @@ TEST(PayloadTest, RoundTrips) {
   EXPECT_EQ(decoded.manifest.name, "modèle");
   EXPECT_EQ(decoded.manifest.figures.at(0).value, -5);
   EXPECT_EQ(decoded.manifest.sampling.topP, 0.9);
+  EXPECT_TRUE(decoded.manifest.cpu.value().vnni);
   EXPECT_EQ(decoded.manifest.randomWeightsSeed, UINT64_MAX);
   EXPECT_EQ(decoded.plan.buffers.at(1).content, original.plan.buffers[1].content);
 
