@@ -22,6 +22,6 @@ endfunction()
 
 diecast_dialect(llm Enums Attributes)
 diecast_dialect(tile Enums Attributes Types)
-diecast_dialect(plan)
+diecast_dialect(plan Attributes)
 diecast_tablegen(DiecastDialects plan/Enums.td plan/Enums.h.inc -gen-enum-decls)
 diecast_tablegen(DiecastDialects plan/Enums.td plan/Enums.cpp.inc -gen-enum-defs)

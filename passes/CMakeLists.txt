@@ -1,5 +1,17 @@
 diecast_mlir_library(
   DiecastPasses
+  cpu/Attention.cpp
+  cpu/ConvertToLLVM.cpp
+  cpu/ConvertToVector.cpp
+  cpu/Lanes.cpp
+  cpu/Matmul.cpp
+  cpu/PanelBuffers.cpp
+  cpu/Product.cpp
+  cpu/Rows.cpp
+  cpu/Schedule.cpp
+  cpu/Schedules.cpp
+  cpu/Target.cpp
+  cpu/TaskBuilder.cpp
   fuse/FuseEpilogue.cpp
   fuse/FuseProducers.cpp
   fuse/FuseSiblings.cpp
@@ -10,21 +22,27 @@ diecast_mlir_library(
   h100/kernels/ConvertToTile.cpp
   h100/kernels/KernelBuilder.cpp
   h100/kernels/Matmul.cpp
-  h100/kernels/Regions.cpp
+  h100/kernels/RowProgram.cpp
   h100/kernels/Rows.cpp
-  h100/kernels/Sampling.cpp
   h100/nvvm/Async.cpp
   h100/nvvm/Collectives.cpp
   h100/nvvm/ConvertToLLVM.cpp
   h100/nvvm/ConvertToNVVM.cpp
   h100/nvvm/Maps.cpp
   h100/nvvm/Ptx.cpp
-  h100/nvvm/Variation.cpp
   h100/pipeline/Early.cpp
   h100/pipeline/Pipeline.cpp
   h100/pipeline/Ring.cpp
+  kernel/Arithmetic.cpp
+  kernel/Elements.cpp
+  kernel/Entries.cpp
+  kernel/Parts.cpp
+  kernel/ProgramBuilder.cpp
+  kernel/Sampling.cpp
+  kernel/Variation.cpp
   plan/Buffers.cpp
   plan/PlanMemory.cpp
+  quantize/Quantize.cpp
   recompose/Normalize.cpp
   recompose/Recompose.cpp
   recompose/Specialize.cpp

@@ -12,6 +12,15 @@ def Recompose : Pass<"llm-recompose", "::mlir::func::FuncOp"> {
   let dependentDialects = ["::diecast::llm::LLMDialect"];
 }
 
+def Quantize : Pass<"llm-quantize", "::mlir::func::FuncOp"> {
+  let summary = "Marks the matrices of matmuls to be stored as integers";
+  let dependentDialects = ["::diecast::llm::LLMDialect"];
+  let options = [
+    Option<"bits", "bits", "int64_t", "0", "4 or 8; 0 changes nothing">,
+    Option<"group", "group", "int64_t", "32", "elements that share a scale; 0 for a whole row">,
+  ];
+}
+
 def Specialize : Pass<"llm-specialize", "::mlir::ModuleOp"> {
   let summary = "Turns @forward into a decode step, and a prefill and a score step for each bucket";
   let dependentDialects = ["::diecast::llm::LLMDialect"];
@@ -19,6 +28,7 @@ def Specialize : Pass<"llm-specialize", "::mlir::ModuleOp"> {
     Option<"context", "context", "int64_t", "4096", "positions in a sequence">,
     Option<"tokenCount", "token-count", "int64_t", "0", "ids that name a token; 0 for all">,
     ListOption<"eosIds", "eos", "int64_t", "ids that end a sequence">,
+    ListOption<"buckets", "buckets", "int64_t", "rising chunk sizes; by default the H100's">,
   ];
 }
 
@@ -42,10 +52,13 @@ def FuseSiblings : Pass<"llm-fuse-siblings", "::mlir::func::FuncOp"> {
 
 def FusePrologue : Pass<"llm-fuse-prologue", "::mlir::func::FuncOp"> {
   let summary = "Inlines a norm into a matmul of one token, and per-head work into attention";
+  let options = [Option<"runsOnce", "runs-once", "bool", "false",
+                        "the target evaluates a matmul's input once, so any map may move there">];
 }
 
 def Narrow : Pass<"llm-narrow", "::mlir::func::FuncOp"> {
   let summary = "Stores caches, and tensors that only feed the tensor cores, in the weights' type";
+  let options = [Option<"cachesOnly", "caches-only", "bool", "false", "leave other tensors f32">];
 }
 
 def Schedule : Pass<"llm-schedule", "::mlir::func::FuncOp"> {
@@ -77,4 +90,28 @@ def ConvertToNVVM : Pass<"convert-tile-to-nvvm", "::mlir::ModuleOp"> {
 
 def ConvertToLLVM : Pass<"convert-scalars-to-llvm", "::mlir::ModuleOp"> {
   let summary = "Lowers the remaining arithmetic and control flow, with no maths library";
+}
+
+// For x86, these three take the place of llm-schedule and all after it but plan-memory.
+
+def ScheduleCpu : Pass<"llm-schedule-cpu", "::mlir::ModuleOp"> {
+  let summary = "Records the instruction set, and chooses register tiles and tasks";
+  let description = [{ A schedule that the module's `plan.schedules` already names is kept. }];
+  let dependentDialects = ["::diecast::plan::PlanDialect"];
+  let options = [
+    Option<"context", "context", "int64_t", "4096", "positions in a sequence">,
+    Option<"avx512", "avx512", "bool", "false", "use AVX-512">,
+    Option<"vnni", "vnni", "bool", "false", "use VNNI">,
+    Option<"bf16", "bf16", "bool", "false", "use AVX512-BF16">,
+    Option<"candidate", "candidate", "int64_t", "0", "take this candidate where there is one">,
+  ];
+}
+
+def ConvertToVector : Pass<"convert-llm-to-vector", "::mlir::ModuleOp"> {
+  let summary = "Emits scf and vector kernels for each distinct op, and a plan entry for each step";
+  let options = [Option<"context", "context", "int64_t", "4096", "positions in a sequence">];
+}
+
+def ConvertVectorToLLVM : Pass<"convert-kernels-to-llvm", "::mlir::ModuleOp"> {
+  let summary = "Lowers x86 kernels, with no maths library";
 }

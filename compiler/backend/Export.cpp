@@ -3,6 +3,7 @@
 #include "compiler/backend/Backend.h"
 #include "dialects/plan/Ops.h"
 
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -18,7 +19,20 @@ format::ElementType elementTypeOf(Value buffer) {
   return type.isF16() ? format::ElementType::F16 : format::ElementType::F32;
 }
 
-int64_t columnCount(Value buffer) { return cast<MemRefType>(buffer.getType()).getDimSize(1); }
+std::optional<format::PanelFormat> panelsOf(Value buffer) {
+  auto weight = buffer.getDefiningOp<plan::WeightOp>();
+  if (!weight || !weight.getPanels())
+    return std::nullopt;
+  ArrayRef<int64_t> panels = *weight.getPanels();
+  return format::PanelFormat{panels[0] ? format::ElementType::BF16 : elementTypeOf(buffer),
+                             panels[0], panels[1]};
+}
+
+/// Panels are counted in bytes.
+int64_t columnCount(Value buffer) {
+  return panelsOf(buffer) ? plan::rowBytes(buffer)
+                          : cast<MemRefType>(buffer.getType()).getDimSize(1);
+}
 
 format::BufferKind kindOf(plan::Role role) {
   switch (role) {
@@ -61,14 +75,16 @@ class PlanExporter {
 public:
   format::Plan run(ModuleOp module) {
     for (Operation &op : *module.getBody()) {
-      auto threads = op.getAttrOfType<IntegerAttr>(plan::threadsKey);
-      if (!threads)
+      if (!isa<FunctionOpInterface>(op))
         continue;
+      auto figure = [&](StringRef key) {
+        auto value = op.getAttrOfType<IntegerAttr>(key);
+        return static_cast<uint32_t>(value ? value.getInt() : 0);
+      };
       StringRef name = SymbolTable::getSymbolName(&op);
       kernelIndices[name] = result.kernels.size();
       result.kernels.push_back(
-          {name.str(), static_cast<uint32_t>(threads.getInt()),
-           static_cast<uint32_t>(op.getAttrOfType<IntegerAttr>(plan::sharedBytesKey).getInt())});
+          {name.str(), figure(plan::threadsKey), figure(plan::sharedBytesKey)});
     }
     for (auto entry : module.getOps<plan::EntryOp>()) {
       format::Entry steps{kindOf(entry.getStep().getKind()),
@@ -139,6 +155,9 @@ private:
       buffer.type = elementTypeOf(value);
       buffer.rows = std::max(buffer.rows, rows);
       buffer.columns = columnCount(value);
+      buffer.panels = panelsOf(value);
+      if (buffer.panels)
+        buffer.depth = value.getDefiningOp<plan::WeightOp>().getShape()[1];
     }
     return {entry->second, offset, std::nullopt};
   }
@@ -153,6 +172,16 @@ private:
 
 format::Plan exportPlan(ModuleOp module) { return PlanExporter().run(module); }
 
+MatmulSchedules exportSchedules(ModuleOp module) {
+  MatmulSchedules schedules;
+  for (NamedAttribute entry :
+       NamedAttrList(module->getAttrOfType<DictionaryAttr>(plan::schedulesKey))) {
+    auto tasks = cast<plan::TasksAttr>(entry.getValue());
+    schedules[entry.getName().str()] = {tasks.getRows(), tasks.getSpan(), tasks.getPrefetch()};
+  }
+  return schedules;
+}
+
 std::vector<PackedTensor> exportWeights(ModuleOp module) {
   std::vector<PackedTensor> tensors;
   llvm::StringSet<> seen;
@@ -163,6 +192,7 @@ std::vector<PackedTensor> exportWeights(ModuleOp module) {
       PackedTensor &tensor = tensors.emplace_back();
       tensor.name = op.getName().str();
       tensor.type = elementTypeOf(op);
+      tensor.panels = panelsOf(op);
       tensor.rows = plan::rowCount(op);
       tensor.columns = columnCount(op);
       for (StringRef source : op.getSources().getAsValueRange<StringAttr>())

@@ -21,25 +21,48 @@ struct Stage {
 };
 
 std::vector<Stage> stagesFor(const BackendOptions &options) {
-  SmallVector<int64_t> eosIds(options.eosIds.begin(), options.eosIds.end());
-  Stage stages[] = {
-      {createNormalize(), true},
-      {createRecompose(), true},
-      {createSpecialize({options.context, options.tokenCount, eosIds})},
-      {createOutline()},
-      {createFuseElementwise()},
-      {createFuseEpilogue()},
-      {createFuseSiblings()},
-      {createFusePrologue(), true},
-      {createNarrow()},
-      {createSchedule({options.context, options.smCount})},
-      {createConvertToTile({options.context}), true},
-      {createPlanMemory()},
-      {createPipeline(), true},
-      {createConvertToNVVM()},
-      {createConvertToLLVM()},
+  std::vector<Stage> stages;
+  auto add = [&](std::unique_ptr<Pass> pass, bool needsCleanup = false) {
+    stages.push_back({std::move(pass), needsCleanup});
   };
-  return {std::make_move_iterator(std::begin(stages)), std::make_move_iterator(std::end(stages))};
+  bool isCpu = options.cpu.has_value();
+  // An x86 kernel loops over the tokens there are, so one size of chunk serves all prompts.
+  SmallVector<int64_t> buckets(isCpu ? 1 : 0, 512);
+  add(createNormalize(), true);
+  add(createRecompose(), true);
+  add(createQuantize({options.weightBits, options.groupSize}));
+  add(createSpecialize(
+      {options.context, options.tokenCount, llvm::to_vector(options.eosIds), buckets}));
+  add(createOutline());
+  add(createFuseElementwise());
+  add(createFuseEpilogue());
+  add(createFuseSiblings());
+  add(createFusePrologue({/*runsOnce=*/isCpu}), true);
+  add(createNarrow({/*cachesOnly=*/isCpu}));
+  if (isCpu) {
+    add(createScheduleCpu({options.context, options.cpu->avx512, options.cpu->vnni,
+                           options.cpu->bf16, options.candidate}));
+    add(createConvertToVector({options.context}), true);
+    add(createPlanMemory());
+    add(createConvertVectorToLLVM());
+  } else {
+    add(createSchedule({options.context, options.smCount}));
+    add(createConvertToTile({options.context}), true);
+    add(createPlanMemory());
+    add(createPipeline(), true);
+    add(createConvertToNVVM());
+    add(createConvertToLLVM());
+  }
+  return stages;
+}
+
+void recordSchedules(ModuleOp module, const MatmulSchedules &schedules) {
+  NamedAttrList given;
+  for (const auto &[key, schedule] : schedules)
+    given.set(key, plan::TasksAttr::get(module.getContext(), schedule.rows, schedule.span,
+                                        schedule.prefetch));
+  if (!given.empty())
+    module->setAttr(plan::schedulesKey, given.getDictionary(module.getContext()));
 }
 
 std::string describe(Diagnostic &diagnostic) {
@@ -59,8 +82,13 @@ void loadDialects(MLIRContext &context) {
 
 std::vector<std::string> passNames() {
   std::vector<std::string> names;
-  for (const Stage &stage : stagesFor({}))
-    names.push_back(stage.pass->getArgument().str());
+  BackendOptions options;
+  for (bool isCpu : {false, true}) {
+    options.cpu = isCpu ? std::optional(format::CpuFeatures()) : std::nullopt;
+    for (const Stage &stage : stagesFor(options))
+      if (!llvm::is_contained(names, stage.pass->getArgument()))
+        names.push_back(stage.pass->getArgument().str());
+  }
   return names;
 }
 
@@ -75,9 +103,14 @@ std::vector<std::string> fusionNames() {
 llvm::Error runPasses(ModuleOp module, const BackendOptions &options) {
   PassManager manager(module.getContext(), ModuleOp::getOperationName(),
                       PassManager::Nesting::Implicit);
-  for (Stage &stage : stagesFor(options)) {
+  std::vector<Stage> stages = stagesFor(options);
+  auto isStop = [&](const Stage &stage) { return stage.pass->getArgument() == options.stopAfter; };
+  if (!options.stopAfter.empty() && llvm::none_of(stages, isStop))
+    return makeError("--stop-after {0} names a pass of the other target", options.stopAfter);
+  recordSchedules(module, options.schedules);
+  for (Stage &stage : stages) {
     StringRef name = stage.pass->getArgument();
-    bool isLast = name == options.stopAfter;
+    bool isLast = isStop(stage);
     if (!name.consume_front(fusionPrefix) || !llvm::is_contained(options.disabledFusions, name))
       manager.addPass(std::move(stage.pass));
     if (stage.needsCleanup) {

@@ -60,6 +60,12 @@ def LLM_DrawAttr : LLM_Attr<"Draw", "draw"> {
   let assemblyFormat = "`<` $tokenCount `>`";
 }
 
+def LLM_QuantizedAttr : LLM_Attr<"Quantized", "quantized"> {
+  let summary = "Encoding of a weight that is stored as integers; a group of 0 is a whole row";
+  let parameters = (ins "int64_t":$bits, "int64_t":$group);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
 def LLM_Destination : AnyAttrOf<[LLM_CacheAttr, LLM_DrawAttr]>;
 
 def LLM_Activation : RankedTensorOf<[F32]>;

@@ -36,7 +36,8 @@ def LLM_PartOp : LLM_Op<"part", [HasParent<"FusedMatmulOp">, RecursivelySpeculat
     weights make a gate. With `pair`, it takes the sums of one weight at `feature` and at
     `feature + pair`, and yields both elements; that is how RoPE fuses.
   }];
-  let arguments = (ins Variadic<2DTensorOf<[BF16, F16]>>:$weights, OptionalAttr<I64Attr>:$pair,
+  let arguments = (ins Variadic<2DTensorOf<[F32, BF16, F16]>>:$weights,
+                       OptionalAttr<I64Attr>:$pair,
                        OptionalAttr<LLM_Destination>:$destination);
   let regions = (region SizedRegion<1>:$epilogue);
   let assemblyFormat = [{

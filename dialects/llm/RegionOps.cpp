@@ -32,6 +32,8 @@ LogicalResult AttentionOp::verifyRegions() {
   if (query[1] <= 0 || cache[1] <= 0 || query[1] % cache[1] != 0)
     return emitOpError() << query[1] << " query heads do not divide into " << cache[1]
                          << " KV groups";
+  if (query[2] % 8 != 0 || query[2] > 256)
+    return emitOpError() << "a head size of " << query[2] << " is no multiple of 8 up to 256";
   if (query[2] != cache[2])
     return emitOpError() << "has queries of size " << query[2] << " and keys of size " << cache[2];
   return success(succeeded(verifyScalarRegion(getQuery(), "query", 3, 0)) &&

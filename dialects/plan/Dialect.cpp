@@ -3,10 +3,13 @@
 #include "dialects/plan/Ops.h"
 
 #include "mlir/IR/Builders.h"
+#include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include "dialects/plan/Dialect.cpp.inc"
 #include "dialects/plan/Enums.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/plan/Attributes.cpp.inc"
 #define GET_OP_CLASSES
 #include "dialects/plan/Ops.cpp.inc"
 
@@ -15,6 +18,10 @@ using namespace mlir;
 namespace diecast::plan {
 
 void PlanDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "dialects/plan/Attributes.cpp.inc"
+      >();
   addOperations<
 #define GET_OP_LIST
 #include "dialects/plan/Ops.cpp.inc"

@@ -6,6 +6,8 @@
 
 #include "dialects/plan/Dialect.h.inc"
 #include "dialects/plan/Enums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/plan/Attributes.h.inc"
 #define GET_OP_CLASSES
 #include "dialects/plan/Ops.h.inc"
 
@@ -15,6 +17,10 @@ namespace diecast::plan {
 constexpr llvm::StringLiteral sharedBytesKey = "plan.shared_bytes";
 /// The attribute of a lowered kernel that holds its block size.
 constexpr llvm::StringLiteral threadsKey = "plan.threads";
+/// The attribute of a module of x86 kernels that holds LLVM's names of the features they use.
+constexpr llvm::StringLiteral cpuFeaturesKey = "plan.cpu_features";
+/// The attribute of a module that holds each x86 matmul's schedule under its kernel's name.
+constexpr llvm::StringLiteral schedulesKey = "plan.schedules";
 
 int64_t rowCount(mlir::Value buffer);
 int64_t rowBytes(mlir::Value buffer);

@@ -13,6 +13,19 @@ def Plan_Dialect : Dialect {
     serve several size buckets. Ops that give one name, in any entry, mean one buffer.
   }];
   let dependentDialects = ["::diecast::llm::LLMDialect", "::diecast::tile::TileDialect"];
+  let useDefaultAttributePrinterParser = 1;
+}
+
+def Plan_TasksAttr : AttrDef<Plan_Dialect, "Tasks"> {
+  let mnemonic = "tasks";
+  let summary = "The schedule of an x86 matmul or attention";
+  let description = [{
+    Registers hold the sums of `rows` tokens or queries. A matmul's task takes `span` panels, and
+    attention splits a sequence into up to `span` tasks. Weights are prefetched `prefetch` bytes
+    ahead.
+  }];
+  let parameters = (ins "int64_t":$rows, "int64_t":$span, "int64_t":$prefetch);
+  let assemblyFormat = "`<` struct(params) `>`";
 }
 
 class Plan_Op<string mnemonic, list<Trait> traits = []> : Op<Plan_Dialect, mnemonic, traits>;
@@ -32,12 +45,16 @@ def Plan_WeightOp : Plan_BufferOp<"weight"> {
   let summary = "A tensor of the weights file, packed from checkpoint tensors of `shape`";
   let description = [{
     The rows of two sources, or the rows `pair` apart in one, are interleaved eight at a time.
+    With `panels` [bits, group size], each row of the buffer is a panel of the x86 layout.
   }];
   let arguments = (ins StrAttr:$name, I64Attr:$rows, StrArrayAttr:$sources,
                        ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>:$shape,
-                       OptionalAttr<I64Attr>:$pair);
-  let assemblyFormat =
-      "$name `rows` $rows `from` $sources $shape (`pair` $pair^)? attr-dict `:` type($result)";
+                       OptionalAttr<I64Attr>:$pair,
+                       OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>>:$panels);
+  let assemblyFormat = [{
+    $name `rows` $rows `from` $sources $shape (`pair` $pair^)? (`panels` $panels^)? attr-dict `:`
+    type($result)
+  }];
 }
 
 def Plan_ConstantOp : Plan_BufferOp<"constant"> {

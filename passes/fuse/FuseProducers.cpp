@@ -42,20 +42,23 @@ struct FuseElementwisePass : impl::FuseElementwiseBase<FuseElementwisePass> {
 };
 
 struct FuseProloguePass : impl::FusePrologueBase<FuseProloguePass> {
+  using FusePrologueBase::FusePrologueBase;
+
   void runOnOperation() override {
-    visitBackwards(getOperation().front(), [](Operation *op) {
+    visitBackwards(getOperation().front(), [&](Operation *op) {
       if (auto attention = dyn_cast<llm::AttentionOp>(op)) {
         Region &query = attention.getQuery();
         inlineProducers(query, [&](llm::MapOp producer) {
           return isView(producer) || isReadOnlyBy(producer, query);
         });
       }
-      // Every block of a matmul runs its prologue. For one token that is cheaper than a kernel.
+      // On a GPU every block runs a matmul's prologue, which pays only for the norm of one token.
       if (auto matmul = dyn_cast<llm::FusedMatmulOp>(op);
-          matmul && isSingleToken(matmul.getResult(0))) {
+          matmul && (runsOnce || isSingleToken(matmul.getResult(0)))) {
         Region &input = matmul.getInput();
         inlineProducers(input, [&](llm::MapOp producer) {
-          return isView(producer) || (hasFold(producer.getBody()) && isReadOnlyBy(producer, input));
+          return isView(producer) ||
+                 ((runsOnce || hasFold(producer.getBody())) && isReadOnlyBy(producer, input));
         });
       }
     });

@@ -18,7 +18,8 @@ constexpr unsigned partLimit = 8;
 
 bool canJoin(llm::FusedMatmulOp first, llm::FusedMatmulOp later) {
   auto weightType = [](llm::FusedMatmulOp op) {
-    return op.getPartOps().front().getWeightType().getElementType();
+    RankedTensorType type = op.getPartOps().front().getWeightType();
+    return std::pair(type.getElementType(), type.getEncoding());
   };
   SetVector<Value> needed;
   getUsedValuesDefinedAbove(later.getParts(), needed);

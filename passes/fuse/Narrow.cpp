@@ -47,6 +47,8 @@ void ensureNarrowInput(llm::FusedMatmulOp matmul) {
 }
 
 struct NarrowPass : impl::NarrowBase<NarrowPass> {
+  using NarrowBase::NarrowBase;
+
   void runOnOperation() override {
     auto matmuls = getOperation().getOps<llm::FusedMatmulOp>();
     Type element =
@@ -56,12 +58,14 @@ struct NarrowPass : impl::NarrowBase<NarrowPass> {
         continue;
       for (Value result : op.getResults())
         if (isa_and_present<llm::CacheAttr>(llm::destinationOf(result)) ||
-            llvm::all_of(readersOf(result),
-                         [&](Operation *reader) { return feedsProduct(reader, element); }))
+            (!cachesOnly && llvm::all_of(readersOf(result), [&](Operation *reader) {
+              return feedsProduct(reader, element);
+            })))
           retype(result, element);
     }
-    for (llm::FusedMatmulOp matmul : matmuls)
-      ensureNarrowInput(matmul);
+    if (!cachesOnly)
+      for (llm::FusedMatmulOp matmul : matmuls)
+        ensureNarrowInput(matmul);
   }
 };
 

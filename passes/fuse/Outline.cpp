@@ -138,8 +138,8 @@ bool isAlias(llm::ReshapeOp op) {
 
 Value outlineMatmul(ScalarBuilder &b, llm::MatmulOp op) {
   auto weight = op.getRhs().getDefiningOp<llm::WeightOp>();
-  if (!weight || weight.getType().getElementType().isF32()) {
-    op.emitError("outside attention, a matmul's right operand must be a bf16 or f16 weight");
+  if (!weight) {
+    op.emitError("outside attention, a matmul's right operand must be a weight");
     return {};
   }
   auto fused = b.create<llm::FusedMatmulOp>(TypeRange(op.getType()));

@@ -40,16 +40,13 @@ Value Buffers::allocate(Value tensor) {
   if (isa<BlockArgument>(tensor))
     return ids();
   if (tensor.getDefiningOp<llm::WeightOp>())
-    return weight(tensor, {});
+    return rowMajorWeight(tensor, {});
   if (DenseElementsAttr values; matchPattern(tensor, m_Constant(&values)))
     return constant(values);
 
   Type element = getElementTypeOrSelf(tensor);
-  if (auto cache = dyn_cast_if_present<llm::CacheAttr>(llm::destinationOf(tensor))) {
-    ArrayRef<int64_t> shape = llm::shapeOf(tensor);
-    return state(plan::Role::Cache, "cache" + std::to_string(cache.getIndex()),
-                 shape[1] * format::pageSize, matrixType(shape[2], element));
-  }
+  if (auto slot = dyn_cast_if_present<llm::CacheAttr>(llm::destinationOf(tensor)))
+    return cache(tensor, "cache" + std::to_string(slot.getIndex()));
   if (tensor != returned)
     return scratch(tokenCapacity(tensor), llm::featureCount(tensor), element);
   plan::Role role =
@@ -58,27 +55,43 @@ Value Buffers::allocate(Value tensor) {
                matrixType(paddedColumns(llm::featureCount(tensor)), element));
 }
 
-Value Buffers::weight(ValueRange sources, IntegerAttr pair) {
+Value Buffers::cache(Value tensor, StringRef name) {
+  ArrayRef<int64_t> shape = llm::shapeOf(tensor);
+  return state(plan::Role::Cache, name, shape[1] * format::pageSize,
+               matrixType(shape[2], getElementTypeOrSelf(tensor)));
+}
+
+Value Buffers::weight(ValueRange sources, IntegerAttr pair, int64_t rows, int64_t columns,
+                      Type element, DenseI64ArrayAttr panels) {
   auto names = llvm::map_to_vector(
       sources, [](Value source) { return source.getDefiningOp<llm::WeightOp>().getName(); });
   std::string name = llvm::join(names, "+");
   if (pair)
     name += ":pair" + std::to_string(pair.getInt());
+  if (panels)
+    name += ":panels";
   Value &buffer = byName["weight " + name];
   if (buffer)
     return buffer;
 
-  RankedTensorType source = llm::typeOf(sources.front());
-  auto [rows, columns] = matrixShape(source);
-  uint64_t packedRows = source.getRank() == 1 ? 1 : llvm::alignTo(rows * sources.size(), 16);
-  Type type = matrixType(paddedColumns(columns), source.getElementType(),
-                         tile::ConstantAttr::get(builder.getContext()));
-  return buffer =
-             builder.create<plan::WeightOp>(type, name, packedRows, builder.getStrArrayAttr(names),
-                                            ArrayRef<int64_t>{rows, columns}, pair);
+  auto [sourceRows, sourceColumns] = matrixShape(llm::typeOf(sources.front()));
+  Type type = matrixType(columns, element, tile::ConstantAttr::get(builder.getContext()));
+  return buffer = builder.create<plan::WeightOp>(type, name, rows, builder.getStrArrayAttr(names),
+                                                 ArrayRef<int64_t>{sourceRows, sourceColumns}, pair,
+                                                 panels);
 }
 
-Value Buffers::packed(llm::PartOp part) { return weight(part.getWeights(), part.getPairAttr()); }
+Value Buffers::rowMajorWeight(ValueRange sources, IntegerAttr pair) {
+  RankedTensorType source = llm::typeOf(sources.front());
+  auto [rows, columns] = matrixShape(source);
+  int64_t packedRows =
+      source.getRank() == 1 ? 1 : llvm::divideCeilSigned(rows * std::ssize(sources), 16) * 16;
+  return weight(sources, pair, packedRows, paddedColumns(columns), source.getElementType(), {});
+}
+
+Value Buffers::packed(llm::PartOp part) {
+  return rowMajorWeight(part.getWeights(), part.getPairAttr());
+}
 
 Value Buffers::constant(DenseElementsAttr values) {
   auto [rows, columns] = matrixShape(values.getType());
@@ -132,10 +145,6 @@ Value Buffers::results() {
 Value Buffers::counters(StringRef name, int64_t rows, int64_t columns, Type element) {
   return state(plan::Role::Counters, (name + Twine(rows)).str(), rows,
                matrixType(columns, element));
-}
-
-void Buffers::launch(tile::KernelOp kernel, ArrayRef<int64_t> grid, ValueRange arguments) {
-  builder.create<plan::LaunchOp>(kernel.getSymName(), grid, arguments);
 }
 
 } // namespace diecast

@@ -13,10 +13,11 @@ namespace diecast {
 class Buffers {
 public:
   Buffers(mlir::func::FuncOp function, plan::EntryOp entry, int64_t context);
+  virtual ~Buffers() = default;
 
   mlir::Value of(mlir::Value tensor);
   /// The part's weights as one matrix, with partners eight rows apart and a multiple of 16 rows.
-  mlir::Value packed(llm::PartOp part);
+  virtual mlir::Value packed(llm::PartOp part);
   mlir::Value tensorMap(mlir::Value buffer, int64_t columns, int64_t boxRows);
   mlir::Value scratch(int64_t rows, int64_t columns, mlir::Type element);
 
@@ -26,13 +27,16 @@ public:
   mlir::Value results();
   mlir::Value counters(llvm::StringRef name, int64_t rows, int64_t columns, mlir::Type element);
 
-  void launch(tile::KernelOp kernel, llvm::ArrayRef<int64_t> grid, mlir::ValueRange arguments);
+protected:
+  virtual mlir::Value cache(mlir::Value tensor, llvm::StringRef name);
+  mlir::Value weight(mlir::ValueRange sources, mlir::IntegerAttr pair, int64_t rows,
+                     int64_t columns, mlir::Type element, mlir::DenseI64ArrayAttr panels);
+  mlir::Value state(plan::Role role, llvm::StringRef name, int64_t rows, mlir::Type type);
 
 private:
   mlir::Value allocate(mlir::Value tensor);
-  mlir::Value weight(mlir::ValueRange sources, mlir::IntegerAttr pair);
+  mlir::Value rowMajorWeight(mlir::ValueRange sources, mlir::IntegerAttr pair);
   mlir::Value constant(mlir::DenseElementsAttr values);
-  mlir::Value state(plan::Role role, llvm::StringRef name, int64_t rows, mlir::Type type);
   mlir::Value settledIntegers(plan::Role role, int64_t rows, int64_t columns);
 
   mlir::ImplicitLocOpBuilder builder;

@@ -12,9 +12,10 @@ namespace diecast {
 namespace {
 
 /// The chunk sizes of prefill. Each gets its own schedules, so more of them cost compile time.
-SmallVector<int64_t> bucketsFor(int64_t context) {
+SmallVector<int64_t> bucketsFor(int64_t context, ArrayRef<int64_t> sizes) {
+  constexpr std::array<int64_t, 3> usualSizes = {128, 512, 2048};
   SmallVector<int64_t> buckets;
-  for (int64_t tokens : {128, 512, 2048}) {
+  for (int64_t tokens : sizes.empty() ? usualSizes : sizes) {
     buckets.push_back(std::min(tokens, context));
     if (tokens >= context)
       break;
@@ -121,7 +122,7 @@ struct SpecializePass : impl::SpecializeBase<SpecializePass> {
     if (failed(checkModel(model, context)))
       return signalPassFailure();
     addEntry(model, llm::EntryKind::Decode, 1);
-    for (int64_t tokens : bucketsFor(context)) {
+    for (int64_t tokens : bucketsFor(context, *buckets)) {
       addEntry(model, llm::EntryKind::Prefill, tokens);
       addEntry(model, llm::EntryKind::Score, tokens);
     }

@@ -37,16 +37,7 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
   }
 
   Attribute choose(llm::AttentionOp attention) {
-    ArrayRef<int64_t> query = attention.getType().getShape();
-    if (query[2] % 8 != 0 || query[2] > 256) {
-      attention.emitError() << "a head size of " << query[2] << " is no multiple of 8 up to 256";
-      return {};
-    }
-    int64_t kvHeadCount = llm::shapeOf(attention.getKeys())[1];
-    return scheduleAttention(
-        &getContext(),
-        {tokenCapacity(attention), context, kvHeadCount, query[1] / kvHeadCount, query[2]},
-        smCount);
+    return scheduleAttention(&getContext(), attentionShapeOf(attention, context), smCount);
   }
 
   void runOnOperation() override {
@@ -66,4 +57,11 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
 };
 
 } // namespace
+
+AttentionShape attentionShapeOf(llm::AttentionOp op, int64_t context) {
+  ArrayRef<int64_t> query = op.getType().getShape();
+  int64_t kvHeadCount = llm::shapeOf(op.getKeys())[1];
+  return {tokenCapacity(op), context, kvHeadCount, query[1] / kvHeadCount, query[2]};
+}
+
 } // namespace diecast

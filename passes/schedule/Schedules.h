@@ -1,6 +1,7 @@
 // How each kind of kernel is cut into blocks on an H100: pure functions of shape and target.
 #pragma once
 
+#include "dialects/llm/Ops.h"
 #include "dialects/tile/Ops.h"
 
 namespace diecast {
@@ -30,6 +31,8 @@ struct AttentionShape {
   int64_t groupSize;
   int64_t headSize;
 };
+
+AttentionShape attentionShapeOf(llm::AttentionOp op, int64_t context);
 
 tile::RowScheduleAttr scheduleRows(mlir::MLIRContext *context, const RowShape &shape);
 tile::GemvScheduleAttr scheduleGemv(mlir::MLIRContext *context, const MatmulShape &shape,

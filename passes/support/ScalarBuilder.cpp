@@ -6,21 +6,35 @@ using namespace mlir;
 
 namespace diecast {
 
+namespace {
+
+bool isFloat(Value value) { return isa<FloatType>(getElementTypeOrSelf(value)); }
+
+TypedAttr numberAttr(Type type, ScalarBuilder::Operand operand) {
+  auto *integer = std::get_if<int64_t>(&operand.content);
+  if (isa<FloatType>(type))
+    return FloatAttr::get(type, integer ? static_cast<double>(*integer)
+                                        : std::get<double>(operand.content));
+  APInt bits(64, std::get<int64_t>(operand.content));
+  return IntegerAttr::get(type, bits.trunc(type.getIntOrFloatBitWidth()));
+}
+
+} // namespace
+
 Value ScalarBuilder::constant(Type type, Operand operand) {
   if (auto *value = std::get_if<Value>(&operand.content))
     return *value;
-  auto *integer = std::get_if<int64_t>(&operand.content);
-  if (isa<FloatType>(type))
-    return create<arith::ConstantOp>(getFloatAttr(
-        type, integer ? static_cast<double>(*integer) : std::get<double>(operand.content)));
-  APInt bits = APInt(64, std::get<int64_t>(operand.content)).trunc(type.getIntOrFloatBitWidth());
-  return create<arith::ConstantOp>(getIntegerAttr(type, bits));
+  if (auto vector = dyn_cast<VectorType>(type)) {
+    Attribute element = numberAttr(vector.getElementType(), operand);
+    return create<arith::ConstantOp>(DenseElementsAttr::get(vector, element));
+  }
+  return create<arith::ConstantOp>(numberAttr(type, operand));
 }
 
 template <typename IntegerOp, typename FloatOp, typename... Flags>
 Value ScalarBuilder::binary(Value lhs, Operand rhs, Flags... flags) {
   Value other = constant(lhs.getType(), rhs);
-  if (isa<FloatType>(lhs.getType()))
+  if (isFloat(lhs))
     return createOrFold<FloatOp>(lhs, other);
   return createOrFold<IntegerOp>(lhs, other, flags...);
 }
@@ -55,14 +69,14 @@ Value ScalarBuilder::max(Value lhs, Operand rhs) {
 
 Value ScalarBuilder::equal(Value lhs, Operand rhs) {
   Value other = constant(lhs.getType(), rhs);
-  if (isa<FloatType>(lhs.getType()))
+  if (isFloat(lhs))
     return createOrFold<arith::CmpFOp>(arith::CmpFPredicate::OEQ, lhs, other);
   return createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq, lhs, other);
 }
 
 Value ScalarBuilder::less(Value lhs, Operand rhs) {
   Value other = constant(lhs.getType(), rhs);
-  if (isa<FloatType>(lhs.getType()))
+  if (isFloat(lhs))
     return createOrFold<arith::CmpFOp>(arith::CmpFPredicate::OLT, lhs, other);
   return createOrFold<arith::CmpIOp>(arith::CmpIPredicate::slt, lhs, other);
 }
@@ -71,6 +85,18 @@ Value ScalarBuilder::both(Value lhs, Value rhs) {
   if (!lhs || !rhs)
     return lhs ? lhs : rhs;
   return createOrFold<arith::AndIOp>(lhs, rhs);
+}
+
+Value ScalarBuilder::shiftLeft(Value value, Operand bits) {
+  return createOrFold<arith::ShLIOp>(value, constant(value.getType(), bits));
+}
+
+Value ScalarBuilder::shiftRight(Value value, Operand bits) {
+  return createOrFold<arith::ShRUIOp>(value, constant(value.getType(), bits));
+}
+
+Value ScalarBuilder::keepBits(Value value, Operand mask) {
+  return createOrFold<arith::AndIOp>(value, constant(value.getType(), mask));
 }
 
 Value ScalarBuilder::negate(Value condition) {

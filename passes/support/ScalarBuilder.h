@@ -1,4 +1,4 @@
-// A builder in which scalar arithmetic reads like arithmetic.
+// A builder in which arithmetic, on scalars or vectors, reads like arithmetic.
 #pragma once
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -40,6 +40,11 @@ public:
   /// For floats, a NaN loses to any number.
   Value min(Value lhs, Operand rhs);
   Value max(Value lhs, Operand rhs);
+
+  Value shiftLeft(Value value, Operand bits);
+  /// Shifts zeros in.
+  Value shiftRight(Value value, Operand bits);
+  Value keepBits(Value value, Operand mask);
 
   Value equal(Value lhs, Operand rhs);
   Value less(Value lhs, Operand rhs);

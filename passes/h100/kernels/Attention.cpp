@@ -4,11 +4,9 @@
 // group shares one read of K and V, and a single token still gives the tensor cores several rows.
 
 #include "passes/h100/kernels/Kernels.h"
-#include "passes/h100/kernels/Regions.h"
+#include "passes/h100/kernels/RowProgram.h"
 #include "passes/support/Tensors.h"
 #include "runtime/format/DeviceState.h"
-
-#include <numbers>
 
 using namespace mlir;
 using llvm::divideCeilSigned;
@@ -127,7 +125,7 @@ private:
     for (int64_t offset = 0; offset < schedule.getKeys(); offset += format::pageSize) {
       // A page past the last key may not exist; the last one stands in for it, and is masked.
       Value index = b.div(b.min(b.add(firstKey, offset), lastKey), format::pageSize);
-      rows.push_back(cacheRow(b, op.getKeys(), b.load(b.buffers.pageTable(), index, 0), kvHead));
+      rows.push_back(b.cacheRow(op.getKeys(), b.load(b.buffers.pageTable(), index, 0), kvHead));
     }
     Value isOld = b.less(b.add(firstKey, schedule.getKeys() - 1), b.state(StateField::Position));
     return llvm::map_to_vector(op.getOperands(), [&](Value cache) {
@@ -136,27 +134,19 @@ private:
     });
   }
 
-  /// Multiplies by log2(e), in one step with a last factor of the score function.
-  Value toBaseTwo(Value score) {
-    APFloat factor(1.0F);
-    auto product = score.getDefiningOp<arith::MulFOp>();
-    if (product && matchPattern(product.getRhs(), m_ConstantFloat(&factor)))
-      score = product.getLhs();
-    return b.mul(score, factor.convertToFloat() * std::numbers::log2e);
-  }
-
   Value score(Value queries, Value keys, Value firstKey) {
     RankedTensorType type = tileOf(schedule.getKeys());
-    Value scores = b.map(type, b.multiply(type, queries, keys, {}), [&](Element at) {
-      return toBaseTwo(evaluate(b, op.getScore(), at.inputs)[0]);
-    });
+    Value scores = b.map(type, b.multiply(type, queries, keys, {}),
+                         [&](Element at) { return scoreInBaseTwo(b, op, at.inputs[0]); });
     Value lastInTile = b.add(firstKey, schedule.getKeys() - 1);
-    return b.changeIf(b.greater(lastInTile, positionAt(b.i32(0))), scores, [&] {
+    auto mask = [&] {
       return b.map(type, scores, [&](Element at) {
         Value isAhead = b.greater(at.column, b.sub(positionAt(at.row), firstKey));
         return b.select(isAhead, b.f32(-std::numeric_limits<double>::infinity()), at.inputs[0]);
       });
-    });
+    };
+    return b.branch(b.greater(lastInTile, positionAt(b.i32(0))), type, mask,
+                    [&] { return scores; });
   }
 
   /// Takes a tile of scores into the softmax, and returns their weights for the tensor cores.
@@ -225,7 +215,7 @@ private:
       int64_t laneColumns = std::min(width / 4, tile::warpSize);
       auto rows = tile::LayoutAttr::get(b.getContext(), 4, tile::warpSize / laneColumns,
                                         laneColumns, layout.getWarps(), 1);
-      b.loop(divideCeilSigned(mostQueries, rows.getRows()), {}, [&](Value step, ValueRange) {
+      b.repeat(divideCeilSigned(mostQueries, rows.getRows()), [&](Value step) {
         Value first = b.mul(step, rows.getRows());
         Value left = b.sub(queryCount, first);
         b.forEach(
@@ -233,7 +223,6 @@ private:
               Value row = b.add(first, at.row);
               storeAt(row, at.column, weighSplits(outputs, logSums, flatQuery(row), at.column));
             });
-        return SmallVector<Value>();
       });
     });
   }

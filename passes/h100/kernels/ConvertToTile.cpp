@@ -1,8 +1,8 @@
-// Replaces each entry function by a plan entry that launches kernels. Equal kernels are kept once,
-// so what follows takes no longer for a deeper model.
+// Picks the H100 kernel for each scheduled op.
 
 #include "passes/Passes.h"
 #include "passes/h100/kernels/Kernels.h"
+#include "passes/kernel/Entries.h"
 #include "passes/schedule/Schedules.h"
 #include "passes/support/Tensors.h"
 
@@ -13,29 +13,6 @@ namespace diecast {
 #include "passes/Passes.h.inc"
 
 namespace {
-
-class KernelLibrary {
-public:
-  explicit KernelLibrary(ModuleOp module) : symbols(module), place(module.getBody()->begin()) {}
-
-  tile::KernelOp intern(OwningOpRef<tile::KernelOp> kernel) {
-    SmallVector<tile::KernelOp> &namesakes = byName[kernel->getSymName()];
-    for (tile::KernelOp known : namesakes)
-      if (known.getWarps() == kernel->getWarps() &&
-          OperationEquivalence::isRegionEquivalentTo(&known.getBody(), &kernel->getBody(),
-                                                     OperationEquivalence::IgnoreLocations))
-        return known;
-    kernel->setSymName((kernel->getSymName() + "_" + Twine(namesakes.size())).str());
-    namesakes.push_back(kernel.release());
-    symbols.insert(namesakes.back(), place);
-    return namesakes.back();
-  }
-
-private:
-  SymbolTable symbols;
-  Block::iterator place;
-  llvm::StringMap<SmallVector<tile::KernelOp>> byName;
-};
 
 bool isCache(Value tensor) {
   return isa_and_present<llm::CacheAttr>(llm::destinationOf(tensor)) &&
@@ -51,6 +28,9 @@ FailureOr<KernelCall> emitKernel(Operation *op, Buffers &buffers) {
     return emitRows(map, rows, buffers);
 
   auto matmul = dyn_cast<llm::FusedMatmulOp>(op);
+  if (matmul &&
+      !isa<BFloat16Type, Float16Type>(matmul.getPartOps().front().getWeightType().getElementType()))
+    return op->emitError("the H100 multiplies by bf16 or f16 weights only");
   if (auto gemv = dyn_cast_if_present<tile::GemvScheduleAttr>(schedule); matmul && gemv)
     return emitGemv(matmul, gemv, buffers);
   if (auto gemm = dyn_cast_if_present<tile::GemmScheduleAttr>(schedule); matmul && gemm) {
@@ -72,33 +52,19 @@ FailureOr<KernelCall> emitKernel(Operation *op, Buffers &buffers) {
 struct ConvertToTilePass : impl::ConvertToTileBase<ConvertToTilePass> {
   using ConvertToTileBase::ConvertToTileBase;
 
-  LogicalResult convert(func::FuncOp function, KernelLibrary &library) {
-    auto step = function->getAttrOfType<llm::EntryAttr>(llm::EntryAttr::key);
-    if (!step)
-      return function.emitError("is no entry point; run llm-specialize first");
-    auto entry =
-        OpBuilder(function).create<plan::EntryOp>(function.getLoc(), function.getName(), step);
-    entry.getBody().emplaceBlock();
-    Buffers buffers(function, entry, context);
-    for (Operation &op : function.front()) {
-      if (isa<llm::WeightOp, llm::ReshapeOp, arith::ConstantOp, func::ReturnOp>(op))
-        continue;
-      FailureOr<KernelCall> call = emitKernel(&op, buffers);
-      if (failed(call))
-        return failure();
-      buffers.launch(library.intern(std::move(call->kernel)), call->grid, call->arguments);
-    }
-    return success();
-  }
-
   void runOnOperation() override {
-    KernelLibrary library(getOperation());
-    SmallVector<func::FuncOp> functions(getOperation().getOps<func::FuncOp>());
-    for (func::FuncOp function : functions)
-      if (failed(convert(function, library)))
-        return signalPassFailure();
-    for (func::FuncOp function : functions)
-      function.erase();
+    auto convert = [&](func::FuncOp function, EntryWriter &entry) {
+      Buffers buffers(function, entry.op(), context);
+      for (Operation *op : entry.work()) {
+        FailureOr<KernelCall> call = emitKernel(op, buffers);
+        if (failed(call))
+          return failure();
+        entry.launch(std::move(*call));
+      }
+      return success();
+    };
+    if (failed(convertEntries(getOperation(), convert)))
+      signalPassFailure();
   }
 };
 

@@ -1,4 +1,4 @@
-// Builds one tile.kernel, and collects the buffers that it takes.
+// Builds one tile.kernel.
 
 #include "passes/h100/kernels/KernelBuilder.h"
 
@@ -7,63 +7,36 @@
 using namespace mlir;
 
 namespace diecast {
-namespace {
-
-constexpr bool isAt(StateField field, size_t offset) {
-  return static_cast<size_t>(field) * sizeof(int32_t) == offset;
-}
-
-using State = format::SequenceState;
-static_assert(isAt(StateField::Position, offsetof(State, position)) &&
-              isAt(StateField::Count, offsetof(State, count)) &&
-              isAt(StateField::Draws, offsetof(State, draws)) &&
-              isAt(StateField::DrawLimit, offsetof(State, drawLimit)) &&
-              isAt(StateField::StopAtEos, offsetof(State, stopAtEos)) &&
-              isAt(StateField::Temperature, offsetof(State, temperature)) &&
-              isAt(StateField::SeedLow, offsetof(State, seedLow)) &&
-              isAt(StateField::SeedHigh, offsetof(State, seedHigh)));
-
-} // namespace
 
 KernelBuilder::KernelBuilder(Operation *source, Buffers &buffers, const Twine &name, int64_t warps)
-    : ScalarBuilder(source->getLoc(), source->getContext()), buffers(buffers),
-      kernel(create<tile::KernelOp>(name.str(), warps)) {
-  createBlock(&kernel->getBody());
-}
-
-KernelCall KernelBuilder::finish(int64_t x, int64_t y, int64_t z) {
-  return {std::move(kernel), {x, y, z}, SmallVector<Value>(arguments.getArrayRef())};
+    : ProgramBuilder(source, buffers) {
+  kernel = create<tile::KernelOp>(name.str(), warps).getOperation();
+  createBlock(&kernel.get()->getRegion(0));
 }
 
 Value KernelBuilder::parameter(Value planned) {
-  Region &body = kernel->getBody();
   if (arguments.insert(planned))
-    return body.addArgument(planned.getType(), getLoc());
-  return body.getArgument(llvm::find(arguments, planned) - arguments.begin());
+    return body().addArgument(planned.getType(), getLoc());
+  return body().getArgument(llvm::find(arguments, planned) - arguments.begin());
 }
 
 Value KernelBuilder::state(StateField field) {
   int word = static_cast<int>(field);
   if (!stateWords.contains(word)) {
     InsertionGuard guard(*this);
-    setInsertionPointToStart(&kernel->getBody().front());
+    setInsertionPointToStart(&body());
     stateWords[word] = load(buffers.sequence(), 0, word);
   }
   return stateWords[word];
 }
 
-Value KernelBuilder::load(Value planned, Operand row, Operand column, Value condition) {
-  Value rowIndex = constant(getI32Type(), row);
-  return create<tile::LoadOp>(getElementTypeOrSelf(planned), parameter(planned), rowIndex,
-                              constant(getI32Type(), column), condition);
+Value KernelBuilder::cacheRow(Value cache, Value page, Value head) {
+  return mul(linear(page, llm::shapeOf(cache)[1], head), format::pageSize);
 }
 
-void KernelBuilder::store(Value value, Value planned, Operand row, Operand column,
-                          Value condition) {
-  Value stored = convert(value, getElementTypeOrSelf(planned));
-  Value rowIndex = constant(getI32Type(), row);
-  create<tile::StoreOp>(stored, parameter(planned), rowIndex, constant(getI32Type(), column),
-                        condition);
+void KernelBuilder::writeCache(Value cache, const CacheSlot &slot, Value value) {
+  Value row = add(cacheRow(cache, slot.page, slot.head), slot.offset);
+  store(value, buffers.of(cache), row, slot.index, slot.isLive);
 }
 
 RankedTensorType KernelBuilder::tileType(int64_t rows, int64_t columns, tile::LayoutAttr layout) {
@@ -114,37 +87,6 @@ Value KernelBuilder::multiply(TileType result, Value a, Value b, Value sums, boo
   Value pending =
       create<tile::MmaOp>(tile::PendingType::get(getContext(), result), a, b, sums, transposed);
   return create<tile::MmaWaitOp>(result, pending);
-}
-
-void KernelBuilder::when(Value condition, function_ref<void()> body) {
-  if (matchPattern(condition, m_One()))
-    return body();
-  auto branch = create<scf::IfOp>(condition, /*withElseRegion=*/false);
-  InsertionGuard guard(*this);
-  setInsertionPoint(branch.thenYield());
-  body();
-}
-
-Value KernelBuilder::changeIf(Value condition, Value tile, function_ref<Value()> change) {
-  auto branch = create<scf::IfOp>(tile.getType(), condition, /*withElseRegion=*/true);
-  InsertionGuard guard(*this);
-  setInsertionPointToEnd(branch.thenBlock());
-  create<scf::YieldOp>(change());
-  setInsertionPointToEnd(branch.elseBlock());
-  create<scf::YieldOp>(tile);
-  return branch.getResult(0);
-}
-
-SmallVector<Value> KernelBuilder::loop(int64_t steps, ValueRange initial, LoopBody body) {
-  Value zero = i32(0);
-  if (steps == 1)
-    return body(zero, initial);
-  Value end = i32(steps);
-  auto op = create<scf::ForOp>(zero, end, i32(1), initial, [](auto &&...) {});
-  InsertionGuard guard(*this);
-  setInsertionPointToEnd(op.getBody());
-  create<scf::YieldOp>(body(op.getInductionVar(), op.getRegionIterArgs()));
-  return op.getResults();
 }
 
 SmallVector<Value> KernelBuilder::stream(Value steps, int64_t stages, ValueRange initial,

@@ -12,7 +12,4 @@ KernelCall emitAttention(llm::AttentionOp op, tile::AttentionScheduleAttr schedu
                          Buffers &buffers);
 KernelCall emitCommit(llm::CommitOp op, Buffers &buffers);
 
-/// Inside a tile.map: enters a token with its logit in the draw that the commit kernel ends.
-void enterDraw(KernelBuilder &b, llm::DrawAttr draw, mlir::Value token, mlir::Value logit);
-
 } // namespace diecast

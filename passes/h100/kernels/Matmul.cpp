@@ -2,7 +2,8 @@
 // deal blocks out to parts, and run epilogues, in the same way.
 
 #include "passes/h100/kernels/Kernels.h"
-#include "passes/h100/kernels/Regions.h"
+#include "passes/h100/kernels/RowProgram.h"
+#include "passes/kernel/Parts.h"
 #include "passes/support/Tensors.h"
 
 using namespace mlir;
@@ -12,85 +13,6 @@ namespace diecast {
 namespace {
 
 using Element = KernelBuilder::Element;
-
-/// The blocks along one grid axis, dealt out to the parts in order.
-class PartGrid {
-public:
-  PartGrid(KernelBuilder &b, llm::FusedMatmulOp op, Value block,
-           function_ref<int64_t(llm::PartOp)> blocksOf)
-      : b(b), parts(op.getPartOps()), block(block) {
-    for (llm::PartOp part : parts)
-      starts.push_back(starts.back() + blocksOf(part));
-  }
-
-  int64_t size() const { return starts.back(); }
-
-  Value choose(function_ref<Value(llm::PartOp)> valueOf) {
-    return chooseByIndex([&](size_t index) { return valueOf(parts[index]); });
-  }
-
-  Value indexInPart() {
-    return b.sub(block, chooseByIndex([&](size_t index) { return b.i32(starts[index]); }));
-  }
-
-  void inEachPart(function_ref<void(llm::PartOp)> body) {
-    for (auto [index, part] : llvm::enumerate(parts)) {
-      Value inside = b.i1(true);
-      if (index > 0)
-        inside = b.greater(block, starts[index] - 1);
-      if (index + 1 < parts.size())
-        inside = b.both(inside, b.less(block, starts[index + 1]));
-      b.when(inside, [&] { body(part); });
-    }
-  }
-
-private:
-  Value chooseByIndex(function_ref<Value(size_t)> valueAt) {
-    Value chosen = valueAt(0);
-    for (size_t index = 1; index < parts.size(); ++index) {
-      Value next = valueAt(index);
-      chosen = b.select(b.less(block, starts[index]), chosen, next);
-    }
-    return chosen;
-  }
-
-  KernelBuilder &b;
-  SmallVector<llm::PartOp, 3> parts;
-  Value block;
-  SmallVector<int64_t> starts{0};
-};
-
-/// How often a part's epilogue runs for one token.
-int64_t epilogueCount(llm::PartOp part) {
-  return part.getFeatureCount() / (part.getPair() ? 2 : 1);
-}
-
-/// Runs the `index`-th epilogue of a token, and stores its one or two elements.
-void runEpilogue(KernelBuilder &b, llm::PartOp part, Value token, Value index, ValueRange sums) {
-  int64_t pair = part.getPair() ? part.getPairAttr().getInt() : 0;
-  Value feature = index;
-  if (pair) {
-    Value inHead = b.rem(index, pair);
-    feature = b.linear(b.div(index, pair), 2 * pair, inHead);
-  }
-  SmallVector<Value> arguments{token, feature};
-  llvm::append_range(arguments, sums);
-  ArrayRef<int64_t> shape = llm::shapeOf(part.getOutput());
-  SmallVector<Value> indices =
-      reshapeIndices(b, {token, feature}, {shape[0], part.getFeatureCount()}, shape);
-  for (auto [partner, value] : llvm::enumerate(evaluate(b, part.getEpilogue(), arguments))) {
-    if (partner == 1)
-      indices.back() = b.add(indices.back(), pair);
-    storeElement(b, part.getOutput(), indices, value);
-  }
-}
-
-std::string kernelName(StringRef kind, llm::FusedMatmulOp op) {
-  int64_t rows = 0;
-  for (llm::PartOp part : op.getPartOps())
-    rows += part.getFeatureCount() * std::ssize(part.getWeights());
-  return llvm::formatv("{0}_{1}x{2}", kind, rows, op.getDepth());
-}
 
 /// Gains and biases are read only after the wait for inputs, and should not be far by then.
 void prefetchVectors(KernelBuilder &b, llm::FusedMatmulOp op, Value block) {

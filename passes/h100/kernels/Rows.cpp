@@ -1,7 +1,8 @@
-// The kernel of a map: gathers, norms, and whatever found no matmul to join.
+// The kernels with no stream: a map, such as a gather or a norm, and the end of a draw.
 
 #include "passes/h100/kernels/Kernels.h"
-#include "passes/h100/kernels/Regions.h"
+#include "passes/h100/kernels/RowProgram.h"
+#include "passes/kernel/Sampling.h"
 #include "passes/support/Tensors.h"
 
 using namespace mlir;
@@ -18,20 +19,11 @@ KernelCall emitRows(llm::MapOp op, tile::RowScheduleAttr schedule, Buffers &buff
   Value firstRow = b.mul(b.blockIndex(0), layout.getRows());
   KernelBuilder::Domain domain(b.tileType(layout.getRows(), schedule.getStep(), layout),
                                b.sub(b.mul(tokenCount(b, op), rowsPerToken), firstRow));
-  auto leadingIndices = [&](Value row) {
-    SmallVector<Value> indices(shape.size() - 1);
-    Value rest = b.add(firstRow, row);
-    for (size_t axis = indices.size() - 1; axis > 0; --axis) {
-      indices[axis] = b.rem(rest, shape[axis]);
-      rest = b.div(rest, shape[axis]);
-    }
-    indices[0] = rest;
-    return indices;
-  };
+  auto leadingIndices = [&](Value row) { return rowIndices(b, shape, b.add(firstRow, row)); };
   RowProgram program(b, op.getBody(), domain, leadingIndices);
 
   Value blockColumn = b.mul(b.blockIndex(1), schedule.getColumns());
-  b.loop(schedule.getColumns() / schedule.getStep(), {}, [&](Value step, ValueRange) {
+  b.repeat(schedule.getColumns() / schedule.getStep(), [&](Value step) {
     Value first = b.linear(step, schedule.getStep(), blockColumn);
     if (width % schedule.getColumns() != 0)
       domain.columns = b.sub(b.i32(width), first);
@@ -40,10 +32,16 @@ KernelCall emitRows(llm::MapOp op, tile::RowScheduleAttr schedule, Buffers &buff
       indices.push_back(b.add(first, at.column));
       storeElement(b, op, indices, program.element(at, indices.back()));
     });
-    return SmallVector<Value>();
   });
   return b.finish(llvm::divideCeilSigned(tokenCapacity(op) * rowsPerToken, layout.getRows()),
                   llvm::divideCeilSigned(width, schedule.getColumns()));
+}
+
+KernelCall emitCommit(llm::CommitOp op, Buffers &buffers) {
+  KernelBuilder b(op, buffers, "commit", 1);
+  auto oneThread = tile::LayoutAttr::get(b.getContext(), 1, tile::warpSize, 1, 1, 1);
+  b.forEach(b.tileType(1, 1, oneThread), {}, [&](KernelBuilder::Element) { commitDraw(b, op); });
+  return b.finish(1);
 }
 
 } // namespace diecast

@@ -3,16 +3,10 @@
 
 #include "passes/Passes.h"
 #include "passes/h100/nvvm/Ptx.h"
+#include "passes/kernel/Arithmetic.h"
 
-#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
-#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
-#include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
-#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
-#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
-#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/IR/Threading.h"
 
 #include <numbers>
@@ -24,16 +18,6 @@ namespace diecast {
 #include "passes/Passes.h.inc"
 
 namespace {
-
-/// The hardware's sine and cosine are accurate to 2^-20 only between -pi and pi, and RoPE's angles
-/// grow with the position. Taking whole turns off in two parts loses nothing that an f32 held.
-Value withinOneTurn(ScalarBuilder &b, Value angle) {
-  constexpr double turn = 2 * std::numbers::pi;
-  constexpr double coarse = static_cast<float>(turn);
-  Value turns = b.create<math::RoundEvenOp>(b.mul(angle, 1 / turn));
-  Value rest = b.create<math::FmaOp>(turns, b.f32(-coarse), angle);
-  return b.create<math::FmaOp>(turns, b.f32(coarse - turn), rest);
-}
 
 using Preparation = Value (*)(ScalarBuilder &, Value);
 
@@ -66,15 +50,7 @@ LogicalResult multiplyByReciprocal(arith::DivFOp op, PatternRewriter &rewriter) 
   return success();
 }
 
-/// Whether `op` is a function that is no single PTX instruction.
-bool needsExpansion(Operation *op) {
-  if (isa<math::AbsFOp, math::CeilOp, math::CopySignOp, math::FloorOp, math::FmaOp,
-          math::RoundEvenOp, math::RoundOp, math::TruncOp>(op))
-    return false;
-  return isa<arith::DivFOp, arith::RemFOp>(op) || isa<math::MathDialect>(op->getDialect());
-}
-
-LogicalResult expandFunctions(Operation *function) {
+LogicalResult useSpecialFunctions(Operation *function) {
   MLIRContext *context = function->getContext();
   RewritePatternSet patterns(context);
   patterns.add(multiplyByReciprocal);
@@ -82,43 +58,12 @@ LogicalResult expandFunctions(Operation *function) {
   patterns.add<ToSpecialFunction<math::Log2Op>>(context, "lg2.approx");
   patterns.add<ToSpecialFunction<math::RsqrtOp>>(context, "rsqrt.approx");
   patterns.add<ToSpecialFunction<math::SqrtOp>>(context, "sqrt.approx");
-  patterns.add<ToSpecialFunction<math::SinOp>>(context, "sin.approx", withinOneTurn);
-  patterns.add<ToSpecialFunction<math::CosOp>>(context, "cos.approx", withinOneTurn);
+  patterns.add<ToSpecialFunction<math::SinOp>>(context, "sin.approx");
+  patterns.add<ToSpecialFunction<math::CosOp>>(context, "cos.approx");
   patterns.add<ToSpecialFunction<math::ExpOp>>(
       context, "ex2.approx.ftz",
       +[](ScalarBuilder &b, Value x) { return b.mul(x, std::numbers::log2e); });
-  populateMathPolynomialApproximationPatterns(patterns);
-  populateExpandSinhPattern(patterns);
-  populateExpandCoshPattern(patterns);
-  populateExpandTanPattern(patterns);
-
-  // Left undecided and not illegal, so that what has no pattern gets the message below.
-  ConversionTarget target(*context);
-  target.markUnknownOpDynamicallyLegal(
-      [](Operation *op) { return needsExpansion(op) ? std::nullopt : std::optional(true); });
-  if (failed(applyPartialConversion(function, target, std::move(patterns))))
-    return failure();
-  WalkResult walk = function->walk([](Operation *op) -> WalkResult {
-    if (!needsExpansion(op))
-      return success();
-    return op->emitError() << "no kernel computes " << op->getName() << " of "
-                           << op->getResult(0).getType() << "; spell it with other functions";
-  });
-  return failure(walk.wasInterrupted());
-}
-
-LogicalResult convertRest(Operation *function) {
-  MLIRContext *context = function->getContext();
-  LLVMTypeConverter types(context);
-  RewritePatternSet patterns(context);
-  populateSCFToControlFlowConversionPatterns(patterns);
-  arith::populateArithToLLVMConversionPatterns(types, patterns);
-  cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
-  populateMathToLLVMConversionPatterns(types, patterns);
-
-  LLVMConversionTarget target(*context);
-  target.addLegalDialect("nvvm");
-  return applyFullConversion(function, target, std::move(patterns));
+  return expandMath(function, std::move(patterns), llvm::IsaPred<arith::DivFOp>);
 }
 
 struct ConvertToLLVMPass : impl::ConvertToLLVMBase<ConvertToLLVMPass> {
@@ -130,7 +75,8 @@ struct ConvertToLLVMPass : impl::ConvertToLLVMBase<ConvertToLLVMPass> {
   void runOnOperation() override {
     SmallVector<LLVM::LLVMFuncOp> functions(getOperation().getOps<LLVM::LLVMFuncOp>());
     if (failed(failableParallelForEach(&getContext(), functions, [](LLVM::LLVMFuncOp function) {
-          return success(succeeded(expandFunctions(function)) && succeeded(convertRest(function)));
+          return success(succeeded(useSpecialFunctions(function)) &&
+                         succeeded(convertToLLVMDialect(function)));
         })))
       signalPassFailure();
   }

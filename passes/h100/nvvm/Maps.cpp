@@ -2,7 +2,7 @@
 // elements it is the same for, and neighbouring accesses become vectors.
 
 #include "passes/h100/nvvm/Lowering.h"
-#include "passes/h100/nvvm/Variation.h"
+#include "passes/kernel/Variation.h"
 
 using namespace mlir;
 
@@ -17,11 +17,24 @@ ptx::Caching cachingOf(tile::LoadOp load) {
   return load.getOnce() ? ptx::Caching::ReadOnce : ptx::Caching::ReadOnly;
 }
 
+SmallVector<Variation> variationsOfArguments(tile::MapOp map, int64_t vector) {
+  SmallVector<Variation> variations{
+      {.byRow = true}, {.byColumn = true, .inVector = InVector::Consecutive, .divisor = vector}};
+  for (Type type : map.getInputs().getTypes()) {
+    tile::Geometry input(type);
+    variations.push_back({.byRow = input.rows > 1,
+                          .byColumn = input.columns > 1,
+                          .inVector = input.columns > 1 ? InVector::Arbitrary : InVector::Same});
+  }
+  return variations;
+}
+
 class MapUnroller {
 public:
   MapUnroller(Lowerings::Builder &b, tile::MapOp map, ArrayRef<ValueRange> inputs)
       : b(b), map(map), inputs(inputs), view(b, map.getDomain()),
-        vector(view.columns == 1 ? 1 : view.layout.getVector()), analysis(map, vector) {
+        vector(view.columns == 1 ? 1 : view.layout.getVector()),
+        analysis(map.getBody().front(), variationsOfArguments(map, vector), vector) {
     for (Operation &op : map.getBody().front())
       if (isa<tile::StoreOp, tile::AtomicMaxOp>(op))
         writes.push_back(&op);

@@ -1,23 +1,10 @@
-// Brings the scalar regions of llm ops into a kernel, and stores what they yield.
+// Evaluates a region with folds over the rows of a tile.
 #pragma once
 
 #include "passes/h100/kernels/KernelBuilder.h"
+#include "passes/kernel/Elements.h"
 
 namespace diecast {
-
-/// Inside a tile.map: what a region without folds yields for these arguments.
-llvm::SmallVector<mlir::Value> evaluate(KernelBuilder &b, mlir::Region &region,
-                                        mlir::ValueRange arguments);
-
-/// Inside a tile.map: puts one element of `tensor` where its destination says.
-void storeElement(KernelBuilder &b, mlir::Value tensor, mlir::ValueRange indices,
-                  mlir::Value value);
-
-/// The first row, in a cache's buffer, of one head's part of a page.
-mlir::Value cacheRow(KernelBuilder &b, mlir::Value cache, mlir::Value page, mlir::Value head);
-
-/// The number of tokens that `tensor` has in this step.
-mlir::Value tokenCount(KernelBuilder &b, mlir::Value tensor);
 
 /// A region that may hold folds, evaluated with its last index along the columns of a tile.
 class RowProgram {

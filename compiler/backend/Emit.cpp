@@ -1,9 +1,10 @@
-// Takes the lowered kernels through LLVM to PTX.
+// Takes the lowered kernels through LLVM to PTX or x86 code.
 
 #include "compiler/backend/Backend.h"
 #include "compiler/support/Failure.h"
 #include "dialects/plan/Ops.h"
 
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
@@ -20,17 +21,42 @@ using namespace mlir;
 namespace diecast {
 namespace {
 
-/// PTX 8.4 is the newest that a CUDA 12.4 driver can compile.
-std::unique_ptr<llvm::TargetMachine> createMachine() {
+/// `cpuFeatures` is null for the H100. PTX 8.4 is the newest that a CUDA 12.4 driver can compile.
+std::unique_ptr<llvm::TargetMachine> createMachine(StringAttr cpuFeatures) {
   LLVMInitializeNVPTXTargetInfo();
   LLVMInitializeNVPTXTarget();
   LLVMInitializeNVPTXTargetMC();
   LLVMInitializeNVPTXAsmPrinter();
-  llvm::Triple triple("nvptx64-nvidia-cuda");
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  llvm::Triple triple(cpuFeatures ? "x86_64-unknown-linux-gnu" : "nvptx64-nvidia-cuda");
   std::string error;
+  const llvm::Target *target = llvm::TargetRegistry::lookupTarget(triple, error);
   return std::unique_ptr<llvm::TargetMachine>(
-      llvm::TargetRegistry::lookupTarget(triple, error)
-          ->createTargetMachine(triple, "sm_90a", "+ptx84", {}, std::nullopt));
+      cpuFeatures
+          ? target->createTargetMachine(triple, "x86-64", cpuFeatures, {}, llvm::Reloc::PIC_)
+          : target->createTargetMachine(triple, "sm_90a", "+ptx84", {}, std::nullopt));
+}
+
+/// Lists the kernels for the runtime, which reaches them in no other way.
+void addKernelTable(llvm::Module &module, ModuleOp source) {
+  SmallVector<llvm::Constant *> kernels;
+  for (auto kernel : source.getOps<FunctionOpInterface>()) {
+    llvm::Function *function = module.getFunction(kernel.getName());
+    function->setLinkage(llvm::GlobalValue::InternalLinkage);
+    function->addFnAttr("tune-cpu", "generic");
+    function->addFnAttr("min-legal-vector-width", "512");
+    function->addFnAttr("prefer-vector-width", "512");
+    function->addFnAttr("no-builtins");
+    kernels.push_back(function);
+  }
+  auto *type = llvm::ArrayType::get(llvm::PointerType::get(module.getContext(), 0), kernels.size());
+  auto *table =
+      cast<llvm::GlobalVariable>(module.getOrInsertGlobal(format::cpuKernelTableSymbol, type));
+  table->setConstant(true);
+  table->setInitializer(llvm::ConstantArray::get(type, kernels));
 }
 
 void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
@@ -67,7 +93,10 @@ emit(ModuleOp module,
   std::unique_ptr<llvm::Module> translated = translateModuleToLLVMIR(*kernels, context, "diecast");
   if (!translated)
     return makeError("the kernels are not in the LLVM dialect");
-  std::unique_ptr<llvm::TargetMachine> machine = createMachine();
+  auto cpuFeatures = module->getAttrOfType<StringAttr>(plan::cpuFeaturesKey);
+  if (cpuFeatures)
+    addKernelTable(*translated, module);
+  std::unique_ptr<llvm::TargetMachine> machine = createMachine(cpuFeatures);
   translated->setTargetTriple(machine->getTargetTriple());
   translated->setDataLayout(machine->createDataLayout());
   optimize(*translated, *machine);
@@ -78,6 +107,14 @@ emit(ModuleOp module,
   return std::string(text);
 }
 
+llvm::Expected<std::string> generateCode(ModuleOp module, llvm::CodeGenFileType kind) {
+  return emit(module, [&](llvm::Module &code, llvm::TargetMachine &machine, auto &stream) {
+    llvm::legacy::PassManager passes;
+    machine.addPassesToEmitFile(passes, stream, nullptr, kind);
+    passes.run(code);
+  });
+}
+
 } // namespace
 
 llvm::Expected<std::string> emitLLVM(ModuleOp module) {
@@ -85,11 +122,11 @@ llvm::Expected<std::string> emitLLVM(ModuleOp module) {
 }
 
 llvm::Expected<std::string> emitPTX(ModuleOp module) {
-  return emit(module, [](llvm::Module &code, llvm::TargetMachine &machine, auto &stream) {
-    llvm::legacy::PassManager passes;
-    machine.addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::AssemblyFile);
-    passes.run(code);
-  });
+  return generateCode(module, llvm::CodeGenFileType::AssemblyFile);
+}
+
+llvm::Expected<std::string> emitObject(ModuleOp module) {
+  return generateCode(module, llvm::CodeGenFileType::ObjectFile);
 }
 
 } // namespace diecast

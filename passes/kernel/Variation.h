@@ -1,4 +1,4 @@
-// How the values of a tile.map's region vary over its elements. This decides how often each is
+// How the values of scalar code vary over the elements it runs for. This decides how often each is
 // computed, and which accesses become one vector.
 #pragma once
 
@@ -7,7 +7,7 @@
 namespace diecast {
 
 struct Variation {
-  /// Over the neighbouring columns that one thread holds.
+  /// Over the neighbouring columns of one vector.
   enum class InVector : uint8_t { Same, Consecutive, Arbitrary };
 
   bool byRow = false;
@@ -19,18 +19,18 @@ struct Variation {
 
 class VariationAnalysis {
 public:
-  VariationAnalysis(tile::MapOp map, int64_t vector) : map(map), vector(vector) {}
+  /// `block` runs once for each element, and `arguments` says how each of its arguments varies.
+  VariationAnalysis(mlir::Block &block, llvm::ArrayRef<Variation> arguments, int64_t vector);
 
   Variation of(mlir::Value value);
-  /// Whether a thread's neighbouring columns access one aligned vector of `buffer`, or none of it.
+  /// Whether neighbouring columns access one aligned vector of `buffer`, or none of it.
   bool isVectorAccess(mlir::Value buffer, mlir::Value row, mlir::Value column,
                       mlir::Value condition);
 
 private:
-  Variation ofArgument(mlir::BlockArgument argument);
   Variation ofResult(mlir::Operation *op);
 
-  tile::MapOp map;
+  mlir::Block &block;
   int64_t vector;
   llvm::DenseMap<mlir::Value, Variation> known;
 };

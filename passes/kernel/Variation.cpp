@@ -1,7 +1,7 @@
 // Consecutive values always start at a multiple of the vector, so a vector never straddles such a
 // multiple. Every rule below rests on that.
 
-#include "passes/h100/nvvm/Variation.h"
+#include "passes/kernel/Variation.h"
 
 using namespace mlir;
 
@@ -9,25 +9,17 @@ namespace diecast {
 
 using InVector = Variation::InVector;
 
+VariationAnalysis::VariationAnalysis(Block &block, ArrayRef<Variation> arguments, int64_t vector)
+    : block(block), vector(vector) {
+  for (auto [argument, variation] : llvm::zip_equal(block.getArguments(), arguments))
+    known[argument] = variation;
+}
+
 Variation VariationAnalysis::of(Value value) {
   if (auto found = known.find(value); found != known.end())
     return found->second;
-  auto argument = dyn_cast<BlockArgument>(value);
-  Variation result = argument ? ofArgument(argument) : ofResult(value.getDefiningOp());
+  Variation result = value.getDefiningOp() ? ofResult(value.getDefiningOp()) : Variation();
   return known[value] = result;
-}
-
-Variation VariationAnalysis::ofArgument(BlockArgument argument) {
-  if (argument.getOwner()->getParentOp() != map)
-    return {};
-  if (argument.getArgNumber() == 0)
-    return {.byRow = true};
-  if (argument.getArgNumber() == 1)
-    return {.byColumn = true, .inVector = InVector::Consecutive, .divisor = vector};
-  tile::Geometry input(map.getInputs()[argument.getArgNumber() - 2].getType());
-  return {.byRow = input.rows > 1,
-          .byColumn = input.columns > 1,
-          .inVector = input.columns > 1 ? InVector::Arbitrary : InVector::Same};
 }
 
 Variation VariationAnalysis::ofResult(Operation *op) {
@@ -35,7 +27,7 @@ Variation VariationAnalysis::ofResult(Operation *op) {
   if (APInt number; matchPattern(op, m_ConstantInt(&number)))
     return {.divisor =
                 number.isZero() ? anyDivisor : int64_t{1} << std::min(number.countr_zero(), 20U)};
-  if (!map->isAncestor(op) && !isa_and_present<arith::ArithDialect>(op->getDialect()))
+  if (op->getBlock() != &block && !isa_and_present<arith::ArithDialect>(op->getDialect()))
     return {};
 
   Variation result;

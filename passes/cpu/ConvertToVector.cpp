@@ -1,0 +1,71 @@
+// Picks the x86 kernels for each op.
+
+#include "passes/Passes.h"
+#include "passes/cpu/Kernels.h"
+#include "passes/schedule/Schedules.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+
+namespace diecast {
+#define GEN_PASS_DEF_CONVERTTOVECTOR
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// Keys and values are laid out differently, so a cache can be only one of them.
+LogicalResult checkCaches(llm::AttentionOp op) {
+  for (OpOperand &operand : op->getOpOperands()) {
+    auto hasOtherRole = [&](OpOperand &use) {
+      return !isa<llm::AttentionOp>(use.getOwner()) ||
+             use.getOperandNumber() != operand.getOperandNumber();
+    };
+    if (!isa_and_present<llm::CacheAttr>(llm::destinationOf(operand.get())) ||
+        llvm::any_of(operand.get().getUses(), hasOtherRole))
+      return op.emitError("keys and values must each be a cache of their own");
+  }
+  return success();
+}
+
+LogicalResult launchKernels(Operation *op, Buffers &buffers, EntryWriter &entry) {
+  auto schedule = op->getAttrOfType<plan::TasksAttr>(scheduleKey);
+  if (auto commit = dyn_cast<llm::CommitOp>(op)) {
+    launchCommit(commit, buffers, entry);
+  } else if (auto map = dyn_cast<llm::MapOp>(op); map && map.getType().getRank() >= 2) {
+    launchRows(map, buffers, entry);
+  } else if (auto matmul = dyn_cast<llm::FusedMatmulOp>(op); matmul && schedule) {
+    launchMatmul(matmul, schedule, buffers, entry);
+  } else if (auto attention = dyn_cast<llm::AttentionOp>(op); attention && schedule) {
+    if (failed(checkCaches(attention)))
+      return failure();
+    launchAttention(attention, schedule, buffers, entry);
+  } else {
+    return op->emitError() << op->getName() << " has no schedule that makes it a kernel";
+  }
+  return success();
+}
+
+struct ConvertToVectorPass : impl::ConvertToVectorBase<ConvertToVectorPass> {
+  using ConvertToVectorBase::ConvertToVectorBase;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<plan::PlanDialect, LLVM::LLVMDialect, vector::VectorDialect>();
+  }
+
+  void runOnOperation() override {
+    auto convert = [&](func::FuncOp function, EntryWriter &entry) {
+      PanelBuffers buffers(function, entry.op(), context);
+      for (Operation *op : entry.work())
+        if (failed(launchKernels(op, buffers, entry)))
+          return failure();
+      return success();
+    };
+    if (failed(convertEntries(getOperation(), convert)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace diecast

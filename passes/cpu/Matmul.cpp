@@ -1,0 +1,137 @@
+// A fused matmul is two launches. The first evaluates the input, prologue and all, once, and writes
+// it as the dot-product instructions take it. The second streams the panels past it.
+
+#include "passes/cpu/Kernels.h"
+#include "passes/cpu/Product.h"
+#include "passes/kernel/Elements.h"
+#include "passes/kernel/Parts.h"
+#include "passes/support/Tensors.h"
+
+#include <numeric>
+
+using namespace mlir;
+using llvm::divideCeilSigned;
+
+namespace diecast {
+namespace {
+
+/// Input for quantized weights has a scale for each block. With one scale for a whole row of
+/// weights, blocks of 128 cost little time and still keep an outlier from spoiling the row.
+int64_t inputBlockDepth(format::PanelLayout layout) {
+  if (!layout.isQuantized() || layout.hasGroups())
+    return layout.blockDepth();
+  return std::gcd<int64_t>(128, layout.blockCount() * layout.blockDepth());
+}
+
+/// The prepared input has a row for each tile of tokens: block by block, and in a block token by
+/// token, which is the order in which the product reads it.
+class MatmulEmitter {
+public:
+  MatmulEmitter(llm::FusedMatmulOp op, plan::TasksAttr schedule, Buffers &buffers)
+      : op(op), schedule(schedule), buffers(buffers),
+        layout(panelLayoutOf(op.getPartOps().front())), capacity(tokenCapacity(op.getResult(0))),
+        rows(std::min(schedule.getRows(), capacity)), blockDepth(inputBlockDepth(layout)),
+        blocks(layout.blockCount() * layout.blockDepth() / blockDepth) {}
+
+  KernelCall emitPrepare() {
+    TaskBuilder b(op, buffers, "prepare_" + Twine(op.getDepth()));
+    PanelProduct product(b, layout.format, rows);
+    recordBytes = product.inputBytes(blockDepth);
+    prepared = buffers.scratch(divideCeilSigned(capacity, rows), blocks * rows * recordBytes,
+                               b.getI8Type());
+    Value token = b.workIndex();
+    b.when(b.less(token, tokenCount(b, op.getResult(0))), [&] {
+      RegionRow input(b, op.getInput(), token);
+      Value column = b.mul(b.rem(token, rows), recordBytes);
+      Value start = b.address(prepared, b.div(token, rows), column);
+      int64_t blockVectors = blockDepth / laneCount;
+      b.repeat(blocks, [&](Value block) {
+        SmallVector<Value> vectors;
+        for (int64_t index = 0; index < blockVectors; ++index)
+          vectors.push_back(input.vector(b.linear(block, blockVectors, index), op.getDepth(),
+                                         op.getDepth() % blockDepth != 0));
+        product.storeInput(vectors, b.offset(start, block, rows * recordBytes));
+      });
+    });
+    return b.finishTasks(capacity);
+  }
+
+  KernelCall emitMultiply() {
+    TaskBuilder b(op, buffers, tuningKey(op));
+    int64_t span = schedule.getSpan();
+    PartGrid grid(b, op, b.workIndex(),
+                  [&](llm::PartOp part) { return divideCeilSigned(panelCount(part), span); });
+    Value firstPanel = b.mul(grid.indexInPart(), span);
+    Value allPanels = grid.choose([&](llm::PartOp part) { return b.i32(panelCount(part)); });
+    Value panels = span == 1 ? b.i32(1) : b.min(b.sub(allPanels, firstPanel), span);
+    Value weights =
+        grid.choose([&](llm::PartOp part) { return b.address(buffers.packed(part), 0, 0); });
+    Value tokens = tokenCount(b, op.getResult(0));
+    Value sums = b.stackMemory(rows * sumRowBytes);
+
+    b.repeat(b.ceilDiv(tokens, rows), [&](Value tile) {
+      b.repeat(panels, [&](Value inTask) {
+        Value panel = b.add(firstPanel, inTask);
+        Value start = b.offset(weights, panel, layout.panelBytes());
+        Value ahead = schedule.getPrefetch() ? b.offset(start, schedule.getPrefetch()) : Value();
+        PanelProduct(b, layout.format, rows)
+            .multiply({start, ahead, b.address(prepared, tile, 0), recordBytes, rows * recordBytes,
+                       b.i32(blocks), blockDepth, sums, sumRowBytes});
+        Value firstToken = b.mul(tile, rows);
+        grid.inEachPart([&](llm::PartOp part) {
+          b.repeat(b.min(b.sub(tokens, firstToken), rows), [&](Value row) {
+            finishPanel(b, part, b.add(firstToken, row), panel, b.offset(sums, row, sumRowBytes));
+          });
+        });
+      });
+    });
+    return b.finishTasks(grid.size());
+  }
+
+private:
+  static constexpr int64_t sumRowBytes = format::panelRows * sizeof(float);
+
+  /// The halves of a panel are partners, or else features that follow each other.
+  static void finishPanel(TaskBuilder &b, llm::PartOp part, Value token, Value panel, Value sums) {
+    Type floats = b.vectorOf(b.getF32Type());
+    std::array halves = {b.loadAt(floats, sums), b.loadAt(floats, b.offset(sums, sumRowBytes / 2))};
+    int64_t count = epilogueCount(part);
+    auto finish = [&](Value vectorIndex, ValueRange inputs) {
+      Value first = b.mul(vectorIndex, laneCount);
+      bool mayBeEmpty = !part.hasPartners() && count % format::panelRows != 0;
+      b.when(mayBeEmpty ? b.less(first, count) : b.i1(true), [&] {
+        b.inLanes(b.lanesLeft(count, first), inputs, [&](Value lane, ValueRange laneSums) {
+          runEpilogue(b, part, token, b.add(first, lane), laneSums);
+          return Value();
+        });
+      });
+    };
+    if (part.hasPartners())
+      return finish(panel, halves);
+    for (auto [index, half] : llvm::enumerate(halves))
+      finish(b.linear(panel, 2, index), half);
+  }
+
+  llm::FusedMatmulOp op;
+  plan::TasksAttr schedule;
+  Buffers &buffers;
+  format::PanelLayout layout;
+  int64_t capacity;
+  int64_t rows;
+  int64_t blockDepth;
+  int64_t blocks;
+  /// The bytes of one token's block.
+  int64_t recordBytes = 0;
+  Value prepared;
+};
+
+} // namespace
+
+void launchMatmul(llm::FusedMatmulOp op, plan::TasksAttr schedule, Buffers &buffers,
+                  EntryWriter &entry) {
+  MatmulEmitter emitter(op, schedule, buffers);
+  entry.launch(emitter.emitPrepare());
+  entry.launch(emitter.emitMultiply());
+}
+
+} // namespace diecast

@@ -1,0 +1,57 @@
+// Records the instruction set, and attaches a schedule to each matmul and attention.
+
+#include "passes/Passes.h"
+#include "passes/cpu/Schedules.h"
+#include "passes/support/Tensors.h"
+
+using namespace mlir;
+
+namespace diecast {
+#define GEN_PASS_DEF_SCHEDULECPU
+#include "passes/Passes.h.inc"
+
+namespace {
+
+struct ScheduleCpuPass : impl::ScheduleCpuBase<ScheduleCpuPass> {
+  using ScheduleCpuBase::ScheduleCpuBase;
+
+  /// `chosen` holds schedules that the module was given, and gains the others.
+  Attribute choose(llm::FusedMatmulOp matmul, NamedAttrList &chosen) {
+    std::string key = tuningKey(matmul);
+    if (Attribute given = chosen.get(key))
+      return given;
+    int64_t panels = 0;
+    for (llm::PartOp part : matmul.getPartOps())
+      panels += panelCount(part);
+    Value result = matmul.getResult(0);
+    SmallVector<plan::TasksAttr> candidates =
+        matmulCandidates(&getContext(), isSingleToken(result) ? 1 : tokenCapacity(result), panels,
+                         panelLayoutOf(matmul.getPartOps().front()), {avx512, vnni, bf16});
+    Attribute schedule =
+        candidates[static_cast<size_t>(candidate) < candidates.size() ? candidate : 0];
+    chosen.set(key, schedule);
+    return schedule;
+  }
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    setCpuFeatures(module, {avx512, vnni, bf16});
+    NamedAttrList chosen(module->getAttrOfType<DictionaryAttr>(plan::schedulesKey));
+    for (auto function : module.getOps<func::FuncOp>()) {
+      if (!function->hasAttrOfType<llm::EntryAttr>(llm::EntryAttr::key)) {
+        function.emitError("is no entry point; run llm-specialize first");
+        return signalPassFailure();
+      }
+      for (auto matmul : function.getOps<llm::FusedMatmulOp>())
+        matmul->setAttr(scheduleKey, choose(matmul, chosen));
+      for (auto attention : function.getOps<llm::AttentionOp>())
+        attention->setAttr(scheduleKey, scheduleAttentionTasks(&getContext(),
+                                                               attentionShapeOf(attention, context),
+                                                               {avx512, vnni, bf16}));
+    }
+    module->setAttr(plan::schedulesKey, chosen.getDictionary(&getContext()));
+  }
+};
+
+} // namespace
+} // namespace diecast

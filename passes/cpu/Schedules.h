@@ -1,0 +1,21 @@
+// How x86 matmuls and attention are cut into tasks: pure functions of shape and instruction set.
+// No choice here changes a result's bits, except how attention splits a sequence.
+#pragma once
+
+#include "passes/cpu/Target.h"
+#include "passes/schedule/Schedules.h"
+
+namespace diecast {
+
+/// The schedules worth timing, the expected best first.
+llvm::SmallVector<plan::TasksAttr> matmulCandidates(mlir::MLIRContext *context, int64_t tokens,
+                                                    int64_t panels, format::PanelLayout layout,
+                                                    format::CpuFeatures features);
+
+plan::TasksAttr scheduleAttentionTasks(mlir::MLIRContext *context, const AttentionShape &shape,
+                                       format::CpuFeatures features);
+
+/// A split takes at least this many pages, as less would not pay for its task.
+constexpr int64_t leastSplitPages = 4;
+
+} // namespace diecast

@@ -1,0 +1,54 @@
+// The instruction set that a module is compiled for, and the panel format of a weight.
+
+#include "passes/cpu/Target.h"
+
+#include "passes/kernel/Parts.h"
+#include "passes/support/Tensors.h"
+
+using namespace mlir;
+
+namespace diecast {
+
+void setCpuFeatures(ModuleOp module, format::CpuFeatures features) {
+  std::string names = "+avx2,+fma,+f16c";
+  if (features.avx512)
+    names += ",+avx512f,+avx512bw,+avx512dq,+avx512vl,+evex512";
+  if (features.vnni)
+    names += features.avx512 ? ",+avx512vnni" : ",+avxvnni";
+  if (features.avx512 && features.bf16)
+    names += ",+avx512bf16";
+  module->setAttr(plan::cpuFeaturesKey, StringAttr::get(module.getContext(), names));
+}
+
+format::CpuFeatures cpuFeaturesOf(ModuleOp module) {
+  auto attribute = module->getAttrOfType<StringAttr>(plan::cpuFeaturesKey);
+  StringRef names = attribute ? attribute.getValue() : "";
+  return {names.contains("avx512f"), names.contains("vnni"), names.contains("bf16")};
+}
+
+format::PanelFormat panelFormatOf(RankedTensorType matrix) {
+  format::PanelFormat result;
+  if (!matrix.getElementType().isBF16())
+    result.type =
+        matrix.getElementType().isF16() ? format::ElementType::F16 : format::ElementType::F32;
+  if (auto quantized = dyn_cast_if_present<llm::QuantizedAttr>(matrix.getEncoding())) {
+    result.bits = quantized.getBits();
+    result.groupSize = quantized.getGroup();
+  }
+  return result;
+}
+
+format::PanelLayout panelLayoutOf(llm::PartOp part) {
+  return {panelFormatOf(part.getWeightType()), part.getWeightType().getDimSize(1)};
+}
+
+int64_t panelCount(llm::PartOp part) {
+  return llvm::divideCeilSigned(part.getFeatureCount() * std::ssize(part.getWeights()),
+                                format::panelRows);
+}
+
+std::string tuningKey(llm::FusedMatmulOp op) {
+  return kernelName(isSingleToken(op.getResult(0)) ? "gemv" : "gemm", op);
+}
+
+} // namespace diecast

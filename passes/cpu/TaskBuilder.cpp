@@ -1,0 +1,229 @@
+// Builds one x86 kernel.
+
+#include "passes/cpu/TaskBuilder.h"
+
+#include "passes/support/Tensors.h"
+#include "runtime/format/DeviceState.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+
+namespace diecast {
+namespace {
+
+/// `element` as a scalar or vector, as `value` is.
+Type shapedLike(Value value, Type element) {
+  auto vector = dyn_cast<VectorType>(value.getType());
+  return vector ? vector.clone(element) : element;
+}
+
+/// The part that multiplies by all of `tensor` in its own order, whose panels can serve any read.
+llm::PartOp partHolding(Value tensor) {
+  for (Operation *user : tensor.getUsers())
+    if (auto part = dyn_cast<llm::PartOp>(user); part && !part.hasPartners())
+      return part;
+  return nullptr;
+}
+
+bool holdsKeys(Value cache) {
+  return llvm::any_of(cache.getUsers(), [&](Operation *user) {
+    auto attention = dyn_cast<llm::AttentionOp>(user);
+    return attention && attention.getKeys() == cache;
+  });
+}
+
+} // namespace
+
+TaskBuilder::TaskBuilder(Operation *source, Buffers &buffers, const Twine &name)
+    : ProgramBuilder(source, buffers),
+      features(cpuFeaturesOf(source->getParentOfType<ModuleOp>())) {
+  auto function = create<func::FuncOp>(
+      name.str(), getFunctionType({LLVM::LLVMPointerType::get(getContext()), getI32Type()}, {}));
+  kernel = function.getOperation();
+  setInsertionPointToEnd(function.addEntryBlock());
+}
+
+KernelCall TaskBuilder::finishTasks(int64_t tasks) {
+  create<func::ReturnOp>();
+  return finish(tasks);
+}
+
+Value TaskBuilder::state(StateField field) {
+  int word = static_cast<int>(field);
+  if (!stateWords.contains(word)) {
+    InsertionGuard guard(*this);
+    address(buffers.sequence(), 0, 0);
+    setInsertionPointAfterValue(pointers[buffers.sequence()]);
+    stateWords[word] = loadAt(getI32Type(), address(buffers.sequence(), 0, word));
+  }
+  return stateWords[word];
+}
+
+void TaskBuilder::writeCache(Value cache, const CacheSlot &slot, Value value) {
+  format::PanelFormat format = panelFormatOf(llm::typeOf(cache));
+  int64_t step = format::PanelLayout(format, 1).stepDepth();
+  bool isKey = holdsKeys(cache);
+  int64_t depth = isKey ? PanelBuffers::paddedHeadSize(cache) : format::pageSize;
+  Value row = isKey ? slot.offset : slot.index;
+  Value k = isKey ? slot.index : slot.offset;
+  Value panelStep = linear(div(row, format::panelRows), depth / step, div(k, step));
+  Value inStep = rem(k, step);
+  Value column =
+      linear(linear(panelStep, format::panelRows, rem(row, format::panelRows)), step, inStep);
+  Value page = linear(slot.page, llm::shapeOf(cache)[1], slot.head);
+  store(value, buffers.of(cache), page, column, slot.isLive);
+  if (isKey || step == 1)
+    return;
+  // Values are read two positions at a time, and a weight of 0 would not hide a NaN in the second.
+  Value isLast = equal(add(slot.token, 1), state(StateField::Count));
+  store(f32(0), buffers.of(cache), page, add(column, 1), both(isLast, equal(inStep, 0)));
+}
+
+Value TaskBuilder::read(Value tensor, Value row, Value column) {
+  if (llm::PartOp part = partHolding(skipReshapes(tensor)))
+    return readPanels(part, row, column);
+  return ProgramBuilder::read(tensor, row, column);
+}
+
+/// The offsets of format::PanelLayout, computed at run time.
+Value TaskBuilder::readPanels(llm::PartOp part, Value row, Value column) {
+  format::PanelLayout layout = panelLayoutOf(part);
+  Value panels = buffers.packed(part);
+  Value panel = div(row, format::panelRows);
+  Value inPanel = rem(row, format::panelRows);
+  Value inStep = rem(column, layout.stepDepth());
+  if (!layout.isQuantized()) {
+    Value step = div(column, layout.stepDepth());
+    return load(panels, panel,
+                linear(linear(step, format::panelRows, inPanel), layout.stepDepth(), inStep));
+  }
+
+  auto byteAt = [&](Value index) -> Value {
+    return create<arith::ExtUIOp>(getI32Type(), load(panels, panel, index));
+  };
+  Value block = mul(div(column, layout.blockDepth()), layout.blockBytes());
+  Value step =
+      linear(div(rem(column, layout.blockDepth()), layout.stepDepth()), layout.stepBytes(), block);
+  bool isNibble = layout.format.bits == 4;
+  Value lane = isNibble ? rem(inPanel, format::panelHalf) : inPanel;
+  Value stored =
+      byteAt(add(add(linear(lane, layout.stepDepth(), inStep), step), format::panelScaleBytes));
+  if (isNibble)
+    stored = keepBits(shiftRight(stored, mul(div(inPanel, format::panelHalf), 4)), 0xF);
+  Value scaleAt = linear(inPanel, 2, layout.hasGroups() ? block : i32(0));
+  Value low = byteAt(scaleAt);
+  Value scaleBits =
+      create<arith::TruncIOp>(getI16Type(), linear(byteAt(add(scaleAt, 1)), 256, low));
+  Value scale = convert(bitcast(scaleBits, getF16Type()), getF32Type());
+  return mul(create<arith::SIToFPOp>(getF32Type(), sub(stored, layout.zeroPoint())), scale);
+}
+
+Value TaskBuilder::lanesLeft(int64_t count, Value first) {
+  return count % laneCount == 0 ? Value() : sub(i32(count), first);
+}
+
+VectorType TaskBuilder::vectorOf(Type element, int64_t lanes) {
+  return VectorType::get(lanes, element);
+}
+
+Type TaskBuilder::heldAs(Type element) { return element.isBF16() ? getI16Type() : element; }
+
+Value TaskBuilder::splat(Value scalar, int64_t lanes) {
+  return createOrFold<vector::BroadcastOp>(vectorOf(scalar.getType(), lanes), scalar);
+}
+
+Value TaskBuilder::laneIndices() {
+  return create<arith::ConstantOp>(
+      getI32VectorAttr(llvm::to_vector(llvm::seq<int32_t>(laneCount))));
+}
+
+Value TaskBuilder::sumOfLanes(Value vector) {
+  return create<vector::ReductionOp>(vector::CombiningKind::ADD, vector,
+                                     arith::FastMathFlags::reassoc);
+}
+
+/// Unsigned for integers. For floats, a NaN lane may or may not win.
+Value TaskBuilder::maxOfLanes(Value vector) {
+  if (!getElementTypeOrSelf(vector).isF32())
+    return create<vector::ReductionOp>(vector::CombiningKind::MAXUI, vector);
+  for (int64_t half = laneCount / 2; half > 0; half /= 2) {
+    auto partners =
+        llvm::map_to_vector(llvm::seq(laneCount), [&](int64_t lane) { return lane ^ half; });
+    Value other = create<vector::ShuffleOp>(vector, vector, partners);
+    vector = select(greater(vector, other), vector, other);
+  }
+  return create<vector::ExtractOp>(vector, 0);
+}
+
+Value TaskBuilder::widen(Value held, Type element) {
+  Type result = shapedLike(held, getF32Type());
+  if (!element.isBF16())
+    return element.isF32() ? held : create<arith::ExtFOp>(result, held);
+  return bitcast(shiftLeft(create<arith::ExtUIOp>(shapedLike(held, getI32Type()), held), 16),
+                 result);
+}
+
+Value TaskBuilder::narrow(Value value, Type element) {
+  Type result = shapedLike(value, heldAs(element));
+  if (element.isF32())
+    return value;
+  if (!element.isBF16() || (features.bf16 && isa<VectorType>(result)))
+    return bitcast(create<arith::TruncFOp>(shapedLike(value, element), value), result);
+  Value bits = bitcast(value, shapedLike(value, getI32Type()));
+  Value toEven = add(keepBits(shiftRight(bits, 16), 1), 0x7FFF);
+  Value rounded = shiftRight(create<arith::AddIOp>(bits, toEven), 16);
+  constexpr int64_t quietNaN = 0x7FC0;
+  return create<arith::TruncIOp>(result, select(equal(value, value), rounded, quietNaN));
+}
+
+Value TaskBuilder::address(Value planned, Operand row, Operand column) {
+  if (arguments.insert(planned)) {
+    InsertionGuard guard(*this);
+    setInsertionPointToStart(&body());
+    Value table = body().getArgument(0);
+    pointers[planned] =
+        loadAt(table.getType(), offset(table, (arguments.size() - 1) * sizeof(void *)));
+  }
+  int64_t elementBytes = getElementTypeOrSelf(planned).getIntOrFloatBitWidth() / 8;
+  Value start = offset(pointers[planned], constant(getI32Type(), row), plan::rowBytes(planned));
+  return offset(start, constant(getI32Type(), column), elementBytes);
+}
+
+Value TaskBuilder::offset(Value pointer, Operand bytes) {
+  Value distance = constant(getI64Type(), bytes);
+  if (matchPattern(distance, m_Zero()))
+    return pointer;
+  Type result = shapedLike(distance, pointer.getType());
+  return create<LLVM::GEPOp>(result, getI8Type(), pointer, ValueRange(distance));
+}
+
+Value TaskBuilder::offset(Value pointer, Value index, int64_t bytes) {
+  return offset(pointer,
+                mul(createOrFold<arith::ExtSIOp>(shapedLike(index, getI64Type()), index), bytes));
+}
+
+Value TaskBuilder::stackMemory(int64_t bytes) {
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(&body());
+  return create<LLVM::AllocaOp>(body().getArgument(0).getType(), getI8Type(), i32(bytes), 64);
+}
+
+Value TaskBuilder::loadAt(Type type, Value pointer) {
+  return create<LLVM::LoadOp>(type, pointer, /*alignment=*/1);
+}
+
+void TaskBuilder::storeAt(Value value, Value pointer) {
+  create<LLVM::StoreOp>(value, pointer, /*alignment=*/1);
+}
+
+void TaskBuilder::prefetch(Value pointer) {
+  create<LLVM::Prefetch>(pointer, /*rw=*/0, /*hint=*/3, /*cache=*/1);
+}
+
+Value TaskBuilder::intrinsic(StringRef name, Type result, ValueRange operands) {
+  return create<LLVM::CallIntrinsicOp>(result, getStringAttr(name), operands).getResult(0);
+}
+
+} // namespace diecast

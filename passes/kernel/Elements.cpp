@@ -1,0 +1,110 @@
+// Brings the scalar regions of llm ops into a kernel, and stores what they yield.
+
+#include "passes/kernel/Elements.h"
+
+#include "passes/kernel/Sampling.h"
+#include "passes/support/Tensors.h"
+#include "runtime/format/DeviceState.h"
+
+#include <numbers>
+
+using namespace mlir;
+
+namespace diecast {
+namespace {
+
+/// The row and column of an element in its tensor's buffer.
+SmallVector<Value> place(ProgramBuilder &b, Value tensor, ValueRange indices) {
+  ArrayRef<int64_t> shape = llm::shapeOf(tensor);
+  if (shape.size() >= 2)
+    return reshapeIndices(b, indices, shape, {shape[0], llm::featureCount(tensor)});
+  Value zero = b.i32(0);
+  if (shape.empty())
+    return {zero, zero};
+  return ShapedType::isDynamic(shape[0]) ? SmallVector{indices[0], zero}
+                                         : SmallVector{zero, indices[0]};
+}
+
+void appendToCache(ProgramBuilder &b, Value cache, ValueRange indices, Value value) {
+  // A step that was queued after the sequence's end has no tokens, and perhaps no page.
+  Value token = indices[0];
+  Value isLive = b.less(token, b.state(StateField::Count));
+  Value position = b.add(b.state(StateField::Position), token);
+  Value page = b.load(b.buffers.pageTable(), b.div(position, format::pageSize), 0, isLive);
+  Value offset = b.rem(position, format::pageSize);
+  b.writeCache(cache, {token, page, indices[1], offset, indices[2], isLive}, value);
+}
+
+} // namespace
+
+Value translate(ProgramBuilder &b, Value value, IRMapping &mapping) {
+  if (Value known = mapping.lookupOrNull(value))
+    return known;
+  Operation *op = value.getDefiningOp();
+  SmallVector<Value> operands;
+  for (Value operand : op->getOperands())
+    if (!isa<ShapedType>(operand.getType()))
+      operands.push_back(translate(b, operand, mapping));
+
+  if (auto read = dyn_cast<llm::ElementOp>(op)) {
+    SmallVector<Value> at = place(b, read.getTensor(), operands);
+    Value stored = b.read(read.getTensor(), at[0], at[1]);
+    mapping.map(value, b.convert(stored, value.getType()));
+  } else if (isa<llm::PositionOp>(op)) {
+    mapping.map(value, b.add(b.state(StateField::Position), operands[0]));
+  } else if (isa<llm::LastIndexOp>(op)) {
+    mapping.map(value, b.max(b.sub(b.state(StateField::Count), 1), 0));
+  } else if (auto pair = dyn_cast<llm::PairOp>(op)) {
+    Value low = b.rem(operands[0], pair.getDistance());
+    mapping.map(pair.getResults(), SmallVector{low, b.add(low, pair.getDistance()),
+                                               b.negate(b.less(operands[0], pair.getDistance()))});
+  } else {
+    b.clone(*op, mapping);
+  }
+  return mapping.lookup(value);
+}
+
+SmallVector<Value> evaluate(ProgramBuilder &b, Region &region, ValueRange arguments) {
+  IRMapping mapping;
+  mapping.map(region.getArguments(), arguments);
+  return llvm::map_to_vector(region.front().back().getOperands(),
+                             [&](Value value) { return translate(b, value, mapping); });
+}
+
+void storeElement(ProgramBuilder &b, Value tensor, ValueRange indices, Value value) {
+  Attribute destination = llm::destinationOf(tensor);
+  if (isa_and_present<llm::CacheAttr>(destination))
+    return appendToCache(b, tensor, indices, value);
+  SmallVector<Value> at = place(b, tensor, indices);
+  b.store(value, b.buffers.of(tensor), at[0], at[1]);
+  if (auto draw = dyn_cast_if_present<llm::DrawAttr>(destination))
+    enterDraw(b, draw, at[1], value);
+}
+
+Value scoreInBaseTwo(ProgramBuilder &b, llm::AttentionOp op, Value product) {
+  // A last factor of the score function, which is usually all of it, merges with log2(e).
+  Value score = evaluate(b, op.getScore(), product)[0];
+  APFloat factor(1.0F);
+  auto scaling = score.getDefiningOp<arith::MulFOp>();
+  if (scaling && matchPattern(scaling.getRhs(), m_ConstantFloat(&factor)))
+    score = scaling.getLhs();
+  return b.mul(score, factor.convertToFloat() * std::numbers::log2e);
+}
+
+Value tokenCount(ProgramBuilder &b, Value tensor) {
+  if (llm::typeOf(tensor).isDynamicDim(0) && !isSingleToken(tensor))
+    return b.state(StateField::Count);
+  return b.i32(tokenCapacity(tensor));
+}
+
+SmallVector<Value> rowIndices(ScalarBuilder &b, ArrayRef<int64_t> shape, Value row) {
+  SmallVector<Value> indices(shape.size() - 1);
+  for (size_t axis = indices.size() - 1; axis > 0; --axis) {
+    indices[axis] = b.rem(row, shape[axis]);
+    row = b.div(row, shape[axis]);
+  }
+  indices[0] = row;
+  return indices;
+}
+
+} // namespace diecast

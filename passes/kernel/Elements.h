@@ -1,0 +1,30 @@
+// Brings the scalar regions of llm ops into a kernel, and stores what they yield. All but the last
+// two functions build the scalar code for one element.
+#pragma once
+
+#include "passes/kernel/ProgramBuilder.h"
+
+namespace diecast {
+
+/// Emits what `value` needs of its region, and no more. `mapping` holds arguments and folds.
+mlir::Value translate(ProgramBuilder &b, mlir::Value value, mlir::IRMapping &mapping);
+
+/// What a region without folds yields for these arguments.
+llvm::SmallVector<mlir::Value> evaluate(ProgramBuilder &b, mlir::Region &region,
+                                        mlir::ValueRange arguments);
+
+/// Puts one element of `tensor` where its destination says.
+void storeElement(ProgramBuilder &b, mlir::Value tensor, mlir::ValueRange indices,
+                  mlir::Value value);
+
+/// The score of a dot product, times log2(e).
+mlir::Value scoreInBaseTwo(ProgramBuilder &b, llm::AttentionOp op, mlir::Value product);
+
+/// The number of tokens that `tensor` has in this step.
+mlir::Value tokenCount(ProgramBuilder &b, mlir::Value tensor);
+
+/// All indices but the last of the `row`-th row of a tensor.
+llvm::SmallVector<mlir::Value> rowIndices(ScalarBuilder &b, llvm::ArrayRef<int64_t> shape,
+                                          mlir::Value row);
+
+} // namespace diecast

@@ -1,0 +1,70 @@
+// Replaces each entry function by a plan entry that launches kernels.
+
+#include "passes/kernel/Entries.h"
+
+using namespace mlir;
+
+namespace diecast {
+
+class KernelLibrary {
+public:
+  explicit KernelLibrary(ModuleOp module) : module(module), place(module.getBody()->begin()) {}
+
+  /// The name of the module's kernel that equals this one.
+  StringRef intern(OwningOpRef<Operation *> kernel) {
+    std::string stem = SymbolTable::getSymbolName(*kernel).str();
+    SmallVector<Operation *> &namesakes = byStem[stem];
+    for (Operation *known : namesakes) {
+      SymbolTable::setSymbolName(*kernel, SymbolTable::getSymbolName(known));
+      if (OperationEquivalence::isEquivalentTo(known, *kernel,
+                                               OperationEquivalence::IgnoreLocations))
+        return SymbolTable::getSymbolName(known);
+    }
+    SymbolTable::setSymbolName(*kernel, stem + "_" + std::to_string(namesakes.size()));
+    namesakes.push_back(kernel.release());
+    module.getBody()->getOperations().insert(place, namesakes.back());
+    return SymbolTable::getSymbolName(namesakes.back());
+  }
+
+private:
+  ModuleOp module;
+  Block::iterator place;
+  llvm::StringMap<SmallVector<Operation *>> byStem;
+};
+
+SmallVector<Operation *> EntryWriter::work() {
+  SmallVector<Operation *> ops;
+  for (Operation &op : function.front())
+    if (!isa<llm::WeightOp, llm::ReshapeOp, arith::ConstantOp, func::ReturnOp>(op))
+      ops.push_back(&op);
+  return ops;
+}
+
+void EntryWriter::launch(KernelCall call) {
+  Location loc = call.kernel.get()->getLoc();
+  OpBuilder::atBlockEnd(&entry.getBody().front())
+      .create<plan::LaunchOp>(loc, library.intern(std::move(call.kernel)), call.grid,
+                              call.arguments);
+}
+
+LogicalResult convertEntries(ModuleOp module,
+                             function_ref<LogicalResult(func::FuncOp, EntryWriter &)> convert) {
+  SmallVector<func::FuncOp> functions(module.getOps<func::FuncOp>());
+  KernelLibrary library(module);
+  for (func::FuncOp function : functions) {
+    auto step = function->getAttrOfType<llm::EntryAttr>(llm::EntryAttr::key);
+    if (!step)
+      return function.emitError("is no entry point; run llm-specialize first");
+    auto entry = OpBuilder::atBlockEnd(module.getBody())
+                     .create<plan::EntryOp>(function.getLoc(), function.getName(), step);
+    entry.getBody().emplaceBlock();
+    EntryWriter writer(function, entry, library);
+    if (failed(convert(function, writer)))
+      return failure();
+  }
+  for (func::FuncOp function : functions)
+    function.erase();
+  return success();
+}
+
+} // namespace diecast

@@ -1,0 +1,77 @@
+// How a fused matmul's work is dealt out to its parts, and how their epilogues run.
+
+#include "passes/kernel/Parts.h"
+
+#include "passes/kernel/Elements.h"
+#include "passes/support/Tensors.h"
+
+using namespace mlir;
+
+namespace diecast {
+
+PartGrid::PartGrid(ProgramBuilder &b, llm::FusedMatmulOp op, Value block,
+                   function_ref<int64_t(llm::PartOp)> blocksOf)
+    : b(b), parts(op.getPartOps()), block(block) {
+  for (llm::PartOp part : parts)
+    starts.push_back(starts.back() + blocksOf(part));
+}
+
+Value PartGrid::choose(function_ref<Value(llm::PartOp)> valueOf) {
+  return chooseByIndex([&](size_t index) { return valueOf(parts[index]); });
+}
+
+Value PartGrid::indexInPart() {
+  return b.sub(block, chooseByIndex([&](size_t index) { return b.i32(starts[index]); }));
+}
+
+void PartGrid::inEachPart(function_ref<void(llm::PartOp)> body) {
+  for (auto [index, part] : llvm::enumerate(parts)) {
+    Value inside = b.i1(true);
+    if (index > 0)
+      inside = b.greater(block, starts[index] - 1);
+    if (index + 1 < parts.size())
+      inside = b.both(inside, b.less(block, starts[index + 1]));
+    b.when(inside, [&] { body(part); });
+  }
+}
+
+Value PartGrid::chooseByIndex(function_ref<Value(size_t)> valueAt) {
+  Value chosen = valueAt(0);
+  for (size_t index = 1; index < parts.size(); ++index) {
+    Value next = valueAt(index);
+    chosen = b.select(b.less(block, starts[index]), chosen, next);
+  }
+  return chosen;
+}
+
+int64_t epilogueCount(llm::PartOp part) {
+  return part.getFeatureCount() / (part.getPair() ? 2 : 1);
+}
+
+void runEpilogue(ProgramBuilder &b, llm::PartOp part, Value token, Value index, ValueRange sums) {
+  int64_t pair = part.getPair() ? part.getPairAttr().getInt() : 0;
+  Value feature = index;
+  if (pair) {
+    Value inHead = b.rem(index, pair);
+    feature = b.linear(b.div(index, pair), 2 * pair, inHead);
+  }
+  SmallVector<Value> arguments{token, feature};
+  llvm::append_range(arguments, sums);
+  ArrayRef<int64_t> shape = llm::shapeOf(part.getOutput());
+  SmallVector<Value> indices =
+      reshapeIndices(b, {token, feature}, {shape[0], part.getFeatureCount()}, shape);
+  for (auto [partner, value] : llvm::enumerate(evaluate(b, part.getEpilogue(), arguments))) {
+    if (partner == 1)
+      indices.back() = b.add(indices.back(), pair);
+    storeElement(b, part.getOutput(), indices, value);
+  }
+}
+
+std::string kernelName(StringRef kind, llm::FusedMatmulOp op) {
+  int64_t rows = 0;
+  for (llm::PartOp part : op.getPartOps())
+    rows += part.getFeatureCount() * std::ssize(part.getWeights());
+  return llvm::formatv("{0}_{1}x{2}", kind, rows, op.getDepth());
+}
+
+} // namespace diecast
