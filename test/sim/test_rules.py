@@ -96,6 +96,24 @@ CHAIN = (
     )
 )
 
+# Copies 128 bytes in with cp.async and out with a bulk store, then uses both ends of that store.
+COPIES = kernel("""
+  mad.lo.u32 %r2, %thread, 4, %shared;
+  cp.async.ca.shared.global [%r2], [%mine+128], 4;
+  cp.async.commit_group;
+  cp.async.wait_group 0;
+  bar.warp.sync -1;
+  @!%leader ret;
+  fence.proxy.async;
+  cp.async.bulk.global.shared::cta.bulk_group [%b], [memory], 128;
+  cp.async.bulk.commit_group;
+  cp.async.bulk.wait_group.read 0;
+  st.shared.u32 [memory], 0;
+  cp.async.bulk.wait_group 0;
+  ld.global.u32 %r0, [%b];
+  st.global.u32 [%b+128], %r0;
+""")
+
 ACCUMULATORS = "{%r10, %r11, %r12, %r13}"
 MULTIPLY = f"""wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16
       {ACCUMULATORS}, {{%r1, %r1, %r1, %r1}}, %d0, 1, 1, 1, 0;"""
@@ -135,6 +153,7 @@ KERNELS = {
         [Launch(name, ["a", "b"], programmatic=True) for name in ("first", "second", "third")],
         [5, 5],
     ),
+    "copies": (COPIES, one(shared=128), [*range(32, 64), 32]),
     "wgmma": (WGMMA, one(threads=128, shared=512), [32] * 128),
 }
 
@@ -147,6 +166,7 @@ MUTANTS = [
     ("exchange", r"\[%r2\], %r1", "[%r2+4], %r1", "shared memory is 0x400 to 0x500"),
     ("exchange", r"\[second\]", "[second+8]", "16 read-only bytes of parameters"),
     ("exchange", "1, 64;", "1, 96;", "deadlock.* barrier 1, which has 64 of 96 threads"),
+    ("exchange", "bar.sync 1, 64", "mad.lo.u32 %r9, %warp, 32, 64; bar.sync 1, %r9", "is given"),
     ("exchange", "1, 64;", "1, 48;", "count whole warps"),
     ("exchange", "bar.sync", "@!%leader bar.sync", "needs the whole warp"),
     ("exchange", "31, -1;", "31, 0xFFFF;", "not in its own member mask"),
@@ -156,6 +176,8 @@ MUTANTS = [
     ("exchange", r"second\)", "second) .maxntid 32", "must have 1 to 32 threads"),
     ("exchange", r"second\)", "second, .param .b8 more[4081])", "the limit is 4096"),
     ("exchange", "  ret;", ".shared .b8 big[49152]; mov.u32 %r9, big;", "cuFuncSetAttribute"),
+    ("pipeline", ".maxntid 384", ".maxntid 384 .maxnreg 128", "deadlock.* more registers a thread"),
+    ("pipeline", r"(1024\];)", r"\1 mbarrier.inval.shared.b64 [memory+1024];", "yet to signal"),
     ("pipeline", "u32 240", "u32 248", "deadlock.* more registers a thread"),
     ("pipeline", "setmaxnreg.dec.*", "", "deadlock.* the block's pool has 0"),
     ("pipeline", "u32 240", "u32 160", "168 registers cannot increase to 160"),
@@ -176,6 +198,7 @@ MUTANTS = [
     ("wgmma", "// in flight", "add.f32 %r30, %r10, %r10;", "reads a register of the wgmma"),
     ("wgmma", "// in flight", "mov.b32 %r1, 0;", "writes a register of the wgmma"),
     ("wgmma", "// in flight", "mov.b32 %r10, %r2;", "writes a register of the wgmma"),
+    ("wgmma", "// in flight", MULTIPLY.replace("%r1,", "%r10,"), "in use by the wgmma"),
     ("wgmma", "aligned 0;", "aligned 1;", "reads a register of the wgmma"),
     ("wgmma", "// fenced", "mad.wide.u32 %d0, %warp, 1, %d0;", "same descriptors"),
     ("wgmma", "// fenced", "mad.wide.u32 %d0, %thread, 1, %d0;", "different descriptors"),
@@ -203,6 +226,11 @@ RACES = [
     ("chain", f"{WAIT} // last", f"st.global.u32 [%a+20], 1; {WAIT}", "no griddepcontrol.wait"),
     ("chain", "ld.global.u32 %r1", "ld.global.nc.u32 %r1", "ld.global.nc is only for"),
     ("wgmma", "// in flight", "st.shared.u32 [%r2], 0;", "races with the wgmma read"),
+    ("copies", "cp.async.wait_group 0", "cp.async.wait_group 1", "races with the cp.async write"),
+    ("copies", "cp.async.bulk.wait_group.read 0;", "", "shared memory .* the bulk copy's read"),
+    ("copies", "cp.async.bulk.commit_group;", "", "shared memory .* the bulk copy's read"),
+    ("copies", "cp.async.bulk.wait_group 0;", "", "global memory .* the bulk copy's write"),
+    ("wgmma", "fence.proxy.async.shared::cta", "fence.proxy.async.global", "no fence.proxy.async"),
     ("wgmma", "fence.proxy.*", "", "no fence.proxy.async"),
     ("wgmma", r"(  st.shared.*%r1;)\n(.*)", r"\2\n\1", "no fence.proxy.async"),
     ("wgmma", "bar.sync 0;", "", "no barrier orders the two warps"),
@@ -297,7 +325,13 @@ def test_a_box_is_filled_outside_the_tensor(run, corner, report):
     text = HEADER + kernel(body, parameters=", .param .align 64 .b8 map[128]")
     tensor = WORDS[1:181].reshape(3, 5, 12)
     launch = Launch("test", ["a", "b", TensorMap("a", (2, 4, 8))], shared=264)
-    outcome = run(text, [launch], a=tensor, b=WORDS[:64].reshape(2, 4, 8))
+    buffers = {"a": tensor, "b": WORDS[:64].reshape(2, 4, 8)}
+    if corner == (8, 2, 2):
+        mutant = mutate(text, r"\[memory\], \[%d0", "[memory+64], [%d0")
+        run(mutant, [launch], **buffers).expect_hazard("not aligned to 128 bytes")
+        mutant = mutate(text, "cvta.param.*")
+        run(mutant, [launch], **buffers).expect_hazard("no live allocation is near")
+    outcome = run(text, [launch], **buffers)
     if report:
         outcome.expect_hazard(report)
     else:
