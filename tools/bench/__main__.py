@@ -112,7 +112,9 @@ class Benchmark:
                 record(Transformers.name, "f32", of_peer(peer, model.folder, dtype="float32"))
         for entry in artifacts:
             with self.or_skip(f"{entry.name} perplexity"):
-                value = pretrained.artifact_perplexity(entry.model, options.text, options.threads)
+                value = pretrained.artifact_perplexity(
+                    entry.model, options.text, ids, options.threads
+                )
                 record(Diecast.name, entry.format, value)
         if LlamaCpp.name in options.engines:
             with self.or_skip("llama.cpp perplexity"):

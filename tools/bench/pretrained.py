@@ -53,7 +53,12 @@ def startup_seconds(artifact: Path, threads: int) -> list[float]:
 
 
 def tokenize(artifact: Path, text: Path) -> list[int]:
-    return list(json.loads(run(artifact, "tokenize", "--", text.read_bytes().decode())))
+    try:
+        return list(
+            json.loads(run(artifact, "tokenize", "--", text.read_bytes().decode("utf-8-sig")))
+        )
+    except ValueError as error:
+        raise Unavailable(f"{text} is not text in UTF-8") from error
 
 
 def perplexity(ids: list[int], window: int, loss: Callable[[list[int]], float]) -> float:
@@ -70,6 +75,8 @@ def peer_perplexity(peer: Peer, model: Path, ids: list[int], threads: int, **mor
         return perplexity(ids, WINDOW, lambda part: worker.call("loss", ids=part))
 
 
-def artifact_perplexity(artifact: Path, text: Path, threads: int) -> float:
-    output = run(artifact, "score", "--text", text, "--json", "--threads", threads)
-    return float(json.loads(output)["perplexity"])
+def artifact_perplexity(artifact: Path, text: Path, ids: list[int], threads: int) -> float:
+    score = json.loads(run(artifact, "score", "--text", text, "--json", "--threads", threads))
+    if (score["tokens"], score["window"]) != (len(ids), WINDOW):
+        raise Unavailable(f"it scored other tokens or windows than the peers: {score}")
+    return float(score["perplexity"])
