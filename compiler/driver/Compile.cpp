@@ -49,14 +49,6 @@ private:
   std::vector<std::string> phases;
 };
 
-llvm::Error refuseUnbuilt(const CompileOptions &options) {
-  if (options.batch != 1)
-    return makeError("--batch {0} is not supported yet; use --batch 1", options.batch);
-  if (options.emit == "lib")
-    return makeError("--emit lib is not supported yet; use --emit exe");
-  return llvm::Error::success();
-}
-
 /// JSON holds only UTF-8, and a path may be any bytes.
 std::string asUTF8(llvm::StringRef text) {
   return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
@@ -175,10 +167,7 @@ private:
   }
 
   llvm::Error protectInputs() const {
-    std::vector<std::string> inputs = {
-        source.description, joinPath(source.folder, "generation_config.json"),
-        joinPath(source.folder, "model.safetensors"), joinPath(tokenizerFolder(), "tokenizer.json"),
-        joinPath(tokenizerFolder(), "tokenizer_config.json")};
+    std::vector<std::string> inputs = listInputFiles(source, options.tokenizerFolder);
     if (checkpoint)
       llvm::append_range(inputs, checkpoint->paths());
     for (const std::string &input : inputs)
@@ -373,14 +362,17 @@ std::vector<std::string> stoppingPoints() {
 
 std::vector<std::string> optionalFusions() { return fusionNames(); }
 
-llvm::Error compile(const CompileOptions &options) {
-  DIECAST_CHECK(refuseUnbuilt(options));
+llvm::Error compile(const CompileOptions &options, const ModelSource &source) {
   Target target;
   DIECAST_CHECK(chooseTarget(options).moveInto(target));
+  return Compilation(options, target, source).run();
+}
+
+llvm::Error compile(const CompileOptions &options) {
+  // Before the hub is asked for anything.
+  DIECAST_CHECK(chooseTarget(options).takeError());
   auto source = locateModel(options.model, options.revision);
-  if (!source)
-    return source.takeError();
-  return Compilation(options, target, std::move(*source)).run();
+  return source ? compile(options, *source) : source.takeError();
 }
 
 } // namespace diecast

@@ -10,13 +10,16 @@
 
 namespace diecast {
 
+struct ModelSource;
+
 /// The command's options as the user spelled them; docs/compiling.md says what they mean.
 struct CompileOptions {
   std::string model;
   std::string output;
   std::string revision;
   std::string tokenizerFolder;
-  std::string target = "h100";
+  /// Empty is the H100, except to `prepareRun`.
+  std::string target;
   std::string cpu;
   int64_t batch = 1;
   std::optional<int64_t> context;
@@ -36,5 +39,7 @@ std::vector<std::string> optionalFusions();
 
 /// Notes and timings go to stderr. After an error, no file has changed.
 llvm::Error compile(const CompileOptions &options);
+/// For a caller that has located the model.
+llvm::Error compile(const CompileOptions &options, const ModelSource &source);
 
 } // namespace diecast

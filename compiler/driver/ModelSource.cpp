@@ -48,6 +48,15 @@ static llvm::Expected<ModelSource> locateFile(llvm::StringRef file) {
   return source;
 }
 
+static llvm::Expected<ModelSource> locateSnapshot(hub::Snapshot snapshot) {
+  auto source = locateFolder(snapshot.folder);
+  if (source) {
+    source->name = path::filename(snapshot.name).str();
+    source->snapshot = std::move(snapshot);
+  }
+  return source;
+}
+
 llvm::Expected<ModelSource> locateModel(llvm::StringRef model, llvm::StringRef revision) {
   if (isPresent(model)) {
     if (!revision.empty())
@@ -60,14 +69,22 @@ llvm::Expected<ModelSource> locateModel(llvm::StringRef model, llvm::StringRef r
                      model);
 
   auto snapshot = hub::fetchConfiguration(model, revision);
-  if (!snapshot)
-    return snapshot.takeError();
-  auto source = locateFolder(snapshot->folder);
-  if (source) {
-    source->name = path::filename(model).str();
-    source->snapshot = std::move(*snapshot);
-  }
-  return source;
+  return snapshot ? locateSnapshot(std::move(*snapshot)) : snapshot.takeError();
+}
+
+std::optional<ModelSource> locateDownloadedModel(llvm::StringRef model, llvm::StringRef revision) {
+  auto snapshot = isPresent(model) ? std::nullopt : hub::findCached(model, revision);
+  return snapshot ? llvm::expectedToOptional(locateSnapshot(std::move(*snapshot))) : std::nullopt;
+}
+
+std::vector<std::string> listInputFiles(const ModelSource &source,
+                                        llvm::StringRef tokenizerFolder) {
+  std::vector<std::string> files = {source.description};
+  for (const char *name : {"generation_config.json", "model.safetensors"})
+    files.push_back(joinPath(source.folder, name));
+  for (const char *name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"})
+    files.push_back(joinPath(tokenizerFolder.empty() ? source.folder : tokenizerFolder, name));
+  return files;
 }
 
 } // namespace diecast

@@ -4,6 +4,7 @@
 #include "compiler/hub/Hub.h"
 
 #include <optional>
+#include <vector>
 
 namespace diecast {
 
@@ -21,5 +22,11 @@ struct ModelSource {
 
 /// A path that exists wins over a hub name.
 llvm::Expected<ModelSource> locateModel(llvm::StringRef model, llvm::StringRef revision);
+
+/// A hub model as it was last fetched, if it was. This asks the hub nothing.
+std::optional<ModelSource> locateDownloadedModel(llvm::StringRef model, llvm::StringRef revision);
+
+/// The files whose presence or content can change an artifact, but for a checkpoint's shards.
+std::vector<std::string> listInputFiles(const ModelSource &source, llvm::StringRef tokenizerFolder);
 
 } // namespace diecast

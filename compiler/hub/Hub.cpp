@@ -252,6 +252,18 @@ llvm::Expected<Snapshot> fetchConfiguration(StringRef name, StringRef revision) 
   return Repository(start).fetchConfiguration(revision.str());
 }
 
+std::optional<Snapshot> findCached(StringRef name, StringRef revision) {
+  if (revision.empty())
+    revision = "main";
+  if (!isModelName(name) || !staysInside(revision))
+    return std::nullopt;
+  Cache cache(Environment::read().cacheFolder, name);
+  std::string commit = cache.findCommit(revision.str());
+  if (commit.empty())
+    return std::nullopt;
+  return Snapshot{name.str(), commit, cache.snapshotFolder(commit), true};
+}
+
 llvm::Error fetchWeights(const Snapshot &snapshot) { return Repository(snapshot).fetchWeights(); }
 
 } // namespace diecast::hub

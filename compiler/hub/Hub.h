@@ -4,6 +4,7 @@
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
 
+#include <optional>
 #include <string>
 
 namespace diecast::hub {
@@ -25,6 +26,9 @@ struct Snapshot {
 /// weights, so that the caller can refuse a model before the long download. `revision` is a
 /// branch, a tag or a commit; empty means "main". Notes and progress go to stderr.
 llvm::Expected<Snapshot> fetchConfiguration(llvm::StringRef name, llvm::StringRef revision);
+
+/// The commit that the revision named when it was last fetched, from the cache alone.
+std::optional<Snapshot> findCached(llvm::StringRef name, llvm::StringRef revision);
 
 /// Adds model.safetensors, or the index and the shards that it lists, to the snapshot's folder.
 llvm::Error fetchWeights(const Snapshot &snapshot);

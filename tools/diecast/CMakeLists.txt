@@ -1,2 +1,2 @@
 add_executable(diecast Main.cpp)
-target_link_libraries(diecast PRIVATE DiecastDriver DiecastMLIR)
+target_link_libraries(diecast PRIVATE DiecastDriver DiecastMLIR DiecastRuntime)

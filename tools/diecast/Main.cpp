@@ -1,6 +1,9 @@
 // The `diecast` program: its command line, its signals and its exit status.
 #include "compiler/driver/Compile.h"
+#include "compiler/driver/Run.h"
 #include "compiler/driver/Target.h"
+#include "compiler/support/Failure.h"
+#include "runtime/commands/Arguments.h"
 
 #include "llvm/Support/Signals.h"
 #include "llvm/Support/raw_ostream.h"
@@ -49,7 +52,9 @@ CLI::Validator wholeNumber(uint64_t least, uint64_t most) {
   return {check, ""};
 }
 
-void declareCompile(CLI::App &command, diecast::CompileOptions &options) {
+/// `run` has all the options of `compile` but those about what to write.
+void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
+  bool writes = command.get_name() == "compile";
   CLI::Validator notEmpty([](std::string &text) { return text.empty() ? "it is empty" : ""; }, "");
   auto text = [&](const char *name, std::string &value, const char *kind, const char *help) {
     return command.add_option(name, value, help)->type_name(kind)->check(notEmpty);
@@ -66,10 +71,12 @@ void declareCompile(CLI::App &command, diecast::CompileOptions &options) {
   };
 
   text("MODEL", options.model, "", "A Hugging Face folder or hub name")->required();
-  text("-o,--output", options.output, "OUT", "The file to write")->required();
+  if (writes)
+    text("-o,--output", options.output, "OUT", "The file to write")->required();
   text("--revision", options.revision, "NAME", "The hub model's branch, tag or commit");
   text("--tokenizer", options.tokenizerFolder, "DIR", "Take the tokenizer from this folder");
-  choice("--target", options.target, {"h100", "cpu"}, "The device (default: h100)");
+  choice("--target", options.target, {"h100", "cpu"},
+         writes ? "The device (default: h100)" : "The device (default: h100 if there is one)");
   text("--cpu", options.cpu, "native|avx2[+vnni]|avx512[+vnni][+bf16]",
        "The instructions for --target cpu (default: native)")
       ->check([](const std::string &name) {
@@ -88,14 +95,16 @@ void declareCompile(CLI::App &command, diecast::CompileOptions &options) {
   number("--random-weights", options.randomWeightsSeed, 0, UINT64_MAX,
          "Read and write no weights: the executable makes its own. MODEL may be a config file")
       ->type_name("SEED");
+  choice("--disable-fusion", options.disabledFusions, diecast::optionalFusions(),
+         "Leave out one fusion; may be repeated")
+      ->allow_extra_args(false);
+  if (!writes)
+    return;
+
   choice("--emit", options.emit, {"exe", "lib", "ptx", "llvm", "mlir"},
          "What OUT holds (default: exe). For text, -o - is stdout");
   choice("--stop-after", options.stopAfter, diecast::stoppingPoints(),
          "Write the MLIR as it is after this pass");
-  choice("--disable-fusion", options.disabledFusions, diecast::optionalFusions(),
-         "Leave out one fusion; may be repeated")
-      ->allow_extra_args(false);
-
   command.callback([&command, &options] {
     if (options.stopAfter.empty())
       return;
@@ -104,6 +113,53 @@ void declareCompile(CLI::App &command, diecast::CompileOptions &options) {
                                  options.emit);
     options.emit = "mlir";
   });
+}
+
+/// Takes what is for `generate` out of the command line of `run`. CLI11 never sees those words,
+/// since a prompt must arrive byte for byte.
+std::vector<const char *> takeGenerateWords(const CLI::App &run, std::vector<const char *> &words) {
+  std::vector<const char *> own = {words[0], words[1]}, others = {"generate"};
+  bool hasModel = false, optionsEnded = false;
+  for (size_t index = own.size(); index < words.size(); ++index) {
+    std::string word = words[index];
+    optionsEnded |= word == "--";
+    const CLI::Option *option = word.starts_with('-') && !optionsEnded
+                                    ? run.get_option_no_throw(word.substr(0, word.find('=')))
+                                    : nullptr;
+    if (!option && !hasModel && word.starts_with('-'))
+      throw CLI::ValidationError("MODEL must come before " + word);
+    (option || !std::exchange(hasModel, true) ? own : others).push_back(words[index]);
+    bool takesValue = option && option != run.get_help_ptr() && word.find('=') == word.npos;
+    if (takesValue && index + 1 < words.size())
+      own.push_back(words[++index]);
+  }
+  words = own;
+  return others;
+}
+
+/// Parses as the executable will, so that a slip is found before a download and a compilation.
+diecast::runtime::Arguments checkGenerateWords(std::vector<const char *> words) {
+  auto arguments = diecast::runtime::parseArguments(words);
+  if (arguments)
+    return *arguments;
+  // If only a prompt is lacking, one more would mend it.
+  words.insert(words.begin() + 1, "prompt");
+  if (diecast::runtime::parseArguments(words))
+    throw CLI::ValidationError("run needs a PROMPT, since chat is not supported yet");
+  throw CLI::ValidationError(arguments.error().message);
+}
+
+/// Returns only if it fails.
+llvm::Error compileAndGenerate(const diecast::CompileOptions &options, int device,
+                               std::vector<const char *> words) {
+  std::string executable;
+  DIECAST_CHECK(diecast::prepareRun(options, device).moveInto(executable));
+  words.insert(words.begin(), executable.c_str());
+  words.push_back(nullptr);
+  execv(executable.c_str(), const_cast<char **>(words.data()));
+  return diecast::makeError("cannot start {0}: {1}; delete its folder, or name another cache in "
+                            "DIECAST_CACHE",
+                            executable, llvm::errnoAsErrorCode().message());
 }
 
 } // namespace
@@ -118,17 +174,32 @@ int main(int argc, char **argv) {
   diecast::CompileOptions options;
   CLI::App *compile =
       program.add_subcommand("compile", "Write the executable OUT and its weights, OUT.weights");
-  declareCompile(*compile, options);
+  declareOptions(*compile, options);
+  CLI::App *run = program.add_subcommand(
+      "run", "Compile for this machine into a cache, then continue PROMPT with the model");
+  declareOptions(*run, options);
+  run->usage("diecast run MODEL PROMPT [OPTIONS]");
+  run->footer("After MODEL, any option of the executable's generate command may be given too, such "
+              "as --max-tokens N, --temperature T, --seed N, --stop TEXT, --threads N and --json.");
+  program.require_subcommand(0, 1);
+
+  std::vector<const char *> words(argv, argv + argc), generateWords;
+  int device = 0;
   try {
-    program.parse(argc, argv);
-    if (!compile->parsed())
-      throw CLI::RequiredError("a command, such as `diecast compile MODEL -o OUT`,");
+    if (argc > 1 && words[1] == run->get_name())
+      generateWords = takeGenerateWords(*run, words);
+    program.parse(static_cast<int>(words.size()), words.data());
+    if (run->parsed())
+      device = checkGenerateWords(generateWords).device;
+    else if (!compile->parsed())
+      throw CLI::RequiredError("a command, such as `diecast run MODEL PROMPT`,");
   } catch (const CLI::ParseError &error) {
     return program.exit(error) == 0 ? 0 : statusUsage;
   }
 
   int status = 0;
-  if (llvm::Error failed = diecast::compile(options)) {
+  if (llvm::Error failed = run->parsed() ? compileAndGenerate(options, device, generateWords)
+                                         : diecast::compile(options)) {
     llvm::errs() << "diecast: error: " << llvm::toString(std::move(failed)) << "\n";
     status = statusFailure;
   }

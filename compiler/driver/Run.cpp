@@ -1,0 +1,122 @@
+// Picks the target, and names an artifact by all that went into it without reading any weights.
+#include "compiler/driver/Run.h"
+
+#include "compiler/artifact/Installation.h"
+#include "compiler/driver/ArtifactCache.h"
+#include "compiler/driver/ModelSource.h"
+#include "compiler/driver/Target.h"
+#include "compiler/import/Config.h"
+#include "compiler/import/Settings.h"
+#include "compiler/support/Failure.h"
+#include "compiler/weights/Packer.h"
+#include "runtime/device/CudaDriver.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+
+#include <sys/stat.h>
+
+namespace diecast {
+namespace {
+
+bool isHopper(int ordinal) {
+  auto driver = runtime::CudaDriver::load();
+  CUdevice device = 0;
+  auto has = [&](CUdevice_attribute attribute, int wanted) {
+    int value = 0;
+    return driver->cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS &&
+           value == wanted;
+  };
+  return driver && driver->cuDeviceGet(&device, ordinal) == CUDA_SUCCESS &&
+         has(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9) &&
+         has(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0);
+}
+
+std::string pickTarget(const CompileOptions &options, int device) {
+  if (!options.cpu.empty() || options.dtype == "f32" || options.quant.starts_with("int"))
+    return "cpu";
+  return options.smCount || isHopper(device) ? "h100" : "cpu";
+}
+
+/// A program can set a file's time of modification back, but not its time of change.
+std::string identifyFile(const std::string &path) {
+  struct stat file = {};
+  if (stat(path.c_str(), &file) != 0)
+    return isPresent(path) ? "broken" : "absent";
+  return llvm::formatv("{0} {1} {2}.{3} {4}.{5}", file.st_ino, file.st_size, file.st_mtim.tv_sec,
+                       file.st_mtim.tv_nsec, file.st_ctim.tv_sec, file.st_ctim.tv_nsec);
+}
+
+std::string resolvePath(llvm::StringRef path) {
+  llvm::SmallString<256> resolved;
+  return path.empty() || llvm::sys::fs::real_path(path, resolved) ? path.str()
+                                                                  : std::string(resolved);
+}
+
+std::string digestOf(llvm::ArrayRef<std::string> words) {
+  return fingerprint(llvm::join(words, llvm::StringRef("\0", 1))).substr(0, 16);
+}
+
+std::string describeRequest(const CompileOptions &options, const Target &target,
+                            const ModelSource &source) {
+  // Naming every field makes a new option a compile error here, and not a stale artifact.
+  const auto &[model, output, revision, tokenizerFolder, targetName, cpu, batch, context, smCount,
+               dtype, quant, groupSize, emit, stopAfter, randomWeightsSeed, disabledFusions] =
+      options;
+  std::string digest = digestOf({resolvePath(model), revision, resolvePath(tokenizerFolder),
+                                 target.cpu ? spell(*target.cpu) : targetName, dtype,
+                                 llvm::formatv("{0} {1} {2} {3} {4}", batch, context.value_or(0),
+                                               target.smCount, target.weightBits, target.groupSize),
+                                 randomWeightsSeed ? std::to_string(*randomWeightsSeed) : "",
+                                 llvm::join(disabledFusions, " ")});
+  std::string name = source.name.substr(0, 64);
+  std::ranges::replace_if(name, [](char letter) { return !llvm::isAlnum(letter); }, '_');
+  return name + "-" + digest;
+}
+
+CacheKey keyOf(const CompileOptions &options, const Target &target, const ModelSource &source) {
+  // Whatever cannot be found here, compiling will report.
+  std::vector<std::string> files = listInputFiles(source, options.tokenizerFolder);
+  if (!options.randomWeightsSeed)
+    if (auto checkpoint = llvm::expectedToOptional(Checkpoint::open(source.folder)))
+      llvm::append_range(files, checkpoint->paths());
+  files.push_back(llvm::sys::fs::getMainExecutable("", nullptr));
+  if (auto folder = llvm::expectedToOptional(findLinkInputs()))
+    files.push_back(joinPath(*folder, "runtime.o"));
+  llvm::transform(files, files.begin(), identifyFile);
+  return {describeRequest(options, target, source), digestOf(files), !options.randomWeightsSeed};
+}
+
+/// The key needs the weights in place, but a model that cannot compile is not worth the download.
+llvm::Error completeSnapshot(const ModelSource &source) {
+  Settings settings;
+  DIECAST_CHECK(Settings::read(source.description).moveInto(settings));
+  DIECAST_CHECK(readDecoderConfig(settings).takeError());
+  return hub::fetchWeights(*source.snapshot);
+}
+
+} // namespace
+
+llvm::Expected<std::string> prepareRun(CompileOptions options, int device) {
+  if (options.target.empty())
+    options.target = pickTarget(options, device);
+  Target target;
+  DIECAST_CHECK(chooseTarget(options).moveInto(target));
+  auto cache = ArtifactCache::open();
+  if (!cache)
+    return cache.takeError();
+
+  // Asking the hub for news would take longer than all the rest of a start.
+  std::optional<ModelSource> source = locateDownloadedModel(options.model, options.revision);
+  if (!source || !cache->has(keyOf(options, target, *source))) {
+    DIECAST_CHECK(locateModel(options.model, options.revision).moveInto(source));
+    if (source->snapshot && !options.randomWeightsSeed)
+      DIECAST_CHECK(completeSnapshot(*source));
+  }
+  return cache->obtain(keyOf(options, target, *source), [&](const std::string &path) {
+    options.output = path;
+    return compile(options, *source);
+  });
+}
+
+} // namespace diecast
