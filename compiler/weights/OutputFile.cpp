@@ -13,6 +13,7 @@
 #include <cstring>
 #include <fcntl.h>
 #include <random>
+#include <sys/mman.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 #include <utility>
@@ -91,7 +92,24 @@ llvm::Error OutputFile::resize(uint64_t size) {
   return ftruncate(descriptor, size) == 0 ? llvm::Error::success() : writeFailure();
 }
 
+/// The file cache keeps data in pieces no larger than the writes that brought it, and an x86
+/// artifact streams its mapped weights a tenth faster from huge pages. Reading the hole through a
+/// mapping first makes such pages, for the write to fill. Where that fails, only speed is lost.
+static void cacheInHugePages(int descriptor, uint64_t offset, uint64_t size) {
+  // MADV_POPULATE_READ of Linux 5.14, which is newer than the headers.
+  constexpr int populateRead = 22;
+  constexpr uint64_t pageBytes = 4096;
+  size += offset % pageBytes;
+  void *view = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, offset - offset % pageBytes);
+  if (view == MAP_FAILED)
+    return;
+  if (madvise(view, size, MADV_HUGEPAGE) == 0)
+    madvise(view, size, populateRead);
+  munmap(view, size);
+}
+
 llvm::Error OutputFile::write(uint64_t offset, llvm::StringRef bytes) {
+  cacheInHugePages(descriptor, offset, bytes.size());
   while (!bytes.empty()) {
     ssize_t count = pwrite(descriptor, bytes.data(), bytes.size(), offset);
     if (count < 0 && errno == EINTR)
