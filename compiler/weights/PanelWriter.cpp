@@ -36,7 +36,7 @@ void PanelWriter::interleave(const void *from, int64_t rowCount, char *panel) co
   }
 }
 
-bool PanelWriter::quantize(char *panel) {
+bool PanelWriter::quantize(std::span<const float> importance, char *panel) {
   static_assert(quantizerRows == panelHalf);
   int64_t groupSize = layout.hasGroups() ? layout.format.groupSize : depth;
   int64_t halfSize = panelHalf * depth;
@@ -44,8 +44,9 @@ bool PanelWriter::quantize(char *panel) {
   scales.resize(halfSize / groupSize);
   constexpr int64_t halfScaleBytes = format::panelScaleBytes / 2;
   for (int64_t half = 0; half < 2; ++half) {
-    if (!quantizeRows(std::span(rows).subspan(half * halfSize, halfSize), layout.format.bits,
-                      groupSize, std::span(levels).subspan(half * halfSize, halfSize), scales))
+    if (!quantizeRows(std::span(rows).subspan(half * halfSize, halfSize), importance,
+                      layout.format.bits, groupSize,
+                      std::span(levels).subspan(half * halfSize, halfSize), scales))
       return false;
     for (int64_t group = 0; group < depth / groupSize; ++group)
       std::memcpy(panel + layout.scalesOffset(group * groupSize) + half * halfScaleBytes,
@@ -59,9 +60,9 @@ bool PanelWriter::quantize(char *panel) {
   return true;
 }
 
-bool PanelWriter::write(char *panel) {
+bool PanelWriter::write(std::span<const float> importance, char *panel) {
   if (layout.isQuantized())
-    return quantize(panel);
+    return quantize(importance, panel);
   if (layout.stepBytes() == panelRows * sizeof(uint16_t))
     interleave<uint16_t>(rows.data(), panelRows, panel);
   else

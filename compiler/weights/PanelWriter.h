@@ -3,6 +3,7 @@
 
 #include "runtime/format/Panels.h"
 
+#include <span>
 #include <vector>
 
 namespace diecast {
@@ -19,11 +20,12 @@ public:
 
   /// Room for the rows of the next panel, all zero.
   char *clearRows();
-  /// Fills all of the panel. Returns false if a number is too large to quantize.
-  [[nodiscard]] bool write(char *panel);
+  /// Fills all of the panel. `importance` is a ColumnSurvey's, and needed only for quantizing.
+  /// Returns false if a number is too large to quantize.
+  [[nodiscard]] bool write(std::span<const float> importance, char *panel);
 
 private:
-  bool quantize(char *panel);
+  bool quantize(std::span<const float> importance, char *panel);
   template <typename Step>
   void interleave(const void *from, int64_t rowCount, char *panel) const;
 

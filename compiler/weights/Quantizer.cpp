@@ -8,8 +8,11 @@
 
 #include "compiler/import/Elements.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
+#include <numeric>
 #include <tuple>
 #include <vector>
 
@@ -72,8 +75,8 @@ std::vector<float> candidateLevels(int64_t bits, int64_t groupSize) {
 
 class ScaleSearch {
 public:
-  ScaleSearch(int64_t bits, int64_t groupSize)
-      : zeroPoint(static_cast<float>(1 << (bits - 1))),
+  ScaleSearch(std::span<const float> importance, int64_t bits, int64_t groupSize)
+      : columnImportance(importance), zeroPoint(static_cast<float>(1 << (bits - 1))),
         candidates(candidateLevels(bits, groupSize)), group(groupSize) {}
 
   [[gnu::always_inline]] bool run(std::span<const float> values, uint8_t *levels,
@@ -85,7 +88,7 @@ public:
       for (int row = 0; row < quantizerRows; ++row)
         if (__builtin_fabsf(extreme[row]) > zeroPoint * largestScale)
           return false;
-      weigh(extreme);
+      weigh(extreme, &columnImportance[start]);
       Lanes scale = findScale(extreme);
       store(scale, levels + start, depth);
       scale = extreme == 0 ? Lanes{} : scale;
@@ -141,11 +144,11 @@ private:
     return most > -least ? most : least;
   }
 
-  /// Large weights tend to meet large activations, so their errors count for more.
-  [[gnu::always_inline]] void weigh(Lanes extreme) {
+  /// Perplexity is lower when the errors of a group's larger weights count for more.
+  [[gnu::always_inline]] void weigh(Lanes extreme, const float *importance) {
     Lanes inverse = 1 / clampLanes(magnitudeOf(extreme), smallestScale, zeroPoint * largestScale);
     for (Column &column : group)
-      column.importance = magnitudeOf(column.value) * inverse + 0.125F;
+      column.importance = (magnitudeOf(column.value) * inverse + 0.125F) * *importance++;
   }
 
   [[gnu::always_inline]] Lanes findScale(Lanes extreme) const {
@@ -175,6 +178,7 @@ private:
     return best;
   }
 
+  std::span<const float> columnImportance;
   float zeroPoint;
   std::vector<float> candidates;
   std::vector<Column> group;
@@ -193,9 +197,37 @@ private:
 
 } // namespace
 
-bool quantizeRows(std::span<const float> values, int64_t bits, int64_t groupSize,
-                  std::span<uint8_t> levels, std::span<uint16_t> scales) {
-  ScaleSearch search(bits, groupSize);
+void ColumnSurvey::addRow(const float *row) {
+  Lanes partial = {};
+  for (size_t start = 0; start < shares.size(); start += quantizerRows) {
+    Lanes values;
+    std::memcpy(&values, row + start, sizeof values);
+    partial += values * values;
+  }
+  float total = 0;
+  for (int lane = 0; lane < quantizerRows; ++lane)
+    total += partial[lane];
+  if (!std::isnormal(total))
+    return;
+  float inverse = 1 / total;
+  for (size_t column = 0; column < shares.size(); ++column)
+    shares[column] += row[column] * row[column] * inverse;
+}
+
+std::vector<float> ColumnSurvey::importance() const {
+  auto used = std::ranges::count_if(shares, [](float share) { return share > 0; });
+  float mean = std::accumulate(shares.begin(), shares.end(), 0.0F) / static_cast<float>(used);
+  std::vector<float> result;
+  for (float share : shares) {
+    float size = share > 0 ? std::clamp(share / mean, 0.125F, 8.0F) : 1;
+    result.push_back(size + 1 / (size * size * size));
+  }
+  return result;
+}
+
+bool quantizeRows(std::span<const float> values, std::span<const float> importance, int64_t bits,
+                  int64_t groupSize, std::span<uint8_t> levels, std::span<uint16_t> scales) {
+  ScaleSearch search(importance, bits, groupSize);
   if (__builtin_cpu_supports("avx512dq"))
     return searchWithAVX512(search, values, levels.data(), scales.data());
   if (__builtin_cpu_supports("avx2"))

@@ -3,18 +3,36 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 namespace diecast {
 
 /// Rows are quantized this many at a time, one in each lane of a vector.
 constexpr int64_t quantizerRows = 16;
 
+/// Guesses from a matrix alone how much an error in each of its columns costs. Columns of unusually
+/// small weights tend to meet the largest activations, and those of large weights matter anyway.
+class ColumnSurvey {
+public:
+  explicit ColumnSurvey(int64_t depth) : shares(depth) {}
+
+  /// `depth` is a multiple of 32.
+  void addRow(const float *row);
+  std::vector<float> importance() const;
+
+private:
+  /// Of the squared length of each row, summed over the rows.
+  std::vector<float> shares;
+};
+
 /// `values` is `quantizerRows` rows of finite numbers. Each row is whole groups, and `groupSize` is
 /// a multiple of 32. An element then stands for `(level - 2^(bits - 1)) * scale`, where `levels` is
-/// laid out like `values`, and `scales` holds f16 bits by group and then by row.
+/// laid out like `values`, and `scales` holds f16 bits by group and then by row. `importance` has
+/// a positive number for each column.
 ///
 /// The result is the same on any machine. Returns false if a number is too large for any scale.
-[[nodiscard]] bool quantizeRows(std::span<const float> values, int64_t bits, int64_t groupSize,
-                                std::span<uint8_t> levels, std::span<uint16_t> scales);
+[[nodiscard]] bool quantizeRows(std::span<const float> values, std::span<const float> importance,
+                                int64_t bits, int64_t groupSize, std::span<uint8_t> levels,
+                                std::span<uint16_t> scales);
 
 } // namespace diecast

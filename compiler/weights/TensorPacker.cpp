@@ -4,6 +4,7 @@
 #include "compiler/import/Elements.h"
 #include "compiler/support/Failure.h"
 #include "compiler/weights/PanelWriter.h"
+#include "compiler/weights/Quantizer.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -40,13 +41,34 @@ llvm::Expected<llvm::StringRef> TensorPacker::pack(const PackedTensor &tensor, i
   return packed;
 }
 
+llvm::Error TensorPacker::surveyColumns(const PackedTensor &tensor, format::PanelLayout layout) {
+  constexpr int64_t mostPanels = 32;
+  int64_t depth = layout.blockCount() * layout.blockDepth();
+  ColumnSurvey survey(depth);
+  std::vector<float> rows;
+  for (int64_t index = 0, count = std::min(tensor.rows, mostPanels); index < count; ++index) {
+    int64_t first = index * tensor.rows / count * format::panelRows;
+    rows.assign(format::panelRows * depth, 0);
+    DIECAST_CHECK(gatherRows(tensor, first, first + format::panelRows,
+                             {reinterpret_cast<char *>(rows.data()), format::ElementType::F32,
+                              depth * int64_t{sizeof(float)}}));
+    for (int64_t row = 0; row < format::panelRows; ++row)
+      survey.addRow(&rows[row * depth]);
+  }
+  importance = survey.importance();
+  surveyed = &tensor;
+  return llvm::Error::success();
+}
+
 llvm::Error TensorPacker::packPanels(const PackedTensor &tensor, format::PanelLayout layout,
                                      int64_t first, int64_t end) {
+  if (layout.isQuantized() && surveyed != &tensor)
+    DIECAST_CHECK(surveyColumns(tensor, layout));
   PanelWriter writer(layout);
   for (int64_t panel = first; panel < end; ++panel) {
     DIECAST_CHECK(gatherRows(tensor, panel * format::panelRows, (panel + 1) * format::panelRows,
                              {writer.clearRows(), writer.rowType(), writer.rowBytes()}));
-    if (!writer.write(&packed[(panel - first) * tensor.rowBytes()]))
+    if (!writer.write(importance, &packed[(panel - first) * tensor.rowBytes()]))
       return makeError("tensor {0} holds a number too large for int{1}; use --quant none",
                        llvm::join(tensor.sources, " or "), layout.format.bits);
   }

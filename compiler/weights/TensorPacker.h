@@ -26,6 +26,7 @@ private:
   };
 
   llvm::Error checkRecipe(const PackedTensor &tensor) const;
+  llvm::Error surveyColumns(const PackedTensor &tensor, format::PanelLayout layout);
   llvm::Error packPanels(const PackedTensor &tensor, format::PanelLayout layout, int64_t first,
                          int64_t end);
   llvm::Error gatherRows(const PackedTensor &tensor, int64_t first, int64_t end, Rows to);
@@ -34,6 +35,9 @@ private:
 
   const Checkpoint &checkpoint;
   bool refusesNaN;
+  /// Of the columns of `surveyed`.
+  std::vector<float> importance;
+  const PackedTensor *surveyed = nullptr;
   std::string packed;
   llvm::SmallVector<char, 0> staging;
 };
