@@ -1,5 +1,5 @@
 diecast_mlir_library(DiecastDriver ArtifactCache.cpp Compile.cpp ModelSource.cpp Run.cpp Target.cpp)
 target_link_libraries(DiecastDriver PRIVATE
   DiecastArtifact DiecastBackend DiecastHub DiecastImport DiecastRuntime DiecastTokenizerCompiler
-  DiecastWeights)
+  DiecastWeights ${CMAKE_DL_LIBS})
 target_include_directories(DiecastDriver SYSTEM PRIVATE ${DIECAST_CUDA_INCLUDE_DIR})

@@ -59,7 +59,7 @@ public:
 
 void describeKernel(LLVM::LLVMFuncOp function, tile::KernelOp kernel,
                     const KernelContext &context) {
-  Builder b(function);
+  mlir::Builder b(function);
   auto threads = static_cast<int32_t>(context.allThreads());
   function->setAttr("nvvm.kernel", b.getUnitAttr());
   function->setAttr("nvvm.reqntid", b.getDenseI32ArrayAttr({threads, 1, 1}));
