@@ -68,7 +68,7 @@ DecoderConfig readSharedKeys(const Settings &settings, const Defaults &defaults)
 
   auto activation = activations().find(settings.text("hidden_act").value_or("silu"));
   if (activation != activations().end())
-    config.activation = activation->second;
+    config.activation = activation->first;
   else
     settings.refuse("hidden_act", "the supported activations are " +
                                       llvm::join(llvm::make_first_range(activations()), ", "));
@@ -166,6 +166,21 @@ llvm::Expected<DecoderConfig> readDecoderConfig(const Settings &settings) {
               "transformers without trust_remote_code",
               config.family);
   return config;
+}
+
+std::string spellIdentity(const DecoderConfig &config) {
+  std::string text =
+      llvm::formatv("{0} {1} {2} {3} {4} {5} {6} {7}", config.vocabularySize, config.hiddenSize,
+                    config.intermediateSize, config.layerCount, config.headCount,
+                    config.kvHeadCount, config.headSize, config.activation);
+  std::vector<float> numbers = {config.normEpsilon, static_cast<float>(config.rope.amplitude)};
+  llvm::append_range(numbers, config.rope.frequencies);
+  for (float number : numbers)
+    text += " " + std::to_string(llvm::bit_cast<uint32_t>(number));
+  text += config.attentionBias ? " attention_bias" : "";
+  text += config.mlpBias ? " mlp_bias" : "";
+  text += config.headNorm ? " head_norm" : "";
+  return text;
 }
 
 } // namespace diecast

@@ -22,7 +22,8 @@ struct DecoderConfig {
   int64_t kvHeadCount = 0;
   int64_t headSize = 0;
   float normEpsilon = 0;
-  Activation activation = nullptr;
+  /// A key of `activations()`.
+  std::string activation;
   Rope rope;
   bool tiedHead = false;
   bool attentionBias = false;
@@ -37,5 +38,9 @@ struct DecoderConfig {
 
 /// Every setting that changes the mathematics is either in the result or refused by name.
 llvm::Expected<DecoderConfig> readDecoderConfig(const Settings &settings);
+
+/// The mathematics that an executable bakes in, as text. Weights files store a digest of it, so a
+/// new field may add to the text only where it differs from what earlier versions assumed.
+std::string spellIdentity(const DecoderConfig &config);
 
 } // namespace diecast

@@ -64,7 +64,7 @@ private:
     Tensor gate = linear(x, name + ".gate_proj", config.intermediateSize, config.mlpBias);
     Tensor up = linear(x, name + ".up_proj", config.intermediateSize, config.mlpBias);
     locate(name);
-    Tensor gatedUp = config.activation(gate) * up;
+    Tensor gatedUp = activations().at(config.activation)(gate) * up;
     return linear(gatedUp, name + ".down_proj", config.hiddenSize, config.mlpBias);
   }
 

@@ -2,6 +2,7 @@ find_package(utf8proc REQUIRED CONFIG)
 
 add_library(DiecastTokenizerCompiler STATIC
   CompileTokenizer.cpp
+  Identity.cpp
   Steps.cpp
   UnicodeTables.cpp
   Vocabulary.cpp)

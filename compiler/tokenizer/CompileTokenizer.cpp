@@ -79,6 +79,7 @@ llvm::Expected<CompiledTokenizer> compileTokenizer(llvm::StringRef folder) {
   CompiledTokenizer compiled;
   for (llvm::StringRef name : {"tokenizer_config.json", "special_tokens_map.json"})
     DIECAST_CHECK(addEosId(joinPath(folder, name), draft, compiled.eosIds));
+  compiled.identity = spellIdentity(*json->getAsObject());
   compiled.tokenCount = draft.header.tokenCount;
   compiled.blob = std::move(draft.writer).finish(draft.header);
   return compiled;

@@ -5,14 +5,16 @@
 #include "llvm/Support/Error.h"
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 namespace diecast::tokenizer {
 
 struct CompiledTokenizer {
-  /// Depends only on what the tokenizer does, not on how its files were saved, so a hash of it
-  /// serves as a fingerprint.
   std::vector<uint8_t> blob;
+  /// Depends neither on how the file was saved nor on the blob's layout, so a digest of it serves
+  /// as a fingerprint.
+  std::string identity;
   /// One more than the highest id.
   uint32_t tokenCount = 0;
   /// The `eos_token` of tokenizer_config.json or special_tokens_map.json, if they name one.

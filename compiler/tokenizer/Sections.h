@@ -24,5 +24,12 @@ void compileModel(const Node &model, Draft &draft);
 void compileAddedTokens(const Node &addedTokens, Draft &draft);
 void compilePostProcessor(const Node &postProcessor, Draft &draft);
 void compileDecoder(const Node &decoder, Draft &draft);
+/// For a file whose sections all compiled.
+std::string spellIdentity(const llvm::json::Object &root);
+
+/// A merge is saved as ["left", "right"] or as "left right".
+std::optional<std::pair<llvm::StringRef, llvm::StringRef>>
+readMerge(const llvm::json::Value &value);
+bool isVersionLine(const llvm::json::Value &merge);
 
 } // namespace diecast::tokenizer

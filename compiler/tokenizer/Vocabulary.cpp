@@ -77,23 +77,13 @@ void writeTokens(const std::vector<ModelToken> &tokens, Draft &draft) {
   vocabulary.slots = draft.writer.pack(slots);
 }
 
-/// A merge is saved as ["left", "right"] or as "left right".
-std::optional<std::pair<StringRef, StringRef>> readMerge(const llvm::json::Value &value) {
-  if (auto text = value.getAsString(); text && text->count(' ') == 1)
-    return text->split(' ');
-  const llvm::json::Array *pair = value.getAsArray();
-  if (pair && pair->size() == 2 && (*pair)[0].getAsString() && (*pair)[1].getAsString())
-    return std::pair(*(*pair)[0].getAsString(), *(*pair)[1].getAsString());
-  return std::nullopt;
-}
-
 void writeMerges(const Node &node, const std::vector<ModelToken> &tokens, Draft &draft) {
   struct Merge {
     uint32_t result, leftSize, rank;
   };
   std::vector<Merge> merges;
   for (auto [index, value] : llvm::enumerate(node.array())) {
-    if (value.getAsString().value_or("").starts_with("#version"))
+    if (isVersionLine(value))
       continue;
     auto pair = readMerge(value);
     if (!pair)
@@ -189,6 +179,19 @@ void normalizeSpellings(const Node &list, std::map<int32_t, AddedEntry> &entries
 }
 
 } // namespace
+
+std::optional<std::pair<StringRef, StringRef>> readMerge(const llvm::json::Value &value) {
+  if (auto text = value.getAsString(); text && text->count(' ') == 1)
+    return text->split(' ');
+  const llvm::json::Array *pair = value.getAsArray();
+  if (pair && pair->size() == 2 && (*pair)[0].getAsString() && (*pair)[1].getAsString())
+    return std::pair(*(*pair)[0].getAsString(), *(*pair)[1].getAsString());
+  return std::nullopt;
+}
+
+bool isVersionLine(const llvm::json::Value &merge) {
+  return merge.getAsString().value_or("").starts_with("#version");
+}
 
 void compileModel(const Node &model, Draft &draft) {
   // Old files give no type.

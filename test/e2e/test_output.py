@@ -15,6 +15,12 @@ from e2e import models
 from e2e.programs import run
 
 SMALL = ("--context", 128)
+VERSION_1 = {
+    "config": "cf7575b53de31720",
+    "layout": "1e7e80c50c267f94",
+    "tokenizer": "1f23f0307434b6c0",
+    "eos_ids": "ae4c80b6f6ad13cd",
+}
 
 
 def metadata(artifact):
@@ -66,6 +72,7 @@ def test_one_weights_file_serves_any_context_and_sm_count(tiny_model, compiled):
     [
         ({"rms_norm_eps": 0.01}, {"config"}),
         ({"rope_parameters": {"rope_theta": 500.0}}, {"config"}),
+        ({"hidden_act": "gelu"}, {"config"}),
         ({"intermediate_size": 200}, {"config", "layout"}),
         ({"eos_token_id": 3}, {"eos_ids"}),
         ({"tokenizer": True}, {"tokenizer", "eos_ids"}),
@@ -75,6 +82,17 @@ def test_one_weights_file_serves_any_context_and_sm_count(tiny_model, compiled):
 def test_fingerprints(tiny_model, compiled, settings, keys):
     one, other = (metadata(compiled(tiny_model(**given), *SMALL)) for given in ({}, settings))
     assert {key.split(".")[1] for key in one if one[key] != other[key]} == keys | {"source"}
+
+
+def test_fingerprints_are_those_of_format_version_1(tiny_model, compiled, for_cpu):
+    """Stored files hold these. If one changes, every file written so far is refused."""
+    folder = tiny_model(tokenizer=True)
+    stored = metadata(compiled(folder, *SMALL))
+    assert {key: stored[f"diecast.{key}"][:16] for key in VERSION_1} == VERSION_1
+    assert (
+        metadata(for_cpu(folder, *SMALL, "--quant", "int4"))["diecast.layout"][:16]
+        == "719e7a3eb36b604c"
+    )
 
 
 def test_eos_ids_come_from_every_file(own_model, compiled, tmp_path):

@@ -64,6 +64,7 @@ int main(int argc, char **argv) {
   print(json::Object{{"tokens", tokenizer->tokenCount()},
                      {"eos", compiled.eosIds},
                      {"bytes", compiled.blob.size()},
+                     {"identity", llvm::xxh3_64bits(compiled.identity)},
                      {"hash", llvm::xxh3_64bits(compiled.blob)}});
 
   std::ios::sync_with_stdio(false);
