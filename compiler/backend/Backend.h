@@ -18,9 +18,11 @@ namespace diecast {
 struct MatmulSchedule {
   /// Tokens in a register tile.
   int64_t rows = 1;
+  /// Panels in a register tile.
+  int64_t panels = 1;
   /// Panels in a task.
   int64_t span = 1;
-  /// How many bytes ahead weights are prefetched; 0 for not at all.
+  /// How many bytes ahead operands are prefetched; 0 for not at all.
   int64_t prefetch = 0;
 
   bool operator==(const MatmulSchedule &) const = default;
@@ -46,7 +48,7 @@ struct BackendOptions {
   std::vector<int64_t> eosIds;
   /// For x86: schedules to use. Any other matmul takes its `candidate`, or its first if it has
   /// fewer.
-  MatmulSchedules schedules = {};
+  MatmulSchedules schedules;
   int64_t candidate = 0;
   /// Names from `fusionNames()`.
   std::vector<std::string> disabledFusions;

@@ -9,6 +9,9 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/CodeGen/MachineModuleInfo.h"
+#include "llvm/CodeGen/Passes.h"
+#include "llvm/CodeGen/TargetPassConfig.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -68,7 +71,12 @@ void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager components;
   llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine, tuning);
+  llvm::PassInstrumentationCallbacks filter;
+  // Regrouping the integer sums of a register tile would keep all its operands alive at once.
+  if (machine.getTargetTriple().isX86())
+    filter.registerShouldRunOptionalPassCallback(
+        [](StringRef pass, const llvm::Any &) { return pass != "ReassociatePass"; });
+  llvm::PassBuilder builder(&machine, tuning, std::nullopt, &filter);
   builder.registerModuleAnalyses(modules);
   builder.registerCGSCCAnalyses(components);
   builder.registerFunctionAnalyses(functions);
@@ -107,12 +115,29 @@ emit(ModuleOp module,
   return std::string(text);
 }
 
-llvm::Expected<std::string> generateCode(ModuleOp module, llvm::CodeGenFileType kind) {
-  return emit(module, [&](llvm::Module &code, llvm::TargetMachine &machine, auto &stream) {
-    llvm::legacy::PassManager passes;
-    machine.addPassesToEmitFile(passes, stream, nullptr, kind);
-    passes.run(code);
-  });
+void writePTX(llvm::Module &code, llvm::TargetMachine &machine, llvm::raw_pwrite_stream &stream) {
+  llvm::legacy::PassManager passes;
+  machine.addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::AssemblyFile);
+  passes.run(code);
+}
+
+/// A register tile fills the register file, in the order in which it was emitted. LLVM's scheduler
+/// would hoist its loads and spill, for a latency that the processor hides by itself.
+void writeObject(llvm::Module &code, llvm::TargetMachine &machine,
+                 llvm::raw_pwrite_stream &stream) {
+  llvm::legacy::PassManager passes;
+  llvm::TargetPassConfig *config = machine.createPassConfig(passes);
+  auto *machineCode = new llvm::MachineModuleInfoWrapperPass(&machine);
+  passes.add(config);
+  passes.add(machineCode);
+  config->disablePass(&llvm::MachineSchedulerID);
+  config->disablePass(&llvm::MachineCombinerID);
+  config->addISelPasses();
+  config->addMachinePasses();
+  config->setInitialized();
+  machine.addAsmPrinter(passes, stream, nullptr, llvm::CodeGenFileType::ObjectFile,
+                        machineCode->getMMI().getContext());
+  passes.run(code);
 }
 
 } // namespace
@@ -121,12 +146,8 @@ llvm::Expected<std::string> emitLLVM(ModuleOp module) {
   return emit(module, [](llvm::Module &code, auto &, auto &stream) { stream << code; });
 }
 
-llvm::Expected<std::string> emitPTX(ModuleOp module) {
-  return generateCode(module, llvm::CodeGenFileType::AssemblyFile);
-}
+llvm::Expected<std::string> emitPTX(ModuleOp module) { return emit(module, writePTX); }
 
-llvm::Expected<std::string> emitObject(ModuleOp module) {
-  return generateCode(module, llvm::CodeGenFileType::ObjectFile);
-}
+llvm::Expected<std::string> emitObject(ModuleOp module) { return emit(module, writeObject); }
 
 } // namespace diecast

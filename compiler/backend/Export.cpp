@@ -177,7 +177,8 @@ MatmulSchedules exportSchedules(ModuleOp module) {
   for (NamedAttribute entry :
        NamedAttrList(module->getAttrOfType<DictionaryAttr>(plan::schedulesKey))) {
     auto tasks = cast<plan::TasksAttr>(entry.getValue());
-    schedules[entry.getName().str()] = {tasks.getRows(), tasks.getSpan(), tasks.getPrefetch()};
+    schedules[entry.getName().str()] = {tasks.getRows(), tasks.getPanels(), tasks.getSpan(),
+                                        tasks.getPrefetch()};
   }
   return schedules;
 }

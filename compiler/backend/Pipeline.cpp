@@ -59,8 +59,8 @@ std::vector<Stage> stagesFor(const BackendOptions &options) {
 void recordSchedules(ModuleOp module, const MatmulSchedules &schedules) {
   NamedAttrList given;
   for (const auto &[key, schedule] : schedules)
-    given.set(key, plan::TasksAttr::get(module.getContext(), schedule.rows, schedule.span,
-                                        schedule.prefetch));
+    given.set(key, plan::TasksAttr::get(module.getContext(), schedule.rows, schedule.panels,
+                                        schedule.span, schedule.prefetch));
   if (!given.empty())
     module->setAttr(plan::schedulesKey, given.getDictionary(module.getContext()));
 }

@@ -1,4 +1,5 @@
-diecast_mlir_library(DiecastDriver ArtifactCache.cpp Compile.cpp ModelSource.cpp Run.cpp Target.cpp)
+diecast_mlir_library(DiecastDriver
+  ArtifactCache.cpp Autotune.cpp Compile.cpp ModelSource.cpp Run.cpp Target.cpp Tuner.cpp TuningFile.cpp)
 target_link_libraries(DiecastDriver PRIVATE
   DiecastArtifact DiecastBackend DiecastHub DiecastImport DiecastRuntime DiecastTokenizerCompiler
   DiecastWeights ${CMAKE_DL_LIBS})

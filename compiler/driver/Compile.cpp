@@ -6,6 +6,7 @@
 #include "compiler/backend/Backend.h"
 #include "compiler/driver/ModelSource.h"
 #include "compiler/driver/Target.h"
+#include "compiler/driver/Tuner.h"
 #include "compiler/import/Elements.h"
 #include "compiler/import/Generation.h"
 #include "compiler/import/Import.h"
@@ -75,6 +76,7 @@ public:
     DIECAST_CHECK(readConfigs());
     DIECAST_CHECK(chooseContext());
     DIECAST_CHECK(createOutputs());
+    DIECAST_CHECK(tuner.open());
     DIECAST_CHECK(readTokenizer());
     stopwatch.endPhase("configuration");
     DIECAST_CHECK(openCheckpoint());
@@ -83,9 +85,14 @@ public:
     describeModel();
     noteChoices();
     stopwatch.endPhase(importPhase);
+    DIECAST_CHECK(tuner.choose(model, config ? &*config : nullptr, backendOptions(), manifest)
+                      .moveInto(schedules));
+    if (options.autotune)
+      stopwatch.endPhase("autotune");
     if (options.stopAfter != importPhase) {
       DIECAST_CHECK(runPasses(*model.module, backendOptions()));
       stopwatch.endPhase("passes");
+      tuner.noteUntuned(*model.module);
     }
     return options.emit == "exe" ? writeArtifact() : writeText();
   }
@@ -222,9 +229,8 @@ private:
     manifest.eosIds = collectEosIds();
     manifest.sampling = generation.sampling;
     manifest.randomWeightsSeed = options.randomWeightsSeed;
-    // The primitives hold every size and constant of the model, and nothing of the schedule.
-    manifest.fingerprints.config = fingerprint(printModule());
-    manifest.fingerprints.tokenizer = fingerprint(llvm::toStringRef(vocabulary.blob));
+    manifest.fingerprints.config = fingerprint(config ? spellIdentity(*config) : printModule());
+    manifest.fingerprints.tokenizer = fingerprint(vocabulary.identity);
     manifest.fingerprints.chatTemplate = fingerprint("");
     manifest.fingerprints.eosIds =
         fingerprint(llvm::formatv("{0}", llvm::iterator_range(manifest.eosIds)).str());
@@ -259,6 +265,7 @@ private:
             .smCount = target.smCount,
             .tokenCount = std::min<int64_t>(vocabulary.tokenCount, model.vocabularySize),
             .eosIds = manifest.eosIds,
+            .schedules = schedules,
             .disabledFusions = options.disabledFusions,
             .stopAfter = options.stopAfter};
   }
@@ -290,7 +297,7 @@ private:
       stream.clear_error();
     }
     return failed ? makeError("cannot write {0}: {1}", options.output, failed.message())
-                  : llvm::Error::success();
+                  : publish({});
   }
 
   llvm::Error generateCode(std::vector<uint8_t> &code) {
@@ -326,7 +333,9 @@ private:
     return llvm::Error::success();
   }
 
-  llvm::Error publish(llvm::ArrayRef<OutputFile *> files) {
+  llvm::Error publish(llvm::SmallVector<OutputFile *> files) {
+    if (OutputFile *tuning = tuner.draft())
+      files.insert(files.begin(), tuning);
     // Publishing holds back this thread's signals, so no other may be left to take a Ctrl-C.
     context.disableMultithreading();
     return OutputFile::publish(files);
@@ -345,6 +354,8 @@ private:
   mlir::MLIRContext context;
   ImportedModel model;
   format::Manifest manifest;
+  Tuner tuner{options, target};
+  MatmulSchedules schedules;
 
   std::string outputPath;
   /// Absent when text goes to a stream.

@@ -31,6 +31,8 @@ struct CompileOptions {
   std::string stopAfter;
   std::optional<uint64_t> randomWeightsSeed;
   std::vector<std::string> disabledFusions;
+  bool autotune = false;
+  std::string tuningFile;
 };
 
 /// "import", then the passes in order.

@@ -33,7 +33,8 @@ bool isHopper(int ordinal) {
 }
 
 std::string pickTarget(const CompileOptions &options, int device) {
-  if (!options.cpu.empty() || options.dtype == "f32" || options.quant.starts_with("int"))
+  if (!options.cpu.empty() || options.dtype == "f32" || options.quant.starts_with("int") ||
+      options.autotune || !options.tuningFile.empty())
     return "cpu";
   return options.smCount || isHopper(device) ? "h100" : "cpu";
 }
@@ -61,14 +62,15 @@ std::string describeRequest(const CompileOptions &options, const Target &target,
                             const ModelSource &source) {
   // Naming every field makes a new option a compile error here, and not a stale artifact.
   const auto &[model, output, revision, tokenizerFolder, targetName, cpu, batch, context, smCount,
-               dtype, quant, groupSize, emit, stopAfter, randomWeightsSeed, disabledFusions] =
-      options;
-  std::string digest = digestOf({resolvePath(model), revision, resolvePath(tokenizerFolder),
-                                 target.cpu ? spell(*target.cpu) : targetName, dtype,
-                                 llvm::formatv("{0} {1} {2} {3} {4}", batch, context.value_or(0),
-                                               target.smCount, target.weightBits, target.groupSize),
-                                 randomWeightsSeed ? std::to_string(*randomWeightsSeed) : "",
-                                 llvm::join(disabledFusions, " ")});
+               dtype, quant, groupSize, emit, stopAfter, randomWeightsSeed, disabledFusions,
+               autotune, tuningFile] = options;
+  std::string digest =
+      digestOf({resolvePath(model), revision, resolvePath(tokenizerFolder),
+                target.cpu ? spell(*target.cpu) : targetName, dtype,
+                llvm::formatv("{0} {1} {2} {3} {4}", batch, context.value_or(0), target.smCount,
+                              target.weightBits, target.groupSize),
+                randomWeightsSeed ? std::to_string(*randomWeightsSeed) : "",
+                llvm::join(disabledFusions, " "), autotune ? "autotune" : "", tuningFile});
   std::string name = source.name.substr(0, 64);
   std::ranges::replace_if(name, [](char letter) { return !llvm::isAlnum(letter); }, '_');
   return name + "-" + digest;
@@ -80,6 +82,8 @@ CacheKey keyOf(const CompileOptions &options, const Target &target, const ModelS
   if (!options.randomWeightsSeed)
     if (auto checkpoint = llvm::expectedToOptional(Checkpoint::open(source.folder)))
       llvm::append_range(files, checkpoint->paths());
+  if (!options.autotune && !options.tuningFile.empty())
+    files.push_back(options.tuningFile);
   files.push_back(llvm::sys::fs::getMainExecutable("", nullptr));
   if (auto folder = llvm::expectedToOptional(findLinkInputs()))
     files.push_back(joinPath(*folder, "runtime.o"));

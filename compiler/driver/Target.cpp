@@ -50,6 +50,9 @@ static llvm::Expected<Target> chooseH100(const CompileOptions &options) {
     return makeError("--quant {0} is not supported on the H100 yet; leave it out, or use "
                      "--target cpu",
                      options.quant);
+  if (options.autotune || !options.tuningFile.empty())
+    return makeError("--autotune and --tuning are not supported on the H100 yet; leave them out, "
+                     "or use --target cpu");
   Target target;
   target.smCount = options.smCount.value_or(target.smCount);
   return target;

@@ -20,11 +20,11 @@ def Plan_TasksAttr : AttrDef<Plan_Dialect, "Tasks"> {
   let mnemonic = "tasks";
   let summary = "The schedule of an x86 matmul or attention";
   let description = [{
-    Registers hold the sums of `rows` tokens or queries. A matmul's task takes `span` panels, and
-    attention splits a sequence into up to `span` tasks. Weights are prefetched `prefetch` bytes
-    ahead.
+    Registers hold the sums of `rows` tokens or queries with `panels` panels. A matmul's task takes
+    `span` panels, and attention splits a sequence into up to `span` tasks. Weights, and the input
+    of several tokens, are prefetched `prefetch` bytes ahead.
   }];
-  let parameters = (ins "int64_t":$rows, "int64_t":$span, "int64_t":$prefetch);
+  let parameters = (ins "int64_t":$rows, "int64_t":$panels, "int64_t":$span, "int64_t":$prefetch);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 

@@ -139,9 +139,10 @@ private:
                         int64_t blockDepth, Rows result, bool adds) {
       int64_t pageBytes = format::pageSize / format::panelRows * layout.panelBytes();
       b.repeat(panels, [&](Value panel) {
-        product.multiply({b.offset(page, panel, pageBytes / panels),
-                          isBoundByMemory ? b.offset(ahead, panel, pageBytes / panels) : Value(),
-                          input.start, input.rowBytes, product.inputBytes(blockDepth),
+        PanelProduct::Panel operand{b.offset(page, panel, pageBytes / panels),
+                                    isBoundByMemory ? b.offset(ahead, panel, pageBytes / panels)
+                                                    : Value()};
+        product.multiply({operand, input.start, input.rowBytes, product.inputBytes(blockDepth),
                           b.ceilDiv(depth, blockDepth), blockDepth,
                           b.offset(result.start, panel, format::panelRows * sizeof(float)),
                           result.rowBytes, adds});

@@ -67,20 +67,27 @@ public:
     Value weights =
         grid.choose([&](llm::PartOp part) { return b.address(buffers.packed(part), 0, 0); });
     Value tokens = tokenCount(b, op.getResult(0));
+    int64_t abreast = schedule.getPanels();
+    int64_t sumRowBytes = abreast * panelSumBytes;
     Value sums = b.stackMemory(rows * sumRowBytes);
 
     b.repeat(b.ceilDiv(tokens, rows), [&](Value tile) {
-      b.repeat(panels, [&](Value inTask) {
-        Value panel = b.add(firstPanel, inTask);
-        Value start = b.offset(weights, panel, layout.panelBytes());
-        Value ahead = schedule.getPrefetch() ? b.offset(start, schedule.getPrefetch()) : Value();
+      b.repeat(b.ceilDiv(panels, abreast), [&](Value group) {
+        Value first = b.linear(group, abreast, firstPanel);
+        Value count =
+            abreast == 1 ? b.i32(1) : b.min(b.sub(b.add(firstPanel, panels), first), abreast);
         PanelProduct(b, layout.format, rows)
-            .multiply({start, ahead, b.address(prepared, tile, 0), recordBytes, rows * recordBytes,
-                       b.i32(blocks), blockDepth, sums, sumRowBytes});
+            .multiply({panelsFrom(b, weights, first, count), b.address(prepared, tile, 0),
+                       recordBytes, rows * recordBytes, b.i32(blocks), blockDepth, sums,
+                       sumRowBytes, /*addsToSums=*/false,
+                       capacity > 1 ? schedule.getPrefetch() : 0});
         Value firstToken = b.mul(tile, rows);
         grid.inEachPart([&](llm::PartOp part) {
           b.repeat(b.min(b.sub(tokens, firstToken), rows), [&](Value row) {
-            finishPanel(b, part, b.add(firstToken, row), panel, b.offset(sums, row, sumRowBytes));
+            b.repeat(count, [&](Value index) {
+              finishPanel(b, part, b.add(firstToken, row), b.add(first, index),
+                          b.offset(b.offset(sums, row, sumRowBytes), index, panelSumBytes));
+            });
           });
         });
       });
@@ -89,12 +96,26 @@ public:
   }
 
 private:
-  static constexpr int64_t sumRowBytes = format::panelRows * sizeof(float);
+  static constexpr int64_t panelSumBytes = format::panelRows * sizeof(float);
+
+  /// The panels of one register tile. If only `count` are left, the last one is repeated.
+  SmallVector<PanelProduct::Panel> panelsFrom(TaskBuilder &b, Value weights, Value first,
+                                              Value count) {
+    SmallVector<PanelProduct::Panel> panels;
+    for (int64_t index = 0; index < schedule.getPanels(); ++index) {
+      Value start =
+          b.offset(weights, b.add(first, b.min(b.sub(count, 1), index)), layout.panelBytes());
+      panels.push_back(
+          {start, schedule.getPrefetch() ? b.offset(start, schedule.getPrefetch()) : Value()});
+    }
+    return panels;
+  }
 
   /// The halves of a panel are partners, or else features that follow each other.
   static void finishPanel(TaskBuilder &b, llm::PartOp part, Value token, Value panel, Value sums) {
     Type floats = b.vectorOf(b.getF32Type());
-    std::array halves = {b.loadAt(floats, sums), b.loadAt(floats, b.offset(sums, sumRowBytes / 2))};
+    std::array halves = {b.loadAt(floats, sums),
+                         b.loadAt(floats, b.offset(sums, panelSumBytes / 2))};
     int64_t count = epilogueCount(part);
     auto finish = [&](Value vectorIndex, ValueRange inputs) {
       Value first = b.mul(vectorIndex, laneCount);

@@ -11,6 +11,8 @@ namespace diecast {
 namespace {
 
 constexpr int64_t cacheLineBytes = 64;
+/// Integer products are unrolled this far, which every group is a multiple of.
+constexpr int64_t runDepth = 32;
 
 // What follows a block of int8 input. Weights are stored plus a zero point, which a sum that starts
 // at -zeroPoint * sum(input) takes out again.
@@ -25,14 +27,17 @@ PanelProduct::PanelProduct(TaskBuilder &b, format::PanelFormat format, int64_t r
     : b(b), layout(format, 1), rows(rows), width(b.features.avx512 ? 16 : 8),
       inputType(b.getF32Type()) {
   if (layout.isQuantized())
-    inputType = b.getI8Type();
+    inputType = b.getIntegerType(format.bits == 8 && !b.features.vnni ? 16 : 8);
   else if (format.type == format::ElementType::BF16 && b.features.bf16)
     inputType = b.getBF16Type();
 }
 
 int64_t PanelProduct::inputBytes(int64_t blockDepth) const {
-  return blockDepth * inputType.getIntOrFloatBitWidth() / 8 +
-         (layout.isQuantized() ? trailerBytes : 0);
+  return elementBytes(blockDepth) + (layout.isQuantized() ? trailerBytes : 0);
+}
+
+int64_t PanelProduct::elementBytes(int64_t count) const {
+  return count * inputType.getIntOrFloatBitWidth() / 8;
 }
 
 void PanelProduct::storeInput(ValueRange vectors, Value address) {
@@ -59,57 +64,68 @@ void PanelProduct::storeInput(ValueRange vectors, Value address) {
     Value integers =
         b.create<arith::SubIOp>(b.bitcast(shifted, words), b.constant(words, rounderBits));
     total = b.create<arith::AddIOp>(total, integers);
+    // Words meet the even bytes of a step first, and then the odd ones.
+    if (inputType.isInteger(16))
+      integers = b.create<vector::ShuffleOp>(
+          integers, integers,
+          ArrayRef<int64_t>{0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15});
     b.storeAt(b.create<arith::TruncIOp>(b.vectorOf(inputType), integers),
-              b.offset(address, index * laneCount));
+              b.offset(address, elementBytes(index * laneCount)));
   }
   Value start = b.create<arith::MulIOp>(b.sumOfLanes(total), b.i32(-layout.zeroPoint()));
-  Value trailer = b.offset(address, vectors.size() * laneCount);
+  Value trailer = b.offset(address, elementBytes(vectors.size() * laneCount));
   b.storeAt(scale, b.offset(trailer, scaleAt));
   b.storeAt(start, b.offset(trailer, startAt));
   b.storeAt(b.shiftLeft(start, 4), b.offset(trailer, sixteenfoldStartAt));
 }
 
 void PanelProduct::multiply(const Operands &operands) {
-  constexpr int64_t half = format::panelHalf;
-  if (width == half)
-    return runPass(operands, {0, half}, true);
-  if (rows <= (layout.isQuantized() ? 1 : 2))
-    return runPass(operands, {0, half, width, half + width}, true);
-  runPass(operands, {0, half}, true);
-  runPass(operands, {width, half + width}, false);
+  // Knowing this mask, LLVM would blend with zero instead, which takes the multipliers' ports.
+  if (inputType.isF32() && layout.format.type == format::ElementType::BF16)
+    highHalves = b.splat(b.opaque(0xFFFF0000), width);
+  // Strips that share bytes, or else a cache line, are neighbours here.
+  SmallVector<Strip> strips;
+  for (size_t panel = 0; panel < operands.panels.size(); ++panel)
+    for (int64_t index = 0; index < format::panelRows / width; ++index)
+      strips.push_back({panel, layout.format.bits == 4
+                                   ? index / 2 * width + index % 2 * format::panelHalf
+                                   : index * width});
+  int64_t sumRegisters = b.features.avx512 ? 24 : 8;
+  if (rows * std::ssize(strips) <= sumRegisters)
+    return runPass(operands, strips, true);
+  for (size_t first = 0; first < strips.size(); first += 2)
+    runPass(operands, ArrayRef(strips).slice(first, 2), strips[first].firstRow == 0);
 }
 
-void PanelProduct::runPass(const Operands &operands, ArrayRef<int64_t> panelRows, bool prefetches) {
+void PanelProduct::runPass(const Operands &operands, ArrayRef<Strip> strips, bool prefetches) {
   Type floats = b.vectorOf(b.getF32Type(), width);
   auto sumAddress = [&](size_t index) {
-    return b.offset(operands.sums, index / panelRows.size() * operands.sumRowBytes +
-                                       panelRows[index % panelRows.size()] * sizeof(float));
+    auto [panel, firstRow] = strips[index % strips.size()];
+    return b.offset(operands.sums, index / strips.size() * operands.sumRowBytes +
+                                       (panel * format::panelRows + firstRow) * sizeof(float));
   };
   Values initial;
-  for (size_t index = 0; index < rows * panelRows.size(); ++index)
+  for (size_t index = 0; index < rows * strips.size(); ++index)
     initial.push_back(operands.addsToSums ? b.loadAt(floats, sumAddress(index))
                                           : b.constant(floats, 0));
 
   int64_t blockBytes = operands.blockDepth / layout.stepDepth() * layout.stepBytes() +
                        (layout.hasGroups() ? format::panelScaleBytes : 0);
   Values sums = b.loop(operands.blocks, initial, [&](Value block, ValueRange carried) {
-    if (operands.ahead && prefetches)
-      for (int64_t line = 0; line < blockBytes; line += cacheLineBytes)
-        b.prefetch(b.offset(b.offset(operands.ahead, block, blockBytes), line));
-    Value start = b.offset(operands.panel, block, blockBytes);
-    Pass pass{operands, SmallVector<int64_t>(panelRows),
-              b.offset(start, layout.isQuantized() ? format::panelScaleBytes : 0),
+    Value position = b.mul(b.create<arith::ExtSIOp>(b.getI64Type(), block), blockBytes);
+    Pass pass{operands, strips, prefetches, position,
               b.offset(operands.input, block, operands.inputBlockBytes)};
-    if (!layout.isQuantized())
-      return addFloatBlock(pass, carried);
-    return addIntegerBlock(pass, layout.hasGroups() ? start : Value(), carried);
+    if (operands.inputAhead && prefetches)
+      for (int64_t line = 0; line < operands.inputBlockBytes; line += cacheLineBytes)
+        b.prefetch(b.offset(pass.input, operands.inputAhead + line));
+    return layout.isQuantized() ? addIntegerBlock(pass, carried) : addFloatBlock(pass, carried);
   });
 
   for (auto [index, sum] : llvm::enumerate(sums)) {
-    int64_t panelRow = panelRows[index % panelRows.size()];
+    Strip strip = strips[index % strips.size()];
     if (layout.isQuantized() && !layout.hasGroups())
-      sum = b.mul(sum, halvesAt(operands.panel, panelRow));
-    b.storeAt(isSixteenfold(panelRow) ? b.mul(sum, 1.0 / 16) : sum, sumAddress(index));
+      sum = b.mul(sum, scalesOf(operands, strip, b.constant(b.getI64Type(), 0)));
+    b.storeAt(isSixteenfold(strip) ? b.mul(sum, 1.0 / 16) : sum, sumAddress(index));
   }
 }
 
@@ -118,20 +134,33 @@ Value PanelProduct::inputAt(const Pass &pass, int64_t row, int64_t bytes, Type t
                  width);
 }
 
-/// The register of 32-bit lanes that holds the step at depth `k`, from a row of the panel on.
-Value PanelProduct::bytesAt(const Pass &pass, int64_t k, int64_t panelRow) {
-  int64_t lane = layout.format.bits == 4 ? panelRow % format::panelHalf : panelRow;
-  return b.loadAt(b.vectorOf(b.getI32Type(), width),
-                  b.offset(pass.weights, k / layout.stepDepth() * layout.stepBytes() + lane * 4));
+/// A burst of prefetches would stall the loads behind it, so each step asks for its own share.
+void PanelProduct::prefetch(const Pass &pass, int64_t offset, int64_t bytes) {
+  for (Strip strip : pass.strips)
+    if (Value ahead = pass.operands.panels[strip.panel].ahead;
+        ahead && pass.prefetches && strip.firstRow == 0)
+      for (int64_t line = 0; line < bytes; line += cacheLineBytes)
+        b.prefetch(b.offset(b.offset(ahead, pass.position), offset + line));
 }
 
-Value PanelProduct::halvesAt(Value start, int64_t panelRow) {
+Value PanelProduct::stepOf(const Pass &pass, Strip strip, int64_t k) {
+  bool isF16 = !layout.isQuantized() && layout.format.type == format::ElementType::F16;
+  Type lanes = b.vectorOf(isF16 ? Type(b.getF16Type()) : b.getI32Type(), width);
+  int64_t lane = layout.format.bits == 4 ? strip.firstRow % format::panelHalf : strip.firstRow;
+  Value address = b.offset(b.offset(pass.operands.panels[strip.panel].start, pass.position),
+                           k / layout.stepDepth() * layout.stepBytes() + lane * (isF16 ? 2 : 4));
+  // No register is free to keep a step from its first elements to its others.
+  return k % layout.stepDepth() == 0 ? b.loadAt(lanes, address) : b.reloadAt(lanes, address);
+}
+
+Value PanelProduct::scalesOf(const Operands &operands, Strip strip, Value position) {
   Type half = b.getF16Type();
-  return b.widen(b.loadAt(b.vectorOf(half, width), b.offset(start, panelRow * 2)), half);
+  Value scales = b.offset(operands.panels[strip.panel].start, position);
+  return b.widen(b.loadAt(b.vectorOf(half, width), b.offset(scales, strip.firstRow * 2)), half);
 }
 
-bool PanelProduct::isSixteenfold(int64_t panelRow) const {
-  return b.features.vnni && layout.format.bits == 4 && panelRow >= format::panelHalf;
+bool PanelProduct::isSixteenfold(Strip strip) const {
+  return b.features.vnni && layout.format.bits == 4 && strip.firstRow >= format::panelHalf;
 }
 
 /// The same register, as lanes of another type.
@@ -140,49 +169,78 @@ Value PanelProduct::as(Type element, Value vector) {
       b.vectorOf(element, width * 32 / element.getIntOrFloatBitWidth()), vector);
 }
 
-SmallVector<Value> PanelProduct::addFloatBlock(const Pass &pass, Values sums) {
-  Type f32 = b.getF32Type();
-  bool usesPairs = inputType.isBF16();
-  auto weightsAt = [&](int64_t k, int64_t panelRow) -> Value {
-    if (layout.format.type == format::ElementType::F16)
-      return halvesAt(b.offset(pass.weights, k * layout.stepBytes()), panelRow);
-    Value words = bytesAt(pass, k, panelRow);
-    if (usesPairs || layout.format.type == format::ElementType::F32)
-      return as(inputType, words);
-    return as(f32, k % 2 == 0 ? b.shiftLeft(words, 16) : b.keepBits(words, 0xFFFF0000));
-  };
-  for (int64_t k = 0; k < pass.operands.blockDepth; k += usesPairs ? 2 : 1) {
-    auto weights =
-        llvm::map_to_vector(pass.panelRows, [&](int64_t row) { return weightsAt(k, row); });
-    Value *sum = sums.begin();
-    for (int64_t row = 0; row < rows; ++row) {
-      Value x = as(inputType, inputAt(pass, row, inputBytes(k), f32));
-      for (Value w : weights) {
-        *sum = usesPairs
-                   ? b.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", sum->getType(), {*sum, w, x})
-                   : b.create<math::FmaOp>(w, x, *sum);
-        ++sum;
-      }
+/// Multiplies words, and sums the two of each lane.
+Value PanelProduct::addPairs(Value left, Value right) {
+  return b.intrinsic(b.features.avx512 ? "llvm.x86.avx512.pmaddw.d.512" : "llvm.x86.avx2.pmadd.wd",
+                     b.vectorOf(b.getI32Type(), width),
+                     {as(b.getI16Type(), left), as(b.getI16Type(), right)});
+}
+
+void PanelProduct::accumulate(const Pass &pass, Values &sums, int64_t k, Unpack unpack, Next next) {
+  if (k % layout.stepDepth() == 0)
+    prefetch(pass, k / layout.stepDepth() * layout.stepBytes(), layout.stepBytes());
+  Values weights(pass.strips.size());
+  Value *sum = sums.begin();
+  for (int64_t row = 0; row < rows; ++row) {
+    Value x = inputAt(pass, row, elementBytes(k),
+                      layout.isQuantized() ? Type(b.getI32Type()) : b.getF32Type());
+    for (auto [w, strip] : llvm::zip(weights, pass.strips)) {
+      // As late as can be, so that a single row needs one register for all its weights.
+      if (!w)
+        w = unpack(stepOf(pass, strip, k), strip);
+      *sum = next(*sum, w, x);
+      ++sum;
     }
+  }
+}
+
+SmallVector<Value> PanelProduct::addFloatBlock(const Pass &pass, Values sums) {
+  auto next = [&](Value sum, Value w, Value x) -> Value {
+    if (!inputType.isBF16())
+      return b.create<math::FmaOp>(w, x, sum);
+    return b.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", sum.getType(),
+                       {sum, w, as(inputType, x)});
+  };
+  for (int64_t k = 0; k < pass.operands.blockDepth; k += inputType.isBF16() ? 2 : 1) {
+    auto widen = [&](Value stored, Strip) -> Value {
+      if (layout.format.type == format::ElementType::F16)
+        return b.widen(stored, b.getF16Type());
+      if (inputType.isBF16() || layout.format.type == format::ElementType::F32)
+        return as(inputType, stored);
+      return as(inputType, k % 2 == 0 ? b.shiftLeft(stored, 16) : b.keepBits(stored, highHalves));
+    };
+    accumulate(pass, sums, k, widen, next);
   }
   return sums;
 }
 
-SmallVector<Value> PanelProduct::addIntegerBlock(const Pass &pass, Value scales, Values sums) {
-  int64_t trailer = pass.operands.blockDepth;
+SmallVector<Value> PanelProduct::addIntegerBlock(const Pass &pass, Values sums) {
+  int64_t trailer = elementBytes(pass.operands.blockDepth);
   Values integers;
   for (int64_t row = 0; row < rows; ++row)
-    for (int64_t panelRow : pass.panelRows)
+    for (Strip strip : pass.strips)
       integers.push_back(inputAt(pass, row,
-                                 trailer + (isSixteenfold(panelRow) ? sixteenfoldStartAt : startAt),
+                                 trailer + (isSixteenfold(strip) ? sixteenfoldStartAt : startAt),
                                  b.getI32Type()));
-  integers = b.features.vnni ? dotWithVnni(pass, integers) : dotWithWords(pass, integers);
+  if (layout.hasGroups())
+    prefetch(pass, 0, format::panelScaleBytes);
+  integers =
+      b.loop(pass.operands.blockDepth / runDepth, integers, [&](Value index, ValueRange soFar) {
+        Pass run = pass;
+        Value skipped = b.mul(b.createOrFold<arith::ExtSIOp>(b.getI64Type(), index),
+                              runDepth / layout.stepDepth() * layout.stepBytes());
+        run.position = b.add(b.add(pass.position, skipped), format::panelScaleBytes);
+        run.input = b.offset(pass.input, index, elementBytes(runDepth));
+        if (b.features.vnni)
+          return dotWithVnni(run, soFar);
+        return layout.format.bits == 4 ? dotNibbles(run, soFar) : dotWords(run, soFar);
+      });
 
   for (auto [index, sum] : llvm::enumerate(sums)) {
-    auto [row, vector] = std::lldiv(static_cast<int64_t>(index), std::ssize(pass.panelRows));
+    auto [row, strip] = std::lldiv(static_cast<int64_t>(index), std::ssize(pass.strips));
     Value scale = inputAt(pass, row, trailer + scaleAt, b.getF32Type());
-    if (scales)
-      scale = b.mul(scale, halvesAt(scales, pass.panelRows[vector]));
+    if (layout.hasGroups())
+      scale = b.mul(scale, scalesOf(pass.operands, pass.strips[strip], pass.position));
     sum = b.create<math::FmaOp>(b.create<arith::SIToFPOp>(sum.getType(), integers[index]), scale,
                                 sum);
   }
@@ -191,60 +249,47 @@ SmallVector<Value> PanelProduct::addIntegerBlock(const Pass &pass, Value scales,
 
 SmallVector<Value> PanelProduct::dotWithVnni(const Pass &pass, Values sums) {
   std::string name = "llvm.x86.avx512.vpdpbusd." + std::to_string(width * 32);
-  for (int64_t k = 0; k < pass.operands.blockDepth; k += layout.stepDepth()) {
-    auto weights = llvm::map_to_vector(pass.panelRows, [&](int64_t panelRow) {
-      Value bytes = bytesAt(pass, k, panelRow);
-      if (layout.format.bits == 8)
-        return bytes;
-      return b.keepBits(bytes, isSixteenfold(panelRow) ? 0xF0F0F0F0 : 0x0F0F0F0F);
+  auto unpack = [&](Value bytes, Strip strip) {
+    if (layout.format.bits == 8)
+      return bytes;
+    return b.keepBits(bytes, isSixteenfold(strip) ? 0xF0F0F0F0 : 0x0F0F0F0F);
+  };
+  for (int64_t k = 0; k < runDepth; k += layout.stepDepth())
+    accumulate(pass, sums, k, unpack, [&](Value sum, Value w, Value x) {
+      return b.intrinsic(name, sum.getType(), {sum, w, x});
     });
-    Value *sum = sums.begin();
-    for (int64_t row = 0; row < rows; ++row) {
-      Value x = inputAt(pass, row, k, b.getI32Type());
-      for (Value w : weights) {
-        *sum = b.intrinsic(name, sum->getType(), {*sum, w, x});
-        ++sum;
-      }
-    }
-  }
   return sums;
 }
 
-/// pmaddubsw saturates at 16 bits. With weights of 4 bits, a byte being two of those, eight steps
-/// stay below that: 8 * 2 * 15 * 127 = 30480.
-SmallVector<Value> PanelProduct::dotWithWords(const Pass &pass, Values sums) {
-  constexpr int64_t runDepth = 32;
-  bool isWide = b.features.avx512;
+/// pmaddubsw saturates at 16 bits, and a run stays below that: 8 * 2 * 15 * 127 = 30480.
+SmallVector<Value> PanelProduct::dotNibbles(const Pass &pass, Values sums) {
+  const char *name =
+      b.features.avx512 ? "llvm.x86.avx512.pmaddubs.w.512" : "llvm.x86.avx2.pmadd.ub.sw";
+  auto unpack = [&](Value bytes, Strip strip) {
+    Value shifted = b.shiftRight(bytes, strip.firstRow < format::panelHalf ? 0 : 4);
+    return as(inputType, b.keepBits(shifted, 0x0F0F0F0F));
+  };
   Type words = b.vectorOf(b.getI16Type(), 2 * width);
-  size_t nibbles = layout.format.bits / 4;
-  for (int64_t first = 0; first < pass.operands.blockDepth; first += runDepth) {
-    Values partials(sums.size() * nibbles, b.constant(words, 0));
-    for (int64_t k = first; k < first + runDepth; k += layout.stepDepth()) {
-      Values weights;
-      for (int64_t panelRow : pass.panelRows)
-        for (size_t nibble = 0; nibble < nibbles; ++nibble) {
-          bool isHigh = nibbles == 2 ? nibble == 1 : panelRow >= format::panelHalf;
-          Value bits = b.shiftRight(bytesAt(pass, k, panelRow), isHigh ? 4 : 0);
-          weights.push_back(as(inputType, b.keepBits(bits, 0x0F0F0F0F)));
-        }
-      Value *partial = partials.begin();
-      for (int64_t row = 0; row < rows; ++row) {
-        Value x = as(inputType, inputAt(pass, row, k, b.getI32Type()));
-        for (Value w : weights) {
-          *partial = b.add(*partial, b.intrinsic(isWide ? "llvm.x86.avx512.pmaddubs.w.512"
-                                                        : "llvm.x86.avx2.pmadd.ub.sw",
-                                                 words, {w, x}));
-          ++partial;
-        }
-      }
-    }
-    for (auto [index, partial] : llvm::enumerate(partials)) {
-      Value &sum = sums[index / nibbles];
-      Value factor = b.constant(words, index % nibbles == 0 ? 1 : 16);
-      sum = b.create<arith::AddIOp>(
-          sum, b.intrinsic(isWide ? "llvm.x86.avx512.pmaddw.d.512" : "llvm.x86.avx2.pmadd.wd",
-                           sum.getType(), {partial, factor}));
-    }
+  Values partials(sums.size(), b.constant(words, 0));
+  for (int64_t k = 0; k < runDepth; k += layout.stepDepth())
+    accumulate(pass, partials, k, unpack, [&](Value partial, Value w, Value x) {
+      return b.add(partial, b.intrinsic(name, words, {w, as(inputType, x)}));
+    });
+  for (auto [sum, partial] : llvm::zip(sums, partials))
+    sum = b.create<arith::AddIOp>(sum, addPairs(partial, b.constant(words, 1)));
+  return sums;
+}
+
+/// Whole bytes would saturate pmaddubsw, so they are widened to words: the even ones, then the odd.
+SmallVector<Value> PanelProduct::dotWords(const Pass &pass, Values sums) {
+  for (int64_t k = 0; k < runDepth; k += 2) {
+    auto unpack = [&](Value bytes, Strip) {
+      Value words = as(inputType, bytes);
+      return k % 4 == 0 ? b.keepBits(words, 0xFF) : b.shiftRight(words, 8);
+    };
+    accumulate(pass, sums, k, unpack, [&](Value sum, Value w, Value x) -> Value {
+      return b.create<arith::AddIOp>(sum, addPairs(w, x));
+    });
   }
   return sums;
 }

@@ -1,5 +1,5 @@
 // The register tile that every x86 matmul and both products of attention are built on: some rows of
-// input times one panel.
+// input times some panels.
 #pragma once
 
 #include "passes/cpu/TaskBuilder.h"
@@ -11,52 +11,76 @@ public:
   PanelProduct(TaskBuilder &b, format::PanelFormat format, int64_t rows);
 
   /// Input comes in blocks along the depth, each in the form that the instructions take: f32, bf16,
-  /// or int8 followed by its scale and sum.
+  /// or integers of 8 bits followed by their scale and sum.
   int64_t inputBytes(int64_t blockDepth) const;
   /// Writes one row's block, from vectors of f32.
   void storeInput(mlir::ValueRange vectors, mlir::Value address);
 
-  struct Operands {
-    mlir::Value panel;
-    /// If not null, as much memory is prefetched from here as is read from `panel`.
+  struct Panel {
+    mlir::Value start;
+    /// If not null, as much memory is prefetched from here as is read from `start`.
     mlir::Value ahead;
+  };
+  struct Operands {
+    /// Several are read side by side, which draws more from memory than one stream does.
+    llvm::ArrayRef<Panel> panels;
     mlir::Value input;
     int64_t inputRowBytes;
     int64_t inputBlockBytes;
     mlir::Value blocks;
     int64_t blockDepth;
-    /// For each row, an f32 for each of the panel's rows.
+    /// For each row, an f32 for each row of each panel.
     mlir::Value sums;
     int64_t sumRowBytes;
     bool addsToSums = false;
+    /// How many bytes ahead the input is prefetched; 0 for not at all.
+    int64_t inputAhead = 0;
   };
-  /// Each sum runs along the depth in order, so the number of rows changes no bits.
+  /// Each sum runs along the depth in order, so the size of the tile changes no bits.
   void multiply(const Operands &operands);
 
 private:
   using Value = mlir::Value;
   using Values = llvm::SmallVector<Value>;
 
-  /// What one pass along the depth works on: the vectors that start at these rows of the panel.
+  /// A register's worth of a panel's rows.
+  struct Strip {
+    size_t panel;
+    int64_t firstRow;
+  };
+
+  /// One pass along the depth, and the place that it has reached.
   struct Pass {
     const Operands &operands;
-    llvm::SmallVector<int64_t> panelRows;
-    Value weights;
+    llvm::ArrayRef<Strip> strips;
+    bool prefetches;
+    /// In bytes from the start of each panel.
+    Value position;
     Value input;
   };
 
-  void runPass(const Operands &operands, llvm::ArrayRef<int64_t> panelRows, bool prefetches);
+  void runPass(const Operands &operands, llvm::ArrayRef<Strip> strips, bool prefetches);
   Values addFloatBlock(const Pass &pass, Values sums);
-  Values addIntegerBlock(const Pass &pass, Value scales, Values sums);
+  Values addIntegerBlock(const Pass &pass, Values sums);
+  /// These take `runDepth` elements.
   Values dotWithVnni(const Pass &pass, Values sums);
-  Values dotWithWords(const Pass &pass, Values sums);
+  Values dotNibbles(const Pass &pass, Values sums);
+  Values dotWords(const Pass &pass, Values sums);
+  using Unpack = llvm::function_ref<Value(Value stored, Strip strip)>;
+  using Next = llvm::function_ref<Value(Value sum, Value w, Value x)>;
+  /// Replaces each sum by `next` of it, its strip's weights and its row's input at depth `k`.
+  void accumulate(const Pass &pass, Values &sums, int64_t k, Unpack unpack, Next next);
 
+  int64_t elementBytes(int64_t count) const;
   Value inputAt(const Pass &pass, int64_t row, int64_t bytes, mlir::Type type);
-  Value bytesAt(const Pass &pass, int64_t k, int64_t panelRow);
-  Value halvesAt(Value start, int64_t panelRow);
-  /// Whether the weights of this row are used where they lie, in the high half of a byte.
-  bool isSixteenfold(int64_t panelRow) const;
+  /// The strip's part of the step that holds depth `k`.
+  Value stepOf(const Pass &pass, Strip strip, int64_t k);
+  void prefetch(const Pass &pass, int64_t offset, int64_t bytes);
+  Value scalesOf(const Operands &operands, Strip strip, Value position);
+  /// Whether the weights of this strip are used where they lie, in the high half of a byte.
+  bool isSixteenfold(Strip strip) const;
   Value as(mlir::Type element, Value vector);
+  Value addPairs(Value left, Value right);
 
   TaskBuilder &b;
   format::PanelLayout layout;
@@ -64,6 +88,7 @@ private:
   /// The 32-bit lanes of a register.
   int64_t width;
   mlir::Type inputType;
+  Value highHalves;
 };
 
 } // namespace diecast

@@ -15,9 +15,7 @@ int64_t registerRows(format::PanelFormat format, format::CpuFeatures features) {
   int64_t rows = features.avx512 ? 12 : 6;
   if (format.bits == 0)
     return rows;
-  // Without VNNI, the two halves of a byte have sums of their own.
-  int64_t quantized = features.avx512 ? 6 : 4;
-  return features.vnni || format.bits == 4 ? quantized : quantized / 2;
+  return features.avx512 ? 6 : 4;
 }
 
 } // namespace
@@ -25,30 +23,37 @@ int64_t registerRows(format::PanelFormat format, format::CpuFeatures features) {
 SmallVector<plan::TasksAttr> matmulCandidates(MLIRContext *context, int64_t tokens, int64_t panels,
                                               format::PanelLayout layout,
                                               format::CpuFeatures features) {
-  // A task's panels should stay in L2 while all tokens pass, and leave tasks for many cores.
+  // A task's panels should stay in L2 while all tokens pass, and leave tasks for many cores. One
+  // token reads each panel once, and two streams draw more from memory than one.
   constexpr int64_t leastTasks = 32;
-  int64_t taskBytes = tokens == 1 ? 32 * 1024 : 256 * 1024;
+  int64_t taskBytes =
+      tokens == 1 ? std::max<int64_t>(2 * layout.panelBytes(), 32 * 1024) : 256 * 1024;
   int64_t span = 1;
   while (2 * span * layout.panelBytes() <= taskBytes && 2 * span * leastTasks <= panels)
     span *= 2;
 
   SetVector<plan::TasksAttr> candidates;
-  auto offer = [&](int64_t rows, int64_t panelsInTask, int64_t prefetch) {
-    candidates.insert(plan::TasksAttr::get(context, std::clamp<int64_t>(rows, 1, tokens),
-                                           std::max<int64_t>(panelsInTask, 1), prefetch));
+  auto offer = [&](int64_t rows, int64_t abreast, int64_t panelsInTask, int64_t prefetch) {
+    candidates.insert(plan::TasksAttr::get(context, std::clamp<int64_t>(rows, 1, tokens), abreast,
+                                           std::max(panelsInTask, abreast), prefetch));
   };
   if (tokens == 1) {
-    for (int64_t prefetch : {2048, 0, 1024, 4096, 8192})
-      offer(1, span, prefetch);
-    offer(1, 4 * span, 2048);
+    // Without VNNI, integers are bound by arithmetic, and a second panel's sums would spill.
+    int64_t abreast = layout.isQuantized() && !features.vnni ? 1 : std::min<int64_t>(span, 2);
+    for (int64_t prefetch : {2048 / abreast, 1024 / abreast, 4096 / abreast, int64_t{0}})
+      offer(1, abreast, span, prefetch);
+    offer(1, 3 - abreast, span, 2048);
+    offer(1, features.avx512 ? 4 : 1, 4 * span, 1024);
   } else {
     int64_t rows = registerRows(layout.format, features);
-    offer(rows, span, 0);
-    offer(rows * 2 / 3, span, 0);
-    offer(layout.isQuantized() ? 2 * rows : rows + 1, span, 0);
-    offer(rows, span / 2, 0);
-    offer(rows, span * 2, 0);
-    offer(rows, span, 1024);
+    // A chunk of float input is too large for L2, and so comes from afar for every task.
+    int64_t prefetch = layout.isQuantized() ? 0 : 1536;
+    offer(rows, 1, span, prefetch);
+    offer(rows, 1, span, 1536 - prefetch);
+    offer(rows / 2, features.avx512 ? 2 : 1, span, prefetch);
+    offer(layout.isQuantized() && features.avx512 ? 2 * rows : rows - 1, 1, span, prefetch);
+    offer(rows, 1, span / 2, prefetch);
+    offer(rows, 1, span * 2, prefetch);
   }
   return candidates.takeVector();
 }
@@ -62,7 +67,7 @@ plan::TasksAttr scheduleAttentionTasks(MLIRContext *context, const AttentionShap
   if (shape.tokens == 1)
     splits = std::min(llvm::divideCeilSigned(shape.context, leastSplitPages * format::pageSize),
                       llvm::divideCeilSigned(wantedTasks, tiles * shape.kvHeadCount));
-  return plan::TasksAttr::get(context, llvm::divideCeilSigned(queries, tiles), splits, 0);
+  return plan::TasksAttr::get(context, llvm::divideCeilSigned(queries, tiles), 1, splits, 0);
 }
 
 } // namespace diecast

@@ -195,7 +195,8 @@ Value TaskBuilder::offset(Value pointer, Operand bytes) {
   Value distance = constant(getI64Type(), bytes);
   if (matchPattern(distance, m_Zero()))
     return pointer;
-  Type result = shapedLike(distance, pointer.getType());
+  Type result = isa<VectorType>(pointer.getType()) ? pointer.getType()
+                                                   : shapedLike(distance, pointer.getType());
   return create<LLVM::GEPOp>(result, getI8Type(), pointer, ValueRange(distance));
 }
 
@@ -212,6 +213,18 @@ Value TaskBuilder::stackMemory(int64_t bytes) {
 
 Value TaskBuilder::loadAt(Type type, Value pointer) {
   return create<LLVM::LoadOp>(type, pointer, /*alignment=*/1);
+}
+
+Value TaskBuilder::reloadAt(Type type, Value pointer) {
+  return create<LLVM::LoadOp>(type, pointer, /*alignment=*/1, /*isVolatile=*/true);
+}
+
+Value TaskBuilder::opaque(int64_t number) {
+  auto copy =
+      create<LLVM::InlineAsmOp>(getI32Type(), ValueRange(i32(number)), "", "=r,0",
+                                /*has_side_effects=*/false, /*is_align_stack=*/false,
+                                LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr());
+  return copy.getResult(0);
 }
 
 void TaskBuilder::storeAt(Value value, Value pointer) {

@@ -45,6 +45,10 @@ public:
   Value offset(Value pointer, Value index, int64_t bytes);
   Value stackMemory(int64_t bytes);
   Value loadAt(mlir::Type type, Value pointer);
+  /// A load that LLVM does not replace by a register that holds an earlier one.
+  Value reloadAt(mlir::Type type, Value pointer);
+  /// An i32 whose value LLVM does not know, and so does not exploit.
+  Value opaque(int64_t number);
   void storeAt(Value value, Value pointer);
   void prefetch(Value pointer);
   Value intrinsic(llvm::StringRef name, mlir::Type result, mlir::ValueRange operands);

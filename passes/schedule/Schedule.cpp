@@ -28,6 +28,11 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
     Value result = matmul.getResult(0);
     MatmulShape shape{tokenCapacity(result), matmul.getDepth(), {}, false};
     for (llm::PartOp part : matmul.getPartOps()) {
+      RankedTensorType weights = part.getWeightType();
+      if (weights.getElementTypeBitWidth() != 16 || weights.getEncoding()) {
+        part.emitError("the H100 multiplies only by bf16 or f16 weights; use --target cpu");
+        return {};
+      }
       shape.partRows.push_back(part.getFeatureCount() * std::ssize(part.getWeights()));
       shape.hasPartners |= part.hasPartners();
     }

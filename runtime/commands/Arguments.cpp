@@ -166,6 +166,10 @@ constexpr OptionInfo optionTable[] = {
      [](Arguments &to, std::string_view text) {
        return readInteger<int32_t>(text, 1, to.concurrency);
      }},
+    {"--repeats", "N", inBench, "timed runs, after one to warm up (default: 5)",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<int32_t>(text, 1, to.repeats);
+     }},
     {"--json", "", inModelRuns | bit(Command::Info), "print JSON",
      [](Arguments &to, std::string_view) { return assign(to.json, true); }},
     {"--weights", "FILE", inModelRuns, "the weights (default: this program's path + .weights)",

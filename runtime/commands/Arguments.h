@@ -47,6 +47,7 @@ struct Arguments {
   std::optional<int64_t> promptTokens;
   std::optional<int64_t> newTokens;
   std::optional<int64_t> concurrency;
+  std::optional<int64_t> repeats;
 
   std::optional<std::string> weightsPath;
   std::optional<uint64_t> kvMemory;

@@ -9,8 +9,6 @@
 
 namespace diecast::runtime {
 
-constexpr size_t benchRepeats = 5;
-
 static double steadySeconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
@@ -46,7 +44,7 @@ Status runBench(Session &session) {
   Sampling sampling;
   sampling.maxTokens = newTokens;
   sampling.temperature = arguments.settings.temperature.value_or(manifest.sampling.temperature);
-  auto run = benchmark(**engine, prompt, sampling, benchRepeats, steadySeconds);
+  auto run = benchmark(**engine, prompt, sampling, arguments.repeats.value_or(5), steadySeconds);
   DIECAST_TRY(run);
 
   // With one new token there is no decode step, and its figures are null.

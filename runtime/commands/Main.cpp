@@ -69,7 +69,9 @@ static Status writeProfile(const Profile &profile, const std::string &path) {
   for (const auto &[kind, times] : profile) {
     Record kernels;
     for (const auto &[name, time] : times)
-      kernels.push_back({name, object({{"seconds", time.seconds}, {"launches", time.launches}})});
+      kernels.push_back({name, object({{"seconds", time.seconds},
+                                       {"launches", time.launches},
+                                       {"least_seconds", time.leastSeconds}})});
     record.push_back({kind == format::EntryKind::Decode    ? "decode"
                       : kind == format::EntryKind::Prefill ? "prefill"
                                                            : "score",

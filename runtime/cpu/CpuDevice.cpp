@@ -131,8 +131,7 @@ Status CpuDevice::launch(Program program) {
     pool->run(launch.kernel, launch.arguments.data(), launch.taskCount);
     if (launch.time) {
       Clock::time_point start = std::exchange(last, Clock::now());
-      launch.time->seconds += std::chrono::duration<double>(last - start).count();
-      ++launch.time->launches;
+      launch.time->add(std::chrono::duration<double>(last - start).count());
     }
   }
   return ok();

@@ -10,6 +10,13 @@ namespace diecast::runtime {
 struct KernelTime {
   double seconds = 0;
   uint64_t launches = 0;
+  /// Of one launch. Other work on the machine disturbs this far less than the total.
+  double leastSeconds = 0;
+
+  void add(double launchSeconds) {
+    seconds += launchSeconds;
+    leastSeconds = ++launches == 1 ? launchSeconds : std::min(leastSeconds, launchSeconds);
+  }
 };
 
 /// By kind of entry, then by the kernel's name.

@@ -71,6 +71,9 @@ const format::Entry &Engine::chooseEntry(EntryKind kind, size_t tokens) const {
 }
 
 Status Engine::writePageTable(const PagePool::Lease &lease) {
+  // A model without attention has no cache, and so no table.
+  if (bytesPerPage(plan) == 0)
+    return ok();
   // A tile of attention may reach past the last position, so the whole table names real pages.
   std::vector<int32_t> table = lease.pages();
   table.resize(executor.buffer(BufferKind::PageTable).bytes / sizeof(int32_t),

@@ -90,7 +90,7 @@ def test_the_profile_counts_launches_and_no_step_is_wasted(compiled, script_mode
         assert list(profile) == ["version", "decode", "prefill"]
         kernels = profile["decode"].values()
         assert sum(kernel["launches"] for kernel in kernels) == 2 * steps * per_token
-        assert all(kernel["seconds"] > 0 for kernel in kernels)
+        assert all(0 < one["least_seconds"] <= one["seconds"] / one["launches"] for one in kernels)
 
 
 def overwrite(path):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -86,7 +87,7 @@ def test_against_an_artifact_with_a_smaller_context(compiled, exact, model, text
     assert found["kl_divergence"] == pytest.approx(divergence, rel=1e-2)
     assert found["top1_agreement"] == (own.argmax(axis=1) == other.argmax(axis=1)).mean()
 
-    swapped = score(exact, text, "--against", artifact.path)
+    swapped = score(replace(exact, simulator=artifact.simulator), text, "--against", artifact.path)
     divergence = (np.exp(own) * (own - other)).sum(axis=1).mean()
     assert swapped["kl_divergence"] == pytest.approx(divergence, rel=1e-2)
     assert swapped["against_perplexity"] == found["perplexity"]

@@ -161,7 +161,7 @@ def test_report_compares_like_with_like():
         return speed.Series(engine, format, prompt, {"prefill": {}, "decode": {}}, seconds, weights)
 
     results = Results("./dev bench", "llama-3.2-1b", SHAPES["llama-3.2-1b"], 32)
-    peaks = {"read": 40e9, "int8": 2e12, "bf16": 1e12}
+    peaks = {"read": 40e9, "int8": 1e12, "int4": 2e12, "bf16": 1e12}
     results.machine = machine.Machine("a CPU", [0], 0, peaks, dict.fromkeys(peaks, "a loop"))
     results.speed = [
         series("diecast", "int4-32", [2, 8, 1], [0.02] * 3, weights=600_000_000),
@@ -256,7 +256,7 @@ def test_a_missing_compiler_is_reported_and_fails_the_run(tmp_path, monkeypatch)
 def test_peaks_runs_the_loops_that_this_processor_has(program):
     output = subprocess.check_output([program("diecast-peaks")], text=True)
     trials = [json.loads(line) for line in output.splitlines()]
-    assert {trial["kind"] for trial in trials} == {"read", "int8", "bf16"}
+    assert {trial["kind"] for trial in trials} == {"read", "int8", "int4", "bf16"}
     assert all(0 < trial["per_s"] < math.inf for trial in trials)
     features = machine.processor()[1].split()
     for feature, words in {

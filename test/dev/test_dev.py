@@ -118,7 +118,7 @@ def test_other_hosts_are_refused_at_once(checkout):
     assert checkout.calls("conda") == []
 
 
-@pytest.mark.parametrize("arguments", [[], ["bench"], ["test", "--short"], ["demo", "now"]])
+@pytest.mark.parametrize("arguments", [[], ["benchmark"], ["test", "--short"], ["demo", "now"]])
 def test_wrong_usage(checkout, arguments):
     assert "Usage:" in checkout.run(*arguments, status=2)
     assert checkout.calls("conda") == []

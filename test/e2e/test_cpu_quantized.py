@@ -202,6 +202,7 @@ def perplexity_of(for_cpu, model, *flags):
     return json.loads(artifact.run("score", "--text", TEXT, "--json").stdout)["perplexity"]
 
 
+@pytest.mark.long
 def test_int8_raises_perplexity_by_at_most_one_percent(smollm2, for_cpu):
     plain = perplexity_of(for_cpu, smollm2)
     assert perplexity_of(for_cpu, smollm2, "--quant", "int8") <= 1.01 * plain

@@ -41,3 +41,19 @@ def test_custom_layer(for_each_target, tmp_path):
     ids = random_ids(76, 90)
     reference = Reference(forward(weights, ids, np.asarray), forward(weights, ids, to_bf16))
     reference.check_logits(artifact.score(ids, 70), 70)
+
+
+def test_a_model_without_attention(for_each_target, tmp_path):
+    (tmp_path / "bigram.mlir").write_text("""
+        !table = tensor<90x48xbf16>
+        func.func @forward(%ids: tensor<?xi32>) -> tensor<?x90xf32> {
+          %table = llm.weight "table" : !table
+          %x = llm.gather %table, %ids : (!table, tensor<?xi32>) -> tensor<?x48xf32>
+          %logits = llm.matmul %x, %table : (tensor<?x48xf32>, !table) -> tensor<?x90xf32>
+          return %logits : tensor<?x90xf32>
+        }""")
+    table = np.random.default_rng(0).integers(-4, 5, (90, 48)).astype(np.float32)
+    write_tensors(tmp_path, {"table": torch.tensor(table).bfloat16()})
+    ids = random_ids(9, 90)
+    logits = for_each_target(tmp_path / "bigram.mlir", "--context", 128).score(ids, 5)
+    np.testing.assert_array_equal(logits, table[ids] @ table.T)

@@ -1,4 +1,4 @@
-// RUN: %layer-after{llm-schedule} | diecast-opt --convert-llm-to-tile=context=128 > %t
+// RUN: %layer-after llm-schedule | diecast-opt --convert-llm-to-tile=context=128 > %t
 // RUN: FileCheck %s --check-prefix=PLAN --implicit-check-not=plan.launch < %t
 // RUN: FileCheck %s --check-prefix=KERNEL --implicit-check-not=func.func \
 // RUN:   --implicit-check-not=llm. --implicit-check-not=tile.barrier < %t

@@ -3,6 +3,7 @@
 
 !row = tensor<?x8xf32>
 !heads = tensor<?x2x4xf32>
+!head = tensor<?x1x8xf32>
 !weight = tensor<8x8xbf16>
 
 // CHECK-LABEL: @residual
@@ -140,22 +141,22 @@ func.func @ropeOnPartOfAHead(%x: !row, %frequencies: tensor<1xf32>) -> tensor<?x
 }
 
 // CHECK-LABEL: @cacheAppend
-// CHECK: %[[CACHE:.*]] = llm.fused_matmul : tensor<?x2x4xf32>
+// CHECK: %[[CACHE:.*]] = llm.fused_matmul : tensor<?x1x8xf32>
 // CHECK: llm.part {{.*}} into #llm.cache<3>
 // CHECK: llm.attention %[[CACHE]]
-func.func @cacheAppend(%x: !row, %q: f32) -> !heads {
+func.func @cacheAppend(%x: !row, %q: f32) -> !head {
   %w = llm.weight "w" : !weight
   %0 = llm.matmul %x, %w : (!row, !weight) -> !row
-  %1 = llm.reshape %0 : !row to !heads
-  %2 = llm.kv_append %1 to 3 : !heads
-  %3 = llm.attention %2, %2 : !heads -> !heads query {
+  %1 = llm.reshape %0 : !row to !head
+  %2 = llm.kv_append %1 to 3 : !head
+  %3 = llm.attention %2, %2 : !head -> !head query {
   ^bb0(%token: i32, %head: i32, %i: i32):
     llm.yield %q
   } score {
   ^bb0(%dot: f32):
     llm.yield %dot
   }
-  return %3 : !heads
+  return %3 : !head
 }
 
 // CHECK-LABEL: @draw

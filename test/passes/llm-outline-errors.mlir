@@ -1,8 +1,7 @@
 // RUN: diecast-opt %s --llm-outline --split-input-file --verify-diagnostics
 
-func.func @floatWeight(%x: tensor<?x8xf32>) -> tensor<?x4xf32> {
-  %w = llm.weight "w" : tensor<4x8xf32>
-  // expected-error @+1 {{outside attention, a matmul's right operand must be a bf16 or f16 weight}}
+func.func @noWeight(%x: tensor<?x8xf32>, %w: tensor<4x8xf32>) -> tensor<?x4xf32> {
+  // expected-error @+1 {{outside attention, a matmul's right operand must be a weight}}
   %0 = llm.matmul %x, %w : (tensor<?x8xf32>, tensor<4x8xf32>) -> tensor<?x4xf32>
   return %0 : tensor<?x4xf32>
 }

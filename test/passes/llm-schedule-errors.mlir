@@ -1,4 +1,4 @@
-// RUN: diecast-opt %s --llm-schedule --split-input-file --verify-diagnostics
+// RUN: diecast-opt %s --llm-outline --llm-schedule --split-input-file --verify-diagnostics
 
 // expected-error @+1 {{is no entry point; run llm-specialize first}}
 func.func @forward() {
@@ -18,30 +18,10 @@ func.func @vector(%x: f32) -> tensor<8xf32> attributes {llm.entry = #llm.entry<p
 
 // -----
 
-func.func @oddHead(%cache: tensor<?x2x12xf32>, %x: f32) -> tensor<?x2x12xf32>
+func.func @floatWeight(%x: tensor<?x8xf32>) -> tensor<?x4xf32>
     attributes {llm.entry = #llm.entry<prefill, 128>} {
-  // expected-error @+1 {{a head size of 12 is no multiple of 8 up to 256}}
-  %0 = llm.attention %cache, %cache : tensor<?x2x12xf32> -> tensor<?x2x12xf32> query {
-  ^bb0(%token: i32, %head: i32, %i: i32):
-    llm.yield %x
-  } score {
-  ^bb0(%dot: f32):
-    llm.yield %dot
-  }
-  return %0 : tensor<?x2x12xf32>
-}
-
-// -----
-
-func.func @wideHead(%cache: tensor<?x2x264xf32>, %x: f32) -> tensor<?x2x264xf32>
-    attributes {llm.entry = #llm.entry<prefill, 128>} {
-  // expected-error @+1 {{a head size of 264 is no multiple of 8 up to 256}}
-  %0 = llm.attention %cache, %cache : tensor<?x2x264xf32> -> tensor<?x2x264xf32> query {
-  ^bb0(%token: i32, %head: i32, %i: i32):
-    llm.yield %x
-  } score {
-  ^bb0(%dot: f32):
-    llm.yield %dot
-  }
-  return %0 : tensor<?x2x264xf32>
+  %w = llm.weight "w" : tensor<4x8xf32>
+  // expected-error @+1 {{the H100 multiplies only by bf16 or f16 weights; use --target cpu}}
+  %0 = llm.matmul %x, %w : (tensor<?x8xf32>, tensor<4x8xf32>) -> tensor<?x4xf32>
+  return %0 : tensor<?x4xf32>
 }

@@ -1,5 +1,5 @@
 // Which kind of schedule each op gets. SchedulesTest.cpp checks the numbers.
-// RUN: %layer-after{llm-narrow} > %t
+// RUN: %layer-after llm-narrow > %t
 // RUN: diecast-opt %t --llm-schedule=context=4096 | FileCheck %s
 // RUN: diecast-opt %t --llm-schedule=context=128 | FileCheck %s --check-prefix=UNSPLIT
 // RUN: diecast-opt %t --llm-schedule='context=4096 sms=2' | FileCheck %s --check-prefix=UNSPLIT

@@ -2,7 +2,7 @@
 // RUN:   | FileCheck %s --implicit-check-not=tile.stream --implicit-check-not=tile.await_inputs
 
 // This one pass gives a layer's GEMMs and its attention their rings; they come to it with none.
-// RUN: %layer-after{plan-memory} > %t
+// RUN: %layer-after plan-memory > %t
 // RUN: FileCheck %s --check-prefix=BEFORE --implicit-check-not=tile.barrier < %t
 // RUN: diecast-opt %t --tile-pipeline \
 // RUN:   | FileCheck %s --check-prefix=AFTER --implicit-check-not=tile.stream

@@ -22,7 +22,7 @@ constexpr const char *usage = R"(Usage: diecast-peaks
 
 Times loops of loads and of multiply-adds, with one thread on each CPU that it may use (choose them
 with taskset). Prints a line of JSON for each loop that the processor can run: bytes per second for
-the kind "read", and operations per second, two to a multiply-add, for "int8" and "bf16".
+the kind "read", and operations per second, two to a multiply-add, for the others.
 )";
 
 constexpr int attempts = 5;
@@ -159,6 +159,11 @@ void measureArithmetic(const std::vector<int> &cpus) {
       {"int8", "AVX2 vpmaddubsw, vpmaddwd, vpaddd", true, 32,
        DIECAST_YMM("vpmaddubsw %%ymm0, %%ymm1, %%ymm3; vpmaddwd %%ymm2, %%ymm3, %%ymm3;"
                    "vpaddd %%ymm3, %%ymm\\i, %%ymm\\i")},
+      // Products of 4-bit weights are small enough to be summed in 16 bits for a while.
+      {"int4", "AVX-512 vpmaddubsw, vpaddw", __builtin_cpu_supports("avx512bw") != 0, 64,
+       DIECAST_ZMM("vpmaddubsw %%zmm0, %%zmm1, %%zmm3; vpaddw %%zmm3, %%zmm\\i, %%zmm\\i")},
+      {"int4", "AVX2 vpmaddubsw, vpaddw", true, 32,
+       DIECAST_YMM("vpmaddubsw %%ymm0, %%ymm1, %%ymm3; vpaddw %%ymm3, %%ymm\\i, %%ymm\\i")},
       {"bf16", "AVX-512 BF16 vdpbf16ps", __builtin_cpu_supports("avx512bf16") != 0, 32,
        DIECAST_ZMM("vdpbf16ps %%zmm0, %%zmm1, %%zmm\\i")},
       {"bf16", "AVX-512 vfmadd231ps on f32", __builtin_cpu_supports("avx512f") != 0, 16,

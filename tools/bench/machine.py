@@ -44,7 +44,9 @@ def measure(program: Path) -> Machine:
     machine = Machine(processor()[0], sorted(os.sched_getaffinity(0)), os.getloadavg()[0], {}, {})
     for line in run(program).splitlines():
         trial = json.loads(line)
-        if trial["per_s"] > machine.peaks.get(trial["kind"], 0):
-            machine.peaks[trial["kind"]] = trial["per_s"]
-            machine.loops[trial["kind"]] = trial["loop"]
+        # Whatever multiplies by 8 bits multiplies by 4.
+        for kind in ("int8", "int4") if trial["kind"] == "int8" else (trial["kind"],):
+            if trial["per_s"] > machine.peaks.get(kind, 0):
+                machine.peaks[kind] = trial["per_s"]
+                machine.loops[kind] = trial["loop"]
     return machine

@@ -35,6 +35,7 @@ def machine_section(machine: Machine) -> Iterator[str]:
     kinds = {
         "read": ("Read bandwidth", 1e9, "GB/s"),
         "int8": ("int8 peak", 1e12, "TOPS"),
+        "int4": ("int4 peak", 1e12, "TOPS"),
         "bf16": ("bf16 peak", 1e12, "TFLOP/s"),
     }
     rows = (

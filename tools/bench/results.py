@@ -56,7 +56,7 @@ class Results:
 
     def share_of_peak(self, series: Series) -> float:
         per_token = prefill_operations(self.config, series.prompt_tokens) / series.prompt_tokens
-        peak = self.peak("bf16" if series.format == "bf16" else "int8")
+        peak = self.peak(series.format.split("-")[0])
         return per_token * median(rates(series, "prefill")) / peak
 
     def share_of_bandwidth(self, series: Series) -> float:

@@ -98,6 +98,10 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
   choice("--disable-fusion", options.disabledFusions, diecast::optionalFusions(),
          "Leave out one fusion; may be repeated")
       ->allow_extra_args(false);
+  command.add_flag("--autotune", options.autotune,
+                   "Time the candidate schedules on this machine, and keep the fastest");
+  text("--tuning", options.tuningFile, "FILE",
+       "With --autotune, store the schedules here; without, use those stored");
   if (!writes)
     return;
 
@@ -129,7 +133,7 @@ std::vector<const char *> takeGenerateWords(const CLI::App &run, std::vector<con
     if (!option && !hasModel && word.starts_with('-'))
       throw CLI::ValidationError("MODEL must come before " + word);
     (option || !std::exchange(hasModel, true) ? own : others).push_back(words[index]);
-    bool takesValue = option && option != run.get_help_ptr() && word.find('=') == word.npos;
+    bool takesValue = option && option->get_expected_min() > 0 && word.find('=') == word.npos;
     if (takesValue && index + 1 < words.size())
       own.push_back(words[++index]);
   }

@@ -3,6 +3,7 @@
 
 !row = tensor<?x8xf32>
 !heads = tensor<?x2x4xf32>
+!wide = tensor<?x2x8xf32>
 !weight = tensor<8x8xbf16>
 
 // CHECK-LABEL: @primitives
@@ -41,16 +42,16 @@ func.func @primitives(%ids: tensor<?xi32>, %scores: tensor<2x?x?xf32>) {
 }
 
 // CHECK-LABEL: @composites
-func.func @composites(%x: !row, %heads: !heads, %frequencies: tensor<2xf32>) {
+func.func @composites(%x: !row, %heads: !wide, %frequencies: tensor<4xf32>) {
   // CHECK: llm.rms_norm %{{.*}} epsilon 2.500000e-01
   %normed = llm.rms_norm %x epsilon 0.25 : !row
   // CHECK: llm.rope
-  %turned = llm.rope %heads, %frequencies : !heads, tensor<2xf32>
+  %turned = llm.rope %heads, %frequencies : !wide, tensor<4xf32>
   // CHECK: llm.attention {{.*}} query {
   // CHECK: } score {
-  %mixed = llm.attention %heads, %heads : !heads -> !heads query {
+  %mixed = llm.attention %heads, %heads : !wide -> !wide query {
   ^bb0(%token: i32, %head: i32, %i: i32):
-    %query = llm.element %turned[%token, %head, %i] : !heads
+    %query = llm.element %turned[%token, %head, %i] : !wide
     llm.yield %query
   } score {
   ^bb0(%dot: f32):

@@ -1,0 +1,14 @@
+// `--autotune`: times each matmul's candidate schedules on this machine.
+#pragma once
+
+#include "compiler/backend/Backend.h"
+#include "runtime/format/Manifest.h"
+
+namespace diecast {
+
+/// `model` is as imported, and stays so. Each candidate becomes a whole artifact with random
+/// weights, so that a kernel is timed with the caches and threads as generation leaves them.
+llvm::Expected<MatmulSchedules> autotune(mlir::ModuleOp model, BackendOptions options,
+                                         format::Manifest manifest);
+
+} // namespace diecast

@@ -1,0 +1,76 @@
+// Joins the measurements of Autotune.h to the storage of TuningFile.h.
+#include "compiler/driver/Tuner.h"
+
+#include "compiler/driver/Autotune.h"
+#include "compiler/import/Elements.h"
+#include "compiler/support/Failure.h"
+
+namespace diecast {
+
+/// Such as "avx512+vnni int4-32".
+static std::string nameSection(const Target &target, format::ElementType type) {
+  std::string group = target.groupSize == 0 ? "channel" : std::to_string(target.groupSize);
+  return spell(target.cpu.value_or(format::CpuFeatures())) + " " +
+         (target.weightBits == 0 ? spell(type).str()
+                                 : llvm::formatv("int{0}-{1}", target.weightBits, group).str());
+}
+
+/// Layers are alike, so a few serve for timing once no processor's cache can hold them.
+static llvm::Expected<ImportedModel> importCut(const ImportedModel &model, DecoderConfig config) {
+  constexpr int64_t enoughWeights = int64_t{1} << 29;
+  int64_t mlpWeights = 3 * config.hiddenSize * config.intermediateSize;
+  config.layerCount =
+      std::min(config.layerCount, llvm::divideCeilSigned(enoughWeights, mlpWeights));
+  return importDecoder(*model.module.get().getContext(), config, nullptr, model.type);
+}
+
+llvm::Error Tuner::open() {
+  const std::string &path = options.tuningFile;
+  if (path.empty())
+    return llvm::Error::success();
+  if (path == options.output || path == options.output + std::string(format::weightsSuffix))
+    return makeError("--tuning {0} is also an output; choose another name", path);
+  if (!options.autotune || isPresent(path))
+    DIECAST_CHECK(TuningFile::read(path).moveInto(file));
+  if (!options.autotune)
+    return llvm::Error::success();
+  auto created = OutputFile::create(path);
+  if (!created)
+    return created.takeError();
+  output.emplace(std::move(*created));
+  return llvm::Error::success();
+}
+
+llvm::Expected<MatmulSchedules> Tuner::choose(const ImportedModel &model,
+                                              const DecoderConfig *config,
+                                              const BackendOptions &backend,
+                                              const format::Manifest &manifest) {
+  section = nameSection(target, model.type);
+  if (options.autotune) {
+    ImportedModel cut;
+    if (config)
+      DIECAST_CHECK(importCut(model, *config).moveInto(cut));
+    MatmulSchedules fastest;
+    DIECAST_CHECK(
+        autotune(config ? *cut.module : *model.module, backend, manifest).moveInto(fastest));
+    file.update(section, fastest);
+  }
+  if (output)
+    DIECAST_CHECK(file.write(*output));
+  MatmulSchedules schedules = file.schedules(section);
+  if (schedules.empty() && !options.tuningFile.empty())
+    return makeError("{0} has no schedules for {1}; add --autotune to measure them",
+                     options.tuningFile, section);
+  return schedules;
+}
+
+void Tuner::noteUntuned(mlir::ModuleOp module) const {
+  if (options.tuningFile.empty())
+    return;
+  MatmulSchedules tuned = file.schedules(section);
+  for (const auto &[matmul, schedule] : exportSchedules(module))
+    if (!tuned.contains(matmul))
+      printNote("{0} has no schedule for {1}, which keeps its default", options.tuningFile, matmul);
+}
+
+} // namespace diecast

@@ -1,0 +1,23 @@
+// The file in which `--tuning` keeps schedules; docs/formats.md describes it.
+#pragma once
+
+#include "compiler/backend/Backend.h"
+#include "compiler/weights/OutputFile.h"
+
+namespace diecast {
+
+/// A file holds a section for each instruction set and format of matrices that was tuned.
+class TuningFile {
+public:
+  static llvm::Expected<TuningFile> read(llvm::StringRef path);
+
+  MatmulSchedules schedules(const std::string &section) const;
+  /// Schedules of other sections and other matmuls stay.
+  void update(const std::string &section, const MatmulSchedules &schedules);
+  llvm::Error write(OutputFile &output) const;
+
+private:
+  std::map<std::string, MatmulSchedules> sections;
+};
+
+} // namespace diecast

@@ -1,0 +1,34 @@
+// DEFINE: %{lower} = %layer-after convert-llm-to-vector --target cpu
+// RUN: %{lower} --cpu avx2 | FileCheck %s --implicit-check-not=call_intrinsic
+
+// A matmul is two launches. The norms are part of the first, and RoPE, the cache appends, SwiGLU and
+// the residuals are part of the second.
+// CHECK-LABEL: plan.entry @decode
+// CHECK: plan.launch @rows_64
+// CHECK: plan.launch @prepare_64
+// CHECK: plan.launch @gemv_128x64
+// CHECK: plan.launch @attention_16
+// CHECK: plan.launch @prepare_64
+// CHECK: plan.launch @gemv_64x64
+// CHECK: plan.launch @prepare_64
+// CHECK: plan.launch @gemv_192x64
+// CHECK: plan.launch @prepare_96
+// CHECK: plan.launch @gemv_64x96
+// CHECK: plan.launch @prepare_64
+// CHECK: plan.launch @gemv_101x64
+// CHECK: plan.launch @commit
+// CHECK-NOT: plan.launch
+// CHECK-LABEL: plan.entry
+
+// Each instruction set gets its own dot product, and no other.
+// DEFINE: %{only} = FileCheck %s --implicit-check-not=llvm.x86 --check-prefix
+// DEFINE: %{intrinsics} = grep -o 'llvm.x86[^"]*' | sort -u
+// RUN: %{lower} --cpu avx512+bf16 | %{intrinsics} | %{only}=BF16
+// BF16: llvm.x86.avx512bf16.dpbf16ps.512
+// RUN: %{lower} --cpu avx512+vnni --quant int4 | %{intrinsics} | %{only}=VNNI
+// VNNI: llvm.x86.avx512.vpdpbusd.512
+// RUN: %{lower} --cpu avx2+vnni --quant int8 | %{intrinsics} | %{only}=AVX-VNNI
+// AVX-VNNI: llvm.x86.avx512.vpdpbusd.256
+// RUN: %{lower} --cpu avx2 --quant int4 | %{intrinsics} | %{only}=WORDS
+// WORDS-DAG: llvm.x86.avx2.pmadd.ub.sw
+// WORDS-DAG: llvm.x86.avx2.pmadd.wd
