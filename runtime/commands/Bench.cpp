@@ -44,7 +44,10 @@ Status runBench(Session &session) {
   Sampling sampling;
   sampling.maxTokens = newTokens;
   sampling.temperature = arguments.settings.temperature.value_or(manifest.sampling.temperature);
-  auto run = benchmark(**engine, prompt, sampling, arguments.repeats.value_or(5), steadySeconds);
+  // A processor has no graphs to build, and only needs the weights in memory.
+  size_t warmUpTokens = (*device)->isHost() ? 16 : prompt.size();
+  auto run = benchmark(**engine, prompt, sampling, arguments.repeats.value_or(5), steadySeconds,
+                       warmUpTokens);
   DIECAST_TRY(run);
 
   // With one new token there is no decode step, and its figures are null.

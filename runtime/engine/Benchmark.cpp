@@ -11,7 +11,8 @@ static double medianAfterWarmUp(std::vector<double> values) {
 }
 
 Result<BenchmarkRun> benchmark(Engine &engine, std::span<const int32_t> prompt, Sampling sampling,
-                               size_t repeats, const std::function<double()> &clock) {
+                               size_t repeats, const std::function<double()> &clock,
+                               size_t warmUpTokens) {
   sampling.ignoreEos = true;
   std::vector<double> firstTokenSeconds;
   std::vector<double> decodeSeconds;
@@ -19,7 +20,8 @@ Result<BenchmarkRun> benchmark(Engine &engine, std::span<const int32_t> prompt, 
     std::optional<double> first;
     double last = 0;
     double start = clock();
-    DIECAST_TRY(engine.generate(prompt, sampling, [&](int32_t) {
+    size_t length = run == 0 ? std::min(prompt.size(), warmUpTokens) : prompt.size();
+    DIECAST_TRY(engine.generate(prompt.first(length), sampling, [&](int32_t) {
       last = clock();
       first = first.value_or(last);
       return true;

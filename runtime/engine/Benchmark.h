@@ -13,8 +13,9 @@ struct BenchmarkRun {
 };
 
 /// The medians of `repeats` runs, after one more that builds the graphs and warms the device.
-/// `clock` gives seconds.
+/// That one takes at most `warmUpTokens` of the prompt. `clock` gives seconds.
 Result<BenchmarkRun> benchmark(Engine &engine, std::span<const int32_t> prompt, Sampling sampling,
-                               size_t repeats, const std::function<double()> &clock);
+                               size_t repeats, const std::function<double()> &clock,
+                               size_t warmUpTokens = SIZE_MAX);
 
 } // namespace diecast::runtime

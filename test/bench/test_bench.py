@@ -98,10 +98,10 @@ def measure(engines, rounds, tuning, skipped):
     return series
 
 
-def test_engines_take_turns_after_a_warm_up():
+def test_engines_take_turns():
     log = []
     series = measure([Scripted(name, log, {(): (2, 1)}) for name in "ab"], 3, {}, {})
-    assert "".join(log) == "ab" + "ab" + "ba" + "ab"
+    assert "".join(log) == "ab" + "ba" + "ab"
     assert series[0].seconds == {"prefill": [2, 2, 2], "decode": [1, 1, 1]}
 
 
@@ -116,7 +116,7 @@ def test_a_peer_keeps_its_best_setting_for_each_phase_and_replays_them():
 
     log.clear()
     (again,) = measure([engine], 1, json.loads(json.dumps(tuning)), {})
-    assert (again.seconds, again.tried, len(log)) == (series.seconds, [], 4)
+    assert (again.seconds, again.tried, len(log)) == (series.seconds, [], 2)
 
 
 @pytest.mark.parametrize("lifetime", [0, 2])

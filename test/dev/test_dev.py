@@ -109,7 +109,8 @@ def test_micromamba_is_fetched_and_checked(bare):
 @pytest.mark.parametrize("failing", ["", "ninja", "ctest", "python"])
 def test_any_failure_fails_the_tests(checkout, failing):
     checkout.run("test", "--long", status=1 if failing else 0, failing=failing)
-    assert checkout.calls("python") == ([] if failing == "ninja" else ["python -m pytest --long"])
+    ran = [call.split() for call in checkout.calls("python")]
+    assert [(words[2], words[-1]) for words in ran] == [("pytest", "--long")] * (failing != "ninja")
 
 
 def test_other_hosts_are_refused_at_once(checkout):

@@ -50,8 +50,6 @@ class Runner(Protocol):
 class Engine(ABC):
     name: str
     formats: ClassVar[Sequence[str]]
-    # Whether every sample comes after a warm-up of its own.
-    warms_itself = False
 
     @abstractmethod
     def version(self) -> str: ...
@@ -80,7 +78,7 @@ class PeerRunner:
         self.random = random.Random(0)
         context = work.prompt_tokens + work.new_tokens
         self.worker = peer.load(path=model, threads=work.threads, context=context, **setting)
-        # Brings the weights into memory, so that settings are compared warm.
+        # Brings the weights into memory, as an artifact's own warm-up does.
         self.worker.call("generate", prompt=[0] * min(16, work.prompt_tokens), new_tokens=2)
 
     def sample(self) -> Sample:
@@ -95,7 +93,6 @@ class PeerRunner:
 class Diecast(Engine):
     name = "diecast"
     formats = tuple(FORMATS)
-    warms_itself = True
 
     def __init__(self, compiler: Path, context: int) -> None:
         self.compiler = compiler
@@ -172,7 +169,6 @@ class LlamaBench(Engine):
     """Any llama-bench program, on llama.cpp's files. It times the model without a sampler."""
 
     formats = LlamaCpp.formats
-    warms_itself = True
 
     def __init__(self, name: str, program: Path, files: LlamaCpp) -> None:
         self.name = name

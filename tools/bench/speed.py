@@ -48,10 +48,10 @@ class Trial:
         return float(self.sample[PHASES[phase]])
 
 
-def attempt(entry: Entry, work: Work, setting: Setting, warm: bool = True) -> Trial:
+def attempt(entry: Entry, work: Work, setting: Setting) -> Trial:
     runner = entry.engine.start(entry.model, work, setting)
     try:
-        return Trial(setting, runner, runner.sample() if warm else {})
+        return Trial(setting, runner, runner.sample())
     except BaseException:
         runner.close()
         raise
@@ -92,7 +92,7 @@ def replay(
     trials: dict[str, Trial] = {}
     for setting in settings.values():
         if repr(setting) not in trials:
-            trial = attempt(entry, work, setting, warm=not entry.engine.warms_itself)
+            trial = Trial(setting, entry.engine.start(entry.model, work, setting), {})
             open_.callback(trial.runner.close)
             trials[repr(setting)] = trial
     return {phase: trials[repr(settings[phase])] for phase in PHASES}
