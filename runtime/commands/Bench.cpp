@@ -31,7 +31,7 @@ Status runBench(Session &session) {
 
   auto device = session.device();
   DIECAST_TRY(device);
-  if ((*device)->name().find("diecast-sim") != std::string::npos)
+  if ((*device)->isSimulated())
     return fail("bench prints no speeds under diecast-sim, which says nothing about time; run it "
                 "on an H100");
   auto engine = session.engine();

@@ -15,14 +15,16 @@ namespace diecast::runtime {
 
 static Result<std::unique_ptr<Device>> openGpu(const format::Payload &, const Arguments &arguments,
                                                Profile *profile) {
-  if (profile)
-    return fail("DIECAST_PROFILE is for the CPU target; unset it, and profile a GPU with nsys");
   std::string_view pdl = environmentValue("DIECAST_PDL");
   if (!pdl.empty() && pdl != "0" && pdl != "1")
     return fail("DIECAST_PDL is '", pdl, "'; set it to 0 or 1");
   if (arguments.threadCount && !arguments.againstPath && !arguments.peer)
     note("--threads has no effect on a model that runs on the GPU");
-  return openCudaDevice(diecastFatbin, {arguments.device, /*dependentLaunch=*/pdl != "0"});
+  auto device =
+      openCudaDevice(diecastFatbin, {arguments.device, /*dependentLaunch=*/pdl != "0", profile});
+  if (device && profile && (*device)->isSimulated())
+    return fail("diecast-sim says nothing about time; unset DIECAST_PROFILE, or run on an H100");
+  return device;
 }
 
 static Result<std::unique_ptr<Device>> openCpu(const format::Payload &payload,

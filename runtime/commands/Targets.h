@@ -2,8 +2,8 @@
 #pragma once
 
 #include "runtime/commands/Arguments.h"
-#include "runtime/cpu/Profile.h"
 #include "runtime/device/Device.h"
+#include "runtime/device/Profile.h"
 #include "runtime/format/Payload.h"
 
 #include <memory>

@@ -1,8 +1,8 @@
 // The host's own processor as a device.
 #pragma once
 
-#include "runtime/cpu/Profile.h"
 #include "runtime/device/Device.h"
+#include "runtime/device/Profile.h"
 #include "runtime/format/Cpu.h"
 
 #include <memory>

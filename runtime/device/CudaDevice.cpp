@@ -45,7 +45,16 @@ private:
   };
   static constexpr size_t slabBytes = size_t{16} << 20;
 
-  Result<CUevent> createEvent();
+  struct Graph {
+    CUgraphExec executable = nullptr;
+    /// For a profile: where each launch adds its time, and the events on either side of each.
+    std::vector<KernelTime *> times;
+    std::vector<CUevent> timestamps;
+  };
+
+  Result<CUevent> createEvent(CUevent_flags flags = CU_EVENT_DISABLE_TIMING);
+  /// Waits for `graph`, since its next launch would overwrite the events.
+  Status addToProfile(const Graph &graph) const;
   Result<void *> allocatePinned(uint64_t bytes, unsigned flags);
   /// Up to `bytes` of pinned memory that no queued copy uses.
   Result<std::span<uint8_t>> stage(uint64_t bytes);
@@ -64,7 +73,7 @@ private:
   std::vector<CUdeviceptr> allocations;
   std::vector<void *> pinnedAllocations;
   std::vector<CUevent> events;
-  std::vector<CUgraphExec> graphs;
+  std::vector<Graph> graphs;
 
   std::array<Slab, 2> slabs;
   size_t slabUsed = 0;
@@ -79,7 +88,7 @@ CudaDevice::~CudaDevice() {
     driver.cuStreamSynchronize(stream);
     driver.cuStreamDestroy_v2(stream);
   }
-  std::ranges::for_each(graphs, driver.cuGraphExecDestroy);
+  std::ranges::for_each(graphs, driver.cuGraphExecDestroy, &Graph::executable);
   std::ranges::for_each(events, driver.cuEventDestroy_v2);
   std::ranges::for_each(allocations, driver.cuMemFree_v2);
   std::ranges::for_each(pinnedAllocations, driver.cuMemFreeHost);
@@ -139,10 +148,9 @@ Status CudaDevice::start(const void *fatbin) {
   return ok();
 }
 
-Result<CUevent> CudaDevice::createEvent() {
+Result<CUevent> CudaDevice::createEvent(CUevent_flags flags) {
   CUevent event = nullptr;
-  DIECAST_TRY(
-      driver.check(driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event"));
+  DIECAST_TRY(driver.check(driver.cuEventCreate(&event, flags), "create an event"));
   return events.emplace_back(event);
 }
 
@@ -218,14 +226,40 @@ Status CudaDevice::download(DeviceAddress source, std::span<uint8_t> target) {
 
 Result<Device::Program> CudaDevice::prepare(const format::Plan &plan, const format::Entry &entry,
                                             std::span<const Placement> placements) {
-  auto graph = GraphBuilder{driver, module, plan, placements, options.dependentLaunch}.build(entry);
-  DIECAST_TRY(graph);
-  graphs.push_back(*graph);
+  Graph graph;
+  if (options.profile) {
+    for (const format::Launch &launch : entry.launches)
+      graph.times.push_back(&(*options.profile)[entry.kind][plan.kernels[launch.kernel].name]);
+    while (graph.timestamps.size() <= graph.times.size()) {
+      auto event = createEvent(CU_EVENT_DEFAULT);
+      DIECAST_TRY(event);
+      graph.timestamps.push_back(*event);
+    }
+  }
+  GraphBuilder builder{driver, module, plan, placements, options.dependentLaunch};
+  auto executable = builder.build(entry, graph.timestamps);
+  DIECAST_TRY(executable);
+  graph.executable = *executable;
+  graphs.push_back(std::move(graph));
   return static_cast<Program>(graphs.size() - 1);
 }
 
 Status CudaDevice::launch(Program program) {
-  return checkQueue(driver.cuGraphLaunch(graphs[static_cast<size_t>(program)], stream));
+  const Graph &graph = graphs[static_cast<size_t>(program)];
+  DIECAST_TRY(checkQueue(driver.cuGraphLaunch(graph.executable, stream)));
+  return options.profile ? addToProfile(graph) : ok();
+}
+
+Status CudaDevice::addToProfile(const Graph &graph) const {
+  DIECAST_TRY(checkQueue(driver.cuStreamSynchronize(stream)));
+  for (size_t index = 0; index < graph.times.size(); ++index) {
+    float milliseconds = 0;
+    DIECAST_TRY(driver.check(driver.cuEventElapsedTime(&milliseconds, graph.timestamps[index],
+                                                       graph.timestamps[index + 1]),
+                             "time a kernel"));
+    graph.times[index]->add(milliseconds * 1e-3);
+  }
+  return ok();
 }
 
 Result<Device::Marker> CudaDevice::mark() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/device/Device.h"
+#include "runtime/device/Profile.h"
 
 #include <memory>
 
@@ -11,6 +12,8 @@ struct CudaOptions {
   int ordinal = 0;
   /// Whether a kernel may start beside the one before it (programmatic dependent launch).
   bool dependentLaunch = true;
+  /// If set, kernels run one at a time, and each adds its time here. It must outlive the device.
+  Profile *profile = nullptr;
 };
 
 /// Opens a GPU and loads `fatbin` on it. The device is for use by the calling thread.

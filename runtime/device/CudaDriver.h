@@ -18,12 +18,14 @@
   X(cuDevicePrimaryCtxRetain)                                                                      \
   X(cuEventCreate)                                                                                 \
   X(cuEventDestroy_v2)                                                                             \
+  X(cuEventElapsedTime)                                                                            \
   X(cuEventRecord)                                                                                 \
   X(cuEventSynchronize)                                                                            \
   X(cuFuncSetAttribute)                                                                            \
   X(cuGetErrorName)                                                                                \
   X(cuGetErrorString)                                                                              \
   X(cuGraphAddDependencies_v2)                                                                     \
+  X(cuGraphAddEventRecordNode)                                                                     \
   X(cuGraphAddKernelNode_v2)                                                                       \
   X(cuGraphCreate)                                                                                 \
   X(cuGraphDestroy)                                                                                \

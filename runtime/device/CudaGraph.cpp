@@ -4,6 +4,7 @@
 #include "runtime/support/Text.h"
 
 #include <memory>
+#include <utility>
 #include <vector>
 
 namespace diecast::runtime {
@@ -24,6 +25,11 @@ Status GraphBuilder::encodeMap(const format::Argument &argument, CUtensorMap &en
   const format::TensorMap &map = *argument.map;
   const Placement &placement = placements[argument.buffer];
   uint64_t rows = map.rows * placement.pages;
+  // The driver takes 2^32 rows, but a copy's coordinates are signed, and would read zeros.
+  if (rows > uint64_t{1} << 31)
+    return fail(plan.buffers[argument.buffer].name, " has ", rows,
+                " rows, and a GPU's copies reach 2^31; lower --kv-memory, or compile with a "
+                "smaller --context");
 
   // The driver lists dimensions from the innermost, and takes no stride for that one.
   const cuuint64_t sizes[] = {map.columns, rows};
@@ -85,31 +91,55 @@ Result<CUgraphNode> GraphBuilder::addNode(CUgraph graph, const format::Launch &l
   return added;
 }
 
-Result<CUgraphExec> GraphBuilder::build(const format::Entry &entry) const {
+Result<CUgraphExec> GraphBuilder::build(const format::Entry &entry,
+                                        std::span<const CUevent> timestamps) const {
   CUgraph graph = nullptr;
   DIECAST_TRY(driver.check(driver.cuGraphCreate(&graph, 0), "create a graph"));
   std::unique_ptr<CUgraph_st, decltype(driver.cuGraphDestroy)> owner(graph, driver.cuGraphDestroy);
 
-  // Left at zero, an edge waits for the whole of its first kernel.
-  CUgraphEdgeData edge{};
-  if (dependentLaunch) {
-    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
-    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
-  }
+  // Only an edge between two kernels may be programmatic. With no data, an edge waits for the whole
+  // of its first node.
+  bool overlaps = dependentLaunch && timestamps.empty();
+  CUgraphEdgeData programmatic{};
+  programmatic.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+  programmatic.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  auto checkEdges = [&](CUresult result, std::string_view action) -> Status {
+    Status status = driver.check(result, action);
+    if (!status && overlaps && result != CUDA_ERROR_OUT_OF_MEMORY)
+      return fail(status.error().message, "; try DIECAST_PDL=0");
+    return status;
+  };
 
-  CUgraphNode previous = nullptr;
-  for (const format::Launch &launch : entry.launches) {
-    auto node = addNode(graph, launch);
+  CUgraphNode last = nullptr;
+  auto append = [&](CUgraphNode node) -> Status {
+    CUgraphNode previous = std::exchange(last, node);
+    if (!previous)
+      return ok();
+    return checkEdges(driver.cuGraphAddDependencies_v2(graph, &previous, &node,
+                                                       overlaps ? &programmatic : nullptr, 1),
+                      "join two nodes of a graph");
+  };
+  auto appendTimestamp = [&](size_t index) -> Status {
+    if (timestamps.empty())
+      return ok();
+    CUgraphNode node = nullptr;
+    DIECAST_TRY(
+        driver.check(driver.cuGraphAddEventRecordNode(&node, graph, nullptr, 0, timestamps[index]),
+                     "add an event to a graph"));
+    return append(node);
+  };
+
+  DIECAST_TRY(appendTimestamp(0));
+  for (size_t index = 0; index < entry.launches.size(); ++index) {
+    auto node = addNode(graph, entry.launches[index]);
     DIECAST_TRY(node);
-    if (previous)
-      DIECAST_TRY(driver.check(driver.cuGraphAddDependencies_v2(graph, &previous, &*node, &edge, 1),
-                               "join two kernels of a graph"));
-    previous = *node;
+    DIECAST_TRY(append(*node));
+    DIECAST_TRY(appendTimestamp(index + 1));
   }
 
   CUgraphExec executable = nullptr;
-  DIECAST_TRY(driver.check(driver.cuGraphInstantiateWithFlags(&executable, graph, 0),
-                           "instantiate a graph"));
+  DIECAST_TRY(
+      checkEdges(driver.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiate a graph"));
   return executable;
 }
 

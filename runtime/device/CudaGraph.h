@@ -14,8 +14,9 @@ struct GraphBuilder {
   /// Whether a kernel may start beside the one before it.
   bool dependentLaunch;
 
-  /// A chain of kernel nodes. The caller destroys it.
-  Result<CUgraphExec> build(const format::Entry &entry) const;
+  /// A chain of kernel nodes. The caller destroys it. If there are `timestamps`, the first is
+  /// recorded at the start and one more after each kernel, and no kernels overlap.
+  Result<CUgraphExec> build(const format::Entry &entry, std::span<const CUevent> timestamps) const;
 
 private:
   Result<CUgraphNode> addNode(CUgraph graph, const format::Launch &launch) const;

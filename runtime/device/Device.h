@@ -45,6 +45,8 @@ public:
   /// Whether this is the host's own processor. Its addresses are pointers, and it has done all work
   /// by the time that the call which queues it returns.
   virtual bool isHost() const { return false; }
+  /// Whether times that are measured on it mean nothing.
+  bool isSimulated() const { return name().find("diecast-sim") != std::string::npos; }
   virtual Result<uint64_t> freeMemory() = 0;
 
   /// Aligned to `format::bufferAlignment`, with any content.
