@@ -12,6 +12,8 @@
 #include "llvm/CodeGen/MachineModuleInfo.h"
 #include "llvm/CodeGen/Passes.h"
 #include "llvm/CodeGen/TargetPassConfig.h"
+#include "llvm/IR/InlineAsm.h"
+#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -62,6 +64,17 @@ void addKernelTable(llvm::Module &module, ModuleOp source) {
   table->setInitializer(llvm::ConstantArray::get(type, kernels));
 }
 
+/// All lanes of a warp must reach the same copy of an .aligned instruction. LLVM may copy any call
+/// into the arms of a branch unless it is convergent, which MLIR cannot say of inline assembly.
+void markAlignedAsConvergent(llvm::Module &module) {
+  for (llvm::Function &function : module)
+    for (llvm::Instruction &instruction : llvm::instructions(function))
+      if (auto *call = dyn_cast<llvm::CallInst>(&instruction))
+        if (auto *assembly = dyn_cast<llvm::InlineAsm>(call->getCalledOperand());
+            assembly && assembly->getAsmString().contains(".aligned"))
+          call->setConvergent();
+}
+
 void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   // Accumulators must stay scalars, and kernels are already unrolled as far as they should be.
   llvm::PipelineTuningOptions tuning;
@@ -104,6 +117,8 @@ emit(ModuleOp module,
   auto cpuFeatures = module->getAttrOfType<StringAttr>(plan::cpuFeaturesKey);
   if (cpuFeatures)
     addKernelTable(*translated, module);
+  else
+    markAlignedAsConvergent(*translated);
   std::unique_ptr<llvm::TargetMachine> machine = createMachine(cpuFeatures);
   translated->setTargetTriple(machine->getTargetTriple());
   translated->setDataLayout(machine->createDataLayout());
