@@ -34,6 +34,8 @@ public:
         b(op, buffers, "attention_" + Twine(headSize), layout.getWarps()) {}
 
   KernelCall emit() {
+    if (tokenCapacity(op) == 1)
+      b.prefetchVectors(op);
     locateQueries();
     locateKeys();
     Value queries = shareQueries();

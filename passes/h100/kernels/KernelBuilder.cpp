@@ -34,6 +34,20 @@ Value KernelBuilder::cacheRow(Value cache, Value page, Value head) {
   return mul(linear(page, llm::shapeOf(cache)[1], head), format::pageSize);
 }
 
+void KernelBuilder::prefetchVectors(Operation *source) {
+  SetVector<Value> vectors;
+  source->walk([&](llm::ElementOp read) {
+    RankedTensorType type = llm::typeOf(read.getTensor());
+    if (type.getRank() == 1 && type.hasStaticShape())
+      vectors.insert(parameter(buffers.of(read.getTensor())));
+  });
+  if (!vectors.empty())
+    when(equal(blockIndex(0), 0), [&] {
+      for (Value vector : vectors)
+        create<tile::PrefetchOp>(vector);
+    });
+}
+
 void KernelBuilder::writeCache(Value cache, const CacheSlot &slot, Value value) {
   Value row = add(cacheRow(cache, slot.page, slot.head), slot.offset);
   store(value, buffers.of(cache), row, slot.index, slot.isLive);

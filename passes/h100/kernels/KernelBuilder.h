@@ -19,6 +19,8 @@ public:
   Value blockIndex(int64_t axis) { return create<tile::BlockIndexOp>(axis); }
   /// The first row, in a cache's buffer, of one head's part of a page.
   Value cacheRow(Value cache, Value page, Value head);
+  /// Gains and biases are read only after the wait for inputs, and should not be far by then.
+  void prefetchVectors(mlir::Operation *source);
 
   TileType tileType(int64_t rows, int64_t columns, tile::LayoutAttr layout);
 

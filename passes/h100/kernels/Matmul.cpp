@@ -14,21 +14,6 @@ namespace {
 
 using Element = KernelBuilder::Element;
 
-/// Gains and biases are read only after the wait for inputs, and should not be far by then.
-void prefetchVectors(KernelBuilder &b, llm::FusedMatmulOp op, Value block) {
-  SetVector<Value> vectors;
-  op.walk([&](llm::ElementOp read) {
-    RankedTensorType type = llm::typeOf(read.getTensor());
-    if (type.getRank() == 1 && type.hasStaticShape())
-      vectors.insert(b.parameter(b.buffers.of(read.getTensor())));
-  });
-  if (!vectors.empty())
-    b.when(b.equal(block, 0), [&] {
-      for (Value vector : vectors)
-        b.create<tile::PrefetchOp>(vector);
-    });
-}
-
 /// The dot products of the input with the weight rows from each of `firstRows`, as columns with
 /// one row in each thread.
 SmallVector<Value> multiplyByInput(KernelBuilder &b, llm::FusedMatmulOp op,
@@ -85,7 +70,7 @@ KernelCall emitGemv(llm::FusedMatmulOp op, tile::GemvScheduleAttr schedule, Buff
       return plan::rowCount(buffers.packed(part)) / 2 / rows;
     return divideCeilSigned(epilogueCount(part), rows);
   });
-  prefetchVectors(b, op, block);
+  b.prefetchVectors(op);
 
   Value first = b.mul(grid.indexInPart(), rows);
   SmallVector<Value> firstRows{first};
