@@ -1,11 +1,12 @@
-"""Full-size models compile, to Hopper's own instructions. A spill fails the compilation."""
+"""Full-size models compile, to Hopper's own instructions, and their machine code keeps the rules.
+A spill fails the compilation."""
 
 import json
-import re
 
 import pytest
 
-from e2e.programs import run
+from e2e.machine_rules import find_faults, read_plan
+from e2e.sass import disassemble
 from e2e.shapes import SHAPES, shape
 
 ALWAYS = ("llama-3.1-8b", "qwen3-0.6b")
@@ -18,13 +19,17 @@ ALWAYS = ("llama-3.1-8b", "qwen3-0.6b")
 def test_shape(compiled, diecast, tmp_path, name):
     config = tmp_path / f"{name}.json"
     config.write_text(json.dumps(SHAPES[name]))
-    executable = compiled(config, "--random-weights", 0).path
+    model = (config, "--random-weights", 0)
+    executable = compiled(*model).path
     assert executable.stat().st_size <= 5_000_000
 
-    sass = run("cuobjdump", "--dump-sass", executable).stdout
-    assert "HGMMA" in sass
-    assert "UTMALDG" in sass
-    assert not re.search(r"\b(LDL|STL)\b", sass)
+    kernels, entries = disassemble(executable), read_plan(diecast, *model)
+    names = {instruction.name for kernel in kernels.values() for instruction in kernel.instructions}
+    assert {"HGMMA", "UTMALDG"} <= names
+    assert not {"LDL", "STL"} & names
+    assert {kernel for launches in entries.values() for kernel, _ in launches} == kernels.keys()
+    assert len(entries["decode"]) == compiled(*model).info()["launches_per_token"]
+    assert find_faults(entries, kernels) == {}
 
 
 @pytest.mark.long

@@ -1,0 +1,93 @@
+"""What the machine code must do with each buffer of the plan. The simulator sees only the PTX, and
+ptxas is free to move, split and retag its loads."""
+
+import re
+from dataclasses import dataclass
+
+from e2e.programs import run
+
+
+@dataclass(frozen=True)
+class Buffer:
+    kind: str
+    """matrix or vector for a weight; else constant, scratch, or the role of a state."""
+    name: str = ""
+
+
+def read_plan(diecast, *model):
+    """For each entry, its launches: a kernel's name and the buffer behind each parameter."""
+    text = run(diecast, "compile", *model, "-o", "-", "--stop-after", "plan-memory").stdout
+    entries, buffers = {}, {}
+    for value, op, rest in re.findall(r"^ *(?:(%\w+) = )?plan\.(\w+) (.*)", text, re.MULTILINE):
+        if op == "entry":
+            launches = entries[rest.split()[0][1:]] = []
+        elif op == "launch":
+            name, arguments = re.match(r"@(\w+) .*?\((.*?)\)", rest).groups()
+            launches.append((name, [buffers[argument] for argument in arguments.split(", ")]))
+        elif op == "tensor_map":
+            buffers[value] = buffers[rest.split()[0]]
+        elif op == "weight":
+            buffers[value] = Buffer("vector" if " rows 1 " in rest else "matrix")
+        else:
+            buffers[value] = Buffer(*rest.split()[:2]) if op == "state" else Buffer(op)
+    return entries
+
+
+def broken_rules(access, buffer, is_output):
+    is_early = access.phases != {"late"}
+    if access.kind == "store" and is_early:
+        yield "a store before the wait"
+    # Attention skips the wait for pages that are older than this step. Whether it picks the right
+    # ones depends on values, so that is for the simulator to check.
+    is_old_page = buffer.kind == "cache" and "early" not in access.phases
+    if access.kind in ("load", "copy") and is_output and is_early and not is_old_page:
+        yield "an earlier kernel's output is read before the wait"
+    is_fixed = buffer.kind in ("matrix", "vector", "constant")
+    if ".CONSTANT" in access.instruction.opcode and not is_fixed:
+        yield "a changing buffer is read through the non-coherent cache"
+    # The lookup of one embedding cannot start before its id is known, and is no stream.
+    if access.kind == "load" and buffer.kind in ("matrix", "vector") and not access.is_lookup:
+        if buffer.kind == "matrix" and "late" in access.phases:
+            yield "a matrix is loaded after the wait"
+        if ".128" not in access.instruction.opcode:
+            yield "a weight is loaded in pieces under 16 bytes"
+
+
+def launch_faults(entry, accesses, buffers, outputs):
+    for index, buffer in enumerate(buffers):
+        own = [access for access in accesses if index in access.parameters]
+        is_output = buffer.kind == "scratch" or buffer in outputs
+        for access in own:
+            for rule in broken_rules(access, buffer, is_output):
+                yield rule, f"parameter {index}, at {access.instruction}"
+        if not own:
+            yield "a parameter is never used", f"parameter {index}"
+        starts_early = any(access.phases == {"early"} or access.is_lookup for access in own)
+        is_urgent = buffer.kind == "matrix" or (buffer.kind == "vector" and entry == "decode")
+        if is_urgent and not starts_early:
+            yield "nothing of a weight is fetched before the wait", f"parameter {index}"
+
+
+def overdraws_registers(kernel):
+    """A warpgroup that asks for more than the others give up waits for ever."""
+    counts = [int(i.operands[-1], 16) for i in kernel.instructions if i.name == "USETMAXREG"]
+    groups = kernel.threads // 128
+    return counts and min(counts) + max(counts) * (groups - 1) > kernel.registers * groups
+
+
+def find_faults(entries, kernels):
+    """Maps each broken rule to one place that breaks it."""
+    faults = {}
+    for entry, launches in entries.items():
+        # What earlier launches write is read from their machine code too, not from the plan.
+        outputs = set()
+        for name, buffers in launches:
+            for rule, place in launch_faults(entry, kernels[name].accesses, buffers, outputs):
+                faults.setdefault(rule, f"{entry}: {name}, {place}")
+            for access in kernels[name].accesses:
+                if access.kind == "store":
+                    outputs |= {buffers[index] for index in access.parameters}
+    for name, kernel in kernels.items():
+        if overdraws_registers(kernel):
+            faults.setdefault("setmaxnreg overdraws the block's registers", name)
+    return faults
