@@ -7,8 +7,6 @@ using namespace mlir;
 namespace diecast {
 namespace {
 
-using Builder = Lowerings::Builder;
-
 constexpr int64_t panelRowBytes = 128;
 /// The depth of one wgmma.
 constexpr int64_t stepDepth = 16;
@@ -17,7 +15,7 @@ constexpr int64_t stepDepth = 16;
 class Descriptors {
 public:
   /// If `depthIsRows`, the tile is [K, N], which the ISA calls MN-major.
-  Descriptors(Builder &b, Value address, tile::SharedType type, bool depthIsRows)
+  Descriptors(ThreadBuilder &b, Value address, tile::SharedType type, bool depthIsRows)
       : b(b), panelBytes(type.getRows() * panelRowBytes), depthIsRows(depthIsRows) {
     // Offsets are in units of 16 bytes. The stride offset leads to the next eight rows; the leading
     // offset to the next panel, and goes unused if the depth runs along the rows' 128 bytes.
@@ -35,7 +33,7 @@ public:
   }
 
 private:
-  Builder &b;
+  ThreadBuilder &b;
   int64_t panelBytes;
   bool depthIsRows;
   Value first;
@@ -65,7 +63,7 @@ ptx::Values fromFragments(Type type, ValueRange fragments) {
 
 /// A pending accumulator stays in fragment order. Whatever wgmma reads from registers is pinned
 /// before the fence, or LLVM would compute some of it after.
-ptx::Values lowerMma(Builder &b, tile::MmaOp op, Lowerings::Operands<tile::MmaOp> operands) {
+ptx::Values lowerMma(ThreadBuilder &b, tile::MmaOp op, Lowerings::Operands<tile::MmaOp> operands) {
   ptx::Values sums(operands.getSums());
   if (op.getSums() && tile::isRegisterTile(op.getSums().getType()))
     sums = ptx::pin(b, toFragments(op.getSums().getType(), sums));
@@ -100,11 +98,11 @@ ptx::Values lowerMma(Builder &b, tile::MmaOp op, Lowerings::Operands<tile::MmaOp
 }
 
 template <typename Op>
-Value barrierAddress(Builder &b, Op op) {
+Value barrierAddress(ThreadBuilder &b, Op op) {
   return b.linear(b.lowered(op.getIndex()), sizeof(uint64_t), b.lowered(op.getBarriers()));
 }
 
-Value lowerBarriers(Builder &b, tile::BarriersOp op, Lowerings::Operands<tile::BarriersOp>) {
+Value lowerBarriers(ThreadBuilder &b, tile::BarriersOp op, Lowerings::Operands<tile::BarriersOp>) {
   Value address = b.kernel.sharedAddress(b, op);
   Value isFirst = b.equal(ptx::threadIndex(b), 0);
   for (uint64_t index = 0; index < op.getCount(); ++index)
@@ -113,7 +111,7 @@ Value lowerBarriers(Builder &b, tile::BarriersOp op, Lowerings::Operands<tile::B
   return address;
 }
 
-void lowerCopy(Builder &b, tile::CopyOp op, Lowerings::Operands<tile::CopyOp>) {
+void lowerCopy(ThreadBuilder &b, tile::CopyOp op, Lowerings::Operands<tile::CopyOp>) {
   // Boxes follow each other down a panel, and panels follow each other.
   int64_t boxBytes = op.getMap().getType().getRows() * panelRowBytes;
   Value barrier = barrierAddress(b, op);

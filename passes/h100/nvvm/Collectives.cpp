@@ -7,10 +7,8 @@ using namespace mlir;
 namespace diecast {
 namespace {
 
-using Builder = Lowerings::Builder;
-
 /// Combines as a tree, which has a shorter critical path than a chain.
-Value combine(Builder &b, tile::ReduceKind kind, ArrayRef<Value> values) {
+Value combine(ThreadBuilder &b, tile::ReduceKind kind, ArrayRef<Value> values) {
   if (values.size() == 1)
     return values.front();
   Value lhs = combine(b, kind, values.take_front(values.size() / 2));
@@ -19,13 +17,13 @@ Value combine(Builder &b, tile::ReduceKind kind, ArrayRef<Value> values) {
 }
 
 /// In a loop, a thread could otherwise overwrite what another has yet to read from the last turn.
-void guardReuse(Builder &b, Operation *op) {
+void guardReuse(ThreadBuilder &b, Operation *op) {
   if (op->getParentOfType<scf::ForOp>())
     b.kernel.syncWorkers(b);
 }
 
 /// Each warp leaves its part of each row in shared memory, and the result's threads combine them.
-ptx::Values combineWarps(Builder &b, tile::ReduceOp op, const ThreadView &from,
+ptx::Values combineWarps(ThreadBuilder &b, tile::ReduceOp op, const ThreadView &from,
                          ValueRange partials) {
   int64_t warps = from.layout.getWarpColumns();
   Value base = b.kernel.sharedAddress(b, op);
@@ -51,7 +49,7 @@ ptx::Values combineWarps(Builder &b, tile::ReduceOp op, const ThreadView &from,
   return totals;
 }
 
-ptx::Values lowerReduce(Builder &b, tile::ReduceOp op,
+ptx::Values lowerReduce(ThreadBuilder &b, tile::ReduceOp op,
                         Lowerings::Operands<tile::ReduceOp> operands) {
   ThreadView view(b, op.getInput().getType());
   ptx::Values registers(operands.getInput());
@@ -65,7 +63,7 @@ ptx::Values lowerReduce(Builder &b, tile::ReduceOp op,
   return crossesWarps(op) ? combineWarps(b, op, view, partials) : partials;
 }
 
-ptx::Values lowerDot(Builder &b, tile::DotOp op, Lowerings::Operands<tile::DotOp> operands) {
+ptx::Values lowerDot(ThreadBuilder &b, tile::DotOp op, Lowerings::Operands<tile::DotOp> operands) {
   tile::Geometry matrix(op.getMatrix().getType());
   ptx::Values sums(operands.getSums());
   for (int64_t c = 0; c < matrix.threadColumns; ++c)
@@ -76,7 +74,7 @@ ptx::Values lowerDot(Builder &b, tile::DotOp op, Lowerings::Operands<tile::DotOp
   return sums;
 }
 
-SmallVector<ptx::Values> lowerDeinterleave(Builder &, tile::DeinterleaveOp op,
+SmallVector<ptx::Values> lowerDeinterleave(ThreadBuilder &, tile::DeinterleaveOp op,
                                            Lowerings::Operands<tile::DeinterleaveOp> operands) {
   int64_t vector = tile::Geometry(op.getInput().getType()).layout.getVector();
   SmallVector<ptx::Values> halves(2);
@@ -86,7 +84,7 @@ SmallVector<ptx::Values> lowerDeinterleave(Builder &, tile::DeinterleaveOp op,
 }
 
 /// Runs `body` for the indices from `first` to `end`, dealt out to the workers.
-void shareOut(Builder &b, Value first, int64_t end, function_ref<void(Value)> body) {
+void shareOut(ThreadBuilder &b, Value first, int64_t end, function_ref<void(Value)> body) {
   Value begin = b.add(first, ptx::threadIndex(b));
   Value limit = b.i32(end);
   auto loop = b.create<scf::ForOp>(begin, limit, b.i32(b.kernel.workerThreads()));
@@ -101,7 +99,7 @@ constexpr int64_t rowChunks = 8;
 
 int64_t panelBytes(tile::SharedType type) { return type.getRows() * rowChunks * chunkBytes; }
 
-void zeroRows(Builder &b, Value address, tile::SharedType type, Value firstRow) {
+void zeroRows(ThreadBuilder &b, Value address, tile::SharedType type, Value firstRow) {
   shareOut(b, b.mul(firstRow, rowChunks), type.getRows() * rowChunks, [&](Value chunk) {
     ptx::Values zeros(4, b.i32(0));
     for (int64_t offset = 0; offset < type.getBytes(); offset += panelBytes(type))
@@ -109,12 +107,12 @@ void zeroRows(Builder &b, Value address, tile::SharedType type, Value firstRow) 
   });
 }
 
-void publishToTensorCores(Builder &b) {
+void publishToTensorCores(ThreadBuilder &b) {
   ptx::fenceAsyncProxy(b);
   b.kernel.syncWorkers(b);
 }
 
-Value lowerShare(Builder &b, tile::ShareOp op, Lowerings::Operands<tile::ShareOp> operands) {
+Value lowerShare(ThreadBuilder &b, tile::ShareOp op, Lowerings::Operands<tile::ShareOp> operands) {
   ThreadView view(b, op.getInput().getType());
   Value address = b.kernel.sharedAddress(b, op);
   guardReuse(b, op);
@@ -136,7 +134,7 @@ Value lowerShare(Builder &b, tile::ShareOp op, Lowerings::Operands<tile::ShareOp
 
 /// The first barrier puts the block's stores before thread 0's release, and the second puts its
 /// acquire before the block's loads.
-Value lowerLastArrival(Builder &b, tile::LastArrivalOp op,
+Value lowerLastArrival(ThreadBuilder &b, tile::LastArrivalOp op,
                        Lowerings::Operands<tile::LastArrivalOp>) {
   Value slot = b.kernel.sharedAddress(b, op);
   Value last = b.sub(b.lowered(op.getExpected()), 1);
@@ -149,7 +147,7 @@ Value lowerLastArrival(Builder &b, tile::LastArrivalOp op,
   return b.equal(ptx::loadShared(b, slot, b.getI32Type()), last);
 }
 
-void lowerPrefetch(Builder &b, tile::PrefetchOp op, Lowerings::Operands<tile::PrefetchOp>) {
+void lowerPrefetch(ThreadBuilder &b, tile::PrefetchOp op, Lowerings::Operands<tile::PrefetchOp>) {
   constexpr int64_t lineBits = 1024;
   MemRefType type = op.getBuffer().getType();
   int64_t lineElements = lineBits / type.getElementTypeBitWidth();

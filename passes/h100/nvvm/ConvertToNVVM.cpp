@@ -59,7 +59,7 @@ public:
 
 void describeKernel(LLVM::LLVMFuncOp function, tile::KernelOp kernel,
                     const KernelContext &context) {
-  mlir::Builder b(function);
+  Builder b(function);
   auto threads = static_cast<int32_t>(context.allThreads());
   function->setAttr("nvvm.kernel", b.getUnitAttr());
   function->setAttr("nvvm.reqntid", b.getDenseI32ArrayAttr({threads, 1, 1}));
@@ -169,7 +169,7 @@ Value KernelContext::sharedAddress(ScalarBuilder &b, Operation *op) const {
   return b.add(sharedBase, offsets.at(op));
 }
 
-void Lowerings::Builder::when(Value condition, function_ref<void()> body) {
+void ThreadBuilder::when(Value condition, function_ref<void()> body) {
   if (!condition)
     return body();
   auto branch = create<scf::IfOp>(condition, /*withElseRegion=*/false);

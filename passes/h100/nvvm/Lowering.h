@@ -34,6 +34,22 @@ private:
 /// Whether a reduction has to pass its partial results through shared memory.
 bool crossesWarps(tile::ReduceOp op);
 
+/// What a lowering builds with.
+struct ThreadBuilder : ScalarBuilder {
+  ThreadBuilder(mlir::Operation *op, mlir::ConversionPatternRewriter &rewriter,
+                const KernelContext &kernel)
+      : ScalarBuilder(op->getLoc(), rewriter), kernel(kernel), rewriter(rewriter) {}
+
+  /// What a value that is no tile has become.
+  mlir::Value lowered(mlir::Value value) {
+    return value ? rewriter.getRemappedValue(value) : value;
+  }
+  void when(mlir::Value condition, llvm::function_ref<void()> body);
+
+  const KernelContext &kernel;
+  mlir::ConversionPatternRewriter &rewriter;
+};
+
 /// Collects lowerings, each a function from an op and its converted operands to the values of its
 /// one result: one for each register of a tile.
 class Lowerings {
@@ -41,22 +57,6 @@ public:
   Lowerings(mlir::RewritePatternSet &patterns, const mlir::TypeConverter &types,
             const KernelContext &kernel)
       : patterns(patterns), types(types), kernel(kernel) {}
-
-  /// What a lowering builds with.
-  struct Builder : ScalarBuilder {
-    Builder(mlir::Operation *op, mlir::ConversionPatternRewriter &rewriter,
-            const KernelContext &kernel)
-        : ScalarBuilder(op->getLoc(), rewriter), kernel(kernel), rewriter(rewriter) {}
-
-    /// What a value that is no tile has become.
-    mlir::Value lowered(mlir::Value value) {
-      return value ? rewriter.getRemappedValue(value) : value;
-    }
-    void when(mlir::Value condition, llvm::function_ref<void()> body);
-
-    const KernelContext &kernel;
-    mlir::ConversionPatternRewriter &rewriter;
-  };
 
   template <typename Op>
   using Operands = typename mlir::OpConversionPattern<Op>::OneToNOpAdaptor;
@@ -76,7 +76,7 @@ private:
 
     mlir::LogicalResult matchAndRewrite(Op op, Operands<Op> operands,
                                         mlir::ConversionPatternRewriter &rewriter) const override {
-      Builder b(op, rewriter, kernel);
+      ThreadBuilder b(op, rewriter, kernel);
       using Result = decltype(lower(b, op, operands));
       llvm::SmallVector<ptx::Values> results;
       if constexpr (std::is_void_v<Result>)
@@ -99,7 +99,7 @@ private:
 };
 
 /// The address of a buffer's element.
-mlir::Value globalAddress(Lowerings::Builder &b, mlir::Value buffer, mlir::Value row,
+mlir::Value globalAddress(ThreadBuilder &b, mlir::Value buffer, mlir::Value row,
                           mlir::Value column);
 
 void addMapLowerings(Lowerings &lowerings);

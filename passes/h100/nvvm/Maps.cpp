@@ -31,7 +31,7 @@ SmallVector<Variation> variationsOfArguments(tile::MapOp map, int64_t vector) {
 
 class MapUnroller {
 public:
-  MapUnroller(Lowerings::Builder &b, tile::MapOp map, ArrayRef<ValueRange> inputs)
+  MapUnroller(ThreadBuilder &b, tile::MapOp map, ArrayRef<ValueRange> inputs)
       : b(b), map(map), inputs(inputs), view(b, map.getDomain()),
         vector(view.columns == 1 ? 1 : view.layout.getVector()),
         analysis(map.getBody().front(), variationsOfArguments(map, vector), vector) {
@@ -218,7 +218,7 @@ private:
     ptx::atomicMax(b, addressAt(atomic, at), valueAt(atomic.getValue(), at), condition);
   }
 
-  Lowerings::Builder &b;
+  ThreadBuilder &b;
   tile::MapOp map;
   ArrayRef<ValueRange> inputs;
   ThreadView view;
@@ -233,7 +233,7 @@ private:
 
 } // namespace
 
-Value globalAddress(Lowerings::Builder &b, Value buffer, Value row, Value column) {
+Value globalAddress(ThreadBuilder &b, Value buffer, Value row, Value column) {
   auto type = cast<MemRefType>(buffer.getType());
   Value wideRow = b.createOrFold<arith::ExtSIOp>(b.getI64Type(), row);
   Value start = ptx::elementAddress(b, b.lowered(buffer), type.getElementType(),
