@@ -1,0 +1,98 @@
+"""A small kit, packed as ./dev gpu-kit packs the whole one, and unpacked where nothing else is."""
+
+import json
+import os
+import shutil
+import sys
+import tarfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pytest
+from e2e.programs import run
+from e2e.shapes import llama3, shape
+
+ROOT = Path(__file__).resolve().parents[2]
+sys.path.append(str(ROOT))
+
+CALIBRATION = [
+    "test/sim/test_triton.py::test_pointer_matmul_is_exact[32-mma.sync]",
+    "test/sim/test_triton.py::test_flash_attention_on_every_vector_unit[bf16-64-8]",
+]
+SHAPE = "ladder-tiny"
+
+
+@dataclass(frozen=True)
+class Kit:
+    folder: Path
+    results: Path
+    prefix: tuple = ()
+    variables: dict = field(default_factory=dict)
+
+    def command(self, *arguments):
+        # Time limits would otherwise fail a busy machine.
+        given = ("--results", self.results, "--time-factor", 100, *arguments)
+        return [
+            str(word) for word in (*self.prefix, sys.executable, self.folder / "run.py", *given)
+        ]
+
+    def environment(self):
+        kept = {"PATH": os.defpath, "HOME": self.results.parent, "OMP_NUM_THREADS": 1}
+        return {name: str(value) for name, value in (kept | self.variables).items()}
+
+    def run(self, *arguments, status=0):
+        command = self.command(*arguments)
+        return run(*command, status=status, env=self.environment(), cwd=self.results.parent)
+
+    def having(self, **variables):
+        return replace(self, variables=self.variables | variables)
+
+    def copied(self):
+        """A kit that the test may damage."""
+        return replace(self, folder=shutil.copytree(self.folder, self.results.with_name("copy")))
+
+    def outcomes(self):
+        return json.loads(self.results.read_text())["results"]
+
+    def statuses(self):
+        return {name: outcome["status"] for name, outcome in self.outcomes().items()}
+
+
+def unpack(archive, folder):
+    with tarfile.open(archive) as content:
+        content.extractall(folder, filter="data")
+    return folder / "diecast-gpu-kit"
+
+
+@pytest.fixture(scope="session")
+def unpacked(diecast, tmp_path_factory):
+    from tools.gpu_kit.archive import pack
+    from tools.gpu_kit.models import MODELS
+
+    archive = tmp_path_factory.mktemp("archive") / "kit.tar.gz"
+    models = {name: MODELS[name] for name in ("plain", "odd_sizes")}
+    pack(
+        archive,
+        diecast,
+        models,
+        {SHAPE: shape(1, 64, 64, 2, 1, 64, 64, **llama3(8.0))},
+        CALIBRATION,
+    )
+    assert os.listdir(archive.parent) == [archive.name]
+    return unpack(archive, tmp_path_factory.mktemp("a machine"))
+
+
+@pytest.fixture
+def kit(unpacked, tmp_path):
+    return Kit(unpacked, tmp_path / "results.json")
+
+
+@pytest.fixture
+def simulated(kit, diecast_sim):
+    return replace(kit, prefix=(diecast_sim, "--"))
+
+
+@pytest.fixture
+def mocked(kit, program):
+    """On test/device/MockDriver.cpp, which `bench` does not know for a simulator."""
+    return kit.having(LD_LIBRARY_PATH=program("libcuda.so.1").parent)

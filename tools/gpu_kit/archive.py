@@ -1,0 +1,97 @@
+"""Puts the kit together."""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from e2e.programs import run
+
+from .calibration import pack_calibration
+from .card.support import Failed, note
+from .models import TinyModel, pack_model
+from .shapes import pack_shape
+
+ROOT = Path(__file__).resolve().parents[2]
+NAME = "diecast-gpu-kit"
+MOST_BYTES = 50_000_000
+SCRIPT = '''#!/usr/bin/env python3
+"""Checks and measures Diecast on this machine's GPU; see README.md."""
+
+import sys
+
+if sys.version_info < (3, 10):
+    sys.exit("run.py needs Python 3.10 or newer")
+
+from card.main import main
+
+sys.exit(main())
+'''
+
+
+def copy_sources(kit: Path) -> None:
+    caches = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(__file__).with_name("card"), kit / "card", ignore=caches)
+    # The calibration cases are calls of the simulator tests' binding of the driver.
+    (kit / "sim").mkdir()
+    for name in ("__init__.py", "cuda.py"):
+        shutil.copy(ROOT / "test/sim" / name, kit / "sim")
+    shutil.copy(ROOT / "docs/gpu-kit.md", kit / "README.md")
+    shutil.copy(ROOT / "LICENSE", kit)
+    (kit / "run.py").write_text(SCRIPT)
+    (kit / "run.py").chmod(0o755)
+
+
+def identify(diecast: Path, kit: Path) -> dict[str, str]:
+    digest = hashlib.sha256()
+    for path in sorted(filter(Path.is_file, kit.rglob("*"))):
+        digest.update(path.read_bytes())
+    describe = "git describe --always --dirty 2>/dev/null || echo unknown"
+    return {
+        "diecast": run(diecast, "--version").stdout.strip(),
+        "commit": subprocess.check_output(describe, shell=True, cwd=ROOT, text=True).strip(),
+        "digest": digest.hexdigest()[:16],
+    }
+
+
+def without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    return member
+
+
+def pack(
+    output: Path,
+    diecast: Path,
+    models: Mapping[str, TinyModel],
+    shapes: Mapping[str, dict[str, Any]],
+    calibration_tests: Sequence[str],
+) -> None:
+    """`output` appears whole or not at all."""
+    with tempfile.TemporaryDirectory(dir=output.parent) as temporary:
+        kit = Path(temporary, NAME).resolve()
+        copy_sources(kit)
+        manifest: dict[str, Any] = {"models": list(models), "shapes": {}}
+        (kit / "models").mkdir()
+        for name, model in models.items():
+            note(f"packing the tiny model {name}")
+            pack_model(diecast, model, kit / "models" / name)
+        for name, config in shapes.items():
+            note(f"packing the shape {name}")
+            manifest["shapes"][name] = pack_shape(diecast, config, kit / "shapes" / name)
+        note("recording the simulator's calibration tests")
+        manifest["calibration"] = pack_calibration(calibration_tests, kit / "calibration")
+        manifest["kit"] = identify(diecast, kit)
+        (kit / "manifest.json").write_text(json.dumps(manifest, indent=1))
+
+        packed = Path(temporary, "archive")
+        with tarfile.open(packed, "w:gz", compresslevel=6) as archive:
+            archive.add(kit, NAME, filter=without_owner)
+        if (size := packed.stat().st_size) >= MOST_BYTES:
+            raise Failed(f"the archive takes {size} bytes, and must stay under {MOST_BYTES}")
+        packed.replace(output)

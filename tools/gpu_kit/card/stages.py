@@ -1,0 +1,85 @@
+"""The jobs of each stage, with the most telling first, since a stage ends when its time is up."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .jobs import Job
+
+# Each is under 9 minutes, and together, with the grace of four killed workers, they are under 18.
+STAGE_SECONDS = {1: 220, 2: 60, 3: 280, 4: 490}
+# Others have published speeds of these.
+LEADING_SHAPES = ("llama-3.2-1b", "llama-3.1-8b")
+
+Manifest = dict[str, Any]
+
+
+def correctness(manifest: Manifest) -> Iterator[Job]:
+    models = manifest["models"]
+    for series, pdl in (("pdl_off", False), ("pdl_on", True)):
+        for model in models:
+            yield Job(f"1/{series}/{model}", "accuracy.check_model", [model, pdl], 25)
+    for case in manifest["calibration"]:
+        yield Job(f"1/calibration/{case['name']}", "calibration.replay", [case["file"]], 15, "cuda")
+    for index, model in enumerate(models):
+        for tool in ("memcheck", "racecheck", "synccheck") if index < 3 else ("memcheck",):
+            yield Job(f"1/{tool}/{model}", "accuracy.sanitize", [model, tool], 45)
+
+
+def limits(device: str) -> Iterator[Job]:
+    for kind in ("copy", "read"):
+        yield Job(f"2/bandwidth/{kind}", "limits.bandwidth", [device, kind], 45)
+    for dtype in ("bfloat16", "float16"):
+        yield Job(f"2/matmul/{dtype}", "limits.matmul_rate", [device, dtype], 45)
+
+
+def gigabytes(shape: dict[str, Any]) -> float:
+    return float(shape["weight_bytes"] / 1e9)
+
+
+def speed(manifest: Manifest) -> Iterator[Job]:
+    def for_each_shape(series: str, workload: str, function: str, *more: Any) -> Iterator[Job]:
+        for name, shape in manifest["shapes"].items():
+            if tokens := shape["workloads"].get(workload):
+                seconds = 25 + gigabytes(shape)
+                yield Job(
+                    f"3/{series}/{name}/{workload}", function, [name, *tokens, *more], seconds
+                )
+
+    yield from for_each_shape("pdl_on", "standard", "speed.bench", True)
+    yield from for_each_shape("pdl_on", "plain", "speed.bench", True)
+    yield from for_each_shape("kernels", "standard", "speed.time_kernels")
+    yield from for_each_shape("pdl_on", "long_prompt", "speed.bench", True)
+    yield from for_each_shape("pdl_off", "standard", "speed.bench", False)
+    yield from for_each_shape("same_bits", "standard", "speed.compare_pdl")
+
+
+def peers(manifest: Manifest, device: str, autotuned: Sequence[str]) -> Iterator[Job]:
+    shapes = manifest["shapes"]
+
+    def measure(engine: str, name: str, *workloads: str) -> Iterator[Job]:
+        seconds = {"eager": 90, "max_autotune": 400}.get(engine, 240) + gigabytes(shapes[name])
+        for workload in workloads or shapes[name]["workloads"]:
+            if tokens := shapes[name]["workloads"].get(workload):
+                job = f"4/{engine}/{name}/{workload}"
+                # After a second length of cache, torch.compile would make slower, dynamic code.
+                shared = {"eager": engine, "vllm": engine + name, "sglang": engine + name}
+                arguments = [engine, device, name, *tokens]
+                yield Job(job, "peers.measure", arguments, seconds, shared.get(engine, job))
+
+    def contend(name: str) -> Iterator[Job]:
+        # transformers compiles only the decode step, so a long prompt would tell nothing new.
+        yield from measure("compiled", name, "standard", "plain")
+        yield from measure("vllm", name)
+        yield from measure("sglang", name)
+
+    smallest = sorted(shapes, key=lambda name: gigabytes(shapes[name]))[:1]
+    for name in autotuned:
+        yield from measure("max_autotune", name, "standard")
+    for name in shapes:
+        yield from measure("eager", name)
+    for name in [name for name in LEADING_SHAPES if name in shapes]:
+        yield from contend(name)
+    for name in [name for name in smallest if name not in autotuned]:
+        yield from measure("max_autotune", name, "standard")
+    for name in [name for name in shapes if name not in LEADING_SHAPES]:
+        yield from contend(name)

@@ -1,0 +1,61 @@
+"""The tiny models of stage 1, and the logits that transformers gives for them."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from e2e.accuracy import BIASED, GROUPS, VARIANTS, sizes
+from e2e.models import Reference, logits_of, random_ids, write_model
+from e2e.programs import run
+
+DECODED = 8
+
+
+@dataclass(frozen=True)
+class TinyModel:
+    settings: dict[str, Any]
+    prompt_tokens: int = 70
+    flags: tuple[Any, ...] = ("--context", 128)
+
+
+# A schedule for one SM takes the tiles that a full-size model gets on 132.
+LARGE_TILES = ("--context", 512, "--sms", 1)
+ONE_LAYER = {"num_hidden_layers": 1}
+# The first three also run under the sanitizer's slow tools.
+MODELS = {
+    "plain": TinyModel({}),
+    "large_tiles": TinyModel(sizes(256, 256, 128, 2, 1, head=64), 300, LARGE_TILES),
+    "split_cache": TinyModel(sizes(64, 64, 64, 4, 1, head=128), 300, ("--context", 512)),
+    "large_tiles_f16": TinyModel(
+        sizes(256, 256, 128, 2, 2, head=128) | VARIANTS["f16"], 300, LARGE_TILES
+    ),
+    "chunks": TinyModel(sizes(64, 64, 64, 2, 1, 64) | {"max_position_embeddings": 2304}, 2200, ()),
+    "odd_sizes": TinyModel(GROUPS["group3"] | BIASED),
+    "head80": TinyModel(VARIANTS["head80"]),
+    "head256": TinyModel(VARIANTS["head256"]),
+    "qwen3": TinyModel(VARIANTS["qwen3"]),
+    "wide": TinyModel(sizes(2048, 32, 64, 1, 1, head=16) | ONE_LAYER),
+    "deep": TinyModel(sizes(32, 14336, 64, 1, 1, head=32) | ONE_LAYER),
+}
+
+
+def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary, artifact.name)
+        write_model(folder, **model.settings)
+        run(diecast, "compile", folder, "-o", artifact, *model.flags)
+        ids = random_ids(model.prompt_tokens, len(logits_of(folder, [0])[0]))
+        for _ in range(DECODED):
+            ids.append(int(logits_of(folder, ids)[-1].argmax()))
+        reference = Reference.of(folder, ids)
+    errors = reference.rough - reference.exact
+    np.savez(
+        artifact.with_suffix(".npz"),
+        ids=ids,
+        prefill=model.prompt_tokens,
+        exact=reference.exact.astype(np.float32),
+        bf16_norms=np.linalg.norm(errors, axis=1),
+        bf16_peaks=np.abs(errors).max(axis=1),
+    )

@@ -1,0 +1,45 @@
+"""The full-size shapes of stages 3 and 4: an executable, a config and the workloads of each."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from e2e.programs import run
+
+# Its weights leave an 80 GB card room for no more.
+CONTEXTS = {"ladder-42b": 256}
+ARCHITECTURES = {"llama": "LlamaForCausalLM", "qwen3": "Qwen3ForCausalLM"}
+
+
+def portable(config: dict[str, Any]) -> dict[str, Any]:
+    """With the older keys, which every version of every engine reads."""
+    config = dict(config)
+    config["architectures"] = [ARCHITECTURES[config["model_type"]]]
+    config["torch_dtype"] = config.pop("dtype")
+    if "rope_parameters" in config:
+        config["rope_scaling"] = dict(config.pop("rope_parameters"))
+        config["rope_theta"] = config["rope_scaling"].pop("rope_theta")
+    return config
+
+
+def workloads(name: str, context: int) -> dict[str, tuple[int, int]]:
+    """Prompt tokens and new tokens. Some engines want a few positions of the context to spare."""
+    chosen = {"standard": (min(512, context // 2), min(128, context // 4))}
+    if name.startswith("ladder"):
+        chosen["plain"] = (8, 42)
+    if context >= 2048:
+        chosen["long_prompt"] = (2032, 1)
+    return chosen
+
+
+def pack_shape(diecast: Path, config: dict[str, Any], folder: Path) -> dict[str, Any]:
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(portable(config), indent=1))
+    flags = ("--context", CONTEXTS[folder.name]) if folder.name in CONTEXTS else ()
+    run(diecast, "compile", folder, "-o", folder / "model", "--random-weights", 0, *flags)
+    info = json.loads(run(folder / "model", "info", "--json").stdout)
+    return {
+        "context": info["context"],
+        "weight_bytes": info["weight_bytes"],
+        "workloads": workloads(folder.name, info["context"]),
+    }
