@@ -28,6 +28,7 @@ add_library(DiecastSimDriver SHARED
   isa/Collective.cpp
   isa/Control.cpp
   isa/Convert.cpp
+  isa/Counts.cpp
   isa/Decoder.cpp
   isa/Float.cpp
   isa/Integer.cpp
@@ -39,6 +40,7 @@ add_library(DiecastSimDriver SHARED
   isa/WgmmaMath.cpp
   machine/Block.cpp
   machine/Device.cpp
+  machine/Forms.cpp
   machine/Memory.cpp
   machine/Races.cpp
   machine/Transfer.cpp

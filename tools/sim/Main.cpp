@@ -24,7 +24,7 @@ constexpr const char *help =
 Runs a program that uses the CUDA driver API on a simulated H100, and checks its kernels.
 It says nothing about how fast they would run.
 
-  --report FILE  write launch and memory-traffic counts, in total and per kernel
+  --report FILE  write counts of launches, memory traffic and operations, per kernel
   --seed N       pick the order of blocks and warps (default 0); a dependent launch
                  starts as early as it may with an even seed, and late with an odd one
   --sms N        the number of SMs, 1 to 1024 (default 132)

@@ -4,6 +4,8 @@
 
 #include <array>
 #include <cstdint>
+#include <set>
+#include <string>
 
 namespace diecast::sim {
 
@@ -15,13 +17,15 @@ constexpr const char *countingVariable = "DIECAST_SIM_COUNTING";
 
 constexpr uint32_t maxSmCount = 1024;
 
-/// A journal line is one of these words. `kernel` is followed by a name and the KernelCounts.
+/// A journal line is one of these words. `kernel` is followed by a name and the KernelCounts, and
+/// `form` by a kernel's name and the form.
 namespace entry {
 constexpr const char *hazard = "hazard";
 constexpr const char *error = "error";
 constexpr const char *graphLaunch = "graph";
 constexpr const char *drain = "drain";
 constexpr const char *kernel = "kernel";
+constexpr const char *form = "form";
 } // namespace entry
 
 enum Counter : uint8_t {
@@ -30,11 +34,38 @@ enum Counter : uint8_t {
   WarpInstructions,
   BytesRead,
   DistinctBytesRead,
-  BytesWritten
+  BytesWritten,
+  LoadRequests,
+  LoadSectors,
+  StoreRequests,
+  StoreSectors,
+  SharedRequests,
+  BankConflicts,
+  TensorOperations,
+  FloatOperations,
+  IntegerOperations
 };
-constexpr std::array counterNames{
-    "launches",     "blocks", "warp_instructions", "bytes_read", "distinct_bytes_read",
-    "bytes_written"};
+constexpr std::array counterNames{"launches",
+                                  "blocks",
+                                  "warp_instructions",
+                                  "bytes_read",
+                                  "distinct_bytes_read",
+                                  "bytes_written",
+                                  "load_requests",
+                                  "load_sectors",
+                                  "store_requests",
+                                  "store_sectors",
+                                  "shared_requests",
+                                  "bank_conflicts",
+                                  "tensor_operations",
+                                  "float_operations",
+                                  "integer_operations"};
 using KernelCounts = std::array<uint64_t, counterNames.size()>;
+
+/// A row of the report.
+struct KernelRow {
+  KernelCounts counts{};
+  std::set<std::string> forms;
+};
 
 } // namespace diecast::sim

@@ -3,8 +3,30 @@
 
 #include <istream>
 #include <ostream>
+#include <utility>
 
 namespace diecast::sim {
+namespace {
+
+/// Neither a PTX name nor a form has a character that JSON must escape.
+void writeRow(const std::string &name, const KernelRow &row, std::ostream &out) {
+  const KernelCounts &counts = row.counts;
+  out << R"(    {"name": ")" << name << '"';
+  for (size_t counter = 0; counter < counts.size(); ++counter)
+    out << ", \"" << counterNames[counter] << "\": " << counts[counter];
+  out << R"(, "sectors_per_request": )";
+  if (uint64_t requests = counts[LoadRequests] + counts[StoreRequests])
+    out << static_cast<double>(counts[LoadSectors] + counts[StoreSectors]) / requests;
+  else
+    out << "null";
+  out << R"(, "forms": [)";
+  const char *separator = "";
+  for (const std::string &form : row.forms)
+    out << std::exchange(separator, ", ") << '"' << form << '"';
+  out << "]}";
+}
+
+} // namespace
 
 Report readJournal(std::istream &journal) {
   Report report;
@@ -14,9 +36,12 @@ Report readJournal(std::istream &journal) {
     report.graphLaunches += word == entry::graphLaunch;
     report.drains += word == entry::drain;
     if (std::string name; word == entry::kernel && journal >> name)
-      for (uint64_t &total : report.kernels[name])
+      for (uint64_t &total : report.kernels[name].counts)
         if (uint64_t count = 0; journal >> count)
           total += count;
+    if (std::string name, form;
+        word == entry::form && std::getline(journal >> name >> std::ws, form))
+      report.kernels[name].forms.insert(form);
   }
   return report;
 }
@@ -24,8 +49,8 @@ Report readJournal(std::istream &journal) {
 void writeJson(const Report &report, std::ostream &out) {
   auto total = [&](Counter counter) {
     uint64_t sum = 0;
-    for (const auto &[name, counts] : report.kernels)
-      sum += counts[counter];
+    for (const auto &[name, row] : report.kernels)
+      sum += row.counts[counter];
     return sum;
   };
   auto field = [&](const char *key, uint64_t value) {
@@ -41,14 +66,8 @@ void writeJson(const Report &report, std::ostream &out) {
   field("hazards", report.hazards);
   out << "  \"kernels\": [";
   const char *separator = "\n";
-  for (const auto &[name, counts] : report.kernels) {
-    // A PTX name has no character that JSON must escape.
-    out << separator << R"(    {"name": ")" << name << '"';
-    for (size_t counter = 0; counter < counts.size(); ++counter)
-      out << ", \"" << counterNames[counter] << "\": " << counts[counter];
-    out << '}';
-    separator = ",\n";
-  }
+  for (const auto &[name, row] : report.kernels)
+    writeRow(name, row, out << std::exchange(separator, ",\n"));
   out << "\n  ]\n}\n";
 }
 

@@ -11,7 +11,7 @@ namespace diecast::sim {
 
 struct Report {
   uint64_t hazards = 0, errors = 0, graphLaunches = 0, drains = 0;
-  std::map<std::string, KernelCounts> kernels;
+  std::map<std::string, KernelRow> kernels;
 };
 
 Report readJournal(std::istream &journal);

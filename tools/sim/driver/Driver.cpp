@@ -30,7 +30,7 @@ Options readOptions() {
           .smCount = std::clamp(setting(smsVariable, defaults.smCount), 1U, maxSmCount),
           .memoryBytes = setting("DIECAST_SIM_MEMORY", defaults.memoryBytes),
           .checkRaces = !setting(fastVariable, 0),
-          .countSectors = setting(countingVariable, 0) != 0};
+          .reports = setting(countingVariable, 0) != 0};
 }
 
 void announce(const Fault &fault) {
@@ -104,7 +104,7 @@ void Driver::wait(std::span<const Marker> markers) {
   for (const Marker &marker : markers)
     runUpTo(marker);
   if (std::ranges::all_of(allStreams, [](const auto &stream) { return stream->queue.empty(); }) &&
-      device.options.countSectors)
+      device.options.reports)
     record(entry::drain);
   recordCounts();
 }
@@ -124,14 +124,14 @@ void Driver::query(const Marker &marker) {
 }
 
 void Driver::recordCounts() {
-  if (device.options.countSectors)
-    for (const auto &[name, counts] : device.counts) {
-      std::string line = concat(entry::kernel, " ", name);
-      for (uint64_t count : counts)
-        line += concat(" ", count);
-      record(line);
-    }
-  device.counts.clear();
+  for (const auto &[name, row] : std::exchange(device.rows, {})) {
+    std::string lines = concat(entry::kernel, " ", name);
+    for (uint64_t count : row.counts)
+      lines += concat(" ", count);
+    for (const std::string &form : row.forms)
+      lines += concat("\n", entry::form, " ", name, " ", form);
+    record(lines);
+  }
 }
 
 void record(const std::string &line) {
@@ -140,7 +140,9 @@ void record(const std::string &line) {
   int file = path ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
   if (file < 0)
     return;
-  dprintf(file, "%s\n", line.c_str());
+  // One write, so that the lines of several processes do not mix.
+  std::string text = line + '\n';
+  std::ignore = write(file, text.data(), text.size());
   close(file);
 }
 

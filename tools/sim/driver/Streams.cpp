@@ -223,7 +223,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   return call([&](Driver &driver) {
     for (const Work &work : *driver.executables[executable])
       driver.enqueue(driver.stream(stream), work);
-    if (driver.device.options.countSectors)
+    if (driver.device.options.reports)
       record(entry::graphLaunch);
   });
 }

@@ -30,7 +30,7 @@ uint8_t *resolveLane(Warp &warp, const Instruction &instruction, unsigned lane, 
     allocation = &warp.findGlobal(instruction, lane, address, bytes);
     grid.counts[BytesRead] += reads * bytes;
     grid.counts[BytesWritten] += writes * bytes;
-    if (reads && grid.device.options.countSectors)
+    if (reads && grid.device.options.reports)
       grid.countRead(address, bytes);
   }
   uint8_t *storage = allocation ? allocation->at(address) : block.shared(address);
@@ -78,7 +78,7 @@ bool resolveRange(Warp &warp, const Instruction &instruction, Mask mask, uint32_
       return false;
     storage = allocation->at(start);
     grid.counts[intent == Intent::Read ? BytesRead : BytesWritten] += std::popcount(mask) * bytes;
-    if (intent == Intent::Read && grid.device.options.countSectors)
+    if (intent == Intent::Read && grid.device.options.reports)
       for (unsigned lane : Lanes{mask})
         grid.countRead(pointers.offsets[lane], bytes);
   }

@@ -4,14 +4,13 @@
 #include "tools/sim/isa/Decoder.h"
 #include "tools/sim/machine/TensorMap.h"
 
+#include <ranges>
+
 namespace diecast::sim {
 namespace {
 
 /// The `mode` of a copy, and of the instructions on its groups.
 enum CopyFlag : uint8_t { IsBulk = 1, IsStore = 2, OnlyReads = 4 };
-
-// The operands of every copy. A tensor copy's coordinates follow them.
-enum CopyOperand : uint8_t { SharedAddress, GlobalAddress, BarrierAddress, Size };
 
 CopyQueue &queueOf(Warp &warp, const Instruction &instruction, unsigned lane) {
   Block &block = *warp.block;
@@ -109,6 +108,8 @@ TensorMap readTensorMap(Warp &warp, const Instruction &instruction, unsigned lan
   if (map.rank != rank)
     warp.fail(instruction, lane,
               concat("the tensor map has ", map.rank, " dimensions, not ", rank));
+  if (Forms *forms = warp.block->grid.forms.get())
+    forms->note("tensor map in ", space == Space::Global ? "global memory" : "parameters");
   return map;
 }
 
@@ -137,6 +138,20 @@ void listBoxLines(Transfer &transfer, const TensorMap &map, std::span<const int6
   }
 }
 
+void noteModes(Forms &forms, const Transfer &transfer, const TensorMap &map) {
+  const char *name = transfer.isStore ? "tensor store" : "tensor load";
+  forms.note(name, " of rank ", map.rank, ", ", map.strides[0], "-byte elements, swizzle ",
+             map.swizzleSpan == unswizzled ? 0 : map.swizzleSpan);
+  if (map.swizzleSpan != unswizzled && transfer.lines[0].shared % (8 * map.swizzleSpan) != 0)
+    forms.note(name, " that starts inside a swizzle pattern");
+  if (std::ranges::max(map.steps) > 1)
+    forms.note(name, " with element strides");
+  auto inside = std::views::transform(transfer.lines, &Transfer::Line::bytes);
+  if (auto [least, most] = std::ranges::minmax(inside); least < transfer.rowBytes)
+    forms.note(name, most ? " partly" : " wholly", " out of range",
+               map.fillsWithNaN ? ", filled with NaN" : "");
+}
+
 Flow copyTensor(Warp &warp, const Instruction &instruction, Mask mask) {
   for (unsigned lane : Lanes{mask}) {
     Transfer transfer = startTransfer(warp, instruction, lane);
@@ -156,6 +171,8 @@ Flow copyTensor(Warp &warp, const Instruction &instruction, Mask mask) {
     transfer.swizzleSpan = map.swizzleSpan;
     transfer.fillsWithNaN = map.fillsWithNaN;
     listBoxLines(transfer, map, corner, shared);
+    if (Forms *forms = warp.block->grid.forms.get())
+      noteModes(*forms, transfer, map);
     submit(warp, std::move(transfer));
   }
   return Flow::Next;
@@ -211,10 +228,11 @@ void decodeSmallCopy(Decoder &d) {
   size_t count = d.argumentCount();
   if (d.take("L2::cache_hint"))
     d.source(--count, b64);
-  d.emit(copySmall, {},
-         {d.addressValue(0, Space::Shared), d.addressValue(1, Space::Global), d.constant(0),
-          count > 3 ? d.source(3, b32) : d.constant(bytes)})
-      .offset = bytes;
+  Instruction &copy = d.emit(copySmall, {},
+                             {d.addressValue(0, Space::Shared), d.addressValue(1, Space::Global),
+                              d.constant(0), count > 3 ? d.source(3, b32) : d.constant(bytes)});
+  copy.offset = bytes;
+  copy.cost = {Cost::SmallCopy, static_cast<uint32_t>(bytes)};
 }
 
 void decodeBulkCopy(Decoder &d) {

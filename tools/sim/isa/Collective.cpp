@@ -193,6 +193,7 @@ void decodeMatrixMove(Decoder &d, bool isLoad) {
   instruction.space = space;
   instruction.offset = offset;
   instruction.mode = d.take("trans");
+  instruction.cost = {Cost::MatrixRows, 8 * static_cast<uint32_t>(instruction.operands.size() - 1)};
 }
 
 void decodeMma(Decoder &d) {
@@ -208,6 +209,7 @@ void decodeMma(Decoder &d) {
   Instruction &instruction = d.emit(multiplyMatrices, results, inputs);
   instruction.flags |= Instruction::Aligned;
   instruction.type = type;
+  instruction.cost = {Cost::Tensor, 2 * 16 * 8 * 16};
 }
 
 } // namespace

@@ -93,6 +93,11 @@ void Decoder::decodeStatement() {
   if (!known) {
     Type type = takeType();
     known = type.isFloat() ? decodeFloat(*this, type) : decodeInteger(*this, type);
+    if (known) {
+      uint32_t steps = mnemonic() == "fma" || mnemonic().starts_with("mad") ? 2 : 1;
+      kernel.code.back().cost = {type.isFloat() ? Cost::Float : Cost::Integer,
+                                 steps << type.packed};
+    }
   }
   if (!known)
     refuse();

@@ -182,11 +182,14 @@ void decodeAccess(Decoder &d, bool isLoad) {
   std::vector<Operand> values = isLoad ? d.destinations(0, type) : d.sources(1, type);
   if (values.size() != count || count * type.bytes() > 16 || type == pred)
     d.refuse("its vector is wrong");
+  uint32_t bytes = count * type.bytes();
   unsigned width = std::countr_zero(type.bytes());
   if (!isLoad) {
     Handler run =
         std::array{store<uint8_t>, store<uint16_t>, store<uint32_t>, store<uint64_t>}[width];
-    emitAccess(d, run, space, 0, {}, values).semantics = semantics;
+    Instruction &instruction = emitAccess(d, run, space, 0, {}, values);
+    instruction.semantics = semantics;
+    instruction.cost = {Cost::Store, bytes};
     return;
   }
   bool isSigned = type.kind == Type::Signed;
@@ -195,6 +198,7 @@ void decodeAccess(Decoder &d, bool isLoad) {
                            loadHandler<uint32_t>, loadHandler<uint64_t>}[width](count);
   Instruction &load = emitAccess(d, run, space, 1, values, {});
   load.semantics = semantics;
+  load.cost = {Cost::Load, bytes};
   if (space == Space::Parameter && load.source(0).isConstant && count == 1 && type.bytes() >= 4)
     load.run = type.isWide() ? Versions<LoadParameter<uint64_t>>::best()
                              : Versions<LoadParameter<uint32_t>>::best();
@@ -218,6 +222,7 @@ void decodeAtomic(Decoder &d, bool returnsOld) {
   Instruction &instruction = emitAccess(d, atomic, space, returnsOld, results, inputs);
   instruction.semantics = semantics;
   instruction.type = type;
+  instruction.cost = {Cost::Atomic, type.bytes()};
   instruction.mode = static_cast<uint32_t>(operation);
 }
 

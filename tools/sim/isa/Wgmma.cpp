@@ -84,6 +84,37 @@ void claimOperand(Warp *warps, const PendingWgmma &wgmma, bool isA) {
                             isA ? chunks.subspan(32 * index, 32) : chunks);
 }
 
+void noteOperandModes(Forms &forms, const PendingWgmma &wgmma, bool isA) {
+  const Instruction &instruction = *wgmma.instruction;
+  const char *name = isA ? "wgmma A of " : "wgmma B of ";
+  if (isA && (instruction.mode & HasRegisterA))
+    return forms.note(name, instruction.type.bits, " bits in registers");
+  Descriptor layout(isA ? wgmma.aDescriptor : wgmma.bDescriptor);
+  bool transposed = instruction.mode & (isA ? TransposesA : TransposesB);
+  auto note = [&](const char *detail) {
+    forms.note(name, instruction.type.bits, " bits, ", transposed ? "MN" : "K", "-major, swizzle ",
+               layout.span == unswizzled ? 0 : layout.span, detail);
+  };
+  note("");
+  if (layout.span == unswizzled)
+    return;
+  unsigned rows = isA ? 64 : 2 * instruction.destinationCount;
+  if (transposed && 2 * rows > layout.span)
+    note(", several patterns wide");
+  if (layout.start % layout.span != 0)
+    note(", from inside a line");
+  if (layout.start / layout.span % 8 != 0)
+    note(", from a later line of a pattern");
+}
+
+void noteWgmmaModes(Forms &forms, const PendingWgmma &wgmma) {
+  noteOperandModes(forms, wgmma, true);
+  noteOperandModes(forms, wgmma, false);
+  forms.note("wgmma that ", wgmma.accumulates ? "accumulates" : "overwrites");
+  if (wgmma.instruction->mode & Negates)
+    forms.note("wgmma that negates");
+}
+
 Flow arriveAtWgmma(Warp &warp, const Instruction &instruction, Mask mask) {
   if (mask != allLanes || warp.index / 4 * 4 + 4 > warp.block->warps.size())
     warp.fail(instruction, firstLane(mask), "wgmma needs all 128 threads of a warpgroup");
@@ -104,6 +135,8 @@ Flow arriveAtWgmma(Warp &warp, const Instruction &instruction, Mask mask) {
   if (!(instruction.mode & HasRegisterA))
     claimOperand(firstOfWarpgroup(warp), wgmma, true);
   claimOperand(firstOfWarpgroup(warp), wgmma, false);
+  if (Forms *forms = warp.block->grid.forms.get())
+    noteWgmmaModes(*forms, wgmma);
   warpgroup.pending.push_back(wgmma);
   warpgroup.arrived = 0;
   ++warpgroup.issued;
@@ -158,6 +191,7 @@ void decodeMultiply(Decoder &d) {
   instruction.role = Instruction::Role::Wgmma;
   instruction.type = type;
   instruction.offset = registerCount;
+  instruction.cost = {Cost::Tensor, 2 * 16 * columns * 16};
   instruction.mode = (d.immediate(4) != d.immediate(5)) * Negates;
   if (hasRegisterA)
     instruction.mode |= HasRegisterA | (d.immediate(6) ? TransposesB : 0);

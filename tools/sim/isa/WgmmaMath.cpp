@@ -166,9 +166,7 @@ void multiplySse2(Warp *warps, const PendingWgmma &wgmma) { multiply<4>(warps, w
 } // namespace
 
 void listChunks(uint64_t descriptor, unsigned rows, bool transposed, Chunks &chunks) {
-  auto field = [&](unsigned shift) -> uint32_t { return (descriptor >> shift & 0x3FFF) << 4; };
-  uint32_t start = field(0), leading = field(16), stride = field(32);
-  uint32_t span = std::array{unswizzled, 128U, 64U, 32U}[descriptor >> 62];
+  auto [start, leading, stride, span] = Descriptor(descriptor);
   bool swizzles = span != unswizzled;
   // Eight lines of `span` bytes make an atom. A line runs along K, or for a transposed operand
   // along the rows, and `halfStep` leads from the first 8 values of K to the last 8.

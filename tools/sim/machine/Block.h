@@ -191,5 +191,7 @@ private:
 
 /// Applies the rules of `wgmma` to an instruction that touches a watched register.
 void checkWatchedRegisters(Warp &warp, const Instruction &instruction, Mask mask);
+/// Adds an instruction that is about to run to its grid's counts.
+void countInstruction(const Warp &warp, const Instruction &instruction, Mask mask);
 
 } // namespace diecast::sim

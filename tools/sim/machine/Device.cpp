@@ -73,7 +73,8 @@ void validate(const Launch &launch) {
 
 Grid::Grid(Device &device, const Launch &launch, uint32_t id)
     : device(device), launch(launch), kernel(*launch.kernel), id(id),
-      blockCount(volume(launch.grid)) {}
+      blockCount(volume(launch.grid)),
+      forms(device.options.reports ? std::make_unique<Forms>(kernel) : nullptr) {}
 
 Grid::~Grid() = default;
 
@@ -188,13 +189,16 @@ void Device::retire(Grid &grid) {
     uint32_t horizon = grid.horizon(grid.anyWaited);
     chain[grid.id + 1].horizonAfterWait = horizon == grid.id ? grid.id + 1 : horizon;
   }
+  if (!options.reports)
+    return;
   grid.counts[Launches] = 1;
   grid.counts[Blocks] = grid.blockCount;
   for (const auto &[page, sectors] : grid.sectorsRead)
     grid.counts[DistinctBytesRead] += 32 * sectors.count();
   grid.sectorsRead = {};
-  KernelCounts &total = counts[grid.kernel.name];
-  std::ranges::transform(total, grid.counts, total.begin(), std::plus{});
+  KernelRow &row = rows[grid.kernel.name];
+  std::ranges::transform(row.counts, grid.counts, row.counts.begin(), std::plus{});
+  grid.forms->addTo(row.forms);
 }
 
 } // namespace diecast::sim

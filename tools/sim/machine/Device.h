@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tools/sim/Protocol.h"
+#include "tools/sim/machine/Forms.h"
 #include "tools/sim/machine/Races.h"
 
 #include <bitset>
@@ -31,7 +32,7 @@ struct Options {
   uint32_t smCount = 132;
   uint64_t memoryBytes = uint64_t{80} << 30;
   bool checkRaces = true;
-  bool countSectors = false;
+  bool reports = false;
 };
 
 struct Launch {
@@ -84,6 +85,8 @@ struct Grid {
   bool signalledBeforeWaiting = false;
 
   KernelCounts counts{};
+  /// Null without --report.
+  std::unique_ptr<Forms> forms;
   static constexpr unsigned sectorsPerPage = 4096;
   std::unordered_map<uint64_t, std::bitset<sectorsPerPage>> sectorsRead;
   std::pair<uint64_t, std::bitset<sectorsPerPage> *> lastSectorPage{};
@@ -106,7 +109,7 @@ public:
   Memory memory;
   GlobalHistory history;
   /// By kernel name, since the caller last emptied it.
-  std::map<std::string, KernelCounts> counts;
+  std::map<std::string, KernelRow> rows;
 
 private:
   bool startsEarly() const { return options.seed % 2 == 0; }

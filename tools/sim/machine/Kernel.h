@@ -73,6 +73,27 @@ struct Semantics {
   bool nonCoherent : 1 = false;
 };
 
+/// What an instruction adds to the report.
+struct Cost {
+  enum Kind : uint8_t {
+    None,
+    // `amount` is the bytes of one lane.
+    Load,
+    Store,
+    Atomic,
+    SmallCopy,
+    /// `amount` lanes each name a row of 16 bytes.
+    MatrixRows,
+    /// `amount` is the operations of the warp.
+    Tensor,
+    // `amount` is the operations of one lane.
+    Float,
+    Integer
+  };
+  Kind kind = None;
+  uint32_t amount = 0;
+};
+
 struct Instruction {
   enum Flag : uint8_t {
     Guarded = 1,
@@ -101,6 +122,7 @@ struct Instruction {
   uint32_t line = 0;
   /// The offset of an address, or the target of a branch.
   int64_t offset = 0;
+  Cost cost;
 
   Operand source(unsigned index) const { return operands[destinationCount + index]; }
 };

@@ -38,7 +38,7 @@ void Transfer::issue(Block &block, Engine engine, Stamp sharedStamp, Stamp globa
     const Allocation &allocation = issuer.findGlobal(*instruction, lane, line.global, line.bytes);
     line.storage = allocation.at(line.global);
     grid.counts[isStore ? BytesWritten : BytesRead] += line.bytes;
-    if (!isStore && grid.device.options.countSectors)
+    if (!isStore && grid.device.options.reports)
       grid.countRead(line.global, line.bytes);
     if (block.races)
       grid.device.history.access({issuer, *instruction, lane, engine, globalStamp, isStore},

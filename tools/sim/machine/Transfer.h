@@ -12,6 +12,9 @@ constexpr uint32_t swizzle(uint32_t address, uint32_t span) {
 /// The span at which `swizzle` changes nothing.
 constexpr uint32_t unswizzled = 16;
 
+// The operands of every copy. A tensor copy's coordinates follow them.
+enum CopyOperand : uint8_t { SharedAddress, GlobalAddress, BarrierAddress, Size };
+
 struct Transfer {
   /// `rowBytes` of shared memory. Only `bytes` of them, after the first `skipped`, have a place in
   /// global memory: a load fills the others and a store drops them.

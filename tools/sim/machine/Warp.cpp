@@ -11,6 +11,7 @@ namespace {
 /// A loop that runs this long is checked for standing still, as one that polls is at every turn.
 constexpr unsigned backwardBranchesPerTurn = 1 << 14;
 
+template <bool Counts>
 class Interpreter {
 public:
   explicit Interpreter(Warp &warp)
@@ -93,6 +94,11 @@ private:
         if (!active)
           continue;
       }
+      if constexpr (Counts) {
+        warp.block->grid.forms->noteRun(pc);
+        if (instruction.cost.kind != Cost::None)
+          countInstruction(warp, instruction, active);
+      }
       flow = instruction.run(warp, instruction, active);
       if (flow != Flow::Next)
         break;
@@ -158,7 +164,9 @@ private:
 
 } // namespace
 
-bool Warp::run() { return Interpreter(*this).run(); }
+bool Warp::run() {
+  return block->grid.forms ? Interpreter<true>(*this).run() : Interpreter<false>(*this).run();
+}
 
 Mask Warp::test(Operand predicate) const {
   const auto *quads = row<__m128i>(predicate);
