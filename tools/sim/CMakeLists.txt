@@ -25,6 +25,7 @@ add_library(DiecastSimDriver SHARED
   isa/Addressing.cpp
   isa/AsyncCopy.cpp
   isa/Barriers.cpp
+  isa/Clusters.cpp
   isa/Collective.cpp
   isa/Control.cpp
   isa/Convert.cpp
@@ -39,6 +40,7 @@ add_library(DiecastSimDriver SHARED
   isa/Wgmma.cpp
   isa/WgmmaMath.cpp
   machine/Block.cpp
+  machine/Cluster.cpp
   machine/Device.cpp
   machine/Forms.cpp
   machine/Memory.cpp

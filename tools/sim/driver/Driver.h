@@ -81,10 +81,12 @@ struct Module {
 struct Graph {
   struct Node {
     Launch launch;
+    const Graph *graph;
     /// The nodes that it depends on, and whether each edge is programmatic.
     std::vector<std::pair<const Node *, bool>> edges;
   };
   std::deque<Node> nodes;
+  std::vector<CUgraphNode> handles;
 };
 
 class Driver {
@@ -118,6 +120,7 @@ public:
   Handles<CUmodule, Module> modules;
   Handles<CUfunction, Kernel> functions;
   Handles<CUgraph, Graph> graphs;
+  Handles<CUgraphNode, Graph::Node> nodes;
   Handles<CUgraphExec, std::vector<Work>> executables;
 
 private:

@@ -127,6 +127,10 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     Kernel &kernel = *driver.functions[function];
     if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)
       return; // Only a hint.
+    if (attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) {
+      kernel.allowsLargeClusters = value != 0;
+      return;
+    }
     if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
       refuseCall(concat("cuFuncSetAttribute for attribute ", static_cast<int>(attribute)));
     require(value >= 0);

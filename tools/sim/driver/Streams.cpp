@@ -13,7 +13,7 @@ Launch makeLaunch(Driver &driver, CUfunction function, Dim3 grid, Dim3 block, ui
                   void **arguments, void **extra) {
   const std::shared_ptr<Kernel> &kernel = driver.functions[function];
   Launch launch{kernel, grid, block, sharedBytes, std::vector<uint8_t>(kernel->parameterBytes)};
-  validate(launch);
+  launch.explicitCluster = kernel->requiredCluster;
   if (arguments) {
     require(!extra);
     for (const Kernel::Parameter &parameter : kernel->parameters)
@@ -33,10 +33,18 @@ Launch makeLaunch(Driver &driver, CUfunction function, Dim3 grid, Dim3 block, ui
   return launch;
 }
 
-Graph::Node &findNode(Graph &graph, CUgraphNode handle) {
-  auto index = reinterpret_cast<uintptr_t>(handle) - reinterpret_cast<uintptr_t>(&graph);
-  require(index < graph.nodes.size());
-  return graph.nodes[index];
+void applyAttribute(Launch &launch, CUlaunchAttributeID id, const CUlaunchAttributeValue &value) {
+  if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+    launch.explicitCluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
+  else if (id != CU_LAUNCH_ATTRIBUTE_IGNORE && id != CU_LAUNCH_ATTRIBUTE_PRIORITY &&
+           id != CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE) // These are hints.
+    refuseCall(concat("that sets launch attribute ", static_cast<int>(id)));
+}
+
+Graph::Node &findNode(Driver &driver, const Graph &graph, CUgraphNode handle) {
+  Graph::Node &node = *driver.nodes[handle];
+  require(node.graph == &graph);
+  return node;
 }
 
 /// Lists the nodes so that each follows those it depends on. A programmatic edge lets two kernels
@@ -144,13 +152,28 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     for (const auto &[id, padding, value] : std::span(config->attrs, config->numAttrs)) {
       if (id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
         launch->programmatic = value.programmaticStreamSerializationAllowed;
-      else if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
-        if (volume({value.clusterDim.x, value.clusterDim.y, value.clusterDim.z}) != 1)
-          refuseCall("cuLaunchKernelEx with clusters");
-      } else if (id != CU_LAUNCH_ATTRIBUTE_IGNORE && id != CU_LAUNCH_ATTRIBUTE_PRIORITY)
-        refuseCall(concat("cuLaunchKernelEx with attribute ", static_cast<int>(id)));
+      else
+        applyAttribute(*launch, id, value);
     }
+    validate(*launch, driver.device.options.smCount);
     driver.enqueue(driver.stream(config->hStream), {launch});
+  });
+}
+
+CUresult cuOccupancyMaxActiveClusters(int *count, CUfunction function,
+                                      const CUlaunchConfig *config) {
+  return call([&](Driver &driver) {
+    Launch launch;
+    launch.kernel = driver.functions[function];
+    launch.explicitCluster = launch.kernel->requiredCluster;
+    for (const auto &[id, padding, value] : std::span(config->attrs, config->numAttrs))
+      if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+        applyAttribute(launch, id, value);
+    uint64_t threads = volume({config->blockDimX, config->blockDimY, config->blockDimZ});
+    require(threads > 0 && threads <= limits::threadsPerBlock && launch.explicitCluster &&
+            launch.clusterBlocks() > 0);
+    *count = occupancy(*launch.kernel, threads, config->sharedMemBytes) *
+             driver.device.options.smCount / launch.clusterBlocks();
   });
 }
 
@@ -167,7 +190,11 @@ CUresult cuGraphCreate(CUgraph *graph, unsigned) {
 }
 
 CUresult cuGraphDestroy(CUgraph graph) {
-  return call([&](Driver &driver) { driver.graphs.remove(graph); });
+  return call([&](Driver &driver) {
+    for (CUgraphNode node : driver.graphs[graph]->handles)
+      driver.nodes.remove(node);
+    driver.graphs.remove(graph);
+  });
 }
 
 CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph handle, const CUgraphNode *dependencies,
@@ -178,12 +205,19 @@ CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph handle, const CUgraphNo
                                  {params->gridDimX, params->gridDimY, params->gridDimZ},
                                  {params->blockDimX, params->blockDimY, params->blockDimZ},
                                  params->sharedMemBytes, params->kernelParams, params->extra),
+                      &graph,
                       {}};
     for (CUgraphNode dependency : std::span(dependencies, count))
-      addEdge(findNode(graph, dependency), added, false);
-    *node = reinterpret_cast<CUgraphNode>(reinterpret_cast<uintptr_t>(&graph) + graph.nodes.size());
+      addEdge(findNode(driver, graph, dependency), added, false);
     graph.nodes.push_back(std::move(added));
+    *node =
+        graph.handles.emplace_back(driver.nodes.add({driver.graphs[handle], &graph.nodes.back()}));
   });
+}
+
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID id,
+                                       const CUkernelNodeAttrValue *value) {
+  return call([&](Driver &driver) { applyAttribute(driver.nodes[node]->launch, id, *value); });
 }
 
 CUresult cuGraphAddDependencies_v2(CUgraph handle, const CUgraphNode *from, const CUgraphNode *to,
@@ -191,7 +225,7 @@ CUresult cuGraphAddDependencies_v2(CUgraph handle, const CUgraphNode *from, cons
   return call([&](Driver &driver) {
     Graph &graph = *driver.graphs[handle];
     for (size_t index = 0; index < count; ++index)
-      addEdge(findNode(graph, from[index]), findNode(graph, to[index]),
+      addEdge(findNode(driver, graph, from[index]), findNode(driver, graph, to[index]),
               edges && isProgrammatic(edges[index]));
   });
 }
@@ -206,6 +240,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
   return call([&](Driver &driver) {
     if (flags)
       refuseCall("cuGraphInstantiateWithFlags with flags");
+    for (const Graph::Node &node : driver.graphs[graph]->nodes)
+      validate(node.launch, driver.device.options.smCount);
     *executable =
         driver.executables.add(std::make_shared<std::vector<Work>>(flatten(*driver.graphs[graph])));
   });

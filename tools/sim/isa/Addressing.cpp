@@ -24,8 +24,14 @@ uint8_t *resolveLane(Warp &warp, const Instruction &instruction, unsigned lane, 
   }
 
   const Allocation *allocation = nullptr;
+  Block *owner = &block;
+  uint64_t place = address; // Unique in the cluster.
   if (space == Space::Shared) {
-    block.checkShared(warp, instruction, lane, address, bytes);
+    uint32_t within = address;
+    owner = &block.owner(warp, instruction, lane, within);
+    address = within;
+    place = owner->rank << rankShift | within;
+    owner->checkShared(warp, instruction, lane, address, bytes);
   } else {
     allocation = &warp.findGlobal(instruction, lane, address, bytes);
     grid.counts[BytesRead] += reads * bytes;
@@ -33,13 +39,13 @@ uint8_t *resolveLane(Warp &warp, const Instruction &instruction, unsigned lane, 
     if (reads && grid.device.options.reports)
       grid.countRead(address, bytes);
   }
-  uint8_t *storage = allocation ? allocation->at(address) : block.shared(address);
+  uint8_t *storage = allocation ? allocation->at(address) : owner->shared(address);
   if (!block.races)
     return storage;
 
   bool strong = instruction.semantics.strong;
   if (strong && reads)
-    block.races->synchronize(warp, instruction.semantics, space, address, true, false);
+    block.races->synchronize(warp, instruction.semantics, space, place, true, false);
   Access access{warp,
                 instruction,
                 lane,
@@ -50,9 +56,10 @@ uint8_t *resolveLane(Warp &warp, const Instruction &instruction, unsigned lane, 
   if (allocation)
     grid.device.history.access(access, *allocation, address, bytes);
   else
-    block.races->accessShared(access, address, bytes);
+    block.races->accessShared(*owner, access, address, bytes);
+  owner->admit(access);
   if (strong && writes)
-    block.races->synchronize(warp, instruction.semantics, space, address, false, true);
+    block.races->synchronize(warp, instruction.semantics, space, place, false, true);
   return storage;
 }
 

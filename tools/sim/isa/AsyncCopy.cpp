@@ -1,4 +1,5 @@
-// `cp.async`, and its bulk and tensor forms. A copy moves no byte until something waits for it.
+// `cp.async`, its bulk and tensor forms, and `st.async`. A copy moves no byte until something waits
+// for it.
 #include "tools/sim/isa/Addressing.h"
 #include "tools/sim/isa/Barriers.h"
 #include "tools/sim/isa/Decoder.h"
@@ -10,7 +11,7 @@ namespace diecast::sim {
 namespace {
 
 /// The `mode` of a copy, and of the instructions on its groups.
-enum CopyFlag : uint8_t { IsBulk = 1, IsStore = 2, OnlyReads = 4 };
+enum CopyFlag : uint8_t { IsBulk = 1, IsStore = 2, OnlyReads = 4, IsMulticast = 8 };
 
 CopyQueue &queueOf(Warp &warp, const Instruction &instruction, unsigned lane) {
   Block &block = *warp.block;
@@ -27,22 +28,64 @@ CopyQueue &queueOf(Warp &warp, const Instruction &instruction, unsigned lane) {
 Transfer startTransfer(const Warp &warp, const Instruction &instruction, unsigned lane) {
   Transfer transfer;
   transfer.instruction = &instruction;
-  transfer.warp = warp.index;
+  transfer.warp = &warp;
   transfer.lane = lane;
   transfer.isStore = instruction.mode & IsStore;
   return transfer;
 }
 
+/// The block that a copy's shared operand is in, and the address there.
+std::pair<Block &, uint32_t> locateOperand(Warp &warp, const Transfer &transfer,
+                                           CopyOperand operand) {
+  uint32_t address = warp.read(transfer.instruction->operands[operand], transfer.lane);
+  Block &owner = warp.block->owner(warp, *transfer.instruction, transfer.lane, address);
+  return {owner, address};
+}
+
+/// Leaves a load with the block whose mbarrier it signals, and returns the stamp of that phase.
+Stamp deliver(Warp &warp, Block &target, Transfer transfer) {
+  Stamp stamp =
+      findMBarrier(target, warp, *transfer.instruction, transfer.lane, transfer.barrier).stamp;
+  transfer.issue(target,
+                 transfer.source == Transfer::Source::Registers ? Engine::AsyncStore
+                                                                : Engine::BulkCopy,
+                 stamp, stamp);
+  target.bulkLoads.push_back(std::move(transfer));
+  return stamp;
+}
+
+/// The block that a load lands in. Its addresses become those within that block.
+Block &aim(Warp &warp, Transfer &transfer) {
+  auto [target, barrier] = locateOperand(warp, transfer, BarrierAddress);
+  if (&locateOperand(warp, transfer, SharedAddress).first != &target)
+    transfer.fail("the destination and the mbarrier are in different blocks");
+  transfer.barrier = barrier;
+  for (Transfer::Line &line : transfer.lines)
+    line.shared &= sharedOffsetMask;
+  return target;
+}
+
+void submitLoad(Warp &warp, Transfer transfer) {
+  const Instruction &instruction = *transfer.instruction;
+  Block &target = aim(warp, transfer);
+  if (!(instruction.mode & IsMulticast)) {
+    if (Forms *forms = target.grid.forms.get(); forms && &target != warp.block)
+      forms->note("bulk load into another block");
+    deliver(warp, target, std::move(transfer));
+    return;
+  }
+  for (unsigned rank :
+       Lanes{static_cast<uint16_t>(warp.read(instruction.operands[BlockMask], transfer.lane))}) {
+    deliver(warp, warp.block->peer(warp, instruction, transfer.lane, rank), transfer);
+    transfer.isEcho = true;
+  }
+}
+
 void submit(Warp &warp, Transfer transfer) {
   const Instruction &instruction = *transfer.instruction;
   Block &block = *warp.block;
-  if (instruction.mode == IsBulk) {
-    transfer.barrier = warp.read(instruction.operands[BarrierAddress], transfer.lane);
-    Stamp stamp = findMBarrier(warp, instruction, transfer.lane, transfer.barrier).stamp;
-    transfer.issue(block, Engine::BulkCopy, stamp, stamp);
-    block.bulkLoads.push_back(std::move(transfer));
-    return;
-  }
+  if ((instruction.mode & IsBulk) && !transfer.isStore)
+    return submitLoad(warp, std::move(transfer));
   CopyQueue &queue = queueOf(warp, instruction, transfer.lane);
   transfer.group = queue.committed[transfer.lane];
   transfer.time = ++queue.issued;
@@ -76,17 +119,64 @@ Flow copySmall(Warp &warp, const Instruction &instruction, Mask mask) {
   return Flow::Next;
 }
 
+Transfer startLinearBulk(Warp &warp, const Instruction &instruction, unsigned lane) {
+  Transfer transfer = startTransfer(warp, instruction, lane);
+  transfer.rowBytes = warp.read(instruction.operands[Size], lane);
+  if (transfer.rowBytes % 16 != 0)
+    warp.fail(instruction, lane, concat("the size ", transfer.rowBytes, " is not a multiple of 16"),
+              FaultKind::Alignment);
+  transfer.lines.push_back(linearLine(warp, instruction, lane, transfer.rowBytes, 16));
+  return transfer;
+}
+
 Flow copyBulk(Warp &warp, const Instruction &instruction, Mask mask) {
+  for (unsigned lane : Lanes{mask})
+    if (Transfer transfer = startLinearBulk(warp, instruction, lane); transfer.rowBytes > 0)
+      submit(warp, std::move(transfer));
+  return Flow::Next;
+}
+
+/// A bulk copy from this block's shared memory, in the place of the global address, to a peer's.
+Flow copyToPeer(Warp &warp, const Instruction &instruction, Mask mask) {
+  Block &block = *warp.block;
+  for (unsigned lane : Lanes{mask}) {
+    Transfer transfer = startLinearBulk(warp, instruction, lane);
+    transfer.source = Transfer::Source::Shared;
+    uint32_t from = transfer.lines[0].global, bytes = transfer.rowBytes;
+    block.checkShared(warp, instruction, lane, from, bytes);
+    transfer.lines[0].storage = block.shared(from);
+    Block &target = aim(warp, transfer);
+    if (&target == &block)
+      transfer.fail("a copy between shared memories must go to another block");
+    if (bytes == 0)
+      continue;
+    Access read{
+        warp, instruction, lane, Engine::BulkCopy, deliver(warp, target, std::move(transfer)),
+        false};
+    if (block.races) {
+      block.races->accessShared(block, read, from, bytes);
+      block.admit(read);
+    }
+  }
+  return Flow::Next;
+}
+
+/// `st.async`, whose values follow the other operands.
+Flow storeToPeer(Warp &warp, const Instruction &instruction, Mask mask) {
+  if (warp.block->grid.launch.clusterBlocks() == 1)
+    warp.fail(instruction, firstLane(mask), "st.async needs a cluster of several blocks");
   for (unsigned lane : Lanes{mask}) {
     Transfer transfer = startTransfer(warp, instruction, lane);
-    transfer.rowBytes = warp.read(instruction.operands[Size], lane);
-    if (transfer.rowBytes % 16 != 0)
-      warp.fail(instruction, lane,
-                concat("the size ", transfer.rowBytes, " is not a multiple of 16"),
-                FaultKind::Alignment);
-    transfer.lines.push_back(linearLine(warp, instruction, lane, transfer.rowBytes, 16));
-    if (transfer.rowBytes > 0)
-      submit(warp, std::move(transfer));
+    transfer.source = Transfer::Source::Registers;
+    for (Operand operand : std::span(instruction.operands).subspan(Size))
+      for (unsigned byte = 0; byte < instruction.type.bytes(); ++byte)
+        transfer.staged.push_back(warp.read(operand, lane) >> 8 * byte);
+    transfer.rowBytes = transfer.staged.size();
+    transfer.lines.push_back(
+        linearLine(warp, instruction, lane, transfer.rowBytes, transfer.rowBytes));
+    transfer.lines[0].storage = transfer.staged.data();
+    Block &target = aim(warp, transfer);
+    deliver(warp, target, std::move(transfer));
   }
   return Flow::Next;
 }
@@ -228,9 +318,10 @@ void decodeSmallCopy(Decoder &d) {
   size_t count = d.argumentCount();
   if (d.take("L2::cache_hint"))
     d.source(--count, b64);
-  Instruction &copy = d.emit(copySmall, {},
-                             {d.addressValue(0, Space::Shared), d.addressValue(1, Space::Global),
-                              d.constant(0), count > 3 ? d.source(3, b32) : d.constant(bytes)});
+  Instruction &copy =
+      d.emit(copySmall, {},
+             {d.addressValue(0, Space::Shared), d.addressValue(1, Space::Global), d.constant(0),
+              d.constant(0), count > 3 ? d.source(3, b32) : d.constant(bytes)});
   copy.offset = bytes;
   copy.cost = {Cost::SmallCopy, static_cast<uint32_t>(bytes)};
 }
@@ -249,12 +340,17 @@ void decodeBulkCopy(Decoder &d) {
   }
   Space to = d.takeSpace(), from = d.takeSpace();
   bool isStore = to == Space::Global;
-  if ((isStore ? from : to) != Space::Shared || (isStore ? to : from) != Space::Global)
+  bool isToPeer = !isTensor && to == Space::Shared && from == Space::Shared;
+  if (!isToPeer &&
+      ((isStore ? from : to) != Space::Shared || (isStore ? to : from) != Space::Global))
     d.refuse();
+  bool isMulticast = from == Space::Global && d.take("multicast::cluster");
+  size_t barrierIndex = isTensor ? 2 : 3;
   d.require({isStore ? "bulk_group" : "mbarrier::complete_tx::bytes"});
   std::vector inputs{d.addressValue(isStore, Space::Shared),
-                     d.addressValue(!isStore, Space::Generic),
-                     isStore ? d.constant(0) : d.addressValue(isTensor ? 2 : 3, Space::Shared)};
+                     d.addressValue(!isStore, isToPeer ? Space::Shared : Space::Generic),
+                     isStore ? d.constant(0) : d.addressValue(barrierIndex, Space::Shared),
+                     isMulticast ? d.source(barrierIndex + 1, {Type::Bits, 16}) : d.constant(0)};
   std::span coordinates = std::span(d.argument(!isStore).values).subspan(1);
   if (coordinates.size() != rank)
     d.refuse("it has the wrong number of coordinates");
@@ -262,12 +358,37 @@ void decodeBulkCopy(Decoder &d) {
     inputs.push_back(d.source(coordinate, b32));
   if (!isTensor)
     inputs.push_back(d.source(2, b32));
-  d.emit(isTensor ? copyTensor : copyBulk, {}, inputs).mode = IsBulk | isStore * IsStore;
+  d.emit(isTensor   ? copyTensor
+         : isToPeer ? copyToPeer
+                    : copyBulk,
+         {}, inputs)
+      .mode = IsBulk | isStore * IsStore | isMulticast * IsMulticast;
+}
+
+void decodeAsyncStore(Decoder &d) {
+  d.require({"mbarrier::complete_tx::bytes"});
+  for (std::string_view implied : {"weak", "cluster"})
+    d.take(implied);
+  Space space = d.takeSpace();
+  Type type = d.takeType();
+  std::vector<Operand> values = d.sources(1, type);
+  if (values.size() != (d.take("v2")   ? 2U
+                        : d.take("v4") ? 4U
+                                       : 1U) ||
+      type.bytes() < 4 || type == pred || values.size() * type.bytes() > 16)
+    d.refuse("its vector is wrong");
+  values.insert(values.begin(),
+                {d.addressValue(0, space), d.constant(0), d.addressValue(2, space), d.constant(0)});
+  d.emit(storeToPeer, {}, values).type = type;
 }
 
 } // namespace
 
 bool decodeAsyncCopy(Decoder &d) {
+  if (d.mnemonic() == "st" && d.take("async")) {
+    decodeAsyncStore(d);
+    return true;
+  }
   if (d.mnemonic() != "cp" || !d.take("async"))
     return false;
   uint32_t mode = d.take("bulk") ? IsBulk : 0;

@@ -91,10 +91,22 @@ void decodeNamedBarrier(Decoder &d) {
     d.emit(waitAtNamed, results, {inputs[0]}).mode = mode;
 }
 
-uint32_t mbarrierAddress(const Warp &warp, const Instruction &instruction, unsigned lane) {
+/// The block that holds an instruction's mbarrier, and the address there.
+std::pair<Block &, uint32_t> locateMBarrier(const Warp &warp, const Instruction &instruction,
+                                            unsigned lane) {
   auto [space, address] = locate(instruction.space, addressOf(warp, instruction, lane));
   if (space != Space::Shared)
     warp.fail(instruction, lane, "an mbarrier must be in shared memory", FaultKind::Address);
+  uint32_t within = address;
+  Block &owner = warp.block->owner(warp, instruction, lane, within);
+  return {owner, within};
+}
+
+uint32_t mbarrierAddress(const Warp &warp, const Instruction &instruction, unsigned lane) {
+  auto [owner, address] = locateMBarrier(warp, instruction, lane);
+  if (&owner != warp.block)
+    warp.fail(instruction, lane, "another block's mbarrier can only be signalled",
+              FaultKind::Address);
   return address;
 }
 
@@ -117,8 +129,11 @@ Flow initialize(Warp &warp, const Instruction &instruction, Mask mask) {
     std::memcpy(block.shared(address), &mbarrierMark, 8);
     if (block.races) {
       barrier.stamp = stamp.time ? stamp : Stamp{block.races->addAgent(), 1};
+      barrier.initialized = block.races->now(warp);
+      barrier.initLine = instruction.line;
       block.races->accessShared(
-          {warp, instruction, lane, Engine::BarrierInit, block.races->now(warp), true}, address, 8);
+          block, {warp, instruction, lane, Engine::BarrierInit, block.races->now(warp), true},
+          address, 8);
     }
   }
   return Flow::Next;
@@ -127,7 +142,7 @@ Flow initialize(Warp &warp, const Instruction &instruction, Mask mask) {
 Flow invalidate(Warp &warp, const Instruction &instruction, Mask mask) {
   for (unsigned lane : Lanes{mask}) {
     uint32_t address = mbarrierAddress(warp, instruction, lane);
-    findMBarrier(warp, instruction, lane, address).valid = false;
+    findMBarrier(*warp.block, warp, instruction, lane, address).valid = false;
     if (std::ranges::count(warp.block->bulkLoads, address, &Transfer::barrier))
       warp.fail(instruction, lane,
                 concat("a copy in flight has yet to signal the mbarrier at ", hex(address)));
@@ -135,18 +150,22 @@ Flow invalidate(Warp &warp, const Instruction &instruction, Mask mask) {
   return Flow::Next;
 }
 
-/// The sources are the address, the arrivals and the expected bytes. `mode` is set to drop out.
+enum ArrivalFlag : uint8_t { DropsOut = 1, CompletesBytes = 2, DiscardsState = 4 };
+
+/// The sources are the address, the arrivals and the bytes.
 Flow arrive(Warp &warp, const Instruction &instruction, Mask mask) {
-  Block &block = *warp.block;
   for (unsigned lane : Lanes{mask}) {
-    uint32_t address = mbarrierAddress(warp, instruction, lane),
-             count = warp.read(instruction.source(1), lane);
-    MBarrier &barrier = findMBarrier(warp, instruction, lane, address);
+    auto [block, address] = locateMBarrier(warp, instruction, lane);
+    uint32_t count = warp.read(instruction.source(1), lane);
+    MBarrier &barrier = findMBarrier(block, warp, instruction, lane, address);
     auto fail = [&](const std::string &reason) {
       warp.fail(instruction, lane, concat("the mbarrier at ", hex(address), " ", reason));
     };
-    barrier.transactions += warp.read(instruction.source(2), lane);
-    if (barrier.transactions > mbarrierLimit)
+    if (&block != warp.block && instruction.destinationCount && !(instruction.mode & DiscardsState))
+      fail("is in another block, so the arrival's result must be _");
+    int64_t bytes = warp.read(instruction.source(2), lane);
+    barrier.transactions += instruction.mode & CompletesBytes ? -bytes : bytes;
+    if (std::abs(barrier.transactions) > mbarrierLimit)
       fail(concat("cannot count ", barrier.transactions, " bytes"));
     if (count > barrier.pending)
       fail(concat("gets more than its ", barrier.expected, " arrivals in phase ", barrier.phase));
@@ -154,12 +173,17 @@ Flow arrive(Warp &warp, const Instruction &instruction, Mask mask) {
       fail(concat("gets an arrival in phase ", barrier.phase, " before any wait has seen phase ",
                   barrier.phase - 1, " end"));
     barrier.pending -= count;
-    if (instruction.mode)
+    if (instruction.mode & DropsOut)
       barrier.expected -= count;
     if (instruction.destinationCount)
       warp.write(instruction.operands[0], lane, barrier.phase);
-    if (block.races && instruction.semantics.release)
-      block.races->release(warp, barrier.arrivals);
+    if (block.races) {
+      block.admit({warp, instruction, lane, Engine::Thread, block.races->now(warp), false});
+      block.races->signal(warp, instruction.semantics, barrier.arrivals);
+    }
+    if (Forms *forms = block.grid.forms.get(); forms && count > 0)
+      forms->note(count > 1 ? "several arrivals" : "one arrival", " at an mbarrier of ",
+                  &block == warp.block ? "the same" : "another", " block");
     block.advanceIfComplete(address);
   }
   return Flow::Next;
@@ -180,7 +204,7 @@ Flow waitForPhase(Warp &warp, const Instruction &instruction, Mask mask) {
       warp.fail(instruction, lane, concat("a phase's parity must be 0 or 1, not ", parity));
     if (uint64_t asked = uint64_t{address} << 1 | (parity & 1);
         std::exchange(lastAsked, asked) != asked) {
-      MBarrier &barrier = findMBarrier(warp, instruction, lane, address);
+      MBarrier &barrier = findMBarrier(block, warp, instruction, lane, address);
       bool wasAwaited = isRetry && warp.awaitedBarrier == address;
       ended = (barrier.phase ^ parity) & 1;
       if (!ended && wasAwaited && barrier.phase != warp.awaitedPhase &&
@@ -190,8 +214,8 @@ Flow waitForPhase(Warp &warp, const Instruction &instruction, Mask mask) {
                          hex(address), " has fallen two phases behind"));
       if (ended) {
         barrier.observed = true;
-        if (block.races && instruction.semantics.acquire)
-          block.races->clock(warp).join(barrier.completed);
+        if (block.races)
+          block.races->observe(warp, instruction.semantics, barrier.completed);
       } else if (wasAwaited && barrier.phase == warp.awaitedPhase && warp.awaitedMask == mask) {
         return Flow::Wait;
       } else {
@@ -213,20 +237,26 @@ Flow waitForPhase(Warp &warp, const Instruction &instruction, Mask mask) {
   return Flow::Next;
 }
 
+bool knowsOfInit(const Clock &clock, const MBarrier &barrier, bool isRemote) {
+  return (isRemote ? clock.released : clock.done).covers(barrier.initialized) ||
+         (barrier.initFenced && clock.hasReached(barrier.initialized));
+}
+
 void decodeMBarrier(Decoder &d) {
-  enum : uint8_t { Init, Inval, ArriveOn, ArriveDrop, ExpectTx, TryWait, TestWait };
-  unsigned operation =
-      d.require({"init", "inval", "arrive", "arrive_drop", "expect_tx", "try_wait", "test_wait"});
+  enum : uint8_t { Init, Inval, ArriveOn, ArriveDrop, ExpectTx, CompleteTx, TryWait, TestWait };
+  unsigned operation = d.require({"init", "inval", "arrive", "arrive_drop", "expect_tx",
+                                  "complete_tx", "try_wait", "test_wait"});
   d.require({"b64"});
   Space space = d.takeSpace();
   Semantics semantics = d.takeSemantics(operation >= TryWait    ? "acquire"
-                                        : operation == ExpectTx ? "relaxed"
-                                                                : "release");
+                                        : operation >= ExpectTx ? "relaxed"
+                                                                : "release",
+                                        Scope::Block);
   bool hasResult = d.argument(0).kind != ptx::Argument::Address;
   auto [base, offset] = d.address(hasResult, space);
   std::vector<Operand> results, inputs{base};
   Handler run = arrive;
-  uint32_t mode = operation == ArriveDrop;
+  uint32_t mode = (operation == ArriveDrop) * DropsOut | (operation == CompleteTx) * CompletesBytes;
   if (operation == Init) {
     run = initialize;
     inputs.push_back(d.source(1, b32));
@@ -242,34 +272,40 @@ void decodeMBarrier(Decoder &d) {
   } else {
     if (hasResult)
       results.push_back(d.destination(0, b64));
+    if (d.argument(0).values[0].name == "_")
+      mode |= DiscardsState;
     Operand one = d.constant(1), none = d.constant(0);
     Operand given = d.argumentCount() > hasResult + 1U ? d.source(hasResult + 1, b32) : one;
-    if (operation == ExpectTx || d.take("expect_tx"))
-      inputs.insert(inputs.end(), {operation == ExpectTx ? none : one, given});
+    if (operation >= ExpectTx || d.take("expect_tx"))
+      inputs.insert(inputs.end(), {operation >= ExpectTx ? none : one, given});
     else
       inputs.insert(inputs.end(), {given, none});
   }
   Instruction &instruction = d.emit(run, results, inputs);
   instruction.space = space;
   instruction.offset = offset;
-  instruction.semantics = {.acquire = semantics.acquire, .release = semantics.release};
+  instruction.semantics = {
+      .acquire = semantics.acquire, .release = semantics.release, .scope = semantics.scope};
   instruction.mode = mode;
 }
 
 } // namespace
 
-MBarrier &findMBarrier(Warp &warp, const Instruction &instruction, unsigned lane,
+MBarrier &findMBarrier(Block &block, Warp &warp, const Instruction &instruction, unsigned lane,
                        uint32_t address) {
-  Block &block = *warp.block;
   auto found = block.mbarriers.find(address);
   if (found == block.mbarriers.end() || !found->second.valid)
     warp.fail(instruction, lane, concat("no mbarrier has been initialised at ", hex(address)));
   if (std::memcmp(block.shared(address), &mbarrierMark, 8) != 0)
     warp.fail(instruction, lane, concat("the mbarrier at ", hex(address), " has been overwritten"));
-  if (block.races)
-    block.races->useBarrier({warp, instruction, lane, Engine::Thread, {}, false}, address);
-  found->second.used = true;
-  return found->second;
+  MBarrier &barrier = found->second;
+  if (block.races && !knowsOfInit(block.races->clock(warp), barrier, &block != warp.block))
+    warp.fail(instruction, lane,
+              concat("the mbarrier at ", hex(address), " is used with no ",
+                     &block == warp.block ? "barrier" : "fence.mbarrier_init and barrier.cluster",
+                     " after its mbarrier.init at PTX line ", barrier.initLine));
+  barrier.used = true;
+  return barrier;
 }
 
 bool decodeBarrier(Decoder &d) {

@@ -5,7 +5,8 @@
 
 namespace diecast::sim {
 
-/// Checks that one lane may use the mbarrier at a shared address, and returns it.
-MBarrier &findMBarrier(Warp &warp, const Instruction &instruction, unsigned lane, uint32_t address);
+/// Checks that one lane may use the mbarrier at an address of `block`, and returns it.
+MBarrier &findMBarrier(Block &block, Warp &warp, const Instruction &instruction, unsigned lane,
+                       uint32_t address);
 
 } // namespace diecast::sim

@@ -14,6 +14,12 @@ Flow memoryFence(Warp &warp, const Instruction &instruction, Mask) {
   return Flow::Next;
 }
 
+Flow fenceBarrierInits(Warp &warp, const Instruction &, Mask) {
+  for (auto &[address, barrier] : warp.block->mbarriers)
+    barrier.initFenced |= barrier.initialized.agent == warp.agent;
+  return Flow::Next;
+}
+
 Flow asyncProxyFence(Warp &warp, const Instruction &, Mask) {
   if (warp.block->races)
     warp.block->races->proxyFence(warp);
@@ -91,11 +97,9 @@ void decodeFence(Decoder &d) {
       d.emit(asyncProxyFence);
     return;
   }
-  // Within one block the barrier after an `mbarrier.init` orders it, with or without this fence.
   bool isForInit = d.take("mbarrier_init");
   Semantics semantics = d.takeSemantics("acq_rel");
-  if (!isForInit)
-    d.emit(memoryFence).semantics = semantics;
+  d.emit(isForInit ? fenceBarrierInits : memoryFence).semantics = semantics;
 }
 
 } // namespace

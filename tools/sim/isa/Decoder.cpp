@@ -65,6 +65,12 @@ void Decoder::readDirectives() {
       kernel.maxThreads = std::min<uint64_t>(kernel.maxThreads, volume(size));
     else if (name == ".minnctapersm")
       blocksPerSm = size[0];
+    else if (name == ".reqnctapercluster")
+      kernel.requiredCluster = size;
+    else if (name == ".maxclusterrank")
+      kernel.maxClusterBlocks = size[0];
+    else if (name == ".explicitcluster")
+      kernel.needsCluster = true;
     else if (name == ".maxnreg")
       registerLimit = std::min(registerLimit, size[0]);
     else
@@ -87,9 +93,9 @@ void Decoder::decodeStatement() {
     modifiers.push_back(rest.substr(1, rest.find('.', 1) - 1));
     rest.remove_prefix(modifiers.back().size() + 1);
   }
-  bool known = decodeMove(*this) || decodeConvert(*this) || decodeLoadStore(*this) ||
-               decodeCollective(*this) || decodeControl(*this) || decodeBarrier(*this) ||
-               decodeAsyncCopy(*this) || decodeWgmma(*this);
+  bool known = decodeMove(*this) || decodeConvert(*this) || decodeAsyncCopy(*this) ||
+               decodeLoadStore(*this) || decodeCollective(*this) || decodeControl(*this) ||
+               decodeCluster(*this) || decodeBarrier(*this) || decodeWgmma(*this);
   if (!known) {
     Type type = takeType();
     known = type.isFloat() ? decodeFloat(*this, type) : decodeInteger(*this, type);
@@ -178,7 +184,6 @@ Type Decoder::takeType() {
 }
 
 Space Decoder::takeSpace() {
-  // A cluster is always one block, so its shared memory is the block's.
   static constexpr std::array spaces{Space::Global,    Space::Global,   Space::Shared,
                                      Space::Shared,    Space::Shared,   Space::Local,
                                      Space::Parameter, Space::Parameter};
@@ -187,17 +192,21 @@ Space Decoder::takeSpace() {
   return index ? spaces[*index] : Space::Generic;
 }
 
-Semantics Decoder::takeSemantics(std::string_view fallback) {
+Semantics Decoder::takeSemantics(std::string_view fallback, Scope scope) {
   std::string_view order = fallback;
   for (std::string_view name :
        {"weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc"})
     if (take(name))
       order = name;
   bool both = order == "acq_rel" || order == "sc";
+  static constexpr std::array scopes{Scope::Block, Scope::Cluster, Scope::Device, Scope::Device,
+                                     Scope::System};
+  if (std::optional<unsigned> index = takeOneOf({"cta", "cluster", "gpu", "gl", "sys"}))
+    scope = scopes[*index];
   return {.strong = order != "weak",
           .acquire = both || order == "acquire",
           .release = both || order == "release",
-          .blockScope = takeOneOf({"cta", "cluster", "gpu", "gl", "sys"}).value_or(2) < 2};
+          .scope = order == "volatile" ? Scope::System : scope};
 }
 
 const ptx::Argument &Decoder::argument(size_t index) {
@@ -243,6 +252,10 @@ Instruction &Decoder::emit(Handler run, std::vector<Operand> outputs,
   Instruction instruction;
   instruction.run = run;
   instruction.line = statement->line;
+  auto has = [&](const char *text) {
+    return statement->opcode.find(text) != std::string_view::npos;
+  };
+  instruction.reachesPeers = has(".shared::cluster") || !has(".shared");
   instruction.destinationCount = outputs.size();
   instruction.operands = std::move(outputs);
   instruction.operands.insert(instruction.operands.end(), inputs.begin(), inputs.end());

@@ -30,8 +30,8 @@ public:
   std::optional<std::string_view> takePrefixed(std::string_view prefix);
   Type takeType();
   Space takeSpace();
-  /// Takes the ordering and the scope. `fallback` names the ordering if none is written.
-  Semantics takeSemantics(std::string_view fallback = "weak");
+  /// Takes the ordering and the scope. `fallback` and `scope` stand for what is not written.
+  Semantics takeSemantics(std::string_view fallback = "weak", Scope scope = Scope::Device);
 
   size_t argumentCount() const { return statement->arguments.size(); }
   const ptx::Argument &argument(size_t index);
@@ -130,6 +130,7 @@ bool decodeConvert(Decoder &decoder);
 bool decodeLoadStore(Decoder &decoder);
 bool decodeCollective(Decoder &decoder);
 bool decodeControl(Decoder &decoder);
+bool decodeCluster(Decoder &decoder);
 bool decodeBarrier(Decoder &decoder);
 bool decodeAsyncCopy(Decoder &decoder);
 bool decodeWgmma(Decoder &decoder);

@@ -28,7 +28,7 @@ SpecialRegister special(Read) {
 }
 
 void fillBlockIndex(const Warp &warp, uint32_t *lanes, unsigned axis) {
-  std::fill_n(lanes, warpSize, delinearize(warp.block->grid.launch.grid, warp.block->number)[axis]);
+  std::fill_n(lanes, warpSize, warp.block->grid.launch.blockIndex(warp.block->number)[axis]);
 }
 
 void decodePack(Decoder &decoder, Type type) {
@@ -145,8 +145,21 @@ std::optional<SpecialRegister> parseSpecialRegister(std::string_view name) {
        special([](W w, unsigned, unsigned) { return w.block->grid.device.options.smCount; })},
       {"%dynamic_smem_size",
        special([](W w, unsigned, unsigned) { return w.block->grid.launch.dynamicSharedBytes; })},
-      {"%cluster_ctarank", special([](W, unsigned, unsigned) { return 0; })},
-      {"%cluster_nctarank", special([](W, unsigned, unsigned) { return 1; })}};
+      {"%cluster_ctarank", special([](W w, unsigned, unsigned) { return w.block->rank; })},
+      {"%cluster_nctarank",
+       special([](W w, unsigned, unsigned) { return w.block->grid.launch.clusterBlocks(); })},
+      {"%cluster_ctaid.", special([](W w, unsigned, unsigned axis) {
+         return delinearize(w.block->grid.launch.cluster(), w.block->rank)[axis];
+       })},
+      {"%cluster_nctaid.",
+       special([](W w, unsigned, unsigned axis) { return w.block->grid.launch.cluster()[axis]; })},
+      {"%clusterid.", special([](W w, unsigned, unsigned axis) {
+         const Launch &launch = w.block->grid.launch;
+         return launch.blockIndex(w.block->number)[axis] / launch.cluster()[axis];
+       })},
+      {"%nclusterid.", special([](W w, unsigned, unsigned axis) {
+         return w.block->grid.launch.clusterCounts()[axis];
+       })}};
   unsigned axis = 0;
   if (name.ends_with(".x") || name.ends_with(".y") || name.ends_with(".z")) {
     axis = name.back() - 'x';

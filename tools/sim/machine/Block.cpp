@@ -1,6 +1,8 @@
 // Starts a block, takes turns among its warps, and completes its copies as late as it can.
 #include "tools/sim/machine/Block.h"
 
+#include "tools/sim/machine/Cluster.h"
+
 #include <algorithm>
 
 namespace diecast::sim {
@@ -11,10 +13,10 @@ constexpr unsigned pollsPerTurn = 64;
 
 } // namespace
 
-Block::Block(Grid &grid, uint32_t number)
-    : grid(grid), number(number), warps(alignUp(volume(grid.launch.block), warpSize) / warpSize),
-      liveWarps(warps.size()),
-      sharedEnd(sharedBase + grid.kernel.staticSharedBytes + grid.launch.dynamicSharedBytes) {
+Block::Block(Cluster &cluster, uint32_t number)
+    : grid(cluster.grid), cluster(cluster), number(number), rank(cluster.blocks.size()),
+      warps(grid.launch.warpsPerBlock()), liveWarps(warps.size()),
+      sharedEnd(grid.launch.sharedEnd()), races(cluster.races.get()) {
   const Kernel &kernel = grid.kernel;
   size_t registerBytes = warps.size() * kernel.registerRows * sizeof(Row);
   size_t sharedBytes = alignUp(sharedEnd - sharedBase, 16);
@@ -27,8 +29,6 @@ Block::Block(Grid &grid, uint32_t number)
   localMemory = sharedMemory + sharedBytes;
   poison(sharedMemory, sharedBytes + localBytes);
 
-  if (grid.device.options.checkRaces)
-    races = std::make_unique<RaceChecker>(warps.size(), sharedEnd);
   if (kernel.watchedRows > 0)
     for (size_t first = 0; first < warps.size(); first += 4)
       warpgroups.emplace_back().agent = races ? races->addAgent() : 0;
@@ -45,6 +45,7 @@ void Block::startWarp(unsigned index) {
   uint64_t threads = volume(grid.launch.block) - index * warpSize;
   warp.block = this;
   warp.index = index;
+  warp.agent = rank * warps.size() + index;
   warp.live = threads >= warpSize ? allLanes : (1U << threads) - 1;
   warp.paths.push_back({0, warp.live});
   warp.registerCount = alignUp(kernel.registersPerThread, 8);
@@ -54,6 +55,8 @@ void Block::startWarp(unsigned index) {
   for (const SpecialRegister &special : kernel.specialRegisters)
     special.fill(warp, warp.row(special.operand), special.axis);
 }
+
+bool Block::givesWay() const { return pausing || polls >= pollsPerTurn; }
 
 bool Block::run() {
   pausing = false;
@@ -77,7 +80,7 @@ bool Block::run() {
     if (!moved || polls >= pollsPerTurn)
       moved |= completeBulkLoad();
     movedAtAll |= moved;
-    if (!moved || pausing || polls >= pollsPerTurn)
+    if (!moved || givesWay())
       return movedAtAll;
   }
   finish();
@@ -86,9 +89,9 @@ bool Block::run() {
 
 void Block::countExit() {
   --liveWarps;
-
   for (NamedBarrier &barrier : namedBarriers)
     releaseIfComplete(barrier);
+  cluster.releaseIfComplete();
 }
 
 void Block::releaseIfComplete(NamedBarrier &barrier) {
@@ -110,10 +113,9 @@ void Block::advanceIfComplete(uint32_t address) {
     return;
   if (auto load = std::ranges::find(bulkLoads, address, &Transfer::barrier);
       load != bulkLoads.end())
-    warps[load->warp].fail(*load->instruction, load->lane,
-                           concat("the phase of the mbarrier at ", hex(address),
-                                  " ended with this copy in flight: expect_tx left out its ",
-                                  load->bytes(), " bytes"));
+    load->fail(concat("the phase of the mbarrier at ", hex(address),
+                      " ended with this copy in flight: expect_tx left out its ", load->bytes(),
+                      " bytes"));
   ++barrier.phase;
   barrier.pending = barrier.expected;
   barrier.observed = false;
@@ -153,9 +155,8 @@ void Block::signalDependents(bool waited) {
 
 void Block::finish() {
   auto failInFlight = [&](const Transfer &copy, const char *activity) {
-    warps[copy.warp].fail(
-        *copy.instruction, copy.lane,
-        concat("the block exited while this copy was still ", activity, " its shared memory"));
+    copy.fail(concat(copy.warp->block == this ? "the block" : concat("block ", name()),
+                     " exited while this copy was still ", activity, " its shared memory"));
   };
   if (!bulkLoads.empty())
     failInFlight(bulkLoads.front(), "writing");
@@ -165,6 +166,7 @@ void Block::finish() {
         failInFlight(store, "reading");
       store.complete(*this);
     }
+  checkVisitorsAreDone();
   signalDependents(std::ranges::any_of(warps, &Warp::waitedForGrid));
 }
 
@@ -192,7 +194,7 @@ std::string Block::describeWait(const Warp &warp, const Warp::Path &path) const 
   return path.spinHash ? text + " in a loop that changes nothing" : text;
 }
 
-void Block::reportDeadlock() const {
+std::string Block::describeWaits(const std::string &prefix) const {
   std::vector<std::pair<std::string, std::string>> waits; // What for, and which warps.
   for (const Warp &warp : warps)
     for (const Warp::Path &path : warp.paths) {
@@ -203,13 +205,10 @@ void Block::reportDeadlock() const {
       else
         same->second += concat(",", warp.index);
     }
-  std::string text = "deadlock: no thread can proceed";
+  std::string text;
   for (const auto &[wait, waiters] : waits)
-    text += concat("\n  warp ", waiters, " waits ", wait);
-  if (grid.started < grid.blockCount)
-    text += concat("\n  ", grid.blockCount - grid.started, " blocks have no room to start");
-  const Warp &first = *std::ranges::find_if(warps, &Warp::live);
-  first.fail(grid.kernel.code[first.paths[0].pc], firstLane(first.paths[0].mask), text);
+    text += concat("\n  ", prefix, "warp ", waiters, " waits ", wait);
+  return text;
 }
 
 void Block::failShared(const Warp &warp, const Instruction &instruction, unsigned lane,

@@ -71,6 +71,7 @@ struct Warp {
   std::array<Row *, 2> banks{};
   Block *block = nullptr;
   unsigned index = 0;
+  Agent agent = 0;
   Mask live = 0;
   std::vector<Path> paths;
   /// Whether it has looked for another thread's signal since its last backward branch.
@@ -78,6 +79,8 @@ struct Warp {
 
   /// The generation of the named barrier, or the count of `wgmma`s, that lets it go on.
   uint32_t ticket = 0;
+  /// How often it has run each half of `barrier.cluster`.
+  uint32_t clusterArrivals = 0, clusterWaits = 0;
   bool waitedForGrid = false;
   uint32_t registerCount = 0;
 
@@ -109,6 +112,10 @@ struct MBarrier {
   uint32_t phase = 0;
   /// Whether any wait has seen the last phase end.
   bool observed = true;
+  /// Its `mbarrier.init`, and whether a `fence.mbarrier_init` has followed that.
+  Stamp initialized;
+  uint32_t initLine = 0;
+  bool initFenced = false;
   Stamp stamp;
   Clock arrivals, completed;
 };
@@ -133,11 +140,29 @@ struct Warpgroup {
 };
 
 struct Block {
-  Block(Grid &grid, uint32_t number);
+  Block(Cluster &cluster, uint32_t number);
 
   /// Runs until the block ends, stalls or should let others run. Returns whether anything happened.
   bool run();
-  [[noreturn]] void reportDeadlock() const;
+  /// Whether the last run ended to let other blocks have a turn.
+  bool givesWay() const;
+  std::string name() const { return format(grid.launch.blockIndex(number)); }
+  /// A line for each thing that its warps wait for.
+  std::string describeWaits(const std::string &prefix) const;
+
+  /// Checks that one of this block's lanes may touch the block of that rank, and returns it.
+  Block &peer(const Warp &warp, const Instruction &instruction, unsigned lane, uint32_t peerRank);
+  /// The same for the block that holds a shared address, which becomes an address within it.
+  Block &owner(const Warp &warp, const Instruction &instruction, unsigned lane, uint32_t &address) {
+    if (address <= sharedOffsetMask)
+      return *this;
+    uint32_t peerRank = (address >> rankShift) - 1;
+    address &= sharedOffsetMask;
+    return peer(warp, instruction, lane, peerRank);
+  }
+  /// Notes an access to its shared memory that must be over before it exits, if a peer or a copy
+  /// makes it.
+  void admit(const Access &access);
 
   uint8_t *shared(uint32_t address) const { return sharedMemory + (address - sharedBase); }
   void checkShared(const Warp &warp, const Instruction &instruction, unsigned lane,
@@ -153,18 +178,20 @@ struct Block {
   void signalDependents(bool waited);
 
   Grid &grid;
-  uint32_t number;
+  Cluster &cluster;
+  uint32_t number, rank;
   std::vector<Warp> warps;
   unsigned liveWarps = 0;
   uint8_t *sharedMemory = nullptr;
   uint32_t sharedEnd;
   uint8_t *localMemory = nullptr;
   /// Null with --fast.
-  std::unique_ptr<RaceChecker> races;
+  RaceChecker *races;
 
   /// As many as have been used.
   std::vector<NamedBarrier> namedBarriers;
   std::unordered_map<uint32_t, MBarrier> mbarriers;
+  /// The copies that will signal its mbarriers, whichever block issued them.
   std::vector<Transfer> bulkLoads;
   /// Bulk stores by thread, and `cp.async` by warp.
   std::map<unsigned, CopyQueue> bulkQueues, copyQueues;
@@ -178,6 +205,14 @@ struct Block {
   unsigned polls = 0;
 
 private:
+  struct Visit {
+    const Warp *warp;
+    const Instruction *instruction;
+    unsigned lane;
+    Stamp stamp;
+  };
+
+  void checkVisitorsAreDone() const;
   void startWarp(unsigned index);
   void countExit();
   bool completeBulkLoad();
@@ -187,6 +222,8 @@ private:
                                uint64_t address, uint64_t bytes) const;
 
   std::unique_ptr<uint8_t[]> storage;
+  /// Each agent's last read and last write.
+  std::map<std::pair<Agent, bool>, Visit> visits;
 };
 
 /// Applies the rules of `wgmma` to an instruction that touches a watched register.

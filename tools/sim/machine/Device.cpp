@@ -1,7 +1,7 @@
-// Schedules the blocks of overlapping grids. One block runs at a time, until it ends or stalls.
+// Schedules the blocks of overlapping grids. One cluster runs at a time, until it ends or stalls.
 #include "tools/sim/machine/Device.h"
 
-#include "tools/sim/machine/Block.h"
+#include "tools/sim/machine/Cluster.h"
 
 #include <algorithm>
 #include <numeric>
@@ -12,16 +12,35 @@ namespace {
 /// Divisible by every possible number of blocks on an SM.
 constexpr uint64_t wholeSm = 144403552893600;
 
+/// What one cluster holds.
 uint64_t shareOfSm(const Launch &launch) {
-  return wholeSm / occupancy(*launch.kernel, volume(launch.block), launch.dynamicSharedBytes);
-}
-
-std::string format(const Dim3 &size) {
-  return concat("(", size[0], ",", size[1], ",", size[2], ")");
+  return wholeSm / occupancy(*launch.kernel, volume(launch.block), launch.dynamicSharedBytes) *
+         launch.clusterBlocks();
 }
 
 bool fits(const Dim3 &size, const Dim3 &limit) {
   return std::ranges::equal(size, limit, [](uint32_t a, uint32_t b) { return a >= 1 && a <= b; });
+}
+
+/// Why the hardware would refuse the launch's clusters, if it would.
+std::string faultOfClusters(const Launch &launch, uint32_t smCount) {
+  const Kernel &kernel = *launch.kernel;
+  if (!launch.explicitCluster)
+    return kernel.needsCluster ? "it is declared .explicitcluster, and is given no cluster" : "";
+  Dim3 size = launch.cluster();
+  std::string cluster = concat("the cluster ", format(size));
+  uint32_t most =
+      std::min(kernel.maxClusterBlocks,
+               kernel.allowsLargeClusters ? limits::clusterBlocks : limits::portableClusterBlocks);
+  if (!fits(size, {most, most, most}) || volume(size) > most)
+    return concat(cluster, " must have 1 to ", most, " blocks");
+  if (kernel.requiredCluster && size != *kernel.requiredCluster)
+    return concat(cluster, " differs from .reqnctapercluster ", format(*kernel.requiredCluster));
+  if (volume(launch.clusterCounts()) * volume(size) != volume(launch.grid))
+    return concat(cluster, " does not divide the grid ", format(launch.grid));
+  if (shareOfSm(launch) > smCount * wholeSm)
+    return concat(cluster, " does not fit on ", smCount, " SMs");
+  return "";
 }
 
 } // namespace
@@ -34,8 +53,23 @@ Dim3 delinearize(const Dim3 &size, uint64_t number) {
           static_cast<uint32_t>(number / size[0] / size[1])};
 }
 
-std::string formatIndex(const Dim3 &size, uint64_t number) {
-  return format(delinearize(size, number));
+std::string format(const Dim3 &size) {
+  return concat("(", size[0], ",", size[1], ",", size[2], ")");
+}
+
+Dim3 Launch::clusterCounts() const {
+  Dim3 size = cluster();
+  return {grid[0] / size[0], grid[1] / size[1], grid[2] / size[2]};
+}
+
+Dim3 Launch::blockIndex(uint32_t number) const {
+  if (!explicitCluster)
+    return delinearize(grid, number);
+  Dim3 index = delinearize(clusterCounts(), number / clusterBlocks());
+  Dim3 within = delinearize(cluster(), number % clusterBlocks());
+  for (unsigned axis = 0; axis < index.size(); ++axis)
+    index[axis] = index[axis] * cluster()[axis] + within[axis];
+  return index;
 }
 
 uint32_t occupancy(const Kernel &kernel, uint32_t threads, uint32_t dynamicSharedBytes) {
@@ -47,7 +81,7 @@ uint32_t occupancy(const Kernel &kernel, uint32_t threads, uint32_t dynamicShare
        limits::registersPerSm / (lanes * alignUp(kernel.registersPerThread, 8))});
 }
 
-void validate(const Launch &launch) {
+void validate(const Launch &launch, uint32_t smCount) {
   const Kernel &kernel = *launch.kernel;
   auto refuse = [&](const std::string &reason) {
     throw Fault{FaultKind::Resources, concat("kernel ", kernel.name, ", at launch: ", reason)};
@@ -69,6 +103,8 @@ void validate(const Launch &launch) {
   if (volume(launch.grid) > UINT32_MAX)
     throw Fault{FaultKind::Unsupported,
                 concat("kernel ", kernel.name, ": a grid of 2^32 blocks or more is not supported")};
+  if (std::string reason = faultOfClusters(launch, smCount); !reason.empty())
+    refuse(reason);
 }
 
 Grid::Grid(Device &device, const Launch &launch, uint32_t id)
@@ -106,11 +142,12 @@ bool Device::pausesAtSignal(const Grid &grid) const {
          (grid.id == 0 || chain[grid.id - 1].isComplete());
 }
 
-void Device::shuffleBlocks(Grid &grid) {
-  grid.firstBlock = random() % grid.blockCount;
+void Device::shuffleClusters(Grid &grid) {
+  uint64_t count = grid.blockCount / grid.launch.clusterBlocks();
+  grid.firstCluster = random() % count;
   do
-    grid.blockStride = 1 + random() % grid.blockCount;
-  while (std::gcd(grid.blockStride, grid.blockCount) != 1);
+    grid.clusterStride = 1 + random() % count;
+  while (std::gcd(grid.clusterStride, count) != 1);
 }
 
 void Device::run(std::span<const Launch *const> launches) {
@@ -118,7 +155,7 @@ void Device::run(std::span<const Launch *const> launches) {
   history.clear();
   oldest = starting = occupied = 0;
   for (const Launch *launch : launches)
-    shuffleBlocks(chain.emplace_back(*this, *launch, chain.size()));
+    shuffleClusters(chain.emplace_back(*this, *launch, chain.size()));
   schedule();
   chain.clear();
 }
@@ -127,12 +164,12 @@ void Device::schedule() {
   while (oldest < chain.size()) {
     if (chain[oldest].isComplete())
       ++oldest;
-    else if (!startBlock() && !resumeBlocks())
+    else if (!startCluster() && !resumeClusters())
       chain[oldest].resident.front()->reportDeadlock();
   }
 }
 
-bool Device::startBlock() {
+bool Device::startCluster() {
   if (starting == chain.size())
     return false;
   Grid &grid = chain[starting];
@@ -146,23 +183,27 @@ bool Device::startBlock() {
   if (occupied + share > options.smCount * wholeSm)
     return false;
   occupied += share;
-  uint64_t number = (grid.firstBlock + grid.started * grid.blockStride) % grid.blockCount;
-  if (++grid.started == grid.blockCount)
+  uint32_t size = grid.launch.clusterBlocks();
+  uint64_t number =
+      (grid.firstCluster + grid.started / size * grid.clusterStride) % (grid.blockCount / size);
+  grid.started += size;
+  if (grid.started == grid.blockCount)
     ++starting;
-  advance(std::make_unique<Block>(grid, number));
+  advance(std::make_unique<Cluster>(grid, number));
   return true;
 }
 
-/// Gives each resident block a turn, oldest grid first, until one ends. Returns whether any moved.
-bool Device::resumeBlocks() {
+/// Gives each resident cluster a turn, oldest grid first, until one ends. Returns whether any
+/// moved.
+bool Device::resumeClusters() {
   bool moved = false;
   for (size_t index = oldest; index <= starting && index < chain.size(); ++index) {
     Grid &grid = chain[index];
     for (size_t turns = grid.resident.size(); turns > 0; --turns) {
       uint64_t events = grid.finished + grid.signalled;
-      std::unique_ptr<Block> block = std::move(grid.resident.front());
+      std::unique_ptr<Cluster> cluster = std::move(grid.resident.front());
       grid.resident.pop_front();
-      moved |= advance(std::move(block));
+      moved |= advance(std::move(cluster));
       if (grid.finished + grid.signalled != events)
         return true;
     }
@@ -170,15 +211,16 @@ bool Device::resumeBlocks() {
   return moved;
 }
 
-bool Device::advance(std::unique_ptr<Block> block) {
-  Grid &grid = block->grid;
-  bool moved = block->run();
-  if (block->liveWarps > 0) {
-    grid.resident.push_back(std::move(block));
+bool Device::advance(std::unique_ptr<Cluster> cluster) {
+  Grid &grid = cluster->grid;
+  bool moved = cluster->run();
+  if (!cluster->isComplete()) {
+    grid.resident.push_back(std::move(cluster));
     return moved;
   }
   occupied -= shareOfSm(grid.launch);
-  if (++grid.finished == grid.blockCount)
+  grid.finished += cluster->blocks.size();
+  if (grid.isComplete())
     retire(grid);
   return true;
 }
@@ -198,6 +240,8 @@ void Device::retire(Grid &grid) {
   grid.sectorsRead = {};
   KernelRow &row = rows[grid.kernel.name];
   std::ranges::transform(row.counts, grid.counts, row.counts.begin(), std::plus{});
+  if (grid.launch.clusterBlocks() > 1)
+    grid.forms->note("launch in clusters");
   grid.forms->addTo(row.forms);
 }
 

@@ -23,6 +23,8 @@ constexpr uint32_t sharedBytesPerBlock = 232448;
 constexpr uint32_t sharedBytesWithoutOptIn = 49152;
 constexpr uint32_t localBytesPerThread = 524288;
 constexpr uint32_t parameterBytes = 4096;
+constexpr uint32_t portableClusterBlocks = 8;
+constexpr uint32_t clusterBlocks = 16;
 constexpr Dim3 blockSize{1024, 1024, 64};
 constexpr Dim3 gridSize{0x7FFFFFFF, 65535, 65535};
 } // namespace limits
@@ -42,17 +44,28 @@ struct Launch {
   std::vector<uint8_t> parameters;
   /// Whether it may start once the launch before it has signalled.
   bool programmatic = false;
+  /// If the launch or the kernel names one.
+  std::optional<Dim3> explicitCluster = std::nullopt;
+
+  Dim3 cluster() const { return explicitCluster.value_or(Dim3{1, 1, 1}); }
+  uint32_t clusterBlocks() const { return volume(cluster()); }
+  Dim3 clusterCounts() const;
+  /// Blocks are numbered cluster by cluster.
+  Dim3 blockIndex(uint32_t number) const;
+  unsigned warpsPerBlock() const { return alignUp(volume(block), warpSize) / warpSize; }
+  uint32_t sharedEnd() const { return sharedBase + kernel->staticSharedBytes + dynamicSharedBytes; }
 };
 
 /// Throws a Fault if the hardware would refuse the launch.
-void validate(const Launch &launch);
+void validate(const Launch &launch, uint32_t smCount);
 /// How many blocks fit on one SM.
 uint32_t occupancy(const Kernel &kernel, uint32_t threads, uint32_t dynamicSharedBytes);
 
 Dim3 delinearize(const Dim3 &size, uint64_t number);
-std::string formatIndex(const Dim3 &size, uint64_t number);
+std::string format(const Dim3 &size);
 
 class Device;
+struct Cluster;
 
 /// A launch in progress.
 struct Grid {
@@ -75,9 +88,9 @@ struct Grid {
   uint32_t id;
   uint64_t blockCount;
   uint64_t started = 0, signalled = 0, finished = 0;
-  /// The n-th block to start is number (firstBlock + n * blockStride) % blockCount.
-  uint64_t firstBlock = 0, blockStride = 1;
-  std::deque<std::unique_ptr<Block>> resident;
+  /// The n-th cluster to start is number firstCluster + n * clusterStride, modulo their count.
+  uint64_t firstCluster = 0, clusterStride = 1;
+  std::deque<std::unique_ptr<Cluster>> resident;
 
   uint32_t horizonAtStart = 0;
   uint32_t horizonAfterWait = 0;
@@ -114,10 +127,10 @@ public:
 private:
   bool startsEarly() const { return options.seed % 2 == 0; }
   void schedule();
-  void shuffleBlocks(Grid &grid);
-  bool startBlock();
-  bool resumeBlocks();
-  bool advance(std::unique_ptr<Block> block);
+  void shuffleClusters(Grid &grid);
+  bool startCluster();
+  bool resumeClusters();
+  bool advance(std::unique_ptr<Cluster> cluster);
   void retire(Grid &grid);
 
   std::deque<Grid> chain;

@@ -63,13 +63,15 @@ struct Instruction;
 /// Runs an instruction on the lanes that reached it and passed its guard: at least one.
 using Handler = Flow (*)(Warp &, const Instruction &, Mask);
 
+enum class Scope : uint8_t { Block, Cluster, Device, System };
+
 /// The memory semantics of an access or a fence.
 struct Semantics {
   /// Atomic, volatile or relaxed: two such accesses never race.
   bool strong : 1 = false;
   bool acquire : 1 = false;
   bool release : 1 = false;
-  bool blockScope : 1 = false;
+  Scope scope : 2 = Scope::Device;
   bool nonCoherent : 1 = false;
 };
 
@@ -115,6 +117,8 @@ struct Instruction {
   Role role = Role::Other;
   uint8_t destinationCount = 0;
   Space space = Space::Generic;
+  /// Whether a shared address may be in another block of the cluster.
+  bool reachesPeers = false;
   Semantics semantics;
   Type type;
   /// Modifiers, whose meaning is up to the handler.
@@ -139,6 +143,9 @@ struct SpecialRegister {
 
 /// The first kilobyte of shared memory belongs to the system.
 constexpr uint32_t sharedBase = 0x400;
+/// The top byte of a shared address is 0 for the block's own memory, or else a rank plus one.
+constexpr unsigned rankShift = 24;
+constexpr uint32_t sharedOffsetMask = (1U << rankShift) - 1;
 
 struct Kernel {
   struct Parameter {
@@ -163,6 +170,9 @@ struct Kernel {
   uint32_t localBytes = 0;
   std::optional<Dim3> requiredThreads;
   uint32_t maxThreads = 1024;
+  std::optional<Dim3> requiredCluster;
+  uint32_t maxClusterBlocks = UINT32_MAX;
+  bool needsCluster = false, allowsLargeClusters = false;
   /// From the cubin, or else estimated from the launch bounds.
   uint32_t registersPerThread = 0;
   uint32_t maxDynamicSharedBytes = 0;

@@ -23,17 +23,33 @@ void joinViews(ReleaseViews &views, const ReleaseViews &others) {
   }
 }
 
-bool wasReleased(const PastAccess &past, const ReleaseViews &views) {
+bool wasReleased(const PastAccess &past, uint32_t cluster, const ReleaseViews &views) {
   for (auto [log, length] : views)
-    if (auto found = log->byBlock.find(past.block); found != log->byBlock.end())
+    if (auto found = log->byCluster.find(cluster); found != log->byCluster.end())
       for (const ReleaseLog::Release &release : found->second)
         if (release.position < length && release.done.covers({past.agent, past.time}))
           return true;
   return false;
 }
 
+/// Whether a warp of `block` with this clock knows an access to be over.
+bool isOrdered(const PastAccess &past, const Block &block, const Clock &clock) {
+  if (past.grid != block.grid.id)
+    return block.grid.knowsComplete(past.grid, clock.waited);
+  Stamp stamp{past.agent, past.time};
+  if (past.block == block.number)
+    return clock.done.covers(stamp);
+  uint32_t size = block.grid.launch.clusterBlocks();
+  if (past.block / size != block.number / size)
+    return wasReleased(past, past.block / size, clock.foreign);
+  // CUTLASS frees a stage for its peers with the block's scope, so only a thread's write needs
+  // more.
+  return (past.writes && past.engine == Engine::Thread ? clock.acquired : clock.done).covers(stamp);
+}
+
 std::string describe(Engine engine, bool writes) {
-  static constexpr std::array names{"", "cp.async ", "bulk copy's ", "wgmma ", "mbarrier.init "};
+  static constexpr std::array names{"",       "cp.async ",      "bulk copy's ",
+                                    "wgmma ", "mbarrier.init ", "st.async "};
   return concat(names[static_cast<unsigned>(engine)], writes ? "write" : "read");
 }
 
@@ -85,14 +101,6 @@ public:
   }
 
 private:
-  bool isOrdered(const PastAccess &past) const {
-    if (past.grid != current.grid)
-      return block.grid.knowsComplete(past.grid, clock.waited);
-    if (past.block != current.block)
-      return wasReleased(past, clock.foreign);
-    return clock.done.covers({past.agent, past.time});
-  }
-
   /// An agent finishes its accesses in order, and atomic updates of one place form a chain.
   bool followsInOrder(const PastAccess &past) const {
     return (past.agent == current.agent && past.block == current.block &&
@@ -112,7 +120,7 @@ private:
       }
       if (!(past.bytes & current.bytes))
         continue;
-      bool ordered = isOrdered(past);
+      bool ordered = isOrdered(past, block, clock);
       if (past.writes || current.writes)
         checkConflict(past, ordered);
       // Whatever follows this access also follows the ones that it is ordered after.
@@ -139,8 +147,8 @@ private:
       report(past, "races with", "no griddepcontrol.wait orders the two kernels");
     // Compilers repeat a store, or a `cp.async`, in every thread that holds the same element.
     bool harmless = (past.strong && current.strong) ||
-                    (current.engine == Engine::Copy && past.line == current.line &&
-                     past.time == current.time) ||
+                    (current.engine == Engine::Copy && past.block == current.block &&
+                     past.line == current.line && past.time == current.time) ||
                     (access.redundant && past.writes && past.engine == Engine::Thread);
     if (!ordered && !harmless)
       report(past, "races with", remedy(past));
@@ -151,10 +159,14 @@ private:
   }
 
   const char *remedy(const PastAccess &past) const {
-    if (past.block != current.block)
+    uint32_t size = block.grid.launch.clusterBlocks();
+    bool byThread = past.engine == Engine::Thread || past.engine == Engine::BarrierInit;
+    if (past.block / size != current.block / size)
       return "no release and acquire order the two blocks";
-    if (past.engine == Engine::Thread || past.engine == Engine::BarrierInit)
-      return "no barrier orders the two warps";
+    if (byThread)
+      return past.block == current.block
+                 ? "no barrier orders the two warps"
+                 : "no release and acquire of the cluster's scope order the two blocks";
     return "those bytes are busy until this thread has observed its completion";
   }
 
@@ -162,7 +174,7 @@ private:
     const Grid &grid = block.grid.device.grid(past.grid);
     std::string where = concat("PTX line ", past.line, " by warp ", past.warp);
     if (past.grid != current.grid || past.block != current.block)
-      where += concat(" of block ", formatIndex(grid.launch.grid, past.block));
+      where += concat(" of block ", format(grid.launch.blockIndex(past.block)));
     if (past.grid != current.grid)
       where += concat(" of kernel ", grid.kernel.name);
     access.warp.fail(access.instruction, access.lane,
@@ -198,6 +210,9 @@ void Times::join(const Times &other) {
 void Clock::join(const Clock &other) {
   done.join(other.done);
   proxyFenced.join(other.proxyFenced);
+  released.join(other.released);
+  acquired.join(other.acquired);
+  reached.join(other.reached);
   joinViews(foreign, other.foreign);
   waited |= other.waited;
 }
@@ -239,18 +254,17 @@ void GlobalHistory::access(const Access &access, const Allocation &allocation, u
 
 void GlobalHistory::clear() { *this = {}; }
 
-RaceChecker::RaceChecker(unsigned warpCount, uint32_t sharedEnd)
-    : warps(warpCount), cells(alignUp(sharedEnd, cellBytes) / cellBytes), agentCount(warpCount) {
-  for (unsigned warp = 0; warp < warpCount; ++warp)
-    warps[warp].current.done.raise({static_cast<Agent>(warp), 1});
+RaceChecker::RaceChecker(unsigned blockCount, unsigned warpsPerBlock, uint32_t sharedEnd)
+    : warps(size_t{blockCount} * warpsPerBlock), cells(blockCount), agentCount(warps.size()) {
+  for (std::vector<Cell> &own : cells)
+    own.resize(alignUp(sharedEnd, cellBytes) / cellBytes);
+  for (Agent agent = 0; agent < agentCount; ++agent)
+    warps[agent].current.done.raise({agent, 1});
 }
 
-Clock &RaceChecker::clock(const Warp &warp) { return warps[warp.index].current; }
+Clock &RaceChecker::clock(const Warp &warp) { return warps[warp.agent].current; }
 
-Stamp RaceChecker::now(const Warp &warp) {
-  auto agent = static_cast<Agent>(warp.index);
-  return {agent, clock(warp).done[agent]};
-}
+Stamp RaceChecker::now(const Warp &warp) { return {warp.agent, clock(warp).done[warp.agent]}; }
 
 void RaceChecker::tick(const Warp &warp) {
   Stamp stamp = now(warp);
@@ -267,26 +281,66 @@ void RaceChecker::proxyFence(const Warp &warp) {
   tick(warp);
 }
 
+void RaceChecker::offer(const Warp &warp, Scope scope) {
+  if (scope != Scope::Block && cells.size() > 1)
+    clock(warp).released = clock(warp).done;
+}
+
+void RaceChecker::take(const Warp &warp, Scope scope) {
+  if (scope != Scope::Block)
+    clock(warp).acquired.join(clock(warp).released);
+}
+
+void RaceChecker::signal(const Warp &warp, Semantics semantics, Clock &into) {
+  if (semantics.release) {
+    offer(warp, semantics.scope);
+    return release(warp, into);
+  }
+  into.join(warps[warp.agent].fencedForBlock);
+  if (cells.size() > 1) {
+    into.reached.join(clock(warp).done);
+    into.reached.join(clock(warp).reached);
+    tick(warp);
+  }
+}
+
+void RaceChecker::observe(const Warp &warp, Semantics semantics, const Clock &from) {
+  if (semantics.acquire) {
+    clock(warp).join(from);
+    return take(warp, semantics.scope);
+  }
+  warps[warp.agent].observed.join(from);
+  if (cells.size() > 1) {
+    clock(warp).reached.join(from.done);
+    clock(warp).reached.join(from.reached);
+  }
+}
+
 void RaceChecker::fence(const Warp &warp, Semantics semantics) {
-  WarpClocks &clocks = warps[warp.index];
-  clocks.current.join(clocks.observed);
-  if (!semantics.blockScope)
+  WarpClocks &clocks = warps[warp.agent];
+  if (semantics.acquire) {
+    clocks.current.join(clocks.observed);
+    take(warp, semantics.scope);
+  }
+  if (!semantics.release)
+    return;
+  offer(warp, semantics.scope);
+  if (semantics.scope >= Scope::Device)
     clocks.fencedForDevice = clocks.current;
   release(warp, clocks.fencedForBlock);
 }
 
 void RaceChecker::synchronize(const Warp &warp, Semantics semantics, Space space, uint64_t address,
                               bool reads, bool writes) {
-  WarpClocks &clocks = warps[warp.index];
-  const Block &block = *warp.block;
-  Clock &local = blockReleases[address];
-  ReleaseLog *log = space == Space::Global && !semantics.blockScope
-                        ? &block.grid.device.history.releases(block.grid.id, address)
+  WarpClocks &clocks = warps[warp.agent];
+  Grid &grid = warp.block->grid;
+  Clock &local = clusterReleases[address];
+  ReleaseLog *log = space == Space::Global && semantics.scope >= Scope::Device
+                        ? &grid.device.history.releases(grid.id, address)
                         : nullptr;
   if (reads) {
-    Clock &into = semantics.acquire ? clocks.current : clocks.observed;
-    into.join(local);
-    if (log && log->length) {
+    observe(warp, semantics, local);
+    if (Clock &into = semantics.acquire ? clocks.current : clocks.observed; log && log->length) {
       joinViews(into.foreign, {{log, log->length}});
       joinViews(into.foreign, log->inherited);
     }
@@ -294,36 +348,25 @@ void RaceChecker::synchronize(const Warp &warp, Semantics semantics, Space space
   if (!writes)
     return;
   const Clock &published = semantics.release ? clocks.current : clocks.fencedForDevice;
-  if (log && published.done[now(warp).agent]) {
-    log->byBlock[block.number].push_back({log->length++, published.done});
+  if (log && published.done[warp.agent]) {
+    log->byCluster[warp.block->number / cells.size()].push_back({log->length++, published.done});
     joinViews(log->inherited, published.foreign);
   }
-  if (semantics.release)
-    release(warp, local);
-  else
-    local.join(clocks.fencedForBlock);
+  signal(warp, semantics, local);
 }
 
-void RaceChecker::accessShared(const Access &access, uint32_t address, uint32_t bytes) {
+void RaceChecker::accessShared(const Block &owner, const Access &access, uint32_t address,
+                               uint32_t bytes) {
   Check(access, Space::Shared).run(address, bytes, [&](uint64_t cell) -> Cell & {
-    return cells[cell];
+    return cells[owner.rank][cell];
   });
 }
 
 void RaceChecker::readChunks(const Access &access, std::span<const uint32_t> addresses) {
   Check check(access, Space::Shared);
+  std::vector<Cell> &own = cells[access.warp.block->rank];
   for (uint32_t address : addresses)
-    check.run(address, cellBytes, [&](uint64_t cell) -> Cell & { return cells[cell]; });
-}
-
-void RaceChecker::useBarrier(const Access &access, uint32_t address) {
-  for (const PastAccess &past : cells[address / cellBytes])
-    if (past.engine == Engine::BarrierInit && (past.bytes >> (address % cellBytes) & 1) &&
-        !clock(access.warp).done.covers({past.agent, past.time}))
-      access.warp.fail(access.instruction, access.lane,
-                       concat("the mbarrier at ", hex(address),
-                              " is used with no barrier after its mbarrier.init at PTX line ",
-                              past.line));
+    check.run(address, cellBytes, [&](uint64_t cell) -> Cell & { return own[cell]; });
 }
 
 } // namespace diecast::sim

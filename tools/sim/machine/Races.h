@@ -1,10 +1,11 @@
 // Finds accesses that nothing orders, whatever order the simulator happened to run them in.
 //
-// An agent is anything in a block that touches memory on its own schedule: a warp, the `wgmma`s of
-// a warpgroup, the copies that signal one mbarrier, the copies of one thread's groups. Each agent
-// counts its own time, and each access is stamped with an agent and a time. A Clock says up to what
-// time its holder knows each agent to be done; barriers and waits pass that knowledge on. Two
-// accesses to a byte, one a write, race unless the second one's clock covers the first one's stamp.
+// An agent is anything in a cluster that touches memory on its own schedule: a warp, the `wgmma`s
+// of a warpgroup, the copies that signal one mbarrier, the copies of one thread's groups. Each
+// agent counts its own time, and each access is stamped with an agent and a time. A Clock says up
+// to what time its holder knows each agent to be done; barriers and waits pass that knowledge on.
+// Two accesses to a byte, one a write, race unless the second one's clock covers the first one's
+// stamp.
 //
 // So a bulk copy is stamped when issued, with the phase that will announce it, and its bytes stay
 // busy for every warp that has not seen that phase end, directly or through another warp.
@@ -22,7 +23,7 @@ namespace diecast::sim {
 struct Block;
 struct ReleaseLog;
 
-/// The warps of a block are its first agents.
+/// The warps of a cluster are its first agents.
 using Agent = uint16_t;
 
 struct Stamp {
@@ -30,7 +31,7 @@ struct Stamp {
   uint32_t time = 0;
 };
 
-/// A time for each agent of one block.
+/// A time for each agent of one cluster.
 class Times {
 public:
   uint32_t operator[](Agent agent) const { return agent < times.size() ? times[agent] : 0; }
@@ -49,12 +50,18 @@ struct Clock {
   Times done;
   /// The ordinary writes that a `fence.proxy.async` has also handed to the async proxy.
   Times proxyFenced;
-  /// What is known of other blocks.
+  /// Only in clusters: the writes that a release has offered to other blocks, and those of them
+  /// that an acquire has then taken. Both need a scope wider than the block.
+  Times released, acquired;
+  /// Only in clusters: how far agents have got, as relaxed signals tell without ordering memory.
+  Times reached;
+  /// What is known of other clusters.
   ReleaseViews foreign;
   /// Whether a `griddepcontrol.wait` has returned.
   bool waited = false;
 
   void join(const Clock &other);
+  bool hasReached(Stamp stamp) const { return done.covers(stamp) || reached.covers(stamp); }
 };
 
 /// The releases made through one address. Clocks hold a length, not a copy, so that a counter
@@ -65,12 +72,12 @@ struct ReleaseLog {
     Times done;
   };
   uint32_t length = 0;
-  std::unordered_map<uint32_t, std::vector<Release>> byBlock;
+  std::unordered_map<uint32_t, std::vector<Release>> byCluster;
   /// What the releasing warps had themselves acquired.
   ReleaseViews inherited;
 };
 
-enum class Engine : uint8_t { Thread, Copy, BulkCopy, Wgmma, BarrierInit };
+enum class Engine : uint8_t { Thread, Copy, BulkCopy, Wgmma, BarrierInit, AsyncStore };
 
 /// An access about to be made. It is checked against the clock of the warp that issues it.
 struct Access {
@@ -128,10 +135,10 @@ private:
   std::unordered_map<uint32_t, std::unordered_map<uint64_t, ReleaseLog>> logs;
 };
 
-/// The clocks of one block's warps, and the accesses to its shared memory.
+/// The clocks of one cluster's warps, and the accesses to its shared memory.
 class RaceChecker {
 public:
-  RaceChecker(unsigned warpCount, uint32_t sharedEnd);
+  RaceChecker(unsigned blockCount, unsigned warpsPerBlock, uint32_t sharedEnd);
 
   Agent addAgent() { return agentCount++; }
   Clock &clock(const Warp &warp);
@@ -139,16 +146,17 @@ public:
 
   /// Adds all that the warp knows and has done to `into`.
   void release(const Warp &warp, Clock &into);
+  /// The two sides of a barrier whose instructions name their semantics.
+  void signal(const Warp &warp, Semantics semantics, Clock &into);
+  void observe(const Warp &warp, Semantics semantics, const Clock &from);
   void proxyFence(const Warp &warp);
   void fence(const Warp &warp, Semantics semantics);
   /// Passes knowledge through a strong access to `address`.
   void synchronize(const Warp &warp, Semantics semantics, Space space, uint64_t address, bool reads,
                    bool writes);
 
-  void accessShared(const Access &access, uint32_t address, uint32_t bytes);
+  void accessShared(const Block &owner, const Access &access, uint32_t address, uint32_t bytes);
   void readChunks(const Access &access, std::span<const uint32_t> addresses);
-  /// Checks that the warp knows of the `mbarrier.init` at `address`.
-  void useBarrier(const Access &access, uint32_t address);
 
 private:
   struct WarpClocks {
@@ -160,10 +168,14 @@ private:
   };
 
   void tick(const Warp &warp);
+  /// What a release, and an acquire, do beyond the block.
+  void offer(const Warp &warp, Scope scope);
+  void take(const Warp &warp, Scope scope);
 
   std::vector<WarpClocks> warps;
-  std::vector<Cell> cells;
-  std::unordered_map<uint64_t, Clock> blockReleases;
+  /// By rank, then by address.
+  std::vector<std::vector<Cell>> cells;
+  std::unordered_map<uint64_t, Clock> clusterReleases;
   Agent agentCount;
 };
 

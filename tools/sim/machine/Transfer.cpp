@@ -20,8 +20,10 @@ void forEachChunk(const Transfer &transfer, const Transfer::Line &line, Visit vi
 
 } // namespace
 
+void Transfer::fail(const std::string &reason) const { warp->fail(*instruction, lane, reason); }
+
 void Transfer::issue(Block &block, Engine engine, Stamp sharedStamp, Stamp globalStamp) {
-  const Warp &issuer = block.warps[warp];
+  const Warp &issuer = *warp;
   Grid &grid = block.grid;
   for (Line &line : lines) {
     block.checkShared(issuer, *instruction, lane, line.shared, rowBytes);
@@ -30,14 +32,14 @@ void Transfer::issue(Block &block, Engine engine, Stamp sharedStamp, Stamp globa
                         swizzleSpan);
     if (block.races)
       forEachChunk(*this, line, [&](uint32_t, uint32_t address, uint32_t size) {
-        block.races->accessShared({issuer, *instruction, lane, engine, sharedStamp, !isStore},
-                                  address, size);
+        block.races->accessShared(
+            block, {issuer, *instruction, lane, engine, sharedStamp, !isStore}, address, size);
       });
-    if (line.bytes == 0)
+    if (line.bytes == 0 || source != Source::Global)
       continue;
     const Allocation &allocation = issuer.findGlobal(*instruction, lane, line.global, line.bytes);
     line.storage = allocation.at(line.global);
-    grid.counts[isStore ? BytesWritten : BytesRead] += line.bytes;
+    grid.counts[isStore ? BytesWritten : BytesRead] += isEcho ? 0 : line.bytes;
     if (!isStore && grid.device.options.reports)
       grid.countRead(line.global, line.bytes);
     if (block.races)
@@ -64,14 +66,14 @@ void Transfer::complete(Block &block) {
       std::copy_n(&staged[row * rowBytes + line.skipped], line.bytes, line.storage);
       continue;
     }
-    const uint8_t *source = line.storage;
+    const uint8_t *from = line.storage;
     if (line.bytes != rowBytes) {
       staged.assign(rowBytes, fillsWithNaN ? 0xFF : 0);
       std::copy_n(line.storage, line.bytes, staged.data() + line.skipped);
-      source = staged.data();
+      from = staged.data();
     }
     forEachChunk(*this, line, [&](uint32_t offset, uint32_t address, uint32_t size) {
-      std::memcpy(block.shared(address), source + offset, size);
+      std::memcpy(block.shared(address), from + offset, size);
     });
   }
 }

@@ -1,4 +1,4 @@
-// An asynchronous copy between global and shared memory, from its issue to its completion.
+// An asynchronous copy to or from shared memory, from its issue to its completion.
 #pragma once
 
 #include "tools/sim/machine/Races.h"
@@ -13,7 +13,7 @@ constexpr uint32_t swizzle(uint32_t address, uint32_t span) {
 constexpr uint32_t unswizzled = 16;
 
 // The operands of every copy. A tensor copy's coordinates follow them.
-enum CopyOperand : uint8_t { SharedAddress, GlobalAddress, BarrierAddress, Size };
+enum CopyOperand : uint8_t { SharedAddress, GlobalAddress, BarrierAddress, BlockMask, Size };
 
 struct Transfer {
   /// `rowBytes` of shared memory. Only `bytes` of them, after the first `skipped`, have a place in
@@ -26,7 +26,12 @@ struct Transfer {
   };
 
   const Instruction *instruction = nullptr;
-  unsigned warp = 0, lane = 0;
+  const Warp *warp = nullptr;
+  unsigned lane = 0;
+  /// Where a load comes from. Outside global memory, the lines are given their `storage`.
+  enum class Source : uint8_t { Global, Shared, Registers } source = Source::Global;
+  /// Whether it is a multicast's copy for a further block, which reads nothing more.
+  bool isEcho = false;
   bool isStore = false;
   std::vector<Line> lines;
   uint32_t rowBytes = 0;
@@ -36,11 +41,13 @@ struct Transfer {
   uint32_t barrier = 0;
   /// Otherwise, how many groups its thread had committed before it, and its time in its CopyQueue.
   uint32_t group = 0, time = 0;
-  /// What a store has read from shared memory and not yet written.
+  /// What a store has read from shared memory and not yet written, or what `st.async` carries.
   std::vector<uint8_t> staged;
 
   uint32_t bytes() const { return rowBytes * lines.size(); }
-  /// Checks the bounds, and claims both ends for the agents that will finish with them.
+  [[noreturn]] void fail(const std::string &reason) const;
+  /// Checks the bounds, and claims both ends for the agents that will finish with them. `block`
+  /// holds the lines' shared addresses.
   void issue(Block &block, Engine engine, Stamp sharedStamp, Stamp globalStamp);
   void readSource(const Block &block);
   void complete(Block &block);

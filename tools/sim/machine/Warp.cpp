@@ -182,8 +182,9 @@ void Warp::fail(const Instruction &instruction, unsigned lane, const std::string
   const Grid &grid = block->grid;
   throw Fault{kind, concat("kernel ", grid.kernel.name, ", PTX line ", instruction.line, " (",
                            grid.kernel.opcodes[&instruction - grid.kernel.code.data()], "), block ",
-                           formatIndex(grid.launch.grid, block->number), ", thread ",
-                           formatIndex(grid.launch.block, index * warpSize + lane), ": ", reason)};
+                           block->name(), ", thread ",
+                           format(delinearize(grid.launch.block, index * warpSize + lane)), ": ",
+                           reason)};
 }
 
 void Warp::checkAlignment(const Instruction &instruction, unsigned lane, uint64_t address,
