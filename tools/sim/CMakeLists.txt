@@ -38,6 +38,7 @@ add_library(DiecastSimDriver SHARED
   isa/Operands.cpp
   isa/RegisterAllocator.cpp
   isa/Wgmma.cpp
+  isa/WgmmaFp8.cpp
   isa/WgmmaMath.cpp
   machine/Block.cpp
   machine/Cluster.cpp

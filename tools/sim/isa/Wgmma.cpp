@@ -14,7 +14,8 @@ Warp *firstOfWarpgroup(Warp &warp) { return &warp - warp.index % 4; }
 void computeUpTo(Warp &warp, uint32_t group) {
   for (auto &pending = warpgroupOf(warp).pending;
        !pending.empty() && pending.front().group <= group; pending.pop_front())
-    computeWgmma(firstOfWarpgroup(warp), pending.front());
+    (pending.front().instruction->type.bits == 8 ? computeFp8Wgmma : computeWgmma)(
+        firstOfWarpgroup(warp), pending.front());
 }
 
 uint64_t readUniform(const Warp &warp, const Instruction &instruction, size_t index) {
@@ -172,9 +173,14 @@ void decodeMultiply(Decoder &d) {
   unsigned columns = 0;
   std::from_chars(shape.begin(), shape.end(), columns);
   d.require({"f32"});
-  Type type = d.takeType();
-  if (!shape.ends_with("k16") || (type != bf16 && type != f16) || d.takeType() != type)
+  Type type = d.takeType(), typeOfB = d.takeType();
+  auto isFp8 = [](Type given) { return given.isFloat() && given.bytes() == 1; };
+  unsigned k = isFp8(type) ? 32 : 16;
+  if (!shape.ends_with(concat("k", k)) ||
+      (isFp8(type) ? !isFp8(typeOfB) : (type != bf16 && type != f16) || typeOfB != type))
     d.refuse();
+  if (isFp8(type) && d.argumentCount() > 6)
+    d.refuse("only 16-bit operands can be transposed");
   std::vector<Operand> accumulators = d.destinations(0, f32), inputs;
   bool hasRegisterA = d.argument(1).kind == ptx::Argument::Vector;
   if (hasRegisterA)
@@ -191,10 +197,12 @@ void decodeMultiply(Decoder &d) {
   instruction.role = Instruction::Role::Wgmma;
   instruction.type = type;
   instruction.offset = registerCount;
-  instruction.cost = {Cost::Tensor, 2 * 16 * columns * 16};
-  instruction.mode = (d.immediate(4) != d.immediate(5)) * Negates;
-  if (hasRegisterA)
-    instruction.mode |= HasRegisterA | (d.immediate(6) ? TransposesB : 0);
+  instruction.cost = {Cost::Tensor, 2 * 16 * columns * k};
+  instruction.mode = (d.immediate(4) != d.immediate(5)) * Negates | hasRegisterA * HasRegisterA;
+  if (isFp8(type))
+    instruction.mode |= typeOfB.kind == Type::E5M2 ? HasE5M2B : 0;
+  else if (hasRegisterA)
+    instruction.mode |= d.immediate(6) ? TransposesB : 0;
   else
     instruction.mode |= (d.immediate(6) ? TransposesA : 0) | (d.immediate(7) ? TransposesB : 0);
   d.emit(awaitWarpgroup);

@@ -1,4 +1,4 @@
-// The arithmetic of one m64nNk16 `wgmma`, and where its operands lie in shared memory.
+// The arithmetic of one `wgmma`, and where its operands lie in shared memory.
 #pragma once
 
 #include "tools/sim/machine/Block.h"
@@ -7,7 +7,13 @@ namespace diecast::sim {
 
 /// The `mode` of a `wgmma`. Its operands are the N / 2 accumulators, then the four registers of A
 /// if it has them (`offset` counts both), then A's descriptor, B's descriptor and scale-d.
-enum WgmmaFlag : uint8_t { TransposesA = 1, TransposesB = 2, Negates = 4, HasRegisterA = 8 };
+enum WgmmaFlag : uint8_t {
+  TransposesA = 1,
+  TransposesB = 2,
+  Negates = 4,
+  HasRegisterA = 8,
+  HasE5M2B = 16
+};
 
 /// The fields of a matrix descriptor, in bytes.
 struct Descriptor {
@@ -25,7 +31,9 @@ struct Descriptor {
 using Chunks = std::array<uint32_t, 512>;
 void listChunks(uint64_t descriptor, unsigned rows, bool transposed, Chunks &chunks);
 
-/// Updates the accumulators of the four warps that start at `warps`.
+/// Updates the accumulators of the four warps that start at `warps`, from 16-bit and from fp8
+/// operands.
 void computeWgmma(Warp *warps, const PendingWgmma &wgmma);
+void computeFp8Wgmma(Warp *warps, const PendingWgmma &wgmma);
 
 } // namespace diecast::sim
