@@ -25,8 +25,9 @@ Runs a program that uses the CUDA driver API on a simulated H100, and checks its
 It says nothing about how fast they would run.
 
   --report FILE  write counts of launches, memory traffic and operations, per kernel
-  --seed N       pick the order of blocks and warps (default 0); a dependent launch
-                 starts as early as it may with an even seed, and late with an odd one
+  --seed N       pick the schedule (default 0): copies land late with 0 and 1, early with
+                 2 and 3, and at random from 4; a dependent launch starts early with an
+                 even seed, and late with an odd one
   --sms N        the number of SMs, 1 to 1024 (default 132)
   --fast         skip the checks for races, busy ranges and proxy fences
   --help, --version

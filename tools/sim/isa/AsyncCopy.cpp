@@ -1,5 +1,5 @@
-// `cp.async`, its bulk and tensor forms, and `st.async`. A copy moves no byte until something waits
-// for it.
+// `cp.async`, its bulk and tensor forms, and `st.async`. With late timing, a copy moves no byte
+// until something waits for it.
 #include "tools/sim/isa/Addressing.h"
 #include "tools/sim/isa/Barriers.h"
 #include "tools/sim/isa/Decoder.h"
@@ -51,6 +51,8 @@ Stamp deliver(Warp &warp, Block &target, Transfer transfer) {
                                                                 : Engine::BulkCopy,
                  stamp, stamp);
   target.bulkLoads.push_back(std::move(transfer));
+  if (target.grid.device.hurries())
+    target.completeBulkLoad(target.bulkLoads.size() - 1);
   return stamp;
 }
 
@@ -91,6 +93,8 @@ void submit(Warp &warp, Transfer transfer) {
   transfer.time = ++queue.issued;
   transfer.issue(block, instruction.mode & IsBulk ? Engine::BulkCopy : Engine::Copy,
                  {queue.sharedAgent, transfer.time}, {queue.globalAgent, transfer.time});
+  if (block.grid.device.hurries())
+    transfer.complete(block);
   queue.pending.push_back(std::move(transfer));
 }
 
@@ -287,6 +291,7 @@ void drainQueue(Warp &warp, const Instruction &instruction, CopyQueue &queue, Ma
       doneUpTo = std::min(doneUpTo, transfer.time - 1);
       return false;
     }
+    transfer.sourceAwaited = true;
     onlyReads ? transfer.readSource(block) : transfer.complete(block);
     return !onlyReads;
   });

@@ -189,6 +189,18 @@ Flow arrive(Warp &warp, const Instruction &instruction, Mask mask) {
   return Flow::Next;
 }
 
+enum WaitFlag : uint8_t { TakesParity = 1, MayFail = 2 };
+
+/// Whether a `try_wait` fails although the phase has ended. That happens to a warp at most once.
+bool failsAtWill(Warp &warp, const Instruction &instruction, MBarrier &barrier) {
+  uint32_t bit = 1U << warp.index;
+  if (!(instruction.mode & MayFail) || (std::exchange(barrier.tried, barrier.tried | bit) & bit) ||
+      warp.failedWait == &instruction || warp.block->grid.device.hurries())
+    return false;
+  ++warp.refusals;
+  return true;
+}
+
 /// The second source is a parity, or the state that an arrival returned: its phase. A wait fails
 /// once, as the hardware's may, and when it is tried again the warp sleeps until it succeeds.
 Flow waitForPhase(Warp &warp, const Instruction &instruction, Mask mask) {
@@ -200,7 +212,7 @@ Flow waitForPhase(Warp &warp, const Instruction &instruction, Mask mask) {
   for (unsigned lane : Lanes{mask}) {
     uint32_t address = mbarrierAddress(warp, instruction, lane),
              parity = warp.read(instruction.source(1), lane);
-    if (instruction.mode && parity > 1 && parity != ~0U) // Triton writes 1 as -1.
+    if ((instruction.mode & TakesParity) && parity > 1 && parity != ~0U) // Triton writes 1 as -1.
       warp.fail(instruction, lane, concat("a phase's parity must be 0 or 1, not ", parity));
     if (uint64_t asked = uint64_t{address} << 1 | (parity & 1);
         std::exchange(lastAsked, asked) != asked) {
@@ -212,6 +224,10 @@ Flow waitForPhase(Warp &warp, const Instruction &instruction, Mask mask) {
         warp.fail(instruction, lane,
                   concat("this wait for phase ", warp.awaitedPhase, " of the mbarrier at ",
                          hex(address), " has fallen two phases behind"));
+      if (ended && failsAtWill(warp, instruction, barrier)) {
+        warp.setPredicate(instruction.operands[0], mask, 0);
+        return Flow::Next;
+      }
       if (ended) {
         barrier.observed = true;
         if (block.races)
@@ -264,9 +280,9 @@ void decodeMBarrier(Decoder &d) {
     run = invalidate;
   } else if (operation >= TryWait) {
     run = waitForPhase;
-    mode = d.take("parity");
+    mode = d.take("parity") * TakesParity | (operation == TryWait) * MayFail;
     results.push_back(d.destination(0, pred));
-    inputs.push_back(d.source(2, mode ? b32 : b64));
+    inputs.push_back(d.source(2, mode & TakesParity ? b32 : b64));
     if (d.argumentCount() > 3)
       d.source(3, b32); // How long the hardware may sleep.
   } else {

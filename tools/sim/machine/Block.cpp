@@ -1,4 +1,4 @@
-// Starts a block, takes turns among its warps, and completes its copies as late as it can.
+// Starts a block, takes turns among its warps, and completes its copies.
 #include "tools/sim/machine/Block.h"
 
 #include "tools/sim/machine/Cluster.h"
@@ -78,7 +78,9 @@ bool Block::run() {
     if (liveWarps == 0)
       break;
     if (!moved || polls >= pollsPerTurn)
-      moved |= completeBulkLoad();
+      moved |= completeAwaitedLoad();
+    else if (grid.device.options.timing() == Timing::Random)
+      stirAtRandom();
     movedAtAll |= moved;
     if (!moved || givesWay())
       return movedAtAll;
@@ -119,6 +121,7 @@ void Block::advanceIfComplete(uint32_t address) {
   ++barrier.phase;
   barrier.pending = barrier.expected;
   barrier.observed = false;
+  barrier.tried = 0;
   if (races) {
     barrier.completed = barrier.arrivals;
     barrier.completed.done.raise(barrier.stamp);
@@ -127,7 +130,7 @@ void Block::advanceIfComplete(uint32_t address) {
 }
 
 /// Completes one load, if possible one that a warp waits for, so that the rest stay in flight.
-bool Block::completeBulkLoad() {
+bool Block::completeAwaitedLoad() {
   if (bulkLoads.empty())
     return false;
   auto chosen = std::ranges::find_if(bulkLoads, [&](const Transfer &load) {
@@ -135,14 +138,23 @@ bool Block::completeBulkLoad() {
       return warp.failedWait && warp.awaitedBarrier == load.barrier;
     });
   });
-  if (chosen == bulkLoads.end())
-    chosen = bulkLoads.begin();
-  Transfer load = std::move(*chosen);
-  bulkLoads.erase(chosen);
+  completeBulkLoad(chosen == bulkLoads.end() ? 0 : chosen - bulkLoads.begin());
+  return true;
+}
+
+void Block::stirAtRandom() {
+  Device &device = grid.device;
+  if (!bulkLoads.empty() && device.hurries())
+    completeBulkLoad(device.random() % bulkLoads.size());
+  pausing |= device.hurries();
+}
+
+void Block::completeBulkLoad(size_t index) {
+  Transfer load = std::move(bulkLoads[index]);
+  bulkLoads.erase(bulkLoads.begin() + index);
   load.complete(*this);
   mbarriers.at(load.barrier).transactions -= load.bytes();
   advanceIfComplete(load.barrier);
-  return true;
 }
 
 void Block::signalDependents(bool waited) {
@@ -162,7 +174,7 @@ void Block::finish() {
     failInFlight(bulkLoads.front(), "writing");
   for (auto &[thread, queue] : bulkQueues)
     for (Transfer &store : queue.pending) {
-      if (store.staged.empty())
+      if (!store.sourceAwaited)
         failInFlight(store, "reading");
       store.complete(*this);
     }

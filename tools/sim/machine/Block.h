@@ -76,6 +76,9 @@ struct Warp {
   std::vector<Path> paths;
   /// Whether it has looked for another thread's signal since its last backward branch.
   bool polled = false;
+  /// How often it has been cut short at random, and how many of its waits have failed for no
+  /// reason.
+  uint32_t preemptions = 0, refusals = 0;
 
   /// The generation of the named barrier, or the count of `wgmma`s, that lets it go on.
   uint32_t ticket = 0;
@@ -112,6 +115,8 @@ struct MBarrier {
   uint32_t phase = 0;
   /// Whether any wait has seen the last phase end.
   bool observed = true;
+  /// The warps that have had their chance of a failed `try_wait` in this phase, a bit each.
+  uint32_t tried = 0;
   /// Its `mbarrier.init`, and whether a `fence.mbarrier_init` has followed that.
   Stamp initialized;
   uint32_t initLine = 0;
@@ -175,6 +180,8 @@ struct Block {
   void releaseIfComplete(NamedBarrier &barrier);
   /// Ends the mbarrier's phase if nothing is outstanding.
   void advanceIfComplete(uint32_t address);
+  /// Lands one of `bulkLoads`, and tells its mbarrier.
+  void completeBulkLoad(size_t index);
   void signalDependents(bool waited);
 
   Grid &grid;
@@ -215,7 +222,8 @@ private:
   void checkVisitorsAreDone() const;
   void startWarp(unsigned index);
   void countExit();
-  bool completeBulkLoad();
+  bool completeAwaitedLoad();
+  void stirAtRandom();
   void finish();
   std::string describeWait(const Warp &warp, const Warp::Path &path) const;
   [[noreturn]] void failShared(const Warp &warp, const Instruction &instruction, unsigned lane,

@@ -29,12 +29,17 @@ constexpr Dim3 blockSize{1024, 1024, 64};
 constexpr Dim3 gridSize{0x7FFFFFFF, 65535, 65535};
 } // namespace limits
 
+/// When asynchronous copies land, and how long a warp runs before another does.
+enum class Timing : uint8_t { Late, Early, Random };
+
 struct Options {
   uint64_t seed = 0;
   uint32_t smCount = 132;
   uint64_t memoryBytes = uint64_t{80} << 30;
   bool checkRaces = true;
   bool reports = false;
+
+  Timing timing() const { return static_cast<Timing>(std::min<uint64_t>(seed / 2, 2)); }
 };
 
 struct Launch {
@@ -117,6 +122,10 @@ public:
   /// Whether a block of this grid should stop at its signal, to let the next grid get ahead of it.
   bool pausesAtSignal(const Grid &grid) const;
   uint64_t random();
+  /// Whether something that may happen now or later happens now.
+  bool hurries() {
+    return options.timing() == Timing::Random ? random() & 1 : options.timing() == Timing::Early;
+  }
 
   const Options options;
   Memory memory;

@@ -59,6 +59,8 @@ void Transfer::readSource(const Block &block) {
 }
 
 void Transfer::complete(Block &block) {
+  if (std::exchange(landed, true))
+    return;
   readSource(block);
   for (size_t row = 0; row < lines.size(); ++row) {
     const Line &line = lines[row];

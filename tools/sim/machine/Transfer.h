@@ -43,6 +43,9 @@ struct Transfer {
   uint32_t group = 0, time = 0;
   /// What a store has read from shared memory and not yet written, or what `st.async` carries.
   std::vector<uint8_t> staged;
+  /// Whether a wait has covered its source, and whether its bytes have moved, perhaps before any
+  /// wait.
+  bool sourceAwaited = false, landed = false;
 
   uint32_t bytes() const { return rowBytes * lines.size(); }
   [[noreturn]] void fail(const std::string &reason) const;

@@ -10,6 +10,8 @@ namespace {
 
 /// A loop that runs this long is checked for standing still, as one that polls is at every turn.
 constexpr unsigned backwardBranchesPerTurn = 1 << 14;
+/// With random timing. A warp that could always be cut short would never be seen to stand still.
+constexpr unsigned preemptionsPerWarp = 256;
 
 template <bool Counts>
 class Interpreter {
@@ -20,17 +22,33 @@ public:
   bool run() {
     for (Warp::Path &path : paths)
       path.stalled = path.moved = false;
-    while (!yielded) {
+    uint32_t quantum = pickQuantum();
+    while (!yielded && executedInTurn < quantum) {
       mergePaths();
       auto path = std::ranges::find(paths, false, &Warp::Path::stalled);
       if (path == paths.end())
         break;
-      runPath(*path, path + 1 == paths.end() ? UINT32_MAX : path[1].pc);
+      uint32_t next = path + 1 == paths.end() ? UINT32_MAX : path[1].pc;
+      runPath(*path, std::min<uint64_t>(next, uint64_t{path->pc} + quantum - executedInTurn));
     }
-    return exited || std::ranges::any_of(paths, &Warp::Path::moved);
+    bool wasCut = executedInTurn >= quantum;
+    if (wasCut) {
+      ++warp.preemptions;
+      mergePaths();
+    }
+    return exited || wasCut || std::ranges::any_of(paths, &Warp::Path::moved);
   }
 
 private:
+  /// How many instructions the warp may run in this turn.
+  uint32_t pickQuantum() {
+    Device &device = warp.block->grid.device;
+    if (device.options.timing() != Timing::Random || warp.preemptions == preemptionsPerWarp)
+      return UINT32_MAX;
+    uint64_t random = device.random();
+    return 1 + (random >> 8) % (2U << random % 10);
+  }
+
   void mergePaths() {
     std::erase_if(paths, [](const Warp::Path &path) { return path.mask == 0; });
     if (paths.size() < 2)
@@ -105,6 +123,7 @@ private:
     }
     uint32_t executed = pc - path.pc + (flow != Flow::Next && flow != Flow::Wait);
     warp.block->grid.counts[WarpInstructions] += executed;
+    executedInTurn += executed;
     path.moved |= executed > 0;
     path.pc = pc;
     follow(path, flow, active);
@@ -146,7 +165,7 @@ private:
   void endTurnOfLoop(Warp::Path &path) {
     uint64_t hash = std::hash<std::string_view>{}({reinterpret_cast<const char *>(warp.banks[0]),
                                                    kernel.registerRows * sizeof(Row)}) +
-                    path.pc;
+                    path.pc + (uint64_t{warp.refusals} << 32);
     path.moved = hash != path.spinHash;
     path.spinHash = hash;
     path.stalled = true;
@@ -158,6 +177,7 @@ private:
   Warp &warp;
   std::vector<Warp::Path> &paths;
   const Kernel &kernel;
+  uint64_t executedInTurn = 0;
   unsigned backwardBranches = 0;
   bool yielded = false, exited = false;
 };
