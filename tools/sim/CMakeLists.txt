@@ -18,6 +18,7 @@ add_library(DiecastSimDriver SHARED
   driver/Allocations.cpp
   driver/Contexts.cpp
   driver/Driver.cpp
+  driver/HostPolling.cpp
   driver/Image.cpp
   driver/Modules.cpp
   driver/Streams.cpp
@@ -55,8 +56,9 @@ target_include_directories(DiecastSimDriver SYSTEM PRIVATE ${DIECAST_CUDA_INCLUD
 # Registers are read at several widths, and PTX says where rounding happens.
 target_compile_options(DiecastSimDriver PRIVATE -fno-strict-aliasing -ffp-contract=off
   -fno-math-errno)
+# It has a thread of its own, so it must never be unloaded.
 target_link_options(DiecastSimDriver PRIVATE -static-libstdc++ -static-libgcc -Wl,-Bsymbolic
-  -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/driver/Exports.map)
+  -pthread -Wl,-z,nodelete -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/driver/Exports.map)
 set_target_properties(DiecastSimDriver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/diecast-sim)
 

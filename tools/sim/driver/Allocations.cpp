@@ -1,5 +1,6 @@
 // Driver calls for memory: allocation, copies, fills and tensor maps.
 #include "tools/sim/driver/Driver.h"
+#include "tools/sim/driver/HostPolling.h"
 #include "tools/sim/machine/TensorMap.h"
 
 #include <cstring>
@@ -79,7 +80,18 @@ CUresult releaseMemory(Allocation::Kind kind, uint64_t address) {
   return call([&](Driver &driver) {
     driver.waitForAll();
     require(address == 0 || driver.device.memory.release(kind, address));
+    driver.mapped.erase(address);
   });
+}
+
+void mapForDevice(Driver &driver, const void *host) {
+  const Allocation *allocation = driver.device.memory.find(addressOfHost(host), 1);
+  require(allocation);
+  // Registered memory shares its pages with other data, so it cannot be watched.
+  if (allocation->kind == Allocation::Pinned) {
+    driver.mapped.insert(allocation->address);
+    watchForPolling();
+  }
 }
 
 void requireOfMap(bool condition, const char *rule) {
@@ -101,9 +113,11 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
       [&](Driver &driver) { *address = allocateMemory(driver, Allocation::Device, bytes); });
 }
 
-CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned) {
+CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags) {
   return call([&](Driver &driver) {
     *pointer = reinterpret_cast<void *>(allocateMemory(driver, Allocation::Pinned, bytes));
+    if (flags & CU_MEMHOSTALLOC_DEVICEMAP)
+      mapForDevice(driver, *pointer);
   });
 }
 
@@ -118,7 +132,7 @@ CUresult cuMemHostRegister(void *pointer, size_t bytes, unsigned) {
 
 CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *pointer, unsigned) {
   return call([&](Driver &driver) {
-    require(driver.device.memory.find(addressOfHost(pointer), 1));
+    mapForDevice(driver, pointer);
     *address = addressOfHost(pointer);
   });
 }

@@ -25,6 +25,7 @@ void releaseContext(Driver &driver) {
   if (--driver.contextReferences == 0 && driver.stickyError == CUDA_SUCCESS) {
     driver.waitForAll();
     driver.device.memory.releaseAll();
+    driver.mapped.clear();
   }
 }
 

@@ -103,10 +103,31 @@ void Driver::wait(std::span<const Marker> markers) {
     return;
   for (const Marker &marker : markers)
     runUpTo(marker);
-  if (std::ranges::all_of(allStreams, [](const auto &stream) { return stream->queue.empty(); }) &&
-      device.options.reports)
+  endWait();
+}
+
+void Driver::endWait() {
+  if (isIdle() && device.options.reports)
     record(entry::drain);
   recordCounts();
+}
+
+bool Driver::isIdle() const {
+  return std::ranges::all_of(allStreams, [](const auto &stream) { return stream->queue.empty(); });
+}
+
+void Driver::runUntilChanged(uint64_t address) {
+  const Allocation allocation = *device.memory.find(address, 1);
+  // The width of the host's load is unknown. If a neighbour changes, the host just polls on.
+  size_t bytes = std::min<uint64_t>(8, allocation.address + allocation.bytes - address);
+  std::vector<uint8_t> before(allocation.at(address), allocation.at(address) + bytes);
+  device.polledByHost = address;
+  for (size_t turn = 0;
+       !isIdle() && std::equal(before.begin(), before.end(), allocation.at(address)); ++turn)
+    if (const auto &stream = allStreams[turn % allStreams.size()]; !stream->queue.empty())
+      runUpTo({stream, stream->done + 1});
+  device.polledByHost = 0;
+  endWait();
 }
 
 void Driver::waitForAll() {
@@ -169,6 +190,7 @@ CUresult call(const std::function<void(Driver &)> &body, Needs needs) {
   try {
     if (!driver)
       driver = new Driver;
+    ++driver->calls;
     require(needs == Needs::Nothing || driver->initialized, CUDA_ERROR_NOT_INITIALIZED);
     if (needs == Needs::Context) {
       require(!contextStack().empty() && driver->contextReferences > 0, CUDA_ERROR_INVALID_CONTEXT);

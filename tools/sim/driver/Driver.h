@@ -104,6 +104,9 @@ public:
   void waitForAll();
   /// Says "not ready" the first time and finishes the work the second.
   void query(const Marker &marker);
+  /// Runs as little as it can to change the mapped memory that the host polls.
+  void runUntilChanged(uint64_t address);
+  bool isIdle() const;
 
   /// Prints a fault, notes it for `diecast-sim`, and returns the error that is now sticky.
   CUresult report(const Fault &fault);
@@ -114,6 +117,9 @@ public:
   bool initialized = false;
   CUresult stickyError = CUDA_SUCCESS;
   unsigned contextReferences = 0;
+  uint64_t calls = 0;
+  /// The pinned allocations that the program has mapped for the device.
+  std::set<uint64_t> mapped;
 
   Handles<CUstream, Stream> streams;
   Handles<CUevent, Marker> events;
@@ -125,6 +131,7 @@ public:
 
 private:
   void runUpTo(const Marker &marker);
+  void endWait();
   void recordCounts();
 
   std::vector<std::shared_ptr<Stream>> allStreams;

@@ -130,6 +130,8 @@ public:
   const Options options;
   Memory memory;
   GlobalHistory history;
+  /// The address of mapped memory that the host is reading over and over, or 0.
+  uint64_t polledByHost = 0;
   /// By kernel name, since the caller last emptied it.
   std::map<std::string, KernelRow> rows;
 

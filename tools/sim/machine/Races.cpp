@@ -230,6 +230,9 @@ Cell &GlobalHistory::cell(uint64_t number) {
 
 void GlobalHistory::access(const Access &access, const Allocation &allocation, uint64_t address,
                            uint64_t bytes) {
+  if (access.writes && allocation.kind != Allocation::Device &&
+      access.warp.block->grid.device.polledByHost)
+    writeUnderPolling(access, address, bytes);
   auto &[written, reads] = usages[allocation.address];
   if (!written && !access.writes) {
     PastAccess read = remember(access);
@@ -250,6 +253,38 @@ void GlobalHistory::access(const Access &access, const Allocation &allocation, u
   Check(access, Space::Global).run(address, bytes, [&](uint64_t number) -> Cell & {
     return cell(number);
   });
+}
+
+void GlobalHistory::releaseToHost(const Warp &warp) {
+  std::erase_if(hiddenFromHost, [&](const PastAccess &past) {
+    return isOrdered(past, *warp.block, warp.block->races->clock(warp));
+  });
+}
+
+/// The word that the host polls tells it that the writes before it are ready.
+void GlobalHistory::writeUnderPolling(const Access &access, uint64_t address, uint64_t bytes) {
+  const Warp &warp = access.warp;
+  uint64_t polled = warp.block->grid.device.polledByHost;
+  if (polled - address >= bytes) {
+    if (PastAccess write = remember(access);
+        hiddenFromHost.empty() || hiddenFromHost.back() != write)
+      hiddenFromHost.push_back(write);
+    return;
+  }
+  auto fail = [&](const std::string &reason) {
+    warp.fail(access.instruction, access.lane,
+              concat("the host polls ", hex(polled), ", ", reason));
+  };
+  Semantics semantics = access.instruction.semantics;
+  if (!semantics.strong || semantics.scope != Scope::System)
+    fail("so this write must be volatile or have the system's scope");
+  if (semantics.release)
+    releaseToHost(warp);
+  for (const PastAccess &past : hiddenFromHost)
+    if (past.line != access.instruction.line &&
+        isOrdered(past, *warp.block, warp.block->races->clock(warp)))
+      fail(concat("and may see this before the write to mapped memory at PTX line ", past.line,
+                  ": no system-scope release lies between them"));
 }
 
 void GlobalHistory::clear() { *this = {}; }
@@ -284,6 +319,8 @@ void RaceChecker::proxyFence(const Warp &warp) {
 void RaceChecker::offer(const Warp &warp, Scope scope) {
   if (scope != Scope::Block && cells.size() > 1)
     clock(warp).released = clock(warp).done;
+  if (scope == Scope::System)
+    warp.block->grid.device.history.releaseToHost(warp);
 }
 
 void RaceChecker::take(const Warp &warp, Scope scope) {

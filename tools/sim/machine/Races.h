@@ -112,6 +112,8 @@ public:
   /// Whether reading the allocation can neither race nor need recording, as with most weights.
   bool ignoresReads(const Allocation &allocation) const;
   ReleaseLog &releases(uint32_t grid, uint64_t address) { return logs[grid][address]; }
+  /// Lets a polling host see the writes to mapped memory that the warp knows of.
+  void releaseToHost(const Warp &warp);
   void clear();
 
 private:
@@ -128,11 +130,14 @@ private:
   };
 
   Cell &cell(uint64_t number);
+  void writeUnderPolling(const Access &access, uint64_t address, uint64_t bytes);
 
   std::unordered_map<uint64_t, Usage> usages;
   std::unordered_map<uint64_t, std::array<Cell, pageCells>> pages;
   std::pair<uint64_t, Cell *> lastPage{};
   std::unordered_map<uint32_t, std::unordered_map<uint64_t, ReleaseLog>> logs;
+  /// The writes to mapped memory that no system-scope release has covered.
+  std::vector<PastAccess> hiddenFromHost;
 };
 
 /// The clocks of one cluster's warps, and the accesses to its shared memory.
