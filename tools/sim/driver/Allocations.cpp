@@ -26,7 +26,7 @@ bool isPinned(Driver &driver, const char *name, const void *host, uint64_t bytes
          storageOf(driver, name, addressOfHost(host), bytes);
 }
 
-/// Freeing waits for all work, so the pointers in a queued action stay valid.
+/// An action finds its device memory again when it runs, since cuMemFreeAsync may come between.
 void enqueueAction(Driver &driver, CUstream stream, bool waits, std::function<void()> action) {
   driver.enqueue(driver.stream(stream), {.action = std::move(action)});
   if (waits)
@@ -37,13 +37,14 @@ CUresult copyToDevice(CUdeviceptr to, const void *from, size_t bytes, CUstream s
   return call([&](Driver &driver) {
     if (bytes == 0)
       return;
-    uint8_t *target = storageOf(driver, "cuMemcpyHtoD", to, bytes);
+    auto target = [=, &driver] { return storageOf(driver, "cuMemcpyHtoD", to, bytes); };
+    target();
     if (isPinned(driver, "cuMemcpyHtoD", from, bytes) || waits)
-      return enqueueAction(driver, stream, waits, [=] { std::memmove(target, from, bytes); });
+      return enqueueAction(driver, stream, waits, [=] { std::memmove(target(), from, bytes); });
     // Pageable memory is read before the call returns.
     enqueueAction(driver, stream, false,
                   [target, staged = std::string(static_cast<const char *>(from), bytes)] {
-                    staged.copy(reinterpret_cast<char *>(target), staged.size());
+                    staged.copy(reinterpret_cast<char *>(target()), staged.size());
                   });
   });
 }
@@ -52,9 +53,10 @@ CUresult copyToHost(void *to, CUdeviceptr from, size_t bytes, CUstream stream, b
   return call([&](Driver &driver) {
     if (bytes == 0)
       return;
-    const uint8_t *source = storageOf(driver, "cuMemcpyDtoH", from, bytes);
+    auto source = [=, &driver] { return storageOf(driver, "cuMemcpyDtoH", from, bytes); };
+    source();
     enqueueAction(driver, stream, !isPinned(driver, "cuMemcpyDtoH", to, bytes) || waits,
-                  [=] { std::memmove(to, source, bytes); });
+                  [=] { std::memmove(to, source(), bytes); });
   });
 }
 
@@ -64,9 +66,45 @@ CUresult fillDevice(CUdeviceptr address, uint32_t value, unsigned width, size_t 
     require(address % width == 0 && count <= SIZE_MAX / width);
     if (count > 0 && storageOf(driver, "cuMemset", address, count * width))
       enqueueAction(driver, stream, false, [=, &driver] {
+        storageOf(driver, "cuMemset", address, count * width);
         driver.device.memory.fill(address, count * width, value, width);
       });
   });
+}
+
+bool isOnDevice(uint64_t address) { return address >= Memory::firstDeviceAddress; }
+
+/// A copy whose direction follows from its addresses.
+CUresult copyAnywhere(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream, bool waits) {
+  auto *hostTarget = reinterpret_cast<void *>(to);
+  const auto *hostSource = reinterpret_cast<const void *>(from);
+  if (isOnDevice(to) && isOnDevice(from))
+    return cuMemcpyDtoDAsync(to, from, bytes, stream);
+  if (isOnDevice(to))
+    return copyToDevice(to, hostSource, bytes, stream, waits);
+  if (isOnDevice(from))
+    return copyToHost(hostTarget, from, bytes, stream, waits);
+  return call([&](Driver &driver) {
+    enqueueAction(driver, stream, true, [=] { std::memmove(hostTarget, hostSource, bytes); });
+  });
+}
+
+CUresult copyRows(const CUDA_MEMCPY2D &copy, CUstream stream, bool waits) {
+  if (copy.srcMemoryType == CU_MEMORYTYPE_ARRAY || copy.dstMemoryType == CU_MEMORYTYPE_ARRAY)
+    return call([](Driver &) { refuseCall("cuMemcpy2D with an array"); });
+  if (copy.WidthInBytes + copy.srcXInBytes > copy.srcPitch ||
+      copy.WidthInBytes + copy.dstXInBytes > copy.dstPitch)
+    return CUDA_ERROR_INVALID_VALUE;
+  uint64_t from =
+      copy.srcMemoryType == CU_MEMORYTYPE_HOST ? addressOfHost(copy.srcHost) : copy.srcDevice;
+  uint64_t to =
+      copy.dstMemoryType == CU_MEMORYTYPE_HOST ? addressOfHost(copy.dstHost) : copy.dstDevice;
+  CUresult result = CUDA_SUCCESS;
+  for (size_t row = 0; row < copy.Height && result == CUDA_SUCCESS; ++row)
+    result = copyAnywhere(to + (copy.dstY + row) * copy.dstPitch + copy.dstXInBytes,
+                          from + (copy.srcY + row) * copy.srcPitch + copy.srcXInBytes,
+                          copy.WidthInBytes, stream, waits);
+  return result;
 }
 
 uint64_t allocateMemory(Driver &driver, Allocation::Kind kind, uint64_t bytes) {
@@ -113,6 +151,38 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
       [&](Driver &driver) { *address = allocateMemory(driver, Allocation::Device, bytes); });
 }
 
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
+  return call([&](Driver &driver) {
+    driver.stream(stream);
+    *address = allocateMemory(driver, Allocation::Device, bytes);
+  });
+}
+
+CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *bytes, CUdeviceptr address) {
+  return call([&](Driver &driver) {
+    const Allocation *allocation = driver.device.memory.find(address, 1);
+    require(allocation, CUDA_ERROR_NOT_FOUND);
+    if (start)
+      *start = allocation->address;
+    if (bytes)
+      *bytes = allocation->bytes;
+  });
+}
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
+  return call([&](Driver &driver) {
+    const Allocation *allocation = driver.device.memory.find(address, 1);
+    require(allocation);
+    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+      *static_cast<CUdeviceptr *>(value) = address;
+    else if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+      *static_cast<unsigned *>(value) =
+          isOnDevice(address) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+    else
+      refuseCall(concat("cuPointerGetAttribute for attribute ", static_cast<int>(attribute)));
+  });
+}
+
 CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags) {
   return call([&](Driver &driver) {
     *pointer = reinterpret_cast<void *>(allocateMemory(driver, Allocation::Pinned, bytes));
@@ -138,6 +208,18 @@ CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *pointer, unsigned
 }
 
 CUresult cuMemFree(CUdeviceptr address) { return releaseMemory(Allocation::Device, address); }
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  return call([&](Driver &driver) {
+    const Allocation *allocation = driver.device.memory.find(address, 1);
+    require(allocation && allocation->address == address && isOnDevice(address));
+    enqueueAction(driver, stream, false, [=, &driver] {
+      if (!driver.device.memory.release(Allocation::Device, address))
+        throw Fault{FaultKind::Address,
+                    concat("cuMemFreeAsync: ", hex(address), " is freed twice")};
+    });
+  });
+}
 
 CUresult cuMemFreeHost(void *pointer) {
   return releaseMemory(Allocation::Pinned, addressOfHost(pointer));
@@ -167,14 +249,31 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
   return call([&](Driver &driver) {
     if (bytes == 0)
       return;
-    uint8_t *target = storageOf(driver, "cuMemcpyDtoD", to, bytes);
-    const uint8_t *source = storageOf(driver, "cuMemcpyDtoD", from, bytes);
-    enqueueAction(driver, stream, false, [=] { std::memmove(target, source, bytes); });
+    auto find = [=, &driver](uint64_t address) {
+      return storageOf(driver, "cuMemcpyDtoD", address, bytes);
+    };
+    find(to);
+    find(from);
+    enqueueAction(driver, stream, false, [=] { std::memmove(find(to), find(from), bytes); });
   });
 }
 
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
   return cuMemcpyDtoDAsync(to, from, bytes, nullptr);
+}
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  return copyAnywhere(to, from, bytes, nullptr, true);
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return copyAnywhere(to, from, bytes, stream, false);
+}
+
+CUresult cuMemcpy2D(const CUDA_MEMCPY2D *copy) { return copyRows(*copy, nullptr, true); }
+
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *copy, CUstream stream) {
+  return copyRows(*copy, stream, false);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t count, CUstream stream) {

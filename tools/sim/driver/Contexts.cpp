@@ -70,8 +70,10 @@ int deviceAttribute(const Driver &driver, CUdevice_attribute attribute) {
   case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
   case CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED:
   case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH:
-    return 1;
   case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH:
+    return 1;
+  case CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED:
+  case CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT:
   case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
   case CU_DEVICE_ATTRIBUTE_INTEGRATED:
   case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
@@ -107,6 +109,7 @@ CUresult describeError(CUresult code, const char **text, bool wantsName) {
       DIECAST_SIM_ERROR(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "a resource limit was exceeded"),
       DIECAST_SIM_ERROR(CUDA_ERROR_MISALIGNED_ADDRESS, "an address was misaligned"),
       DIECAST_SIM_ERROR(CUDA_ERROR_LAUNCH_FAILED, "a rule of the hardware was broken"),
+      DIECAST_SIM_ERROR(CUDA_ERROR_NOT_PERMITTED, "a host function cannot call the driver"),
       DIECAST_SIM_ERROR(CUDA_ERROR_NOT_SUPPORTED, "the simulator does not support this")};
 #undef DIECAST_SIM_ERROR
   *text = nullptr;
@@ -172,6 +175,13 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) { return onDevice(device, releaseContext); }
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
+  return onDevice(device, [&](Driver &driver) {
+    *flags = 0;
+    *active = driver.contextReferences > 0;
+  });
+}
 
 CUresult cuCtxCreate(CUcontext *context, unsigned, CUdevice device) {
   CUresult result = cuDevicePrimaryCtxRetain(context, device);

@@ -186,7 +186,12 @@ std::vector<CUcontext> &contextStack() {
 CUresult call(const std::function<void(Driver &)> &body, Needs needs) {
   static std::mutex mutex;
   static Driver *driver = nullptr; // Never destroyed, for the same reason.
+  thread_local bool isInside = false;
+  if (isInside) // A function of cuLaunchHostFunc, which may make no call.
+    return CUDA_ERROR_NOT_PERMITTED;
   std::lock_guard lock(mutex);
+  isInside = true;
+  std::unique_ptr<bool, decltype([](bool *flag) { *flag = false; })> leave(&isInside);
   try {
     if (!driver)
       driver = new Driver;

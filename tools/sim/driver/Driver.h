@@ -69,6 +69,11 @@ struct Stream {
   uint64_t queried = 0;
 };
 
+struct Event {
+  Marker marker;
+  bool keepsTime = false;
+};
+
 struct Module {
   /// Kernels point into it.
   std::string text;
@@ -122,7 +127,7 @@ public:
   std::set<uint64_t> mapped;
 
   Handles<CUstream, Stream> streams;
-  Handles<CUevent, Marker> events;
+  Handles<CUevent, Event> events;
   Handles<CUmodule, Module> modules;
   Handles<CUfunction, Kernel> functions;
   Handles<CUgraph, Graph> graphs;

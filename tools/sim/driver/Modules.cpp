@@ -143,6 +143,10 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
   });
 }
 
+CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache) {
+  return call([&](Driver &driver) { driver.functions[function]; }); // Only a hint.
+}
+
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads,
                                                      size_t sharedBytes) {
   return call([&](Driver &driver) {

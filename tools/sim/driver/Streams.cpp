@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
 
 using namespace diecast::sim;
 
@@ -36,6 +37,8 @@ Launch makeLaunch(Driver &driver, CUfunction function, Dim3 grid, Dim3 block, ui
 void applyAttribute(Launch &launch, CUlaunchAttributeID id, const CUlaunchAttributeValue &value) {
   if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
     launch.explicitCluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
+  else if (id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+    launch.cooperative = value.cooperative;
   else if (id != CU_LAUNCH_ATTRIBUTE_IGNORE && id != CU_LAUNCH_ATTRIBUTE_PRIORITY &&
            id != CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE) // These are hints.
     refuseCall(concat("that sets launch attribute ", static_cast<int>(id)));
@@ -103,6 +106,29 @@ CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int) {
   return cuStreamCreate(stream, flags);
 }
 
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
+  return call([&](Driver &) { // Both are 0 on a device that has no priorities.
+    for (int *priority : {least, greatest})
+      if (priority)
+        *priority = 0;
+  });
+}
+
+CUresult cuStreamGetFlags(CUstream stream, unsigned *flags) {
+  return call([&](Driver &driver) {
+    const std::shared_ptr<Stream> &found = driver.stream(stream);
+    *flags = found->blocking || found == driver.stream(nullptr) ? CU_STREAM_DEFAULT
+                                                                : CU_STREAM_NON_BLOCKING;
+  });
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+  return call([&](Driver &driver) {
+    driver.stream(stream);
+    *status = CU_STREAM_CAPTURE_STATUS_NONE;
+  });
+}
+
 CUresult cuStreamDestroy(CUstream stream) {
   return call([&](Driver &driver) { driver.streams.remove(stream); });
 }
@@ -117,12 +143,15 @@ CUresult cuStreamQuery(CUstream stream) {
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   return call([&](Driver &driver) {
-    driver.enqueue(driver.stream(stream), {.awaited = *driver.events[event]});
+    driver.enqueue(driver.stream(stream), {.awaited = driver.events[event]->marker});
   });
 }
 
-CUresult cuEventCreate(CUevent *event, unsigned) {
-  return call([&](Driver &driver) { *event = driver.events.add(std::make_shared<Marker>()); });
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+  return call([&](Driver &driver) {
+    *event =
+        driver.events.add(std::make_shared<Event>(Event{{}, !(flags & CU_EVENT_DISABLE_TIMING)}));
+  });
 }
 
 CUresult cuEventDestroy(CUevent event) {
@@ -131,15 +160,34 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   return call(
-      [&](Driver &driver) { *driver.events[event] = Driver::endOf(driver.stream(stream)); });
+      [&](Driver &driver) { driver.events[event]->marker = Driver::endOf(driver.stream(stream)); });
 }
 
 CUresult cuEventSynchronize(CUevent event) {
-  return call([&](Driver &driver) { driver.wait(*driver.events[event]); });
+  return call([&](Driver &driver) { driver.wait(driver.events[event]->marker); });
 }
 
 CUresult cuEventQuery(CUevent event) {
-  return call([&](Driver &driver) { driver.query(*driver.events[event]); });
+  return call([&](Driver &driver) { driver.query(driver.events[event]->marker); });
+}
+
+/// The simulator has no clock. Any number would be taken for a GPU's time, so the answer is NaN.
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  return call([&](Driver &driver) {
+    const Event &first = *driver.events[start], &second = *driver.events[end];
+    require(first.keepsTime && first.marker.stream && second.keepsTime && second.marker.stream,
+            CUDA_ERROR_INVALID_HANDLE);
+    driver.query(first.marker);
+    driver.query(second.marker);
+    *milliseconds = std::numeric_limits<float>::quiet_NaN();
+  });
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) {
+  return call([&](Driver &driver) {
+    require(function);
+    driver.enqueue(driver.stream(stream), {.action = [=] { function(data); }});
+  });
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
@@ -175,6 +223,18 @@ CUresult cuOccupancyMaxActiveClusters(int *count, CUfunction function,
     *count = occupancy(*launch.kernel, threads, config->sharedMemBytes) *
              driver.device.options.smCount / launch.clusterBlocks();
   });
+}
+
+CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned gridX, unsigned gridY,
+                                   unsigned gridZ, unsigned blockX, unsigned blockY,
+                                   unsigned blockZ, unsigned sharedBytes, CUstream stream,
+                                   void **arguments) {
+  CUlaunchAttribute attribute{};
+  attribute.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+  attribute.value.cooperative = 1;
+  CUlaunchConfig config{gridX,  gridY,       gridZ,  blockX,     blockY,
+                        blockZ, sharedBytes, stream, &attribute, 1};
+  return cuLaunchKernelEx(&config, function, arguments, nullptr);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, unsigned gridZ,

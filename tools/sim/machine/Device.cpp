@@ -105,6 +105,10 @@ void validate(const Launch &launch, uint32_t smCount) {
                 concat("kernel ", kernel.name, ": a grid of 2^32 blocks or more is not supported")};
   if (std::string reason = faultOfClusters(launch, smCount); !reason.empty())
     refuse(reason);
+  uint64_t room =
+      uint64_t{smCount} * occupancy(kernel, volume(launch.block), launch.dynamicSharedBytes);
+  if (launch.cooperative && volume(launch.grid) > room)
+    refuse(concat("the cooperative grid has ", volume(launch.grid), " blocks, and ", room, " fit"));
 }
 
 Grid::Grid(Device &device, const Launch &launch, uint32_t id)

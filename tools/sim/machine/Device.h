@@ -49,6 +49,8 @@ struct Launch {
   std::vector<uint8_t> parameters;
   /// Whether it may start once the launch before it has signalled.
   bool programmatic = false;
+  /// Whether all its blocks must be resident at once.
+  bool cooperative = false;
   /// If the launch or the kernel names one.
   std::optional<Dim3> explicitCluster = std::nullopt;
 

@@ -26,6 +26,9 @@ void poison(void *start, size_t bytes);
 
 class Memory {
 public:
+  /// Above every host address.
+  static constexpr uint64_t firstDeviceAddress = 0x0001'0000'8000'0100;
+
   explicit Memory(uint64_t capacity) : capacity(capacity) {}
   Memory(const Memory &) = delete;
   Memory &operator=(const Memory &) = delete;
@@ -57,8 +60,8 @@ private:
   std::vector<Allocation> allocations;
   uint64_t capacity;
   uint64_t used = 0;
-  /// Above every host address. Addresses are never reused, so a stale pointer always faults.
-  uint64_t nextAddress = 0x0001'0000'8000'0100;
+  /// Addresses are never reused, so a stale pointer always faults.
+  uint64_t nextAddress = firstDeviceAddress;
   int poisonFile = -1;
 };
 
