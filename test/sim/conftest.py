@@ -20,6 +20,7 @@ class Outcome:
     stderr: str
     result: object
     report: dict
+    ptx: str = ""
 
     @property
     def clean(self):
@@ -32,14 +33,18 @@ class Outcome:
         assert self.stderr.startswith("diecast-sim: hazard: "), self.stderr
         assert re.search(pattern, self.stderr, re.DOTALL), self.stderr
         assert self.status == 3
+        if self.ptx and not re.search(r"at launch|at cuFunc|its parameters take", self.stderr):
+            place = re.search(r"PTX line (\d+) \((\S+)\), block \(.*?\), thread \(", self.stderr)
+            assert place and place[2] in self.ptx.split("\n")[int(place[1]) - 1], self.stderr
 
 
-@pytest.fixture
-def simulate(diecast_sim, tmp_path):
+@pytest.fixture(scope="session")
+def simulate(diecast_sim, tmp_path_factory):
     """simulate(function, *arguments) calls a module-level function under the simulator."""
+    folder = tmp_path_factory.mktemp("simulated")
 
     def run(function, *arguments, flags=(), **variables):
-        job, report = tmp_path / "job.pickle", tmp_path / "report.json"
+        job, report = folder / "job.pickle", folder / "report.json"
         job.write_bytes(pickle.dumps((function, arguments)))
         environment = {"PYTHONPATH": str(Path(__file__).parents[1]), "OPENBLAS_NUM_THREADS": "1"}
         process = subprocess.run(
@@ -55,13 +60,15 @@ def simulate(diecast_sim, tmp_path):
     return run
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def run(simulate):
     """run(image, launches, name=array, ...) launches kernels; the result maps names to arrays."""
 
     def launch(image, launches, flags=(), as_graph=False, variables=None, **buffers):
-        return simulate(
+        outcome = simulate(
             run_kernels, image, launches, buffers, as_graph, flags=flags, **(variables or {})
         )
+        outcome.ptx = image if isinstance(image, str) else ""
+        return outcome
 
     return launch

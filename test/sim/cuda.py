@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 
 TENSOR_TYPES = {"uint8": 0, "uint16": 1, "uint32": 2, "float16": 6, "float32": 7, "bfloat16": 9}
+TENSOR_TYPES |= {"float8_e4m3fn": 0, "float8_e5m2": 0}
+CLUSTER_DIMENSION, PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6
 
 
 class DriverError(Exception):
@@ -38,6 +40,7 @@ class Launch:
     threads: int = 32
     shared: int = 0
     programmatic: bool = False
+    cluster: tuple | None = None
 
 
 def structure(**fields):
@@ -52,6 +55,10 @@ KernelNode = structure(function=c_void_p, **SHAPE, arguments=c_void_p, unused=c_
 def aligned_bytes(count):
     storage = np.zeros(count + 64, np.uint8)
     return storage[-storage.ctypes.data % 64 :][:count]
+
+
+def in_three(size):
+    return (*size, 1, 1)[:3]
 
 
 def pointer(array):
@@ -127,12 +134,15 @@ class Driver:
             self.cuFuncSetAttribute(function, 8, launch.shared)
         self.values = [self.encode(argument) for argument in launch.arguments]
         pointers = (c_void_p * len(self.values))(*map(pointer, self.values))
-        return function, ((*launch.grid, 1, 1)[:3], (launch.threads, 1, 1), launch.shared), pointers
+        return function, (in_three(launch.grid), (launch.threads, 1, 1), launch.shared), pointers
 
     def launch(self, launch, stream=None):
         function, shape, pointers = self.prepare(launch)
-        attribute = (c_int * 18)(6, 0, launch.programmatic)  # PROGRAMMATIC_STREAM_SERIALIZATION
-        config = LaunchConfig(*shape, stream, ctypes.addressof(attribute), 1)
+        listed = [(PROGRAMMATIC_STREAM_SERIALIZATION, 0, launch.programmatic)]
+        if launch.cluster:
+            listed.append((CLUSTER_DIMENSION, 0, *in_three(launch.cluster)))
+        attributes = (c_int * 18 * len(listed))(*listed)
+        config = LaunchConfig(*shape, stream, ctypes.addressof(attributes), len(listed))
         self.cuLaunchKernelEx(byref(config), function, pointers, None)
 
     def graph(self, launches):
@@ -142,6 +152,9 @@ class Driver:
             function, shape, pointers = self.prepare(launch)
             params = KernelNode(function, *shape, ctypes.addressof(pointers))
             node = self.create("cuGraphAddKernelNode_v2", graph, None, c_size_t(0), byref(params))
+            if launch.cluster:
+                size = (c_int * 16)(*in_three(launch.cluster))
+                self.cuGraphKernelNodeSetAttribute(node, CLUSTER_DIMENSION, size)
             if previous:
                 edge = (ctypes.c_uint8 * 8)(launch.programmatic, 0, launch.programmatic)
                 self.cuGraphAddDependencies_v2(

@@ -1,31 +1,18 @@
 """Calibration on CUDA C++ as nvcc compiles it, loaded from a fatbin."""
 
 import math
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from sim import nvcc, witnesses
 from sim.cuda import Driver, Launch, c_int
 from sim.ptx import mutate
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    """The folder that holds scalar.fatbin and scalar.ptx."""
-    folder = tmp_path_factory.mktemp("nvcc")
-    options = ["-std=c++17", "-fatbin", "--no-compress", "--keep", "-Xptxas=-v"]
-    options += ["-gencode=arch=compute_90a,code=[sm_90a,compute_90a]"]
-    with (folder / "ptxas.log").open("w") as log:
-        source = Path(__file__).with_name("scalar.cu")
-        subprocess.run(["nvcc", *options, source], cwd=folder, stderr=log, check=True)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def fatbin(built):
-    return (built / "scalar.fatbin").read_bytes()
+def fatbin():
+    return nvcc.fatbin("scalar")
 
 
 def test_math_library(run, fatbin):
@@ -92,8 +79,8 @@ def test_last_block_sums_the_others(run, fatbin, seed):
         (r"bar\.sync\s+0;", "", "shared memory .* no barrier orders the two warps"),
     ],
 )
-def test_unordered_histogram_is_reported(run, built, pattern, replacement, report):
-    ptx = mutate((built / "scalar.ptx").read_text(), pattern, replacement)
+def test_unordered_histogram_is_reported(run, pattern, replacement, report):
+    ptx = mutate(nvcc.ptx("scalar"), pattern, replacement)
     histogram(run, ptx)[1].expect_hazard(report)
 
 
@@ -103,6 +90,20 @@ def test_bulk_copies(run, fatbin):
     np.testing.assert_array_equal(outcome.clean["b"], words[::-1])
 
 
+@pytest.mark.parametrize("name", witnesses.CUTE_TILES)
+def test_cute_tile_is_exact(run, name):
+    image, launches, buffers, expected = witnesses.cute_case(name)
+    np.testing.assert_array_equal(run(image, launches, **buffers).clean["c"], expected)
+
+
+@pytest.mark.parametrize("seed", "0245")
+@pytest.mark.parametrize("case", [witnesses.cluster_histogram_case, witnesses.cluster_gather_case])
+def test_clusters(run, case, seed):
+    image, launches, buffers, expected = case()
+    outcome = run(image, launches, ["--seed", seed], as_graph=seed == "5", **buffers)
+    np.testing.assert_array_equal(outcome.clean["c"], expected)
+
+
 def register_count(image, name):
     driver = Driver()
     driver.load(image)
@@ -110,7 +111,9 @@ def register_count(image, name):
     return driver.create("cuFuncGetAttribute", 4, function, kind=c_int).value
 
 
-def test_register_count_comes_from_the_cubin(simulate, built, fatbin):
-    log = (built / "ptxas.log").read_text().split("Function properties for reverse")[1]
+def test_register_count_comes_from_the_cubin(simulate, fatbin):
+    log = (
+        (nvcc.build("scalar") / "ptxas.log").read_text().split("Function properties for reverse")[1]
+    )
     count = int(log.split("Used ")[1].split()[0])
     assert simulate(register_count, fatbin, "reverse").clean == count

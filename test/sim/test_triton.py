@@ -1,69 +1,26 @@
 """Calibration: Triton's kernels give NumPy's results and are clean; their mutants are caught."""
 
+import re
+
 import numpy as np
 import pytest
-from ml_dtypes import bfloat16
+from ml_dtypes import bfloat16, float8_e4m3fn
 
 from sim import triton_kernels as kernels
-from sim.cuda import TensorMap
 from sim.ptx import mutate
-from sim.triton_kernels import compile_kernel, descriptor
-
-DTYPES = {"bf16": bfloat16, "fp16": np.float16}
-
-
-def small_integers(seed, shape, dtype):
-    """Sums of their products are exact, so any error in a layout shows."""
-    return np.random.default_rng(seed).integers(-4, 5, shape).astype(dtype)
-
-
-def matmul_case(element="bf16", tile=(128, 128, 64), transposed=(False, True), warps=8):
-    """A problem that fills no tile, so that loads fill and stores clip."""
-    (m, n, k), (rows, columns, depth) = tile, (136, 264, 328)
-    a = small_integers(0, (rows, depth), DTYPES[element])
-    b = small_integers(1, (depth, columns), DTYPES[element])
-    types = (
-        descriptor(element, *((k, m) if transposed[0] else (m, k))),
-        descriptor(element, *((n, k) if transposed[1] else (k, n))),
-        descriptor("fp32", m, n),
-        "i32",
-    )
-    kernel = compile_kernel(
-        kernels.tma_matmul, types, warps, a_transposed=transposed[0], b_transposed=transposed[1]
-    )
-    buffers = {
-        "a": a.T if transposed[0] else a,
-        "b": b.T if transposed[1] else b,
-        "c": np.full((rows, columns), np.nan, np.float32),
-    }
-    grid = (-(-rows // m), -(-columns // n))
-    launch = kernel.launch(grid, ["a", "b", "c", np.int32(depth)], buffers)
-    return kernel.ptx, [launch], buffers, a.astype(np.float32) @ b.astype(np.float32)
-
-
-def attention_case(element="bf16", head=64):
-    length, rng = 200, np.random.default_rng(2)
-    buffers = {name: rng.normal(size=(length, head)).astype(DTYPES[element]) for name in "qkvo"}
-    types = (*[descriptor(element, 64, head)] * 4, "fp32")
-    kernel = compile_kernel(kernels.flash_attention, types, stages=2)
-    scale = np.float32(np.log2(np.e) / np.sqrt(head))
-    launch = kernel.launch((-(-length // 64),), [*"qkvo", scale], buffers)
-    q, k, v = (buffers[name].astype(np.float64) for name in "qkv")
-    weights = np.tril(np.exp(q @ k.T / np.sqrt(head)))
-    return kernel.ptx, [launch], buffers, weights @ v / weights.sum(1, keepdims=True)
-
-
-@pytest.mark.parametrize(
-    ("element", "tile", "transposed", "warps"),
-    [
-        ("bf16", (128, 128, 64), (False, True), 8),
-        ("bf16", (64, 256, 64), (False, False), 4),
-        ("fp16", (64, 64, 32), (False, True), 4),
-        ("fp16", (64, 32, 16), (False, False), 4),
-        ("bf16", (128, 16, 32), (True, False), 4),
-        ("bf16", (64, 16, 128), (False, True), 4),
-    ],
+from sim.triton_kernels import compile_kernel
+from sim.witnesses import (
+    TMA_MATMULS,
+    attention_case,
+    fp8_case,
+    matmul_case,
+    matvec_case,
+    small_integers,
+    specialised_case,
 )
+
+
+@pytest.mark.parametrize(("element", "tile", "transposed", "warps"), TMA_MATMULS)
 def test_tma_matmul_is_exact(run, element, tile, transposed, warps):
     ptx, launches, buffers, expected = matmul_case(element, tile, transposed, warps)
     assert "wgmma.mma_async" in ptx and "cp.async.bulk.tensor" in ptx
@@ -71,22 +28,12 @@ def test_tma_matmul_is_exact(run, element, tile, transposed, warps):
         np.testing.assert_array_equal(run(ptx, launches, flags, **buffers).clean["c"], expected)
 
 
-@pytest.mark.parametrize("seed", "012")
+@pytest.mark.parametrize("seed", "0124")
 def test_warp_specialised_matmul_is_exact(run, seed):
-    types = (*[descriptor("bf16", 128, 64)] * 2, "*bf16", "i32")
-    kernel = compile_kernel(kernels.specialised_matmul, types)
-    assert "setmaxnreg.inc" in kernel.ptx
-    a, b = small_integers(7, (384, 320), bfloat16), small_integers(8, (128, 320), bfloat16)
-    buffers = {"a": a, "b": b, "c": np.zeros((384, 128), bfloat16)}
-    launch = kernel.launch((3,), [*"abc", np.int32(320)], buffers)
-    for argument in launch.arguments:
-        # Each consumer takes half of a tile's rows, though Triton's metadata gives the whole.
-        if isinstance(argument, TensorMap) and argument.buffer == "a":
-            argument.box = (64, argument.box[1])
-    c = run(kernel.ptx, [launch], ("--seed", seed), **buffers).clean["c"]
-    np.testing.assert_array_equal(
-        c, (a.astype(np.float32) @ b.T.astype(np.float32)).astype(bfloat16)
-    )
+    ptx, launches, buffers, expected = specialised_case()
+    assert "setmaxnreg.inc" in ptx
+    c = run(ptx, launches, ("--seed", seed), **buffers).clean["c"]
+    np.testing.assert_array_equal(c, expected)
 
 
 @pytest.mark.parametrize(("tile", "instruction"), [(64, "wgmma.mma_async"), (32, "mma.sync")])
@@ -101,6 +48,37 @@ def test_pointer_matmul_is_exact(run, tile, instruction):
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32))
 
 
+@pytest.mark.parametrize("elements", [("fp8e4nv", "fp8e4nv"), ("fp8e4nv", "fp8e5")])
+def test_fp8_matmul_is_exact(run, elements):
+    ptx, launches, buffers, expected = fp8_case(elements)
+    assert "k32.f32.e4m3" in ptx
+    np.testing.assert_array_equal(run(ptx, launches, **buffers).clean["c"], expected)
+
+
+def test_fp8_sums_keep_13_fractional_bits(run):
+    """Each row starts with one large product, and 319 products of 1 follow it."""
+    a, b = np.ones((64, 320), float8_e4m3fn), np.ones((64, 320), float8_e4m3fn)
+    a[:4, 0], b[:4, 0] = [64, 128, -128, 96], [128, 128, 128, 96]
+    # 120 x 120 has the exponent 12, so the halves survive, and only the total, 14,415.5, is cut.
+    a[4], b[4, 0] = 0, 120
+    a[4, :32] = [120, *[0.5] * 31]
+
+    def diagonal(promotes):
+        ptx, launches, buffers, _ = fp8_case(a=a, b=b, promotes=promotes)
+        return np.diag(run(ptx, launches, **buffers).clean["c"])[:5].tolist()
+
+    assert diagonal(promotes=False) == [2**13 + 319, 2**14, -(2**14), 9216 + 319, 14415]
+    # Sums that move into f32 lose only the products that share a run of 64 with the large one.
+    assert diagonal(promotes=True) == [2**13 + 319, 2**14 + 256, 256 - 2**14, 9216 + 319, 14415]
+
+
+def test_fp8_operands_cannot_be_transposed(run):
+    ptx, launches, buffers, _ = fp8_case()
+    outcome = run(mutate(ptx, r"(k32\.f32.*1, 1);", r"\1, 0, 1;"), launches, **buffers)
+    assert outcome.status == 1
+    assert re.search(r"PTX line \d+: .* only 16-bit operands can be transposed", outcome.stderr)
+
+
 @pytest.mark.parametrize(("element", "head", "bits"), [("bf16", 64, 8), ("fp16", 128, 11)])
 def test_flash_attention_on_every_vector_unit(run, element, head, bits):
     ptx, launches, buffers, expected = attention_case(element, head)
@@ -112,15 +90,6 @@ def test_flash_attention_on_every_vector_unit(run, element, head, bits):
     bound = 2 * 2.0**-bits * np.abs(buffers["v"].astype(np.float64)).max()
     assert np.abs(outputs[0].astype(np.float64) - expected).max() <= bound
     assert outputs[0].tobytes() == outputs[1].tobytes() == outputs[2].tobytes()
-
-
-def matvec_case():
-    kernel = compile_kernel(kernels.dependent_matvec, ("*bf16", "*fp32", "*fp32"), depth=256)
-    weights, x = small_integers(5, (256, 256), bfloat16), small_integers(6, 256, np.float32)
-    buffers = {"w": weights, "x": x, "y": np.zeros_like(x), "z": np.zeros_like(x)}
-    launches = [kernel.launch((128,), ["w", *pair], {}, programmatic=True) for pair in ("xy", "yz")]
-    matrix = weights.astype(np.float32)
-    return kernel.ptx, launches, buffers, matrix @ (matrix @ x)
 
 
 @pytest.mark.parametrize("as_graph", [False, True])
@@ -141,6 +110,24 @@ def test_an_early_start_is_real(run, seed, is_right):
     mutant = mutate(ptx, r"griddepcontrol\.wait;")
     z = run(mutant, launches, ("--fast", "--seed", seed), **buffers).clean["z"]
     assert np.array_equal(z, expected) == is_right
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "wrong_seed", "right_seed"),
+    [
+        (r"@!complete bra\S* waitLoop;", "", "0", "2"),
+        (r"(wgmma\.wait_group\S*) 1;", r"\1 2;", "2", "0"),
+    ],
+    ids=["late copy", "early copy"],
+)
+def test_the_timing_of_copies_is_real(run, pattern, replacement, wrong_seed, right_seed):
+    """Without its checks, the simulator still gives a careless kernel the wrong data."""
+    ptx, launches, buffers, expected = matmul_case()
+    mutant = mutate(ptx, pattern, replacement)
+    right = run(mutant, launches, ("--fast", "--seed", right_seed), **buffers).clean["c"]
+    np.testing.assert_array_equal(right, expected)
+    wrong = run(mutant, launches, ("--fast", "--seed", wrong_seed), **buffers)
+    assert wrong.status == 3 or not np.array_equal(wrong.clean["c"], expected)
 
 
 MUTANTS = {

@@ -46,6 +46,17 @@ def specialised_matmul(a, b, c, depth):
 
 
 @triton.jit
+def fp8_matmul(a, b, c, depth, promotes: tl.constexpr):
+    """One tile. If it `promotes`, the sums move into f32 after every 64 products."""
+    total = tl.zeros((64, 64), tl.float32)
+    for k in range(0, depth, 64):
+        left, right = a.load([0, k]), b.load([0, k]).T
+        # With max_num_imprecise_acc, Triton 3.6 reads sums before their wait, for ptxas to repair.
+        total = total + tl.dot(left, right) if promotes else tl.dot(left, right, total)
+    tl.store(c + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :], total)
+
+
+@triton.jit
 def pointer_matmul(a, b, c, depth, width, tile: tl.constexpr):
     rows = tl.program_id(0) * tile + tl.arange(0, tile)[:, None]
     columns = tl.program_id(1) * tile + tl.arange(0, tile)[None, :]

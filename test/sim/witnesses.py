@@ -1,0 +1,160 @@
+"""The calibration set: kernels from other compilers, with inputs and NumPy's result.
+
+Each case gives the module's image, the launches, the named buffers and the expected output.
+"""
+
+from functools import partial
+
+import numpy as np
+from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
+
+from sim import nvcc
+from sim import triton_kernels as kernels
+from sim.cuda import Launch, TensorMap
+from sim.triton_kernels import compile_kernel, descriptor
+
+DTYPES = {"bf16": bfloat16, "fp16": np.float16, "fp8e4nv": float8_e4m3fn, "fp8e5": float8_e5m2}
+
+
+def small_integers(seed, shape, dtype):
+    """Sums of their products are exact, so any error in a layout shows."""
+    return np.random.default_rng(seed).integers(-4, 5, shape).astype(dtype)
+
+
+def matmul_case(element="bf16", tile=(128, 128, 64), transposed=(False, True), warps=8):
+    """A problem that fills no tile, so that loads fill and stores clip."""
+    (m, n, k), (rows, columns, depth) = tile, (136, 264, 328)
+    a = small_integers(0, (rows, depth), DTYPES[element])
+    b = small_integers(1, (depth, columns), DTYPES[element])
+    types = (
+        descriptor(element, *((k, m) if transposed[0] else (m, k))),
+        descriptor(element, *((n, k) if transposed[1] else (k, n))),
+        descriptor("fp32", m, n),
+        "i32",
+    )
+    kernel = compile_kernel(
+        kernels.tma_matmul, types, warps, a_transposed=transposed[0], b_transposed=transposed[1]
+    )
+    buffers = {
+        "a": a.T if transposed[0] else a,
+        "b": b.T if transposed[1] else b,
+        "c": np.full((rows, columns), np.nan, np.float32),
+    }
+    grid = (-(-rows // m), -(-columns // n))
+    launch = kernel.launch(grid, ["a", "b", "c", np.int32(depth)], buffers)
+    return kernel.ptx, [launch], buffers, a.astype(np.float32) @ b.astype(np.float32)
+
+
+def attention_case(element="bf16", head=64):
+    length, rng = 200, np.random.default_rng(2)
+    buffers = {name: rng.normal(size=(length, head)).astype(DTYPES[element]) for name in "qkvo"}
+    types = (*[descriptor(element, 64, head)] * 4, "fp32")
+    kernel = compile_kernel(kernels.flash_attention, types, stages=2)
+    scale = np.float32(np.log2(np.e) / np.sqrt(head))
+    launch = kernel.launch((-(-length // 64),), [*"qkvo", scale], buffers)
+    q, k, v = (buffers[name].astype(np.float64) for name in "qkv")
+    weights = np.tril(np.exp(q @ k.T / np.sqrt(head)))
+    return kernel.ptx, [launch], buffers, weights @ v / weights.sum(1, keepdims=True)
+
+
+def matvec_case():
+    kernel = compile_kernel(kernels.dependent_matvec, ("*bf16", "*fp32", "*fp32"), depth=256)
+    weights, x = small_integers(5, (256, 256), bfloat16), small_integers(6, 256, np.float32)
+    buffers = {"w": weights, "x": x, "y": np.zeros_like(x), "z": np.zeros_like(x)}
+    launches = [kernel.launch((128,), ["w", *pair], {}, programmatic=True) for pair in ("xy", "yz")]
+    matrix = weights.astype(np.float32)
+    return kernel.ptx, launches, buffers, matrix @ (matrix @ x)
+
+
+TMA_MATMULS = [
+    ("bf16", (128, 128, 64), (False, True), 8),
+    ("bf16", (64, 256, 64), (False, False), 4),
+    ("fp16", (64, 64, 32), (False, True), 4),
+    ("fp16", (64, 32, 16), (False, False), 4),
+    ("bf16", (128, 16, 32), (True, False), 4),
+    ("bf16", (64, 16, 128), (False, True), 4),
+]
+
+
+def specialised_case():
+    types = (*[descriptor("bf16", 128, 64)] * 2, "*bf16", "i32")
+    kernel = compile_kernel(kernels.specialised_matmul, types)
+    a, b = small_integers(7, (384, 320), bfloat16), small_integers(8, (128, 320), bfloat16)
+    buffers = {"a": a, "b": b, "c": np.zeros((384, 128), bfloat16)}
+    launch = kernel.launch((3,), [*"abc", np.int32(320)], buffers)
+    for argument in launch.arguments:
+        # Each consumer takes half of a tile's rows, though Triton's metadata gives the whole.
+        if isinstance(argument, TensorMap) and argument.buffer == "a":
+            argument.box = (64, argument.box[1])
+    return kernel.ptx, [launch], buffers, product(a, b).astype(bfloat16)
+
+
+def product(a, b):
+    return a.astype(np.float32) @ b.astype(np.float32).T
+
+
+def fp8_case(elements=("fp8e4nv", "fp8e4nv"), a=None, b=None, promotes=False):
+    """The default sums stay below 2^13, where even the tensor cores' short ones are exact."""
+    if a is None:
+        a = small_integers(9, (64, 320), DTYPES[elements[0]])
+        b = small_integers(10, (64, 320), DTYPES[elements[1]])
+    types = (*(descriptor(element, 64, 64) for element in elements), "*fp32", "i32")
+    kernel = compile_kernel(kernels.fp8_matmul, types, promotes=promotes)
+    buffers = {"a": a, "b": b, "c": np.zeros((64, 64), np.float32)}
+    launch = kernel.launch((1,), [*"abc", np.int32(a.shape[1])], buffers)
+    return kernel.ptx, [launch], buffers, product(a, b)
+
+
+# The kernels of cute_tiles.cu: the types of A and B, and N.
+CUTE_TILES = {
+    "plain_n8": (bfloat16, bfloat16, 8),
+    "plain_transposed_n96": (bfloat16, bfloat16, 96),
+    "narrow_swizzles_n64": (np.float16, np.float16, 64),
+    "negated_n32": (bfloat16, bfloat16, 32),
+    "registers_n192": (bfloat16, bfloat16, 192),
+    "fp8_plain_n16": (float8_e4m3fn, float8_e4m3fn, 16),
+    "fp8_registers_n32": (float8_e5m2, float8_e4m3fn, 32),
+}
+
+
+def cute_case(name):
+    a_type, b_type, columns = CUTE_TILES[name]
+    depth = 128 // np.dtype(a_type).itemsize
+    a, b = small_integers(11, (64, depth), a_type), small_integers(12, (columns, depth), b_type)
+    buffers = {"a": a, "b": b, "c": np.zeros((64, columns), np.float32)}
+    launch = Launch(name, [*"abc"], threads=128, shared=(64 + columns) * 128)
+    sign = -1 if name.startswith("negated") else 1
+    return nvcc.fatbin("cute_tiles"), [launch], buffers, sign * product(a, b)
+
+
+def cluster_histogram_case():
+    """Six clusters of 2 x 2 blocks, which the kernel itself asks for."""
+    values = np.random.default_rng(13).integers(0, 2**32, (6, 4, 64), np.uint32)
+    expected = np.zeros_like(values)
+    for cluster, rank in np.ndindex(6, 4):
+        bins = np.bincount(values[cluster].ravel() % 128, minlength=128).reshape(4, 32)
+        x, y = rank % 2, rank // 2
+        facts = np.array([cluster % 3 * 2 + x, cluster // 3 * 2 + y, x, y, rank ^ 1])
+        expected[cluster, rank] = [*bins[rank ^ 1], *facts[np.arange(32, 64) % 5]]
+    launch = Launch("histogram", ["a", "c"], (6, 4), 64)
+    return nvcc.fatbin("clusters"), [launch], {"a": values, "c": np.zeros_like(values)}, expected
+
+
+def cluster_gather_case():
+    values, thread = np.random.default_rng(14).integers(0, 2**32, 256, np.uint32), np.arange(64)
+    senders = (np.arange(8) - 1) % 4
+    expected = np.uint32([[*values, *rank * thread, *1000 * rank + thread] for rank in senders])
+    launch = Launch("gather", ["a", "c"], (8,), 64, cluster=(4,))
+    buffers = {"a": values, "c": np.zeros_like(expected)}
+    return nvcc.fatbin("clusters"), [launch], buffers, expected
+
+
+# The cases whose buffer c must equal NumPy's result exactly.
+EXACT = {
+    **{f"triton {settings}": partial(matmul_case, *settings) for settings in TMA_MATMULS},
+    "triton specialised": specialised_case,
+    "triton fp8": fp8_case,
+    **{f"cute {name}": partial(cute_case, name) for name in CUTE_TILES},
+    "nvcc cluster histogram": cluster_histogram_case,
+    "nvcc cluster gather": cluster_gather_case,
+}
