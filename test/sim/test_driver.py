@@ -11,7 +11,7 @@ import pytest
 
 from sim import host_programs as host
 from sim.cuda import Launch
-from sim.ptx import HEADER, kernel
+from sim.ptx import HEADER, kernel, mutate
 
 
 def test_default_device(simulate):
@@ -64,17 +64,81 @@ def test_report(simulate, ahead, drains):
         "distinct_bytes_read": 15 * (16 + 1) * 32,
         "bytes_written": 15 * 4,
     }
+    (row,) = outcome.report.pop("kernels")
+    assert row | traffic | {"name": "test", "launches": 15, "blocks": 15} == row
+    assert row["warp_instructions"] == 15 * 12
     assert outcome.report == {
         "version": 1,
         "kernel_launches": 15,
         "graph_launches": 5,
         "drains": 1 + drains,  # The upload is one too.
         "hazards": 0,
-        "kernels": [
-            {"name": "test", "launches": 15, "blocks": 15, "warp_instructions": 15 * 12, **traffic}
-        ],
         **traffic,
     }
+
+
+def test_event_times_are_not_a_number(simulate):
+    codes, milliseconds = simulate(host.time_events).clean
+    assert codes == ["CUDA_ERROR_INVALID_HANDLE"] * 2 + ["CUDA_ERROR_NOT_READY"]
+    assert np.isnan(milliseconds)
+
+
+def test_host_functions_run_in_stream_order_and_cannot_call_the_driver(simulate):
+    assert simulate(host.call_back).clean == [1, "CUDA_ERROR_NOT_PERMITTED", 2]
+
+
+def test_copies_by_unified_address_and_by_rows(simulate):
+    matrix = np.arange(48, dtype=np.uint32).reshape(6, 8)
+    part, facts = simulate(host.copy_around, matrix).clean
+    np.testing.assert_array_equal(part, np.pad(matrix[1:4, 2:7], ((0, 0), (1, 0))))
+    assert facts == {"offset": 20, "bytes": 192, "memory type": 2}
+
+
+def test_memory_is_freed_in_stream_order(simulate):
+    assert simulate(host.free_in_order, False).clean == 1
+    simulate(host.free_in_order, True).expect_hazard(r"PTX line 21 .* out of bounds")
+
+
+def test_a_cooperative_grid_must_fit(simulate):
+    assert simulate(host.cooperate, 64, flags=["--sms=2"]).clean == 64
+    outcome = simulate(host.cooperate, 65, flags=["--sms=2"])
+    outcome.expect_hazard("the cooperative grid has 65 blocks, and 64 fit")
+
+
+# Two warps write to mapped memory, and then one thread raises a flag after those 256 bytes.
+PUBLISH = HEADER + kernel("""
+  st.global.u32 [%mine], %thread;
+  bar.sync 0;
+  @%leader st.release.sys.global.u32 [%a+256], 1;
+""")
+FLAG = r"@%leader st.release.sys"
+
+
+@pytest.mark.parametrize(
+    "store",
+    [FLAG, "fence.acq_rel.sys; @%leader st.relaxed.sys", "membar.sys; @%leader st.volatile"],
+)
+def test_a_host_may_poll_mapped_memory(simulate, store):
+    words, later_work_ran = simulate(host.poll, mutate(PUBLISH, FLAG, store)).clean
+    assert words == [*range(64)] and not later_work_ran
+
+
+@pytest.mark.parametrize(
+    ("store", "report"),
+    [
+        ("@%leader st.relaxed.sys", "before the write to mapped memory at PTX line 20: no system"),
+        ("fence.acq_rel.gpu; @%leader st.volatile", "no system-scope release"),
+        ("@%leader st.release.gpu", "must be volatile or have the system's scope"),
+        ("membar.sys; @%leader st", "must be volatile or have the system's scope"),
+        ("trap; @%leader st", "trapped"),
+    ],
+)
+def test_a_polling_host_needs_a_system_scope_release(simulate, store, report):
+    simulate(host.poll, mutate(PUBLISH, FLAG, store)).expect_hazard(f"PTX line 22 .*{report}")
+
+
+def test_a_host_that_only_sleeps_starts_no_work(simulate):
+    assert simulate(host.sleep_then_look).clean == 0
 
 
 def test_huge_allocations_are_finite_poisoned_and_untouched(simulate):
@@ -138,7 +202,7 @@ def test_unknown_driver_calls(simulate):
         (HEADER + kernel("mov.u32 %r0, %pm0;"), "the name %pm0 is unknown"),
         (HEADER + kernel("call.uni helper, ();"), "`call.uni` is not supported"),
         (HEADER + kernel("{ inner: } bra inner;"), "there is no label inner"),
-        (HEADER + kernel("", directives=".explicitcluster"), "directive `.explicitcluster`"),
+        (HEADER + kernel("", directives=".blocksareclusters"), "directive `.blocksarec"),
         (HEADER + kernel("")[:-3], "expected a name but found the end"),
         (b"\x7fELF" + bytes(60), "a bare cubin"),
         (b"\x50\xed\x55\xba\x01\x00\x10\x00" + bytes(8), "no uncompressed PTX"),

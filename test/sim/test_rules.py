@@ -217,6 +217,7 @@ RACES = [
         "bulk copy's write .* races with the read",
     ),
     ("pipeline", "arrive.shared", "arrive.relaxed.cta.shared", "bulk copy's write .* races"),
+    ("pipeline", r"@!done bra again; } // full", "} // once", "read .* races with the bulk copy"),
     ("pipeline", "bar.sync 0;", "", "no barrier after its mbarrier.init|has been initialised"),
     ("grid barrier", "red.release", "red.relaxed", "no release and acquire"),
     ("grid barrier", "ld.acquire", "ld.relaxed", "no release and acquire"),
@@ -237,7 +238,7 @@ RACES = [
 ]
 
 
-@pytest.mark.parametrize("seed", "012")
+@pytest.mark.parametrize("seed", "0124")
 @pytest.mark.parametrize("name", KERNELS)
 def test_correct_kernel_is_clean(run, name, seed):
     text, launches, expected = KERNELS[name]
@@ -278,6 +279,68 @@ signal:
   {arrive} {wait("memory", 0)} {arrive}"""
     outcome = run(HEADER + kernel(body), one(threads=64, shared=8), a=WORDS, b=WORDS)
     outcome.expect_hazard("wait for phase 0 .* has fallen two phases behind")
+
+
+@pytest.mark.parametrize(
+    ("operation", "seed", "first"),
+    [("try_wait", "0", 0), ("try_wait", "2", 1), ("test_wait", "0", 1)],
+)
+def test_try_wait_may_fail_although_the_phase_has_ended(run, operation, seed, first):
+    ask = f"mbarrier.{operation}.parity.shared.b64 %p1, [memory], 0; selp.u32"
+    body = f"""
+  mbarrier.init.shared.b64 [memory], 1;
+  mbarrier.arrive.shared.b64 _, [memory];
+  {ask} %r0, 1, 0, %p1;
+  {ask} %r1, 1, 0, %p1;
+  st.global.v2.u32 [%b], {{%r0, %r1}};"""
+    outcome = run(
+        HEADER + kernel(body), one(threads=1, shared=8), ["--seed", seed], a=WORDS, b=WORDS
+    )
+    assert outcome.clean["b"][:2].tolist() == [first, 1]
+
+
+def test_a_phase_needs_both_arrivals_and_bytes_and_bytes_may_come_first(run):
+    steps = [
+        "mbarrier.complete_tx.relaxed.cta.shared.b64 [memory], 48;",
+        "mbarrier.arrive.expect_tx.shared.b64 _, [memory], 16;",
+        "mbarrier.expect_tx.relaxed.cta.shared.b64 [memory], 32;",
+    ]
+    body = "mbarrier.init.shared.b64 [memory], 1;"
+    for index, step in enumerate(steps):
+        body += f"""{step} mbarrier.test_wait.parity.shared.b64 %p1, [memory], 0;
+  selp.u32 %r0, 1, 0, %p1; st.global.u32 [%b+{4 * index}], %r0;"""
+    outcome = run(HEADER + kernel(body), one(threads=1, shared=8), a=WORDS, b=WORDS)
+    assert outcome.clean["b"][:3].tolist() == [0, 0, 1]
+
+
+def test_only_random_timing_interleaves_warps_and_a_seed_repeats_itself(run):
+    """Each warp draws eight tickets, which come in a row unless it is cut short."""
+    draws = [
+        f"@%p0 atom.global.add.u32 %r1, [%a], 1; @%p0 st.global.u32 [%b+{4 * index}], %r1;"
+        for index in range(8)
+    ]
+    body = """elect.sync _|%p0, -1; mad.lo.u32 %r0, %block, 4, %warp;
+  mad.wide.u32 %b, %r0, 32, %b;""" + "\n".join(draws)
+
+    def tickets(seed):
+        launches = one(grid=(4,), threads=128)
+        outcome = run(HEADER + kernel(body), launches, ["--seed", seed], a=WORDS, b=WORDS[:128])
+        assert sorted(outcome.clean["b"]) == [*range(128)]
+        return outcome.clean["b"].reshape(16, 8)
+
+    assert (np.diff(tickets("0")) == 1).all()
+    assert not (np.diff(tickets("4")) == 1).all()
+    assert np.array_equal(tickets("4"), tickets("4"))
+    assert not np.array_equal(tickets("4"), tickets("6"))
+
+
+@pytest.mark.parametrize("seed", "24")
+def test_deadlocks_are_found_with_any_timing(run, seed):
+    for name, pattern, replacement, report in MUTANTS:
+        if report.endswith(("changes nothing", "phase 3")):
+            text, launches, _ = KERNELS[name]
+            mutant = HEADER + mutate(text, pattern, replacement)
+            run(mutant, launches, ["--seed", seed], a=WORDS, b=WORDS).expect_hazard(report)
 
 
 def test_a_signal_after_the_wait_vouches_for_earlier_kernels(run):
