@@ -145,10 +145,13 @@ private:
              "ld.global.nc is only for data that no running kernel writes");
     if (!ordered && !sameGrid)
       report(past, "races with", "no griddepcontrol.wait orders the two kernels");
-    // Compilers repeat a store, or a `cp.async`, in every thread that holds the same element.
-    bool harmless = (past.strong && current.strong) ||
-                    (current.engine == Engine::Copy && past.block == current.block &&
-                     past.line == current.line && past.time == current.time) ||
+    // Compilers repeat a store, or a `cp.async`, in every thread that holds the same element, and
+    // CUTLASS issues one bulk store from every lane of a warp.
+    bool isRepeat =
+        past.block == current.block && past.line == current.line && past.time == current.time &&
+        (current.engine == Engine::Copy || (current.engine == Engine::BulkCopy &&
+                                            space == Space::Global && past.warp == current.warp));
+    bool harmless = (past.strong && current.strong) || isRepeat ||
                     (access.redundant && past.writes && past.engine == Engine::Thread);
     if (!ordered && !harmless)
       report(past, "races with", remedy(past));
