@@ -34,8 +34,10 @@ def build(name, library=False):
     if library:
         sources.append(Path(__file__).with_name("no_cudart.c"))
         options = [*OPTIONS, *LIBRARY, "-o", f"{name}.so"]
-    # The options name the environment, and so the versions of nvcc and CUTLASS.
-    key = repr([options, [source.read_text() for source in sources]])
+    # The key leaves out where the environment is, which changes with any of its packages.
+    packages = sorted(path.name for path in PREFIX.glob("conda-meta/cu[dt]*.json"))
+    key = repr([options, packages, [source.read_text() for source in sources]])
+    key = key.replace(str(PREFIX), "")
     folder = cache_folder() / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
     if folder.is_dir():
         return folder

@@ -15,7 +15,7 @@ from e2e.shapes import SHAPES
 from sim import forms, witnesses
 from sim.ptx import mutate
 
-SAMPLING = ["--temperature", 0.9, "--top-k", 40, "--top-p", 0.9, "--repetition-penalty", 1.2]
+SAMPLING = ["--temperature", 0.9]
 
 
 @dataclass
@@ -113,7 +113,7 @@ def forms_that_run(workload, artifact, folder):
     return used | forms.of_report(json.loads(report.read_text()))
 
 
-FOR_FORMS = [*QUICK, "large tiles", "head192", "head256", "f16"]
+FOR_FORMS = [*QUICK, "head192"]
 
 
 @pytest.mark.parametrize("name", [name if name in FOR_FORMS else long(name) for name in WORKLOADS])

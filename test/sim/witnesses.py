@@ -154,6 +154,7 @@ EXACT = {
     **{f"triton {settings}": partial(matmul_case, *settings) for settings in TMA_MATMULS},
     "triton specialised": specialised_case,
     "triton fp8": fp8_case,
+    "triton fp8 promoted": partial(fp8_case, promotes=True),
     **{f"cute {name}": partial(cute_case, name) for name in CUTE_TILES},
     "nvcc cluster histogram": cluster_histogram_case,
     "nvcc cluster gather": cluster_gather_case,
