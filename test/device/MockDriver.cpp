@@ -47,7 +47,7 @@ struct Node {
 
 class Mock {
 public:
-  CUresult call(std::string_view name, const Words &words) {
+  CUresult call(const std::string &name, const Words &words) {
     if (name == "cuGraphAddEventRecordNode")
       return addNode(words[0], {.event = words[4]});
     if (name == "cuGraphAddDependencies_v2")
@@ -57,7 +57,7 @@ public:
     while (name == "cuGraphLaunch" && overlaps && std::getenv("MOCK_HANG"))
       pause();
 
-    if (CUresult result = simulate(name.data(), words))
+    if (CUresult result = simulate(name.c_str(), words))
       return result;
     if (name == "cuDeviceGetName")
       std::snprintf(&at<char>(words[0]), static_cast<int>(words[1]), "a mock");

@@ -125,6 +125,7 @@ def test_a_card_that_differs_from_the_simulator_fails(simulated):
     assert list(kit.statuses().values()) == ["failed", "passed"]
 
 
+@pytest.mark.long
 def test_the_sanitizer_decides(mocked, tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/compute-sanitizer").write_text(SANITIZER)
@@ -147,6 +148,7 @@ def test_stage_3_on_a_mock(mocked):
     assert re.search(rf"^{SHAPE} commit_0 +8\.0 ", table, re.MULTILINE)
 
 
+@pytest.mark.long
 def test_the_simulator_gives_no_speeds(simulated):
     assert "tokens/s" not in simulated.run(3, status=1).stdout
     assert having_status(simulated, "passed") == [f"3/same_bits/{SHAPE}/standard"]

@@ -101,7 +101,7 @@ def find_calibration_tests() -> list[str]:
 
 def pack_calibration(tests: Sequence[str], folder: Path) -> list[dict[str, str]]:
     folder.mkdir()
-    options = ("-q", "-p", __name__, "-p", "no:cacheprovider", "-k", "not mutant")
+    options = ("-q", "--tb=line", "-p", __name__, "-p", "no:cacheprovider", "-k", "not mutant")
     path = os.pathsep.join(map(str, [ROOT, ROOT / "test"]))
     environment = os.environ | {FOLDER_VARIABLE: str(folder), "PYTHONPATH": path}
     command = (sys.executable, "-m", "pytest", *options, *tests)
