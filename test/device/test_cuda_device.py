@@ -105,6 +105,7 @@ def test_the_simulator_gives_no_profile(artifact, tmp_path):
     assert not os.listdir(tmp_path)
 
 
+@pytest.mark.long
 def test_a_cache_beyond_the_reach_of_a_copy_is_refused(with_random_weights):
     """129 heads of 2^24 positions are more than 2^31 rows, and still fit in 80 GiB."""
     config = shape(1, 8, 8, 129, 129, 8, 2**24, head_dim=8)

@@ -80,6 +80,7 @@ print(output)
     artifact.chmod(0o755)
 
 
+@pytest.mark.long
 def test_a_wrong_token_fails(simulated):
     kit = simulated.copied()
     shifted = 'json.dumps({"ids": [id ^ 1 for id in json.loads(output)["ids"]]})'
@@ -90,6 +91,7 @@ def test_a_wrong_token_fails(simulated):
 @pytest.mark.parametrize(
     ("job", "artifact"), [("1/pdl_on/plain", "models/plain"), ("3/same*", f"shapes/{SHAPE}/model")]
 )
+@pytest.mark.long
 def test_one_bit_that_pdl_changes_fails(simulated, job, artifact):
     kit = simulated.copied()
     flip = """

@@ -37,7 +37,10 @@ class CaseWriter(pickle.Pickler):
 
 def serialise(value: Any) -> bytes:
     stream = io.BytesIO()
-    CaseWriter(stream, protocol=4).dump(value)
+    writer = CaseWriter(stream, protocol=4)
+    # Without the memo, equal cases give equal bytes, whichever of their strings are one object.
+    writer.fast = True
+    writer.dump(value)
     return stream.getvalue()
 
 
