@@ -113,6 +113,12 @@ def test_any_failure_fails_the_tests(checkout, failing):
     assert [(words[2], words[-1]) for words in ran] == [("pytest", "--long")] * (failing != "ninja")
 
 
+def test_the_gpu_kit_is_packed_after_its_programs_are_built(checkout):
+    checkout.run("gpu-kit", "kit.tar.gz")
+    assert checkout.calls("ninja")[0].endswith(" diecast diecast-sim")
+    assert checkout.calls("python") == ["python -P -m tools.gpu_kit kit.tar.gz"]
+
+
 def test_other_hosts_are_refused_at_once(checkout):
     checkout.add_script("bin/uname", "#!/usr/bin/env bash\necho Darwin arm64\n")
     assert "needs x86-64 Linux or WSL2, but this is Darwin" in checkout.run("demo", status=1)

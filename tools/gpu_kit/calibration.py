@@ -37,10 +37,7 @@ class CaseWriter(pickle.Pickler):
 
 def serialise(value: Any) -> bytes:
     stream = io.BytesIO()
-    writer = CaseWriter(stream, protocol=4)
-    # Without the memo, equal cases give equal bytes, whichever of their strings are one object.
-    writer.fast = True
-    writer.dump(value)
+    CaseWriter(stream, protocol=4).dump(value)
     return stream.getvalue()
 
 

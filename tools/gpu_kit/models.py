@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from e2e.accuracy import BIASED, GROUPS, VARIANTS, sizes
-from e2e.models import Reference, logits_of, random_ids, write_model
+from e2e.models import Reference, logits_of, random_ids, read_tensors, write_model, write_tensors
 from e2e.programs import run
 
 DECODED = 8
@@ -18,6 +18,8 @@ class TinyModel:
     settings: dict[str, Any]
     prompt_tokens: int = 70
     flags: tuple[Any, ...] = ("--context", 128)
+    query_scale: float = 1
+    """A wide model's scores run to the hundreds, and then a few near ties decide its error."""
 
 
 # A schedule for one SM takes the tiles that a full-size model gets on 132.
@@ -26,7 +28,7 @@ ONE_LAYER = {"num_hidden_layers": 1}
 # The first three also run under the sanitizer's slow tools.
 MODELS = {
     "plain": TinyModel({}),
-    "large_tiles": TinyModel(sizes(256, 256, 128, 2, 1, head=64), 300, LARGE_TILES),
+    "large_tiles": TinyModel(sizes(256, 256, 64, 2, 1, head=64), 300, LARGE_TILES),
     "split_cache": TinyModel(sizes(64, 64, 64, 4, 1, head=128), 300, ("--context", 512)),
     "large_tiles_f16": TinyModel(
         sizes(256, 256, 128, 2, 2, head=128) | VARIANTS["f16"], 300, LARGE_TILES
@@ -36,7 +38,7 @@ MODELS = {
     "head80": TinyModel(VARIANTS["head80"]),
     "head256": TinyModel(VARIANTS["head256"]),
     "qwen3": TinyModel(VARIANTS["qwen3"]),
-    "wide": TinyModel(sizes(2048, 32, 64, 1, 1, head=16) | ONE_LAYER),
+    "wide": TinyModel(sizes(2048, 32, 64, 1, 1, head=16) | ONE_LAYER, query_scale=1 / 16),
     "deep": TinyModel(sizes(32, 14336, 64, 1, 1, head=32) | ONE_LAYER),
 }
 
@@ -45,6 +47,9 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary, artifact.name)
         write_model(folder, **model.settings)
+        tensors = read_tensors(folder)
+        tensors["model.layers.0.self_attn.q_proj.weight"] *= model.query_scale
+        write_tensors(folder, tensors)
         run(diecast, "compile", folder, "-o", artifact, *model.flags)
         ids = random_ids(model.prompt_tokens, len(logits_of(folder, [0])[0]))
         for _ in range(DECODED):
