@@ -8,6 +8,7 @@ import unicodedata
 from pathlib import Path
 
 import pytest
+from e2e.shapes import SHAPES
 from tokenizer_styles import STYLES, load, mixed_text, style_json
 from tokenizers import Regex, Tokenizer, normalizers
 from tokenizers import pre_tokenizers as pre
@@ -249,7 +250,7 @@ def test_eos_ids(driver):
     assert driver.facts()["eos"] == [oracle.token_to_id("<|im_end|>"), oracle.token_to_id("</s>")]
 
 
-def test_a_vocabulary_of_llama3s_size_is_small(driver):
+def test_a_vocabulary_of_llama3s_size_is_small(driver, compiled):
     """128,000 tokens of 6.5 bytes and 280,000 merges."""
     rng = random.Random(5)
     tokens = ["".join(t) for size in range(1, 6) for t in itertools.product("abcdef", repeat=size)]
@@ -270,6 +271,10 @@ def test_a_vocabulary_of_llama3s_size_is_small(driver):
     driver.save(description)
     assert driver.facts()["bytes"] < 3 << 20
     driver.check_ids(load(description), ["".join(rng.choices(tokens, k=2000))])
+
+    config = driver.folder / "config.json"
+    config.write_text(json.dumps(SHAPES["llama-3.1-8b"]))
+    assert 4_000_000 < compiled(config, "--random-weights", 0).path.stat().st_size <= 5_000_000
 
 
 def sequence(key: str, *steps: dict) -> dict:
