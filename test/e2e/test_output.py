@@ -70,18 +70,18 @@ def test_one_weights_file_serves_any_context_and_sm_count(tiny_model, compiled):
 @pytest.mark.parametrize(
     ("settings", "keys"),
     [
-        ({"rms_norm_eps": 0.01}, {"config"}),
-        ({"rope_parameters": {"rope_theta": 500.0}}, {"config"}),
-        ({"hidden_act": "gelu"}, {"config"}),
-        ({"intermediate_size": 200}, {"config", "layout"}),
-        ({"eos_token_id": 3}, {"eos_ids"}),
-        ({"tokenizer": True}, {"tokenizer", "eos_ids"}),
+        ({"rms_norm_eps": 0.01}, ["config"]),
+        ({"rope_parameters": {"rope_theta": 500.0}}, ["config"]),
+        ({"hidden_act": "gelu"}, ["config"]),
+        ({"intermediate_size": 200}, ["config", "layout"]),
+        ({"eos_token_id": 3}, ["eos_ids"]),
+        ({"tokenizer": True}, ["tokenizer", "eos_ids"]),
     ],
     ids=str,
 )
 def test_fingerprints(tiny_model, compiled, settings, keys):
     one, other = (metadata(compiled(tiny_model(**given), *SMALL)) for given in ({}, settings))
-    assert {key.split(".")[1] for key in one if one[key] != other[key]} == keys | {"source"}
+    assert {key.split(".")[1] for key in one if one[key] != other[key]} == {*keys, "source"}
 
 
 def test_fingerprints_are_those_of_format_version_1(tiny_model, compiled, for_cpu):
