@@ -3,6 +3,7 @@
 
 #include "compiler/import/Elements.h"
 #include "compiler/import/Settings.h"
+#include "compiler/import/TensorReader.h"
 #include "compiler/support/Failure.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -79,8 +80,7 @@ llvm::Expected<Checkpoint> Checkpoint::open(llvm::StringRef folder) {
   if (std::string adapter = joinPath(folder, "adapter_config.json"); isPresent(adapter))
     return refuseForeignFile(adapter);
 
-  Checkpoint checkpoint;
-  checkpoint.folder = folder.str();
+  Checkpoint checkpoint(folder, {});
   std::string single = joinPath(folder, "model.safetensors");
   std::string index = single + ".index.json";
   if (isPresent(single)) {
@@ -144,6 +144,8 @@ llvm::Error Checkpoint::add(StoredTensor tensor) {
 }
 
 const StoredTensor *Checkpoint::find(llvm::StringRef name) const {
+  if (auto view = defined.find(name); view != defined.end())
+    return &view->second;
   auto found = tensors.find(withoutPrefix(name));
   return found == tensors.end() ? nullptr : &found->second;
 }
@@ -184,11 +186,11 @@ llvm::Error Checkpoint::checkAllClaimed() const {
   return llvm::Error::success();
 }
 
-static llvm::Error readAsF32(const StoredTensor &tensor, uint64_t first, uint64_t count,
-                             std::vector<char> &numbers) {
+static llvm::Error readAsF32(TensorReader &reader, const StoredTensor &tensor, uint64_t first,
+                             uint64_t count, std::vector<char> &numbers) {
   uint64_t width = format::byteWidth(*tensor.type);
   std::vector<char> raw(count * width);
-  DIECAST_CHECK(tensor.file->read(tensor.offset + first * width, raw));
+  DIECAST_CHECK(reader.read(tensor, first, raw));
   numbers.resize(count * sizeof(float));
   // Widening cannot overflow.
   std::ignore =
@@ -201,10 +203,11 @@ llvm::Expected<bool> Checkpoint::areEqual(llvm::StringRef left, llvm::StringRef 
   const StoredTensor &one = *find(left);
   const StoredTensor &other = *find(right);
   uint64_t total = one.bytes / format::byteWidth(*one.type);
+  TensorReader reader;
   std::vector<char> ones, others;
   for (uint64_t first = 0; first < total; first += step) {
-    DIECAST_CHECK(readAsF32(one, first, std::min(step, total - first), ones));
-    DIECAST_CHECK(readAsF32(other, first, std::min(step, total - first), others));
+    DIECAST_CHECK(readAsF32(reader, one, first, std::min(step, total - first), ones));
+    DIECAST_CHECK(readAsF32(reader, other, first, std::min(step, total - first), others));
     if (ones != others)
       return false;
   }

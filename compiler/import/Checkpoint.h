@@ -1,4 +1,4 @@
-// The tensors of a model's folder, in one safetensors file or in shards.
+// A model's tensors by name: those of its safetensors files, and views that an importer defines.
 #pragma once
 
 #include "compiler/import/Safetensors.h"
@@ -13,8 +13,17 @@ public:
   /// Reads headers only.
   static llvm::Expected<Checkpoint> open(llvm::StringRef folder);
 
+  /// An empty one, for an importer of another format to `define` tensors in. Messages name
+  /// `origin`.
+  Checkpoint(llvm::StringRef origin, std::vector<std::string> paths)
+      : folder(origin), filePaths(std::move(paths)) {}
+
+  /// Gives a view, or a tensor of any file, this exact name. It need never be claimed.
+  void define(llvm::StringRef name, StoredTensor tensor) {
+    defined[name.str()] = std::move(tensor);
+  }
   const StoredTensor *find(llvm::StringRef name) const;
-  /// The type that most of the bytes have.
+  /// The type that most bytes of the safetensors files have.
   format::ElementType mainType() const;
   /// Every file that was opened.
   const std::vector<std::string> &paths() const { return filePaths; }
@@ -34,6 +43,7 @@ private:
   std::string folder;
   std::vector<std::string> filePaths;
   StoredTensors tensors;
+  StoredTensors defined;
   std::set<std::string, std::less<>> claimed;
 };
 

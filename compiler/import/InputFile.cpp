@@ -39,9 +39,16 @@ llvm::Expected<InputFile> InputFile::open(llvm::StringRef path) {
   return file;
 }
 
+InputFile InputFile::holding(llvm::StringRef path, std::string content) {
+  InputFile file(path, -1);
+  file.fileSize = content.size();
+  file.content = std::move(content);
+  return file;
+}
+
 InputFile::InputFile(InputFile &&other) noexcept
     : filePath(std::move(other.filePath)), descriptor(std::exchange(other.descriptor, -1)),
-      fileSize(other.fileSize) {}
+      fileSize(other.fileSize), content(std::move(other.content)) {}
 
 InputFile::~InputFile() {
   if (descriptor >= 0)
@@ -49,6 +56,10 @@ InputFile::~InputFile() {
 }
 
 llvm::Error InputFile::read(uint64_t offset, llvm::MutableArrayRef<char> bytes) const {
+  if (descriptor < 0 && offset <= fileSize && bytes.size() <= fileSize - offset) {
+    content.copy(bytes.data(), bytes.size(), offset);
+    return llvm::Error::success();
+  }
   while (!bytes.empty()) {
     ssize_t count = pread(descriptor, bytes.data(), bytes.size(), offset);
     if (count < 0 && errno == EINTR)

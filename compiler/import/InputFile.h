@@ -12,6 +12,8 @@ class InputFile {
 public:
   /// Refuses what is no regular file, and Git LFS pointers.
   static llvm::Expected<InputFile> open(llvm::StringRef path);
+  /// Bytes that are in memory already, such as a constant that an importer has computed.
+  static InputFile holding(llvm::StringRef path, std::string content);
   InputFile(InputFile &&other) noexcept;
   ~InputFile();
 
@@ -29,6 +31,8 @@ private:
   std::string filePath;
   int descriptor;
   uint64_t fileSize = 0;
+  /// Stands for the file when there is no descriptor.
+  std::string content;
 };
 
 /// The file's text in UTF-8 and without a byte-order mark, however an editor saved it.

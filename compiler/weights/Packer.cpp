@@ -73,10 +73,14 @@ struct Chunk {
   uint64_t offset;
 };
 
-std::vector<Chunk> cutIntoChunks(llvm::ArrayRef<PackedTensor> tensors, const FileLayout &layout) {
-  constexpr int64_t chunkBytes = 256 << 10;
+std::vector<Chunk> cutIntoChunks(llvm::ArrayRef<PackedTensor> tensors, const FileLayout &layout,
+                                 const Checkpoint &checkpoint) {
   std::vector<Chunk> chunks;
   for (auto [tensor, offset] : llvm::zip_equal(tensors, layout.offsets)) {
+    // Threads with small shares of a transposed matrix would each turn all of it.
+    const StoredTensor *source = checkpoint.find(tensor.sources.front());
+    bool isTransposed = source && source->layout().back().stride != 1;
+    int64_t chunkBytes = isTransposed ? 2 * TensorReader::bandBytes : 256 << 10;
     int64_t rows = std::max<int64_t>(chunkBytes / tensor.rowBytes(), 1);
     for (int64_t first = 0; first < tensor.rows; first += rows)
       chunks.push_back({&tensor, first, std::min(first + rows, tensor.rows),
@@ -144,7 +148,7 @@ llvm::Error packWeights(llvm::ArrayRef<PackedTensor> tensors, const Checkpoint &
   FileLayout layout = layOutFile(tensors, std::move(metadata));
   DIECAST_CHECK(output.resize(layout.header.size() + layout.dataBytes));
   DIECAST_CHECK(output.write(0, layout.header));
-  return writeChunks(cutIntoChunks(tensors, layout), checkpoint, output);
+  return writeChunks(cutIntoChunks(tensors, layout, checkpoint), checkpoint, output);
 }
 
 std::string fingerprint(llvm::StringRef bytes) {

@@ -99,7 +99,7 @@ llvm::Error TensorPacker::copyRows(const PackedTensor &tensor, PackedTensor::Sou
   format::ElementType type = *stored.type;
   uint64_t storedRowBytes = tensor.sourceColumns * format::byteWidth(type);
   staging.resize_for_overwrite(count * storedRowBytes);
-  DIECAST_CHECK(stored.file->read(stored.offset + start.row * storedRowBytes, staging));
+  DIECAST_CHECK(reader.read(stored, start.row * tensor.sourceColumns, staging));
 
   for (int64_t row = 0; row < count; ++row) {
     const char *from = &staging[row * storedRowBytes];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/import/Checkpoint.h"
+#include "compiler/import/TensorReader.h"
 #include "compiler/weights/PackedTensor.h"
 
 namespace diecast {
@@ -35,6 +36,7 @@ private:
 
   const Checkpoint &checkpoint;
   bool refusesNaN;
+  TensorReader reader;
   /// Of the columns of `surveyed`.
   std::vector<float> importance;
   const PackedTensor *surveyed = nullptr;

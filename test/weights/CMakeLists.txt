@@ -1,1 +1,1 @@
-diecast_unit_test(WeightsTests SOURCES WeightsTest.cpp LIBRARIES DiecastWeights)
+diecast_unit_test(WeightsTests SOURCES ViewsTest.cpp WeightsTest.cpp LIBRARIES DiecastWeights)

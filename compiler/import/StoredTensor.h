@@ -1,0 +1,57 @@
+// A tensor whose bytes are still in a file, and views of it that copy nothing.
+#pragma once
+
+#include "compiler/import/InputFile.h"
+#include "runtime/format/Plan.h"
+
+#include "llvm/ADT/SmallVector.h"
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace diecast {
+
+/// For example, the keys of a fused [3 * n, k] matrix are `fused.select(0, n, n)`, and a matrix
+/// that is stored transposed is `stored.permute({1, 0})`. TensorReader reads any such view.
+struct StoredTensor {
+  /// `size` elements that lie `stride` elements apart.
+  struct Run {
+    int64_t size;
+    int64_t stride;
+  };
+  using Runs = llvm::SmallVector<Run, 3>;
+
+  /// The file's own, for messages. A view keeps it.
+  std::string name;
+  /// As the file spells it.
+  std::string typeName;
+  /// Absent for a type that is no weight's.
+  std::optional<format::ElementType> type;
+  std::vector<int64_t> shape;
+  std::shared_ptr<const InputFile> file;
+  /// Of the first element, from the start of the file.
+  uint64_t offset = 0;
+  /// Of the elements alone, without what a view steps over.
+  uint64_t bytes = 0;
+  /// Nested loops, outermost first, that visit the elements in row-major order. Empty if they lie
+  /// in that order with no gaps.
+  Runs runs;
+
+  int64_t elementCount() const;
+  /// `runs` in the fewest loops, but at least one.
+  Runs layout() const;
+
+  // Each gives nullopt if its arguments do not fit the shape, or if no strides express the result.
+  // Elements must be whole bytes.
+  std::optional<StoredTensor> reshape(llvm::ArrayRef<int64_t> to) const;
+  /// Axis i of the result is axis `order[i]`.
+  std::optional<StoredTensor> permute(llvm::ArrayRef<int64_t> order) const;
+  /// Keeps `count` entries of one axis, from `first` on.
+  std::optional<StoredTensor> select(size_t axis, int64_t first, int64_t count) const;
+};
+
+using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;
+
+} // namespace diecast
