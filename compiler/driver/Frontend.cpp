@@ -1,0 +1,157 @@
+// Turns a model's files into a module of primitives and a manifest.
+#include "compiler/driver/Frontend.h"
+
+#include "compiler/import/Elements.h"
+#include "compiler/import/Settings.h"
+#include "compiler/support/Failure.h"
+#include "compiler/weights/Packer.h"
+
+namespace diecast {
+
+/// JSON holds only UTF-8, and a path may be any bytes.
+static std::string asUTF8(llvm::StringRef text) {
+  return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
+}
+
+llvm::Error Frontend::readConfigs() {
+  Settings settings;
+  if (!source.isMLIR) {
+    DIECAST_CHECK(Settings::read(source.description).moveInto(settings));
+    DIECAST_CHECK(readDecoderConfig(settings).moveInto(config));
+  }
+  DIECAST_CHECK(readGenerationConfig(settings, source.folder).moveInto(generation));
+  return chooseContext();
+}
+
+llvm::Error Frontend::chooseContext() {
+  constexpr int64_t usualContext = 4096;
+  // Positions are f32 in RoPE, which counts exactly up to here.
+  constexpr int64_t longestContext = 1 << 24;
+  int64_t limit = config ? std::min(config->rope.positionLimit, longestContext) : longestContext;
+  manifest.context = options.context.value_or(std::min(limit, usualContext));
+  if (manifest.context > limit)
+    return makeError("--context {0} is more than the {1} positions that {2} allows",
+                     manifest.context, limit, source.description);
+  return llvm::Error::success();
+}
+
+llvm::Error Frontend::readTokenizer() {
+  const std::string &folder =
+      options.tokenizerFolder.empty() ? source.folder : options.tokenizerFolder;
+  if (tokenizer::hasTokenizer(folder))
+    return tokenizer::compileTokenizer(folder).moveInto(vocabulary);
+  if (!options.tokenizerFolder.empty())
+    return makeError("--tokenizer {0} is not a folder with a tokenizer.json",
+                     options.tokenizerFolder);
+  return llvm::Error::success();
+}
+
+llvm::Error Frontend::openCheckpoint() {
+  return Checkpoint::open(source.folder).moveInto(checkpoint);
+}
+
+std::vector<std::string> Frontend::inputFiles() const {
+  std::vector<std::string> inputs = listInputFiles(source, options.tokenizerFolder);
+  if (checkpoint)
+    llvm::append_range(inputs, checkpoint->paths());
+  return inputs;
+}
+
+llvm::Error Frontend::importModel() {
+  DIECAST_CHECK(importModule());
+  describeModel();
+  return llvm::Error::success();
+}
+
+llvm::Error Frontend::importModule() {
+  loadDialects(context);
+  Checkpoint *weights = checkpoint ? &*checkpoint : nullptr;
+  std::optional<format::ElementType> type;
+  for (auto named : {format::ElementType::BF16, format::ElementType::F16, format::ElementType::F32})
+    if (options.dtype == spell(named))
+      type = named;
+  if (config)
+    return importDecoder(context, *config, weights, type).moveInto(model);
+  DIECAST_CHECK(importMLIR(context, source.description, weights).moveInto(model));
+  if (type && *type != model.type)
+    return makeError("--dtype {0} cannot change the types written in {1}; edit them there",
+                     options.dtype, source.description);
+  return llvm::Error::success();
+}
+
+std::vector<int64_t> Frontend::collectEosIds() const {
+  std::vector<int64_t> ids = generation.eosIds;
+  llvm::append_range(ids, vocabulary.eosIds);
+  if (ids.empty() && config && config->assumedEosId)
+    ids.push_back(*config->assumedEosId);
+  // The model can never say the others.
+  llvm::erase_if(ids, [&](int64_t id) { return id < 0 || id >= model.vocabularySize; });
+  llvm::sort(ids);
+  ids.erase(llvm::unique(ids), ids.end());
+  return ids;
+}
+
+void Frontend::describeModel() {
+  manifest.name = asUTF8(source.name);
+  manifest.source = asUTF8(options.model);
+  manifest.family = config ? config->family : "mlir";
+  manifest.figures = model.figures;
+  manifest.vocabularySize = model.vocabularySize;
+  manifest.batch = options.batch;
+  manifest.cpu = target.cpu;
+  manifest.smCount = target.smCount;
+  manifest.dtype = model.type;
+  manifest.weightBits = target.weightBits;
+  manifest.groupSize = target.groupSize;
+  manifest.eosIds = collectEosIds();
+  manifest.sampling = generation.sampling;
+  manifest.randomWeightsSeed = options.randomWeightsSeed;
+  manifest.fingerprints.config = fingerprint(config ? spellIdentity(*config) : printModule());
+  manifest.fingerprints.tokenizer = fingerprint(vocabulary.identity);
+  manifest.fingerprints.chatTemplate = fingerprint("");
+  manifest.fingerprints.eosIds =
+      fingerprint(llvm::formatv("{0}", llvm::iterator_range(manifest.eosIds)).str());
+}
+
+std::string Frontend::describeMatrices() const {
+  if (target.weightBits == 0)
+    return spell(model.type).str();
+  if (target.groupSize == 0)
+    return llvm::formatv("int{0} per channel", target.weightBits);
+  return llvm::formatv("int{0} with groups of {1}", target.weightBits, target.groupSize);
+}
+
+void Frontend::noteChoices() const {
+  if (config && checkpoint && target.weightBits == 0 && checkpoint->mainType() != model.type)
+    printNote("the checkpoint's {0} matrices become {1}", spell(checkpoint->mainType()),
+              spell(model.type));
+  printNote("{0}: {1} in {2}, context {3}{4}{5}", manifest.name, manifest.family,
+            describeMatrices(), manifest.context, target.cpu ? ", for " + spell(*target.cpu) : "",
+            vocabulary.blob.empty() ? "; with no tokenizer it works on ids alone" : "");
+  if (vocabulary.tokenCount > model.vocabularySize)
+    printNote("the tokenizer has {0} tokens and the model only {1}; a prompt with any of the "
+              "others will be refused",
+              vocabulary.tokenCount, model.vocabularySize);
+}
+
+BackendOptions Frontend::backendOptions() const {
+  return {.cpu = target.cpu,
+          .weightBits = target.weightBits,
+          .groupSize = target.groupSize,
+          .context = manifest.context,
+          .smCount = target.smCount,
+          .tokenCount = std::min<int64_t>(vocabulary.tokenCount, model.vocabularySize),
+          .eosIds = manifest.eosIds,
+          .schedules = {},
+          .disabledFusions = options.disabledFusions,
+          .stopAfter = options.stopAfter};
+}
+
+std::string Frontend::printModule() const {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  model.module.get().print(stream);
+  return text;
+}
+
+} // namespace diecast

@@ -1,0 +1,53 @@
+// Reads all of a model's files but the numbers of its weights, for `compile` and `check` alike.
+#pragma once
+
+#include "compiler/backend/Backend.h"
+#include "compiler/driver/ModelSource.h"
+#include "compiler/driver/Target.h"
+#include "compiler/import/Generation.h"
+#include "compiler/import/Import.h"
+#include "compiler/tokenizer/CompileTokenizer.h"
+
+namespace diecast {
+
+/// The steps are in the order of their cost, and each needs those before it.
+class Frontend {
+public:
+  Frontend(const CompileOptions &options, const Target &target, const ModelSource &source)
+      : options(options), target(target), source(source) {}
+
+  llvm::Error readConfigs();
+  llvm::Error readTokenizer();
+  /// Without this step, the model is imported as if its weights were to be random.
+  llvm::Error openCheckpoint();
+  /// Fills in `model` and `manifest`.
+  llvm::Error importModel();
+
+  std::vector<std::string> inputFiles() const;
+  /// Tells the user what is being compiled, and how.
+  void noteChoices() const;
+  BackendOptions backendOptions() const;
+  std::string printModule() const;
+
+  /// Absent unless the model comes from a config.json.
+  std::optional<DecoderConfig> config;
+  tokenizer::CompiledTokenizer vocabulary;
+  std::optional<Checkpoint> checkpoint;
+  mlir::MLIRContext context;
+  ImportedModel model;
+  format::Manifest manifest;
+
+private:
+  llvm::Error chooseContext();
+  llvm::Error importModule();
+  std::vector<int64_t> collectEosIds() const;
+  void describeModel();
+  std::string describeMatrices() const;
+
+  const CompileOptions &options;
+  const Target &target;
+  const ModelSource &source;
+  GenerationConfig generation;
+};
+
+} // namespace diecast

@@ -1,0 +1,72 @@
+// Decides between a draft and a stream, and keeps the outputs off the inputs.
+#include "compiler/driver/Outputs.h"
+
+#include "compiler/support/Failure.h"
+#include "runtime/format/WeightsFormat.h"
+
+#include "llvm/ADT/SmallString.h"
+#include "llvm/Support/FileSystem.h"
+
+namespace diecast {
+
+static llvm::Error createOutput(llvm::StringRef path, bool executable,
+                                std::optional<OutputFile> &file) {
+  auto created = OutputFile::create(path, executable);
+  if (!created)
+    return created.takeError();
+  file.emplace(std::move(*created));
+  return llvm::Error::success();
+}
+
+std::string Outputs::weightsPath() const { return outputPath + std::string(format::weightsSuffix); }
+
+llvm::Error Outputs::create() {
+  // A pipe or a device has no earlier content to keep, and must not be replaced.
+  llvm::sys::fs::file_status status;
+  bool isStream = isStdout() || (!llvm::sys::fs::status(options.output, status) &&
+                                 llvm::sys::fs::is_other(status));
+  if (options.emit != "exe" && isStream)
+    return llvm::Error::success();
+  if (isStdout())
+    return makeError("an executable cannot go to stdout; name a file with -o");
+  // An executable looks for its weights beside its real self, not beside a link to it.
+  llvm::SmallString<256> resolved;
+  bool followsLink = llvm::sys::fs::is_symlink_file(options.output) &&
+                     !llvm::sys::fs::real_path(options.output, resolved);
+  outputPath = followsLink ? std::string(resolved) : options.output;
+  DIECAST_CHECK(createOutput(outputPath, options.emit == "exe", output));
+  if (options.emit != "exe" || options.randomWeightsSeed)
+    return llvm::Error::success();
+  return createOutput(weightsPath(), false, weightsOutput);
+}
+
+llvm::Error Outputs::refuseToOverwrite(llvm::ArrayRef<std::string> inputs) const {
+  for (const std::string &input : inputs)
+    if (llvm::sys::fs::equivalent(input, outputPath) ||
+        (weightsOutput && llvm::sys::fs::equivalent(input, weightsPath())))
+      return makeError("-o {0} would overwrite the model's own {1}; choose another name",
+                       options.output, input);
+  return llvm::Error::success();
+}
+
+llvm::Error Outputs::writeText(llvm::StringRef text) {
+  if (output)
+    return output->write(0, text);
+  std::error_code failed;
+  llvm::raw_fd_ostream stream(isStdout() ? "-" : options.output, failed);
+  if (!failed) {
+    (stream << text).flush();
+    failed = stream.error();
+    stream.clear_error();
+  }
+  return failed ? makeError("cannot write {0}: {1}", options.output, failed.message())
+                : llvm::Error::success();
+}
+
+llvm::Error Outputs::publish(OutputFile *other) {
+  llvm::SmallVector<OutputFile *> files = {other, weights(), main()};
+  llvm::erase(files, nullptr);
+  return OutputFile::publish(files);
+}
+
+} // namespace diecast
