@@ -80,9 +80,6 @@ void PanelProduct::storeInput(ValueRange vectors, Value address) {
 }
 
 void PanelProduct::multiply(const Operands &operands) {
-  // Knowing this mask, LLVM would blend with zero instead, which takes the multipliers' ports.
-  if (inputType.isF32() && layout.format.type == format::ElementType::BF16)
-    highHalves = b.splat(b.opaque(0xFFFF0000), width);
   // Strips that share bytes, or else a cache line, are neighbours here.
   SmallVector<Strip> strips;
   for (size_t panel = 0; panel < operands.panels.size(); ++panel)
@@ -109,12 +106,20 @@ void PanelProduct::runPass(const Operands &operands, ArrayRef<Strip> strips, boo
     initial.push_back(operands.addsToSums ? b.loadAt(floats, sumAddress(index))
                                           : b.constant(floats, 0));
 
+  // Knowing this mask, LLVM would blend with zero instead, which takes the multipliers' ports.
+  Value highHalves;
+  if (inputType.isF32() && layout.format.type == format::ElementType::BF16)
+    highHalves = b.splat(b.opaque(0xFFFF0000), width);
   int64_t blockBytes = operands.blockDepth / layout.stepDepth() * layout.stepBytes() +
                        (layout.hasGroups() ? format::panelScaleBytes : 0);
   Values sums = b.loop(operands.blocks, initial, [&](Value block, ValueRange carried) {
     Value position = b.mul(b.create<arith::ExtSIOp>(b.getI64Type(), block), blockBytes);
-    Pass pass{operands, strips, prefetches, position,
-              b.offset(operands.input, block, operands.inputBlockBytes)};
+    Pass pass{operands,
+              strips,
+              prefetches,
+              position,
+              b.offset(operands.input, block, operands.inputBlockBytes),
+              highHalves};
     if (operands.inputAhead && prefetches)
       for (int64_t line = 0; line < operands.inputBlockBytes; line += cacheLineBytes)
         b.prefetch(b.offset(pass.input, operands.inputAhead + line));
@@ -207,7 +212,8 @@ SmallVector<Value> PanelProduct::addFloatBlock(const Pass &pass, Values sums) {
         return b.widen(stored, b.getF16Type());
       if (inputType.isBF16() || layout.format.type == format::ElementType::F32)
         return as(inputType, stored);
-      return as(inputType, k % 2 == 0 ? b.shiftLeft(stored, 16) : b.keepBits(stored, highHalves));
+      return as(inputType,
+                k % 2 == 0 ? b.shiftLeft(stored, 16) : b.keepBits(stored, pass.highHalves));
     };
     accumulate(pass, sums, k, widen, next);
   }

@@ -57,6 +57,8 @@ private:
     /// In bytes from the start of each panel.
     Value position;
     Value input;
+    /// The mask that widens the second bf16 of a word, where that is needed.
+    Value highHalves;
   };
 
   void runPass(const Operands &operands, llvm::ArrayRef<Strip> strips, bool prefetches);
@@ -88,7 +90,6 @@ private:
   /// The 32-bit lanes of a register.
   int64_t width;
   mlir::Type inputType;
-  Value highHalves;
 };
 
 } // namespace diecast

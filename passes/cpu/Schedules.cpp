@@ -12,9 +12,8 @@ namespace {
 /// The tokens whose sums fit the registers, beside two vectors of weights. Each token has two
 /// vectors of sums, and quantized weights need integer and float sums at once.
 int64_t registerRows(format::PanelFormat format, format::CpuFeatures features) {
-  int64_t rows = features.avx512 ? 12 : 6;
   if (format.bits == 0)
-    return rows;
+    return features.avx512 ? 12 : 6;
   return features.avx512 ? 6 : 4;
 }
 
@@ -24,7 +23,7 @@ SmallVector<plan::TasksAttr> matmulCandidates(MLIRContext *context, int64_t toke
                                               format::PanelLayout layout,
                                               format::CpuFeatures features) {
   // A task's panels should stay in L2 while all tokens pass, and leave tasks for many cores. One
-  // token reads each panel once, and two streams draw more from memory than one.
+  // token reads each panel once.
   constexpr int64_t leastTasks = 32;
   int64_t taskBytes =
       tokens == 1 ? std::max<int64_t>(2 * layout.panelBytes(), 32 * 1024) : 256 * 1024;
@@ -38,9 +37,12 @@ SmallVector<plan::TasksAttr> matmulCandidates(MLIRContext *context, int64_t toke
                                            std::max(panelsInTask, abreast), prefetch));
   };
   if (tokens == 1) {
-    // Without VNNI, integers are bound by arithmetic, and a second panel's sums would spill.
-    int64_t abreast = layout.isQuantized() && !features.vnni ? 1 : std::min<int64_t>(span, 2);
-    for (int64_t prefetch : {2048 / abreast, 1024 / abreast, 4096 / abreast, int64_t{0}})
+    // Zen 5 draws most from memory with one stream that is prefetched far ahead, and Zen 1 with
+    // two. There, integers are bound by arithmetic, and a second panel's sums would spill.
+    bool isOneStream = features.avx512 || (layout.isQuantized() && !features.vnni);
+    int64_t abreast = isOneStream ? 1 : std::min<int64_t>(span, 2);
+    int64_t ahead = features.avx512 ? 3072 : 2048 / abreast;
+    for (int64_t prefetch : {ahead, ahead / 2, ahead * 2, int64_t{0}})
       offer(1, abreast, span, prefetch);
     offer(1, 3 - abreast, span, 2048);
     offer(1, features.avx512 ? 4 : 1, 4 * span, 1024);
