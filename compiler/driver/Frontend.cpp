@@ -5,12 +5,21 @@
 #include "compiler/import/Settings.h"
 #include "compiler/support/Failure.h"
 #include "compiler/weights/Packer.h"
+#include "dialects/llm/Ops.h"
 
 namespace diecast {
 
 /// JSON holds only UTF-8, and a path may be any bytes.
 static std::string asUTF8(llvm::StringRef text) {
   return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
+}
+
+/// The largest window, or 0 if any attention has none.
+static int64_t commonWindow(mlir::ModuleOp module) {
+  llvm::SmallVector<int64_t> windows;
+  module.walk([&](llm::MaskOp op) { windows.push_back(op.getWindow().value_or(0)); });
+  module.walk([&](llm::AttentionOp op) { windows.push_back(op.getWindow().value_or(0)); });
+  return windows.empty() || llvm::is_contained(windows, 0) ? 0 : *llvm::max_element(windows);
 }
 
 llvm::Error Frontend::readConfigs() {
@@ -97,6 +106,7 @@ void Frontend::describeModel() {
   manifest.family = config ? config->family : "mlir";
   manifest.figures = model.figures;
   manifest.vocabularySize = model.vocabularySize;
+  manifest.window = commonWindow(*model.module);
   manifest.batch = options.batch;
   manifest.cpu = target.cpu;
   manifest.smCount = target.smCount;

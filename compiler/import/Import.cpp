@@ -133,8 +133,10 @@ llvm::Expected<ImportedModel> importMLIR(mlir::MLIRContext &context, llvm::Strin
   model.vocabularySize = *width;
   // The artifact checks ids against the width of the logits, so that must bound every lookup.
   bool tableIsShort = false;
-  model.module->walk(
-      [&](llm::GatherOp gather) { tableIsShort |= llm::shapeOf(gather.getTable())[0] < *width; });
+  model.module->walk([&](llm::GatherOp gather) {
+    tableIsShort |= llvm::isa<mlir::BlockArgument>(gather.getIds()) &&
+                    llm::shapeOf(gather.getTable())[0] < *width;
+  });
   if (tableIsShort)
     return makeError("{0}: llm.gather needs a table with a row for each of the {1} logits", path,
                      *width);

@@ -2,20 +2,34 @@
 
 include "dialects/llm/Dialect.td"
 
-def LLM_RMSNormOp : LLM_Op<"rms_norm", [Pure, SameOperandsAndResultType]> {
-  let summary = "x / sqrt(mean(x * x) + epsilon) over the last axis";
-  let description = [{ The gain is ordinary elementwise work, and stays outside. }];
+class LLM_NormOp<string mnemonic> : LLM_Op<mnemonic, [Pure, SameOperandsAndResultType]> {
+  let description = [{ The gain and the bias are ordinary elementwise work, and stay outside. }];
   let arguments = (ins LLM_Activation:$input, F32Attr:$epsilon);
   let results = (outs LLM_Activation:$result);
   let assemblyFormat = "$input `epsilon` $epsilon attr-dict `:` type($result)";
 }
 
+def LLM_RMSNormOp : LLM_NormOp<"rms_norm"> {
+  let summary = "x / sqrt(mean(x * x) + epsilon) over the last axis";
+}
+
+def LLM_LayerNormOp : LLM_NormOp<"layer_norm"> {
+  let summary = "The RMS norm of x - mean(x)";
+}
+
 def LLM_RopeOp : LLM_Op<"rope", [Pure, AllTypesMatch<["input", "result"]>]> {
-  let summary = "Turns elements i and i + size / 2 of each head by position * frequencies[i]";
-  let arguments = (ins 3DTensorOf<[F32]>:$input, 1DTensorOf<[F32]>:$frequencies);
+  let summary = "Turns pair i of each head by position * frequencies[i]";
+  let description = [{
+    With n frequencies, pair i is the elements i and i + n or, if `interleaved`, 2i and 2i + 1.
+    Elements from 2n on stay as they are.
+  }];
+  let arguments = (ins 3DTensorOf<[F32]>:$input, 1DTensorOf<[F32]>:$frequencies,
+                       UnitAttr:$interleaved);
   let results = (outs 3DTensorOf<[F32]>:$result);
-  let assemblyFormat =
-      "$input `,` $frequencies attr-dict `:` type($result) `,` type($frequencies)";
+  let assemblyFormat = [{
+    $input `,` $frequencies (`interleaved` $interleaved^)? attr-dict
+    `:` type($result) `,` type($frequencies)
+  }];
   let hasVerifier = 1;
 }
 
@@ -24,12 +38,17 @@ def LLM_AttentionOp : LLM_Op<"attention", [Pure, AllTypesMatch<["keys", "values"
   let description = [{
     `query` gives the query element at (token, head, index), so per-head work can move into it.
     `score` takes a dot product to the value that enters the softmax.
+
+    With a `window`, a kernel neither reads nor looks up a page that lies wholly before the window
+    of the step's first token, so the runtime may have given that page away.
   }];
-  let arguments = (ins 3DTensorOf<[F32, BF16, F16]>:$keys, 3DTensorOf<[F32, BF16, F16]>:$values);
+  let arguments = (ins 3DTensorOf<[F32, BF16, F16]>:$keys, 3DTensorOf<[F32, BF16, F16]>:$values,
+                       LLM_Window:$window);
   let results = (outs 3DTensorOf<[F32, BF16, F16]>:$result);
   let regions = (region SizedRegion<1>:$query, SizedRegion<1>:$score);
   let assemblyFormat = [{
-    $keys `,` $values attr-dict `:` type($keys) `->` type($result) `query` $query `score` $score
+    $keys `,` $values (`window` $window^)? attr-dict `:` type($keys) `->` type($result)
+    `query` $query `score` $score
   }];
   let hasRegionVerifier = 1;
 }

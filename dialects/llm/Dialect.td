@@ -68,6 +68,9 @@ def LLM_QuantizedAttr : LLM_Attr<"Quantized", "quantized"> {
 
 def LLM_Destination : AnyAttrOf<[LLM_CacheAttr, LLM_DrawAttr]>;
 
+// How many positions a query sees, its own among them. Without one, it sees all up to its own.
+def LLM_Window : OptionalAttr<ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<0x7FFFFFFF>]>>;
+
 def LLM_Activation : RankedTensorOf<[F32]>;
 def LLM_Stored : RankedTensorOf<[F32, BF16, F16]>;
 

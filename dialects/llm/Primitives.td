@@ -91,10 +91,10 @@ def LLM_ConcatOp : LLM_Op<"concat", [Pure]> {
 }
 
 def LLM_MaskOp : LLM_Op<"mask", [Pure, SameOperandsAndResultType]> {
-  let summary = "In [heads, tokens, cached] scores, puts -inf where the key is after the query";
-  let arguments = (ins 3DTensorOf<[F32]>:$input);
+  let summary = "In [heads, tokens, cached] scores, puts -inf where the query does not see the key";
+  let arguments = (ins 3DTensorOf<[F32]>:$input, LLM_Window:$window);
   let results = (outs 3DTensorOf<[F32]>:$result);
-  let assemblyFormat = "$input attr-dict `:` type($result)";
+  let assemblyFormat = "$input (`window` $window^)? attr-dict `:` type($result)";
 }
 
 def LLM_KVAppendOp : LLM_Op<"kv_append", [Pure, SameOperandsAndResultType]> {

@@ -169,7 +169,7 @@ LogicalResult RopeOp::verify() {
     return emitOpError("needs the shape [tokens, heads, size]");
   int64_t size = getType().getDimSize(2);
   int64_t frequencies = shapeOf(getFrequencies())[0];
-  if (size % 2 != 0 || size / 2 != frequencies)
+  if (frequencies < 1 || frequencies > size / 2)
     return emitOpError() << frequencies << " frequencies do not turn a head of " << size;
   return success();
 }

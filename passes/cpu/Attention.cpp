@@ -40,6 +40,16 @@ Value pagesPerSplit(TaskBuilder &b, Value pages, int64_t splits) {
   return b.max(b.ceilDiv(pages, splits), leastSplitPages);
 }
 
+/// The pages that the queries from one position to another see.
+struct PageRange {
+  PageRange(TaskBuilder &b, llm::AttentionOp op, Value firstPosition, Value lastPosition)
+      : first(b.div(firstVisibleKey(b, op, firstPosition), format::pageSize)),
+        count(b.sub(b.add(b.div(lastPosition, format::pageSize), 1), first)) {}
+
+  Value first;
+  Value count;
+};
+
 void storeHead(TaskBuilder &b, llm::AttentionOp op, Value token, Value head, Value sum,
                function_ref<Value(Value index)> vectorAt) {
   Heads heads(op);
@@ -76,12 +86,13 @@ public:
     queryCount = b.min(b.sub(b.mul(b.state(StateField::Count), heads.group), firstQuery), rows);
     b.when(b.greater(queryCount, 0), [&] {
       lastKey = positionAt(b.i32(rows - 1));
-      Value pages = b.add(b.div(lastKey, format::pageSize), 1);
-      Value share = pagesPerSplit(b, pages, splits);
-      Value firstPage = b.mul(split, share);
-      b.when(b.less(firstPage, pages), [&] {
+      PageRange pages(b, op, positionAt(b.i32(0)), lastKey);
+      Value share = pagesPerSplit(b, pages.count, splits);
+      Value skipped = b.mul(split, share);
+      b.when(b.less(skipped, pages.count), [&] {
         b.repeat(rows, [&](Value row) { start(row); });
-        b.repeat(b.min(b.sub(pages, firstPage), share),
+        Value firstPage = b.add(pages.first, skipped);
+        b.repeat(b.min(b.sub(pages.count, skipped), share),
                  [&](Value step) { addPage(b.add(firstPage, step)); });
         b.repeat(queryCount, [&](Value row) { finish(row); });
       });
@@ -160,14 +171,19 @@ private:
   /// Takes a row's scores into its softmax, and leaves their weights for the second product.
   void advance(Value row, Value firstKey) {
     auto larger = [&](Value x, Value y) { return b.select(b.greater(x, y), x, y); };
-    Value lastVisible = b.sub(positionAt(row), firstKey);
+    Value position = positionAt(row);
+    Value firstVisible = b.sub(firstVisibleKey(b, op, position), firstKey);
+    Value lastVisible = b.sub(position, firstKey);
     SmallVector<Value> exponents;
     for (int64_t index = 0; index < pageVectors; ++index) {
       Value products = b.loadAt(floats, at(scores, row, index * vectorBytes));
       exponents.push_back(b.inLanes({}, products, [&](Value lane, ValueRange x) {
         Value score = scoreInBaseTwo(b, op, x[0]);
-        return b.select(b.greater(b.add(lane, index * laneCount), lastVisible),
-                        b.f32(-std::numeric_limits<double>::infinity()), score);
+        Value key = b.add(lane, index * laneCount);
+        Value hidden = b.f32(-std::numeric_limits<double>::infinity());
+        if (op.getWindow())
+          score = b.select(b.less(key, firstVisible), hidden, score);
+        return b.select(b.greater(key, lastVisible), hidden, score);
       }));
     }
     Value oldMax = b.loadAt(b.getF32Type(), at(maxima, row));
@@ -237,7 +253,8 @@ KernelCall emitMerge(llm::AttentionOp op, int64_t splits, Buffers &buffers, Valu
   Heads heads(op);
   TaskBuilder b(op, buffers, "merge_" + Twine(heads.size));
   Type f32 = b.getF32Type();
-  Value pages = b.add(b.div(b.state(StateField::Position), format::pageSize), 1);
+  Value position = b.state(StateField::Position);
+  Value pages = PageRange(b, op, position, position).count;
   Value active = b.ceilDiv(pages, pagesPerSplit(b, pages, splits));
   Value factors = b.stackMemory(splits * sizeof(float));
   b.repeat(b.mul(b.state(StateField::Count), heads.count), [&](Value head) {

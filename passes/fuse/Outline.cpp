@@ -51,7 +51,11 @@ struct ElementRules {
   Value operator()(llm::PositionsOp) { return position(); }
 
   Value operator()(llm::GatherOp op) {
-    return read(op.getTable(), {read(op.getIds(), at[0]), at[1]});
+    Value row = read(op.getIds(), at[0]);
+    // A step that was queued after the sequence's end stands one past the last position.
+    if (!isa<BlockArgument>(op.getIds()))
+      row = b.min(row, llm::shapeOf(op.getTable())[0] - 1);
+    return read(op.getTable(), {row, at[1]});
   }
 
   Value operator()(llm::ReshapeOp op) {
@@ -103,24 +107,68 @@ struct ElementRules {
     return fold(op.getKind(), op.getInput(), [](Value x) { return x; });
   }
 
+  Value mean(Value tensor, function_ref<Value(Value)> term) {
+    Value sum = fold(llm::ReduceKind::Sum, tensor, term);
+    return b.mul(sum, 1.0 / static_cast<double>(llm::shapeOf(tensor).back()));
+  }
+
+  /// The RMS norm of `shift` of each element.
+  Value norm(Value tensor, FloatAttr epsilon, function_ref<Value(Value)> shift) {
+    Value meanSquare = mean(tensor, [&](Value x) {
+      Value shifted = shift(x);
+      return b.mul(shifted, shifted);
+    });
+    Value scale = b.create<math::RsqrtOp>(b.add(meanSquare, epsilon.getValueAsDouble()));
+    return b.mul(shift(read(tensor, at)), scale);
+  }
+
   Value operator()(llm::RMSNormOp op) {
-    Value squares = fold(llm::ReduceKind::Sum, op.getInput(), [&](Value x) { return b.mul(x, x); });
-    Value mean = b.mul(squares, 1.0 / static_cast<double>(op.getType().getShape().back()));
-    Value scale = b.create<math::RsqrtOp>(b.add(mean, op.getEpsilonAttr().getValueAsDouble()));
-    return b.mul(read(op.getInput(), at), scale);
+    return norm(op.getInput(), op.getEpsilonAttr(), [](Value x) { return x; });
+  }
+
+  /// Two passes, since mean(x * x) - mean(x)^2 would cancel where the mean is large.
+  Value operator()(llm::LayerNormOp op) {
+    Value center = mean(op.getInput(), [](Value x) { return x; });
+    return norm(op.getInput(), op.getEpsilonAttr(), [&](Value x) { return b.sub(x, center); });
   }
 
   Value operator()(llm::RopeOp op) {
-    auto pair = b.create<llm::PairOp>(at[2], op.getType().getDimSize(2) / 2);
-    Value low = readInRow(op.getInput(), pair.getLow());
-    Value high = readInRow(op.getInput(), pair.getHigh());
+    int64_t turnedCount = 2 * llm::shapeOf(op.getFrequencies())[0];
+    if (turnedCount == op.getType().getDimSize(2))
+      return turn(op, at[2]);
+    Value turned = turn(op, b.rem(at[2], turnedCount));
+    Value kept = read(op.getInput(), at);
+    return b.select(b.less(at[2], turnedCount), turned, kept);
+  }
+
+  struct Partners {
+    Value low;
+    Value high;
+    Value isHigh;
+    Value pair;
+  };
+
+  Partners partnersOf(llm::RopeOp op, Value index) {
+    if (!op.getInterleaved()) {
+      auto pair = b.create<llm::PairOp>(index, llm::shapeOf(op.getFrequencies())[0]);
+      return {pair.getLow(), pair.getHigh(), pair.getIsHigh(), pair.getLow()};
+    }
+    Value pair = b.div(index, 2);
+    Value low = b.mul(pair, 2);
+    return {low, b.add(low, 1), b.less(low, index), pair};
+  }
+
+  Value turn(llm::RopeOp op, Value index) {
+    Partners partners = partnersOf(op, index);
+    Value low = readInRow(op.getInput(), partners.low);
+    Value high = readInRow(op.getInput(), partners.high);
     Value tokenPosition = position();
-    Value angle = b.mul(tokenPosition, read(op.getFrequencies(), pair.getLow()));
+    Value angle = b.mul(tokenPosition, read(op.getFrequencies(), partners.pair));
     Value cosine = b.create<math::CosOp>(angle);
     Value sine = b.create<math::SinOp>(angle);
     Value newLow = b.create<math::FmaOp>(b.create<arith::NegFOp>(high), sine, b.mul(low, cosine));
     Value newHigh = b.create<math::FmaOp>(low, sine, b.mul(high, cosine));
-    return b.select(pair.getIsHigh(), newHigh, newLow);
+    return b.select(partners.isHigh, newHigh, newLow);
   }
 };
 
@@ -169,7 +217,7 @@ Value outline(ScalarBuilder &b, Operation *op) {
       })
       .Case<llm::SplatOp, llm::PositionsOp, llm::GatherOp, llm::ReshapeOp, llm::TransposeOp,
             llm::BroadcastOp, llm::SliceOp, llm::RepeatOp, llm::ConcatOp, llm::LastTokenOp,
-            llm::ReduceOp, llm::RMSNormOp, llm::RopeOp>([&](auto known) {
+            llm::ReduceOp, llm::RMSNormOp, llm::LayerNormOp, llm::RopeOp>([&](auto known) {
         return buildMap(b, type, [&](ValueRange at) { return ElementRules{b, at}(known); });
       })
       .Default([&](Operation *) -> Value {
@@ -217,7 +265,7 @@ LogicalResult checkSupported(Operation &op) {
     return op.emitError() << "a constant must be a table of f32, not " << type;
   if (isa<llm::PositionsOp>(op) && type.hasStaticShape())
     return op.emitError("there is a position for each token, so the type must be tensor<?xf32>");
-  if (isa<llm::ReduceOp, llm::RMSNormOp>(op) &&
+  if (isa<llm::ReduceOp, llm::RMSNormOp, llm::LayerNormOp>(op) &&
       ShapedType::isDynamic(llm::shapeOf(op.getOperand(0)).back()))
     return op.emitError("cannot reduce over tokens, since a step sees only its own");
   return success();

@@ -32,6 +32,40 @@ Value withinOneTurn(ScalarBuilder &b, Value angle) {
   return b.create<math::FmaOp>(turns, b.constant(angle.getType(), coarse - turn), rest);
 }
 
+/// As C's powf: a negative base takes whole exponents only, and odd ones keep its sign.
+Value generalPower(ScalarBuilder &b, Value base, Value exponent) {
+  auto isWhole = [&](Value x) { return b.equal(x, Value(b.create<math::RoundEvenOp>(x))); };
+  Value one = b.constant(base.getType(), 1);
+  Value magnitude = b.create<math::AbsFOp>(base);
+  Value power = b.create<math::Exp2Op>(b.mul(exponent, Value(b.create<math::Log2Op>(magnitude))));
+  power = b.select(b.equal(magnitude, 1), one, power);
+  Value withSign = b.create<math::CopySignOp>(power, base);
+  Value wholePower = b.select(isWhole(b.mul(exponent, 0.5)), power, withSign);
+  Value undefined = b.constant(base.getType(), std::numeric_limits<double>::quiet_NaN());
+  Value otherPower = b.select(b.less(base, 0), undefined, power);
+  return b.select(b.equal(exponent, 0), one, b.select(isWhole(exponent), wholePower, otherPower));
+}
+
+/// log(x + sqrt(x * x + 1)), in forms that neither cancel near 0 nor overflow.
+Value inverseSinh(ScalarBuilder &b, Value x) {
+  Value magnitude = b.create<math::AbsFOp>(x);
+  Value square = b.mul(x, x);
+  Value root = b.create<math::SqrtOp>(b.add(square, 1));
+  Value usual = b.create<math::Log1pOp>(b.add(magnitude, b.div(square, b.add(root, 1))));
+  Value large = b.add(b.create<math::LogOp>(magnitude), std::numbers::ln2);
+  return b.create<math::CopySignOp>(b.select(b.greater(magnitude, 0x1p12), large, usual), x);
+}
+
+/// Null for a function that has a polynomial or an instruction of its own.
+Value respell(Operation *op) {
+  ScalarBuilder b(op->getLoc(), op);
+  if (auto power = dyn_cast<math::PowFOp>(op))
+    return generalPower(b, power.getLhs(), power.getRhs());
+  if (isa<math::Log10Op>(op))
+    return b.mul(b.create<math::LogOp>(op->getOperand(0)), std::numbers::log10e);
+  return isa<math::AsinhOp>(op) ? inverseSinh(b, op->getOperand(0)) : Value();
+}
+
 bool isFunction(Operation *op) {
   if (isa<math::AbsFOp, math::CeilOp, math::CopySignOp, math::FloorOp, math::FmaOp,
           math::RoundEvenOp, math::RoundOp, math::TruncOp>(op))
@@ -48,6 +82,12 @@ LogicalResult expandMath(Operation *kernel, RewritePatternSet patterns,
       return;
     ScalarBuilder b(op->getLoc(), op);
     op->setOperand(0, withinOneTurn(b, op->getOperand(0)));
+  });
+  kernel->walk([](Operation *op) {
+    if (Value spelled = respell(op)) {
+      op->getResult(0).replaceAllUsesWith(spelled);
+      op->erase();
+    }
   });
   auto needsExpansion = [&](Operation *op) {
     return isFunction(op) || (alsoRewrite && alsoRewrite(op));

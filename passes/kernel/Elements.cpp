@@ -91,6 +91,10 @@ Value scoreInBaseTwo(ProgramBuilder &b, llm::AttentionOp op, Value product) {
   return b.mul(score, factor.convertToFloat() * std::numbers::log2e);
 }
 
+Value firstVisibleKey(ScalarBuilder &b, llm::AttentionOp op, Value position) {
+  return op.getWindow() ? b.max(b.sub(position, *op.getWindow() - 1), 0) : b.i32(0);
+}
+
 Value tokenCount(ProgramBuilder &b, Value tensor) {
   if (llm::typeOf(tensor).isDynamicDim(0) && !isSingleToken(tensor))
     return b.state(StateField::Count);

@@ -20,6 +20,9 @@ void storeElement(ProgramBuilder &b, mlir::Value tensor, mlir::ValueRange indice
 /// The score of a dot product, times log2(e).
 mlir::Value scoreInBaseTwo(ProgramBuilder &b, llm::AttentionOp op, mlir::Value product);
 
+/// The first position that the query at `position` sees.
+mlir::Value firstVisibleKey(ScalarBuilder &b, llm::AttentionOp op, mlir::Value position);
+
 /// The number of tokens that `tensor` has in this step.
 mlir::Value tokenCount(ProgramBuilder &b, mlir::Value tensor);
 

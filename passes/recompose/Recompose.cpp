@@ -71,6 +71,19 @@ LogicalResult findRMSNorm(arith::MulFOp op, PatternRewriter &rewriter) {
   return rewriter.notifyMatchFailure(op, "no factor is the inverse root of the other's squares");
 }
 
+LogicalResult findLayerNorm(llm::RMSNormOp op, PatternRewriter &rewriter) {
+  auto centered = made<arith::SubFOp>(op.getInput());
+  if (!centered)
+    return rewriter.notifyMatchFailure(op, "nothing is taken from the input");
+  Value x = centered.getLhs();
+  auto [sum, factor] = peelNumber<arith::MulFOp>(skipBroadcast(centered.getRhs()), 1);
+  if (reducedInput(sum, llm::ReduceKind::Sum) != x ||
+      factor != 1 / static_cast<float>(llm::shapeOf(x).back()))
+    return rewriter.notifyMatchFailure(op, "what is taken from the input is not its mean");
+  rewriter.replaceOpWithNewOp<llm::LayerNormOp>(op, x, op.getEpsilonAttr());
+  return success();
+}
+
 /// Whether `turned` is the negated upper half of `x`, then its lower half.
 bool isQuarterTurn(Value turned, Value x) {
   auto concat = made<llm::ConcatOp>(turned);
@@ -83,8 +96,16 @@ bool isQuarterTurn(Value turned, Value x) {
          high.getOffsetAttr().getInt() == low.getType().getShape().back();
 }
 
-/// For angles that are position times a table with two equal halves, one half of that table.
-DenseElementsAttr frequenciesOf(Value angles, int64_t size) {
+/// The same for each two neighbours in `x`, which a reshape has made a row of their own.
+bool isTurnOfNeighbours(Value turned, Value x) {
+  auto concat = made<llm::ConcatOp>(inputOf<llm::ReshapeOp>(turned));
+  Value pairs = concat ? inputOf<llm::SliceOp>(concat.getRhs()) : Value();
+  return pairs && llm::shapeOf(pairs).back() == 2 && skipReshapes(pairs) == skipReshapes(x) &&
+         llm::shapeOf(x).back() % 2 == 0 && isQuarterTurn(concat, pairs);
+}
+
+/// For angles that are position times a table in which partners are equal, each pair's entry.
+DenseElementsAttr frequenciesOf(Value angles, int64_t size, bool interleaved) {
   for (auto [positions, table] : eitherOrder<arith::MulFOp>(angles)) {
     Value column = skipBroadcast(positions);
     DenseElementsAttr values;
@@ -93,11 +114,12 @@ DenseElementsAttr frequenciesOf(Value angles, int64_t size) {
         !matchPattern(skipBroadcast(table), m_Constant(&values)) ||
         values.getNumElements() != size || values.getType().getShape().back() != size)
       continue;
-    SmallVector<float> storage(values.getValues<float>());
-    ArrayRef<float> all = storage;
-    if (all.take_front(size / 2) == all.take_back(size / 2))
+    std::array<SmallVector<float>, 2> partners;
+    for (auto [index, value] : llvm::enumerate(values.getValues<float>()))
+      partners[interleaved ? index % 2 : index / (size / 2)].push_back(value);
+    if (partners[0] == partners[1])
       return DenseElementsAttr::get(RankedTensorType::get({size / 2}, values.getElementType()),
-                                    all.take_front(size / 2));
+                                    ArrayRef(partners[0]));
   }
   return {};
 }
@@ -106,19 +128,23 @@ LogicalResult findRope(arith::AddFOp op, PatternRewriter &rewriter) {
   for (auto [straight, crossed] : eitherOrder<arith::AddFOp>(op)) {
     for (auto [x, cosine] : eitherOrder<arith::MulFOp>(straight)) {
       for (auto [turned, sine] : eitherOrder<arith::MulFOp>(crossed)) {
-        if (!isQuarterTurn(turned, x) || llm::shapeOf(x).size() != 3)
+        if (llm::shapeOf(x).size() != 3)
+          continue;
+        bool interleaved = isTurnOfNeighbours(turned, x);
+        if (!interleaved && !isQuarterTurn(turned, x))
           continue;
         auto [plainCosine, scale] = peelNumber<arith::MulFOp>(skipBroadcast(cosine), 1);
         auto [plainSine, sineScale] = peelNumber<arith::MulFOp>(skipBroadcast(sine), 1);
         Value angles = inputOf<math::CosOp>(plainCosine);
         if (!angles || angles != inputOf<math::SinOp>(plainSine) || scale != sineScale)
           continue;
-        DenseElementsAttr frequencies = frequenciesOf(angles, llm::shapeOf(x).back());
+        DenseElementsAttr frequencies = frequenciesOf(angles, llm::shapeOf(x).back(), interleaved);
         if (!frequencies)
           return rewriter.notifyMatchFailure(op, "partners do not turn by one angle per position");
 
         ScalarBuilder b(op.getLoc(), rewriter);
-        Value result = b.create<llm::RopeOp>(x, b.create<arith::ConstantOp>(frequencies));
+        Value result =
+            b.create<llm::RopeOp>(x, b.create<arith::ConstantOp>(frequencies), interleaved);
         if (scale != 1)
           result =
               b.create<arith::MulFOp>(result, b.create<llm::SplatOp>(x.getType(), APFloat(scale)));
@@ -128,6 +154,31 @@ LogicalResult findRope(arith::AddFOp op, PatternRewriter &rewriter) {
     }
   }
   return rewriter.notifyMatchFailure(op, "not x * cos + turned(x) * sin");
+}
+
+/// A head whose first elements are cut off, turned and put back is turned in part.
+LogicalResult findPartialRope(llm::ConcatOp op, PatternRewriter &rewriter) {
+  auto [turned, scale] = peelNumber<arith::MulFOp>(op.getLhs(), 1);
+  auto rope = made<llm::RopeOp>(turned);
+  auto front = made<llm::SliceOp>(inputOf<llm::RopeOp>(turned));
+  auto rest = made<llm::SliceOp>(op.getRhs());
+  int64_t split = llm::shapeOf(turned).back();
+  if (!front || !rest || front.getInput() != rest.getInput() || front.getOffset() != 0 ||
+      rest.getOffsetAttr().getInt() != split || rest.getInput().getType() != op.getType())
+    return rewriter.notifyMatchFailure(op, "not the turned front of a head, and then its rest");
+
+  ScalarBuilder b(op.getLoc(), rewriter);
+  Value result =
+      b.create<llm::RopeOp>(rest.getInput(), rope.getFrequencies(), rope.getInterleaved());
+  if (scale != 1) {
+    SmallVector<float> scales(split, scale);
+    scales.resize(op.getType().getShape().back(), 1);
+    Value table = b.create<arith::ConstantOp>(
+        DenseElementsAttr::get(op.getType().clone({std::ssize(scales)}), ArrayRef(scales)));
+    result = b.create<arith::MulFOp>(result, b.create<llm::BroadcastOp>(op.getType(), table));
+  }
+  rewriter.replaceOp(op, result);
+  return success();
 }
 
 Value softmaxInput(Value probabilities) {
@@ -183,11 +234,11 @@ void fillScore(ScalarBuilder &b, Region &region, ArrayRef<Operation *> ops) {
 
 LogicalResult findAttention(llm::MatmulOp op, PatternRewriter &rewriter) {
   constexpr std::array<int64_t, 3> swapHeadsAndTokens = {1, 0, 2};
-  Value scores = inputOf<llm::MaskOp>(softmaxInput(op.getLhs()));
-  if (!scores)
+  auto mask = made<llm::MaskOp>(softmaxInput(op.getLhs()));
+  if (!mask)
     return rewriter.notifyMatchFailure(op, "the left operand is no softmax of masked scores");
   SetVector<Operation *> scoreOps;
-  if (failed(collectScoreOps(scores, scoreOps)) ||
+  if (failed(collectScoreOps(mask.getInput(), scoreOps)) ||
       llvm::count_if(scoreOps, llvm::IsaPred<llm::MatmulOp>) != 1)
     return rewriter.notifyMatchFailure(op, "the scores are no function of one dot product");
   auto product = cast<llm::MatmulOp>(*llvm::find_if(scoreOps, llvm::IsaPred<llm::MatmulOp>));
@@ -203,7 +254,7 @@ LogicalResult findAttention(llm::MatmulOp op, PatternRewriter &rewriter) {
   ScalarBuilder b(op.getLoc(), rewriter);
   Type type = op.getType().clone({shape[1], shape[0], shape[2]});
   auto query = b.createOrFold<llm::TransposeOp>(type, product.getLhs(), swapHeadsAndTokens);
-  auto attention = b.create<llm::AttentionOp>(type, keys, values);
+  auto attention = b.create<llm::AttentionOp>(type, keys, values, mask.getWindowAttr());
   fillWithRead(b, attention.getQuery(), query);
   fillScore(b, attention.getScore(), scoreOps.getArrayRef());
   rewriter.replaceOpWithNewOp<llm::TransposeOp>(op, op.getType(), attention, swapHeadsAndTokens);
@@ -213,7 +264,11 @@ LogicalResult findAttention(llm::MatmulOp op, PatternRewriter &rewriter) {
 struct RecomposePass : impl::RecomposeBase<RecomposePass> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    patterns.add(findRMSNorm).add(findRope).add(findAttention);
+    patterns.add(findRMSNorm)
+        .add(findLayerNorm)
+        .add(findRope)
+        .add(findPartialRope)
+        .add(findAttention);
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
       signalPassFailure();
   }

@@ -66,7 +66,8 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
 AttentionShape attentionShapeOf(llm::AttentionOp op, int64_t context) {
   ArrayRef<int64_t> query = op.getType().getShape();
   int64_t kvHeadCount = llm::shapeOf(op.getKeys())[1];
-  return {tokenCapacity(op), context, kvHeadCount, query[1] / kvHeadCount, query[2]};
+  int64_t seen = std::min<int64_t>(context, op.getWindow().value_or(context));
+  return {tokenCapacity(op), seen, kvHeadCount, query[1] / kvHeadCount, query[2]};
 }
 
 } // namespace diecast

@@ -25,6 +25,7 @@ struct MatmulShape {
 
 struct AttentionShape {
   int64_t tokens;
+  /// The most positions that a query sees.
   int64_t context;
   int64_t kvHeadCount;
   /// Query heads for each KV head.

@@ -31,10 +31,10 @@ void visitFields(CpuFeatures &record, auto &visit) {
 }
 
 void visitFields(Manifest &record, auto &visit) {
-  auto &[name, source, family, figures, vocabularySize, context, batch, cpu, smCount, dtype,
+  auto &[name, source, family, figures, vocabularySize, context, window, batch, cpu, smCount, dtype,
          weightBits, groupSize, weightBytesPerToken, eosIds, sampling, randomWeightsSeed,
          fingerprints] = record;
-  visit(name, source, family, figures, vocabularySize, context, batch, cpu, smCount, dtype,
+  visit(name, source, family, figures, vocabularySize, context, window, batch, cpu, smCount, dtype,
         weightBits, groupSize, weightBytesPerToken, eosIds, sampling, randomWeightsSeed,
         fingerprints);
 }

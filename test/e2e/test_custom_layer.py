@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from e2e.models import Reference, random_ids, write_tensors
@@ -57,3 +58,56 @@ def test_a_model_without_attention(for_each_target, tmp_path):
     ids = random_ids(9, 90)
     logits = for_each_target(tmp_path / "bigram.mlir", "--context", 128).score(ids, 5)
     np.testing.assert_array_equal(logits, table[ids] @ table.T)
+
+
+def rowwise(for_each_target, folder, body, table):
+    """The logits of a model that applies `body` to rows of an f32 table, for each row in turn."""
+    rows, columns = table.shape
+    (folder / "rows.mlir").write_text(f"""
+        !table = tensor<{rows}x{columns}xf32>
+        !rows = tensor<?x{columns}xf32>
+        func.func @forward(%ids: tensor<?xi32>) -> !rows {{
+          %table = llm.weight "table" : !table
+          %x = llm.gather %table, %ids : (!table, tensor<?xi32>) -> !rows
+          {body}
+          return %result : !rows
+        }}""")
+    write_tensors(folder, {"table": torch.tensor(table)})
+    return for_each_target(folder / "rows.mlir", "--context", rows).score(range(rows), rows - 3)
+
+
+def test_powers_and_logarithms(for_each_target, tmp_path):
+    body = """
+        %first = llm.slice %x from 0 : !rows to tensor<?x4xf32>
+        %second = llm.slice %x from 4 : !rows to tensor<?x4xf32>
+        %third = llm.slice %x from 8 : !rows to tensor<?x4xf32>
+        %power = math.powf %first, %second : tensor<?x4xf32>
+        %size = math.absf %third : tensor<?x4xf32>
+        %log = math.log10 %size : tensor<?x4xf32>
+        %area = math.asinh %third : tensor<?x4xf32>
+        %both = llm.concat %power, %log : (tensor<?x4xf32>, tensor<?x4xf32>) -> tensor<?x8xf32>
+        %result = llm.concat %both, %area : (tensor<?x8xf32>, tensor<?x4xf32>) -> !rows"""
+    random = np.random.default_rng(0)
+    base, exponent = random.uniform(0.1, 9, (12, 4)), random.uniform(-4, 4, (12, 4))
+    base[:2], exponent[:2] = [[-2, -2, -3, -1], [0, 0, 1, -5]], [[3, 4, -1, 7], [0, 2.5, 9, 0]]
+    third = np.geomspace(1e-20, 1e30, 48).reshape(12, 4) * [1, -1, 1, -1]
+    table = np.hstack([base, exponent, third]).astype(np.float32)
+    expected = np.hstack([base**exponent, np.log10(abs(third)), np.arcsinh(third)])
+    np.testing.assert_allclose(rowwise(for_each_target, tmp_path, body, table), expected, 1e-5)
+
+
+@pytest.mark.parametrize("order", ["", "interleaved"])
+def test_rope_of_a_part_of_each_head(for_each_target, tmp_path, order):
+    body = f"""
+        %heads = llm.reshape %x : !rows to tensor<?x2x8xf32>
+        %frequencies = arith.constant dense<[1.0, 0.5, 0.25]> : tensor<3xf32>
+        %turned = llm.rope %heads, %frequencies {order} : tensor<?x2x8xf32>, tensor<3xf32>
+        %result = llm.reshape %turned : tensor<?x2x8xf32> to !rows"""
+    table = np.random.default_rng(0).normal(size=(16, 16)).astype(np.float32)
+    heads = table.reshape(16, 2, 8).copy()
+    real, imaginary = ([0, 2, 4], [1, 3, 5]) if order else ([0, 1, 2], [3, 4, 5])
+    angles = np.arange(16)[:, None, None] * [1, 0.5, 0.25]
+    turned = (heads[..., real] + 1j * heads[..., imaginary]) * np.exp(1j * angles)
+    heads[..., real], heads[..., imaginary] = turned.real, turned.imag
+    found = rowwise(for_each_target, tmp_path, body, table)
+    np.testing.assert_allclose(found, heads.reshape(16, 16), atol=1e-5)

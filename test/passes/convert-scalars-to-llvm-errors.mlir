@@ -1,7 +1,7 @@
 // RUN: diecast-opt %s --convert-scalars-to-llvm --verify-diagnostics
 
-llvm.func @generalPower(%x: f32, %y: f32) -> f32 {
-  // expected-error @+1 {{no kernel computes math.powf of 'f32'; spell it with other functions}}
-  %0 = math.powf %x, %y : f32
+llvm.func @remainder(%x: f32, %y: f32) -> f32 {
+  // expected-error @+1 {{no kernel computes arith.remf of 'f32'; spell it with other functions}}
+  %0 = arith.remf %x, %y : f32
   llvm.return %0 : f32
 }

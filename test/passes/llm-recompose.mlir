@@ -4,7 +4,7 @@
 // DEFINE: %{misses} = %{finds} MISS
 
 // MISS: func.func
-// MISS-NOT: llm.{{rms_norm|rope|attention}}
+// MISS-NOT: llm.{{rms_norm|layer_norm|rope|attention}}
 // MISS: return
 
 //--- norm.mlir
@@ -34,6 +34,92 @@ func.func @norm(%x: !row, %y: !row) -> !row {
   %factors = llm.broadcast %factor : !column to !row
   %result = arith.mulf %x, %factors : !row
   return %result : !row
+}
+
+//--- layer-norm.mlir
+// RUN: cat %t/layer-norm.mlir | %{finds} LAYER
+// LAYER: func.func
+// LAYER-NEXT: %[[NORMED:.*]] = llm.layer_norm %arg0 epsilon 5.000000e-01
+// LAYER-NEXT: return %[[NORMED]]
+
+// RUN: sed 's/by sum/by max/' %t/layer-norm.mlir | %{finds} UNCENTERED
+// RUN: sed 's/splat 0.125/splat 0.25/' %t/layer-norm.mlir | %{finds} UNCENTERED
+// RUN: sed 's/reduce %x/reduce %y/' %t/layer-norm.mlir | %{finds} UNCENTERED
+// RUN: sed 's/arith.subf/arith.addf/' %t/layer-norm.mlir | %{finds} UNCENTERED
+// UNCENTERED: llm.rms_norm
+
+!row = tensor<?x8xf32>
+!column = tensor<?x1xf32>
+func.func @layerNorm(%x: !row, %y: !row) -> !row {
+  %sum = llm.reduce %x by sum : !row to !column
+  %eighth = llm.splat 0.125 : !column
+  %mean = arith.mulf %sum, %eighth : !column
+  %means = llm.broadcast %mean : !column to !row
+  %centered = arith.subf %x, %means : !row
+  %result = llm.rms_norm %centered epsilon 0.5 : !row
+  return %result : !row
+}
+
+//--- interleaved.mlir
+// RUN: cat %t/interleaved.mlir | %{finds} INTERLEAVED
+// INTERLEAVED: %[[TABLE:.*]] = arith.constant dense<[1.000000e+00, 5.000000e-01]>
+// INTERLEAVED-NEXT: %[[TURNED:.*]] = llm.rope %arg0, %[[TABLE]] interleaved
+// INTERLEAVED-NEXT: return %[[TURNED]]
+
+// RUN: sed 's/1.0, 1.0, 0.5, 0.5/1.0, 0.5, 1.0, 0.5/' %t/interleaved.mlir | %{misses}
+// RUN: sed 's/reshape %x/reshape %y/' %t/interleaved.mlir | %{misses}
+// RUN: sed 's/concat %minus, %even/concat %even, %minus/' %t/interleaved.mlir | %{misses}
+
+!heads = tensor<?x1x4xf32>
+!pairs = tensor<?x1x2x2xf32>
+!half = tensor<?x1x2x1xf32>
+func.func @interleaved(%x: !heads, %y: !heads) -> !heads {
+  %frequencies = arith.constant dense<[1.0, 1.0, 0.5, 0.5]> : tensor<4xf32>
+  %table = llm.broadcast %frequencies : tensor<4xf32> to !heads
+  %positions = llm.positions : tensor<?xf32>
+  %column = llm.reshape %positions : tensor<?xf32> to tensor<?x1x1xf32>
+  %spread = llm.broadcast %column : tensor<?x1x1xf32> to !heads
+  %angles = arith.mulf %spread, %table : !heads
+  %cosines = math.cos %angles : !heads
+  %sines = math.sin %angles : !heads
+  %pairs = llm.reshape %x : !heads to !pairs
+  %even = llm.slice %pairs from 0 : !pairs to !half
+  %odd = llm.slice %pairs from 1 : !pairs to !half
+  %minus = arith.negf %odd : !half
+  %joined = llm.concat %minus, %even : (!half, !half) -> !pairs
+  %turned = llm.reshape %joined : !pairs to !heads
+  %straight = arith.mulf %x, %cosines : !heads
+  %crossed = arith.mulf %turned, %sines : !heads
+  %result = arith.addf %straight, %crossed : !heads
+  return %result : !heads
+}
+
+//--- partial.mlir
+// RUN: cat %t/partial.mlir | %{finds} PARTIAL
+// PARTIAL: func.func
+// PARTIAL-NEXT: %[[TURNED:.*]] = llm.rope %arg0, %arg2 : tensor<?x3x6xf32>, tensor<2xf32>
+// PARTIAL-NEXT: return %[[TURNED]]
+
+// RUN: sed 's/concat %%turned/concat %%scaled/' %t/partial.mlir | %{finds} LOUDER
+// LOUDER: arith.constant dense<[1.5{{0*e.00, 1.50*e.00, 1.50*e.00, 1.50*e.00, 1.0*e.00, 1.0*e.00}}]>
+// LOUDER: llm.rope %arg0
+
+// RUN: sed 's/from 4/from 3/' %t/partial.mlir | %{finds} JOINED
+// RUN: sed 's/from 0/from 1/' %t/partial.mlir | %{finds} JOINED
+// RUN: sed 's/%x from 4/%y from 4/' %t/partial.mlir | %{finds} JOINED
+// JOINED: llm.concat
+
+!heads = tensor<?x3x6xf32>
+!front = tensor<?x3x4xf32>
+!rest = tensor<?x3x2xf32>
+func.func @partial(%x: !heads, %y: !heads, %frequencies: tensor<2xf32>) -> !heads {
+  %front = llm.slice %x from 0 : !heads to !front
+  %rest = llm.slice %x from 4 : !heads to !rest
+  %turned = llm.rope %front, %frequencies : !front, tensor<2xf32>
+  %scale = llm.splat 1.5 : !front
+  %scaled = arith.mulf %turned, %scale : !front
+  %result = llm.concat %turned, %rest : (!front, !rest) -> !heads
+  return %result : !heads
 }
 
 //--- rope.mlir
@@ -101,6 +187,9 @@ func.func @rope(%x: !heads, %y: !heads) -> !heads {
 // ATTENTION-NEXT: %[[CAPPED:.*]] = math.tanh %[[PRODUCT]]
 // ATTENTION-NEXT: llm.yield %[[CAPPED]]
 // ATTENTION: llm.transpose %[[MIXED]] [1, 0, 2]
+
+// RUN: sed 's/mask %capped/& window 5/' %t/attention.mlir | %{finds} WINDOW
+// WINDOW: llm.attention %{{.*}}, %{{.*}} window 5 :
 
 // RUN: sed 's/llm.mask/math.absf/' %t/attention.mlir | %{misses}
 // RUN: sed 's/mulf %dots, %%scale/addf %dots, %bias/' %t/attention.mlir | %{misses}

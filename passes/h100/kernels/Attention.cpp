@@ -79,7 +79,9 @@ private:
 
   Value positionAt(Value row) { return b.add(b.state(StateField::Position), queryAt(row)[0]); }
 
-  Value firstKeyOf(Value step) { return b.mul(b.add(firstStep, step), schedule.getKeys()); }
+  Value firstKeyOf(Value step) {
+    return b.linear(b.add(firstStep, step), schedule.getKeys(), startKey);
+  }
 
   /// Later queries see more keys, so their blocks go first.
   void locateQueries() {
@@ -95,7 +97,9 @@ private:
   /// How a sequence is split depends on its length alone.
   void locateKeys() {
     lastKey = positionAt(b.max(b.sub(queryCount, 1), 0));
-    steps = b.select(hasQueries, b.add(b.div(lastKey, schedule.getKeys()), 1), 0);
+    Value firstVisible = firstVisibleKey(b, op, positionAt(b.i32(0)));
+    startKey = b.mul(b.div(firstVisible, format::pageSize), format::pageSize);
+    steps = b.select(hasQueries, b.add(b.div(b.sub(lastKey, startKey), schedule.getKeys()), 1), 0);
     firstStep = b.i32(0);
     if (schedule.getSplits() > 1) {
       Value share = b.max(b.ceilDiv(steps, schedule.getSplits()), schedule.getLeastSteps());
@@ -143,12 +147,21 @@ private:
     Value lastInTile = b.add(firstKey, schedule.getKeys() - 1);
     auto mask = [&] {
       return b.map(type, scores, [&](Element at) {
-        Value isAhead = b.greater(at.column, b.sub(positionAt(at.row), firstKey));
-        return b.select(isAhead, b.f32(-std::numeric_limits<double>::infinity()), at.inputs[0]);
+        Value hidden = b.f32(-std::numeric_limits<double>::infinity());
+        Value position = positionAt(at.row);
+        Value score =
+            b.select(b.greater(at.column, b.sub(position, firstKey)), hidden, at.inputs[0]);
+        if (!op.getWindow())
+          return score;
+        Value firstVisible = b.sub(firstVisibleKey(b, op, position), firstKey);
+        return b.select(b.less(at.column, firstVisible), hidden, score);
       });
     };
-    return b.branch(b.greater(lastInTile, positionAt(b.i32(0))), type, mask,
-                    [&] { return scores; });
+    Value hidesAny = b.greater(lastInTile, positionAt(b.i32(0)));
+    if (op.getWindow())
+      hidesAny =
+          b.create<arith::OrIOp>(hidesAny, b.less(firstKey, firstVisibleKey(b, op, lastKey)));
+    return b.branch(hidesAny, type, mask, [&] { return scores; });
   }
 
   /// Takes a tile of scores into the softmax, and returns their weights for the tensor cores.
@@ -271,6 +284,8 @@ private:
   Value hasQueries;
   Value firstQuery;
   Value queryCount;
+  /// The start of the first page that any of the queries sees.
+  Value startKey;
   Value lastKey;
   Value firstStep;
   Value steps;

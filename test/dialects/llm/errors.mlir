@@ -216,6 +216,14 @@ func.func @ropeHeadsFirst(%x: tensor<2x?x8xf32>, %f: tensor<4xf32>) {
 
 // -----
 
+func.func @emptyWindow(%x: tensor<2x?x?xf32>) {
+  // expected-error @+1 {{attribute 'window' failed to satisfy constraint}}
+  %0 = llm.mask %x window 0 : tensor<2x?x?xf32>
+  return
+}
+
+// -----
+
 func.func @ropeFrequencies(%x: tensor<?x2x8xf32>, %f: tensor<8xf32>) {
   // expected-error @+1 {{8 frequencies do not turn a head of 8}}
   %0 = llm.rope %x, %f : tensor<?x2x8xf32>, tensor<8xf32>
