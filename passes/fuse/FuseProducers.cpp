@@ -27,6 +27,18 @@ bool keepsEpilogue(llm::MapOp producer, llm::MapOp reader) {
   });
 }
 
+/// A norm that two maps scale, each with a gain of its own, is cheaper to compute in both than in a
+/// kernel of its own.
+bool isSharedNorm(llm::MapOp producer) {
+  SmallVector<Operation *> readers = readersOf(producer);
+  return hasFold(producer.getBody()) && readers.size() == 2 &&
+         llvm::all_of(readers, [](Operation *reader) {
+           auto map = dyn_cast<llm::MapOp>(reader->getParentOp());
+           return map && isa<llm::ElementOp>(reader) &&
+                  classifyRead(cast<llm::ElementOp>(reader), map) == ReadKind::Own;
+         });
+}
+
 struct FuseElementwisePass : impl::FuseElementwiseBase<FuseElementwisePass> {
   void runOnOperation() override {
     visitBackwards(getOperation().front(), [](Operation *op) {
@@ -34,6 +46,8 @@ struct FuseElementwisePass : impl::FuseElementwiseBase<FuseElementwisePass> {
       if (!map)
         return;
       inlineProducers(map.getBody(), [&](llm::MapOp producer) {
+        if (isSharedNorm(producer))
+          return true;
         return isReadOnlyBy(producer, map.getBody()) &&
                (!suitsAnEpilogue(producer) || keepsEpilogue(producer, map));
       });

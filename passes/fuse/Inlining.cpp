@@ -41,11 +41,33 @@ bool mayInline(llm::MapOp producer, ArrayRef<llm::ElementOp> reads, Region &regi
   return isView(producer) || region.front().getOperations().size() + added <= inlinedOpLimit;
 }
 
+/// A matmul's result, under the shape of `like`.
+Value viewLike(Value product, Value like) {
+  OpBuilder builder(product.getContext());
+  builder.setInsertionPointAfterValue(product);
+  return builder.createOrFold<llm::ReshapeOp>(
+      product.getLoc(), llm::typeOf(product).clone(llm::shapeOf(like)), product);
+}
+
 void inlineRead(llm::ElementOp read, llm::MapOp producer) {
   ScalarBuilder b(read.getLoc(), read);
   SmallVector<Value> indices = reshapeIndices(b, read.getIndices(), llm::shapeOf(read.getTensor()),
                                               producer.getType().getShape());
-  read.replaceAllUsesWith(b.inlineBlock(producer.getBody().front(), indices).front());
+  IRMapping mapping;
+  mapping.map(producer.getBody().getArguments(), indices);
+  // A bias stands between a matmul and the reshape into heads. The matmul is still read at the
+  // reader's own indices, or the reader could not become its epilogue.
+  auto keepIndices = [&](Operation &op) {
+    auto inner = dyn_cast<llm::ElementOp>(op);
+    if (!inner || read.getTensor() == producer.getResult() ||
+        !skipReshapes(inner.getTensor()).getDefiningOp<llm::FusedMatmulOp>() ||
+        classifyRead(inner, producer) != ReadKind::Own)
+      return false;
+    Value view = viewLike(skipReshapes(inner.getTensor()), read.getTensor());
+    mapping.map(inner.getResult(), b.create<llm::ElementOp>(view, read.getIndices()));
+    return true;
+  };
+  read.replaceAllUsesWith(b.inlineBlock(producer.getBody().front(), mapping, keepIndices).front());
   read.erase();
 }
 

@@ -99,3 +99,43 @@ func.func @growthIsBounded(%x: !square, %frequencies: tensor<2xf32>) -> !square 
   %6 = llm.rope %5, %frequencies : !square, tensor<2xf32>
   return %6 : !square
 }
+
+// CHECK-LABEL: @normWithTwoGains
+// CHECK: llm.map
+// CHECK-COUNT-2: llm.fold
+// CHECK: llm.map
+// CHECK-COUNT-2: llm.fold
+func.func @normWithTwoGains(%x: !row, %gain: !row, %other: !row) -> (!row, !row) {
+  %0 = llm.layer_norm %x epsilon 0.5 : !row
+  %1 = arith.mulf %0, %gain : !row
+  %2 = arith.mulf %0, %other : !row
+  return %1, %2 : !row, !row
+}
+
+// CHECK-LABEL: @normThatIsNeededItself
+// CHECK: llm.map
+// CHECK: llm.fold
+// CHECK: llm.map
+// CHECK-NOT: llm.fold
+// CHECK: return
+func.func @normThatIsNeededItself(%x: !row, %gain: !row) -> (!row, !row) {
+  %0 = llm.rms_norm %x epsilon 0.5 : !row
+  %1 = arith.mulf %0, %gain : !row
+  return %0, %1 : !row, !row
+}
+
+// The product is read at the result's own indices, so the map can become its epilogue.
+// CHECK-LABEL: @biasBeforeHeads
+// CHECK: %[[PRODUCT:.*]] = llm.fused_matmul
+// CHECK: %[[HEADS:.*]] = llm.reshape %[[PRODUCT]]
+// CHECK: llm.map
+// CHECK-NEXT: ^bb0(%[[TOKEN:.*]]: i32, %[[HEAD:.*]]: i32, %[[INDEX:.*]]: i32)
+// CHECK: llm.element %[[HEADS]][%[[TOKEN]], %[[HEAD]], %[[INDEX]]]
+func.func @biasBeforeHeads(%x: !row, %bias: tensor<?x16xf32>) -> !square {
+  %w = llm.weight "w" : tensor<16x8xbf16>
+  %0 = llm.matmul %x, %w : (!row, tensor<16x8xbf16>) -> tensor<?x16xf32>
+  %1 = arith.addf %0, %bias : tensor<?x16xf32>
+  %2 = llm.reshape %1 : tensor<?x16xf32> to !square
+  %3 = math.exp %2 : !square
+  return %3 : !square
+}
