@@ -36,11 +36,15 @@ llvm::Error Frontend::chooseContext() {
   constexpr int64_t usualContext = 4096;
   // Positions are f32 in RoPE, which counts exactly up to here.
   constexpr int64_t longestContext = 1 << 24;
-  int64_t limit = config ? std::min(config->rope.positionLimit, longestContext) : longestContext;
+  int64_t limit = config ? std::min(config->positionLimit(), longestContext) : longestContext;
   manifest.context = options.context.value_or(std::min(limit, usualContext));
+  std::string reason = config ? config->rope.limitReason : "";
   if (manifest.context > limit)
-    return makeError("--context {0} is more than the {1} positions that {2} allows",
-                     manifest.context, limit, source.description);
+    return makeError("--context {0} is more than the {1} positions that {2} allows{3}",
+                     manifest.context, limit, source.description,
+                     reason.empty() ? "" : ": " + reason);
+  if (!reason.empty() && !options.context)
+    printNote("the context is capped at {0}: {1}", limit, reason);
   return llvm::Error::success();
 }
 
@@ -138,6 +142,8 @@ void Frontend::noteChoices() const {
   printNote("{0}: {1} in {2}, context {3}{4}{5}", manifest.name, manifest.family,
             describeMatrices(), manifest.context, target.cpu ? ", for " + spell(*target.cpu) : "",
             vocabulary.blob.empty() ? "; with no tokenizer it works on ids alone" : "");
+  if (config && !config->storage.otherParts.empty())
+    printNote("only the model's text decoder is compiled, so it cannot read images");
   if (vocabulary.tokenCount > model.vocabularySize)
     printNote("the tokenizer has {0} tokens and the model only {1}; a prompt with any of the "
               "others will be refused",

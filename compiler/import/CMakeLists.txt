@@ -6,5 +6,5 @@ target_include_directories(DiecastCheckpoint SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
 target_link_libraries(DiecastCheckpoint PUBLIC LLVM)
 
 diecast_mlir_library(DiecastImport
-  Activations.cpp Config.cpp Decoder.cpp Generation.cpp Import.cpp Rope.cpp)
+  Activations.cpp Config.cpp Decoder.cpp Families.cpp Generation.cpp Import.cpp Keys.cpp Rope.cpp)
 target_link_libraries(DiecastImport PUBLIC DiecastCheckpoint DiecastDialects)

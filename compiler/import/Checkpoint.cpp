@@ -14,13 +14,16 @@ namespace diecast {
 static llvm::StringRef withoutPrefix(llvm::StringRef name) {
   if (!name.consume_front("model."))
     name.consume_front("transformer.");
+  // The decoder of a model that has other parts too.
+  if (name.consume_front("language_model."))
+    name.consume_front("model.");
   return name;
 }
 
 /// Older versions of transformers saved these, and all versions compute them anew.
 static bool isDerivedBuffer(llvm::StringRef name) {
   return llvm::any_of(std::array{"inv_freq", ".cos_cached", ".sin_cached", ".masked_bias",
-                                 "attn.bias", "causal_mask", "position_ids"},
+                                 ".attn.bias", "causal_mask", "position_ids"},
                       [&](const char *ending) { return name.ends_with(ending); });
 }
 
@@ -164,6 +167,7 @@ llvm::Error Checkpoint::claim(llvm::StringRef name, llvm::ArrayRef<int64_t> shap
     return makeError("{0} lacks tensor {1}; check that its configuration and its weights belong "
                      "together",
                      folder, name);
+  claimed.emplace(withoutPrefix(name));
   if (!tensor->type)
     return makeError("{0}: tensor {1} has type {2}, but only BF16, F16 and F32 are supported; use "
                      "a copy of the model in one of those",
@@ -173,17 +177,21 @@ llvm::Error Checkpoint::claim(llvm::StringRef name, llvm::ArrayRef<int64_t> shap
                      "configuration and its weights belong together",
                      tensor->file->path(), tensor->name, llvm::iterator_range(tensor->shape),
                      llvm::iterator_range(shape));
-  claimed.emplace(withoutPrefix(name));
   return llvm::Error::success();
 }
 
+void Checkpoint::forget(llvm::StringRef prefix) {
+  std::erase_if(tensors, [&](const auto &entry) { return entry.first.starts_with(prefix); });
+}
+
 llvm::Error Checkpoint::checkAllClaimed() const {
+  Faults faults(listedTensors);
   for (const auto &[name, tensor] : tensors)
     if (!claimed.contains(name) && !isDerivedBuffer(name))
-      return makeError("{0}: the model has no use for tensor {1}; check that its configuration "
-                       "and its weights belong together",
-                       tensor.file->path(), tensor.name);
-  return llvm::Error::success();
+      faults.add(llvm::formatv("{0}: the model has no use for tensor {1}; check that its "
+                               "configuration and its weights belong together",
+                               tensor.file->path(), tensor.name));
+  return faults.take();
 }
 
 static llvm::Error readAsF32(TensorReader &reader, const StoredTensor &tensor, uint64_t first,
@@ -199,6 +207,8 @@ static llvm::Error readAsF32(TensorReader &reader, const StoredTensor &tensor, u
 }
 
 llvm::Expected<bool> Checkpoint::areEqual(llvm::StringRef left, llvm::StringRef right) const {
+  if (headersOnly)
+    return true;
   constexpr uint64_t step = 1 << 14;
   const StoredTensor &one = *find(left);
   const StoredTensor &other = *find(right);

@@ -10,6 +10,9 @@ namespace diecast {
 /// Tensors go by their names with or without the base model's prefix, as in transformers.
 class Checkpoint {
 public:
+  /// A wrong configuration misses hundreds of tensors, and a message names this many.
+  static constexpr size_t listedTensors = 5;
+
   /// Reads headers only.
   static llvm::Expected<Checkpoint> open(llvm::StringRef folder);
 
@@ -30,11 +33,15 @@ public:
 
   /// Checks that the model can use the tensor as a weight of this shape, and notes the use.
   llvm::Error claim(llvm::StringRef name, llvm::ArrayRef<int64_t> shape);
+  /// Drops the tensors whose names start so.
+  void forget(llvm::StringRef prefix);
   /// A tensor that nothing claimed stands for mathematics that the model would leave out.
   llvm::Error checkAllClaimed() const;
 
   /// Whether two claimed tensors of one shape hold the same numbers. It reads them.
   llvm::Expected<bool> areEqual(llvm::StringRef left, llvm::StringRef right) const;
+  /// From now on, `areEqual` reads nothing and says yes.
+  void keepToHeaders() { headersOnly = true; }
 
 private:
   llvm::Error readIndex(llvm::StringRef path);
@@ -45,6 +52,7 @@ private:
   StoredTensors tensors;
   StoredTensors defined;
   std::set<std::string, std::less<>> claimed;
+  bool headersOnly = false;
 };
 
 /// If `path` is, or is a folder of, a model in a form that cannot be compiled, says what it is and

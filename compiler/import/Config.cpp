@@ -1,6 +1,7 @@
-// The model families: how each one's config.json reads, with the defaults of transformers.
+// Picks a config's family, refuses what no family has, and spells what was read.
 #include "compiler/import/Config.h"
 
+#include "compiler/import/Families.h"
 #include "compiler/import/Settings.h"
 #include "compiler/support/Failure.h"
 
@@ -8,110 +9,6 @@
 
 namespace diecast {
 namespace {
-
-// Decode kernels unroll over a matmul's input, so much wider ones spill or take minutes to compile.
-constexpr int64_t maxHiddenSize = 1 << 15;
-constexpr int64_t maxIntermediateSize = 1 << 18;
-constexpr int64_t maxVocabularySize = 1 << 22;
-constexpr int64_t maxLayers = 1024;
-constexpr int64_t maxHeads = 1024;
-constexpr int64_t maxHeadSize = 256;
-constexpr llvm::StringLiteral noWindows = "sliding windows are not supported yet";
-
-/// What the keys mean when a config leaves them out.
-struct Defaults {
-  int64_t vocabularySize;
-  int64_t intermediateSize;
-  int64_t maxPositions;
-  /// These two follow from the other sizes unless the family has a number of its own.
-  std::optional<int64_t> kvHeadCount = std::nullopt;
-  std::optional<int64_t> headSize = std::nullopt;
-};
-
-void readHeads(const Settings &settings, const Defaults &defaults, DecoderConfig &config) {
-  config.headCount = settings.integer("num_attention_heads", 1, maxHeads).value_or(32);
-  std::optional<int64_t> kvHeadCount = settings.mentions("num_key_value_heads")
-                                           ? settings.integer("num_key_value_heads", 1, maxHeads)
-                                           : defaults.kvHeadCount;
-  config.kvHeadCount = kvHeadCount.value_or(config.headCount);
-  if (config.headCount % config.kvHeadCount != 0)
-    settings.refuse("num_key_value_heads",
-                    llvm::formatv("{0} query heads do not divide into {1} KV groups",
-                                  config.headCount, config.kvHeadCount));
-
-  config.headSize = settings.integer("head_dim", 1, INT32_MAX)
-                        .value_or(defaults.headSize.value_or(config.hiddenSize / config.headCount));
-  if (config.headSize == 0 || config.headSize % 8 != 0 || config.headSize > maxHeadSize)
-    settings.refuse("head_dim", llvm::formatv("heads of size {0} are not supported; the size must "
-                                              "be a multiple of 8, at most {1}",
-                                              config.headSize, maxHeadSize));
-}
-
-/// The keys that Llama and its descendants share.
-DecoderConfig readSharedKeys(const Settings &settings, const Defaults &defaults) {
-  auto width = [&](llvm::StringRef key, int64_t usual, int64_t most) {
-    return settings.integer(key, 1, most).value_or(usual);
-  };
-  DecoderConfig config;
-  config.vocabularySize = width("vocab_size", defaults.vocabularySize, maxVocabularySize);
-  config.hiddenSize = width("hidden_size", 4096, maxHiddenSize);
-  config.intermediateSize =
-      width("intermediate_size", defaults.intermediateSize, maxIntermediateSize);
-  config.layerCount = settings.integer("num_hidden_layers", 1, maxLayers).value_or(32);
-  readHeads(settings, defaults, config);
-  config.normEpsilon = settings.number("rms_norm_eps").value_or(1e-6);
-  config.tiedHead = settings.flag("tie_word_embeddings").value_or(false);
-  config.attentionBias = settings.flag("attention_bias").value_or(false);
-  config.rope = readRope(
-      settings, std::min(config.headSize, maxHeadSize),
-      settings.integer("max_position_embeddings", 1, INT32_MAX).value_or(defaults.maxPositions));
-
-  auto activation = activations().find(settings.text("hidden_act").value_or("silu"));
-  if (activation != activations().end())
-    config.activation = activation->first;
-  else
-    settings.refuse("hidden_act", "the supported activations are " +
-                                      llvm::join(llvm::make_first_range(activations()), ", "));
-
-  if (settings.text(settings.isSet("dtype") ? "dtype" : "torch_dtype") == "float16")
-    config.declaredType = format::ElementType::F16;
-  return config;
-}
-
-DecoderConfig readLlama(const Settings &settings) {
-  DecoderConfig config = readSharedKeys(
-      settings, {.vocabularySize = 32000, .intermediateSize = 11008, .maxPositions = 2048});
-  config.mlpBias = settings.flag("mlp_bias").value_or(false);
-  if (!settings.mentions("eos_token_id"))
-    config.assumedEosId = 2;
-  // Llama's layers have no window, but the cache of transformers obeys this key in any family.
-  if (settings.isSet("sliding_window"))
-    settings.refuse("sliding_window", noWindows);
-  return config;
-}
-
-DecoderConfig readQwen3(const Settings &settings) {
-  DecoderConfig config = readSharedKeys(settings, {.vocabularySize = 151936,
-                                                   .intermediateSize = 22016,
-                                                   .maxPositions = 32768,
-                                                   .kvHeadCount = 32,
-                                                   .headSize = 128});
-  config.headNorm = true;
-  bool hasWindow = settings.flag("use_sliding_window").value_or(false) &&
-                   (settings.isSet("sliding_window") || !settings.mentions("sliding_window"));
-  if (hasWindow && !settings.isSet("layer_types") &&
-      settings.integer("max_window_layers", 0, INT32_MAX).value_or(28) < config.layerCount)
-    settings.refuse("use_sliding_window", noWindows);
-  return config;
-}
-
-using FamilyReader = DecoderConfig (*)(const Settings &);
-
-const std::map<std::string_view, FamilyReader> &families() {
-  static const std::map<std::string_view, FamilyReader> table = {{"llama", readLlama},
-                                                                 {"qwen3", readQwen3}};
-  return table;
-}
 
 /// Says what a model is when it is no plain decoder, whatever its family.
 void refuseOtherKinds(const Settings &settings) {
@@ -134,18 +31,31 @@ void refuseOtherKinds(const Settings &settings) {
 
 void refuseOtherLayers(const Settings &settings) {
   for (const std::string &name : settings.texts("architectures"))
-    if (!name.ends_with("ForCausalLM") && !name.ends_with("Model"))
+    if (!name.ends_with("ForCausalLM") && !name.ends_with("Model") &&
+        !name.ends_with("ForConditionalGeneration"))
       settings.refuse("architectures", "only a ForCausalLM model generates text");
-  for (const std::string &type : settings.texts("layer_types"))
-    if (type != "full_attention")
-      settings.refuse("layer_types", type + " layers are not supported yet");
   if (settings.isSet("attention_chunk_size"))
     settings.refuse("attention_chunk_size", "chunked attention is not supported");
   if (settings.isSet("per_layer_config"))
     settings.refuse("per_layer_config", "layers that differ are not supported");
 }
 
+std::string spellBits(llvm::ArrayRef<float> numbers) {
+  std::string text;
+  for (float number : numbers)
+    text += " " + std::to_string(llvm::bit_cast<uint32_t>(number));
+  return text;
+}
+
+std::string spellRope(const Rope &rope) {
+  return spellBits(static_cast<float>(rope.amplitude)) + spellBits(rope.frequencies);
+}
+
 } // namespace
+
+int64_t DecoderConfig::positionLimit() const {
+  return learnedPositions != 0 ? learnedPositions : rope.positionLimit;
+}
 
 llvm::Expected<DecoderConfig> readDecoderConfig(const Settings &settings) {
   refuseOtherKinds(settings);
@@ -156,9 +66,12 @@ llvm::Expected<DecoderConfig> readDecoderConfig(const Settings &settings) {
                                       llvm::join(llvm::make_first_range(families()), ", "));
   } else {
     refuseOtherLayers(settings);
+    refuseOtherLayers(settings.section("text_config"));
     config = family->second(settings);
     config.family = family->first;
   }
+  if (settings.text(settings.isSet("dtype") ? "dtype" : "torch_dtype") == "float16")
+    config.declaredType = format::ElementType::F16;
   bool hasOwnCode = settings.section("auto_map").isSet("AutoModelForCausalLM");
   DIECAST_CHECK(settings.takeError());
   if (hasOwnCode)
@@ -173,13 +86,30 @@ std::string spellIdentity(const DecoderConfig &config) {
       llvm::formatv("{0} {1} {2} {3} {4} {5} {6} {7}", config.vocabularySize, config.hiddenSize,
                     config.intermediateSize, config.layerCount, config.headCount,
                     config.kvHeadCount, config.headSize, config.activation);
-  std::vector<float> numbers = {config.normEpsilon, static_cast<float>(config.rope.amplitude)};
-  llvm::append_range(numbers, config.rope.frequencies);
-  for (float number : numbers)
-    text += " " + std::to_string(llvm::bit_cast<uint32_t>(number));
-  text += config.attentionBias ? " attention_bias" : "";
-  text += config.mlpBias ? " mlp_bias" : "";
-  text += config.headNorm ? " head_norm" : "";
+  text += spellBits(config.normEpsilon) + spellRope(config.rope);
+  auto add = [&](bool differs, const std::string &words) { text += differs ? " " + words : ""; };
+  add(config.qkvBias, config.outputBias ? "attention_bias" : "qkv_bias");
+  add(config.outputBias && !config.qkvBias, "output_bias");
+  add(config.mlpBias, "mlp_bias");
+  add(config.headNorm, "head_norm");
+  add(config.embeddingScale != 1, "embedding_scale" + spellBits(config.embeddingScale));
+  add(config.learnedPositions != 0, "positions " + std::to_string(config.learnedPositions));
+  if (config.windowRope)
+    text += " window_rope" + spellRope(*config.windowRope);
+  add(config.norm != NormKind::RMS,
+      config.norm == NormKind::Layer ? "layer_norm" : "gain_from_one");
+  add(config.wiring != Wiring::Sequential,
+      config.wiring == Wiring::Parallel ? "parallel" : "parallel_shared_norm");
+  add(config.outputNorms, "output_norms");
+  if (config.scoreVariance)
+    text += " score_variance" + spellBits(static_cast<float>(*config.scoreVariance));
+  add(config.scoresShrinkByLayer, "scores_by_layer");
+  add(!config.windows.empty(), llvm::formatv("windows {0}", llvm::iterator_range(config.windows)));
+  add(!config.gated, "ungated");
+  if (config.scoreCap)
+    text += " score_cap" + spellBits(*config.scoreCap);
+  if (config.logitCap)
+    text += " logit_cap" + spellBits(*config.logitCap);
   return text;
 }
 

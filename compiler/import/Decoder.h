@@ -9,13 +9,37 @@ namespace diecast {
 
 /// The checkpoint's names for the two tables, which are one name when they are tied.
 struct TableNames {
-  std::string embedding = "model.embed_tokens.weight";
-  std::string head = "lm_head.weight";
+  std::string embedding;
+  std::string head;
 };
 
-/// The module holds one function, from ids to logits. Matrices get `matrixType`, vectors f32.
-mlir::OwningOpRef<mlir::ModuleOp> buildDecoder(mlir::MLIRContext &context,
-                                               const DecoderConfig &config,
-                                               const TableNames &tables, mlir::Type matrixType);
+/// Some rows of a fused tensor: of each `period` rows, `count` from `first` on.
+struct RowSelection {
+  int64_t groups = 1;
+  int64_t period = 0;
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+/// A weight that the checkpoint holds only inside another tensor, or transposed.
+struct WeightView {
+  std::string name;
+  std::string source;
+  /// Of the source, as it is stored.
+  std::vector<int64_t> shape;
+  bool transposed = false;
+  /// After any transposition.
+  RowSelection rows;
+};
+
+struct Decoder {
+  /// Holds one function, from ids to logits.
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  std::vector<WeightView> views;
+};
+
+/// Matrices get `matrixType`, vectors f32.
+Decoder buildDecoder(mlir::MLIRContext &context, const DecoderConfig &config,
+                     const TableNames &tables, mlir::Type matrixType);
 
 } // namespace diecast

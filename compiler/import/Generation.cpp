@@ -61,8 +61,8 @@ llvm::Expected<GenerationConfig> readGenerationConfig(const Settings &config,
     return own.takeError();
   GenerationConfig generation{config.integers("eos_token_id"), readSampling(*own)};
   llvm::append_range(generation.eosIds, own->integers("eos_token_id"));
-  DIECAST_CHECK(config.takeError());
-  DIECAST_CHECK(own->takeError());
+  llvm::append_range(generation.eosIds, config.section("text_config").integers("eos_token_id"));
+  DIECAST_CHECK(llvm::joinErrors(config.takeError(), own->takeError()));
   return generation;
 }
 

@@ -3,7 +3,7 @@
 
 #include "compiler/import/Decoder.h"
 #include "compiler/import/Elements.h"
-#include "compiler/support/Failure.h"
+#include "compiler/support/Faults.h"
 #include "dialects/llm/Ops.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -12,8 +12,38 @@
 namespace diecast {
 using format::ElementType;
 
+static llvm::Error defineView(const WeightView &view, Checkpoint &checkpoint) {
+  DIECAST_CHECK(checkpoint.claim(view.source, view.shape));
+  std::optional<StoredTensor> tensor = *checkpoint.find(view.source);
+  if (view.transposed)
+    tensor = tensor->permute({1, 0});
+  std::vector<int64_t> shape = tensor.value().shape;
+  const RowSelection &rows = view.rows;
+  tensor = tensor->reshape({rows.groups, rows.period, tensor->elementCount() / shape.front()});
+  shape.front() = rows.groups * rows.count;
+  tensor = tensor.value().select(1, rows.first, rows.count).value().reshape(shape);
+  checkpoint.define(view.name, tensor.value());
+  return llvm::Error::success();
+}
+
+/// The checkpoint must hold the module's weights, or the sources of their `views`, and no others.
+static llvm::Error claimWeights(mlir::ModuleOp module, llvm::ArrayRef<WeightView> views,
+                                Checkpoint &checkpoint) {
+  llvm::StringMap<const WeightView *> viewsByName;
+  for (const WeightView &view : views)
+    viewsByName[view.name] = &view;
+  Faults faults(Checkpoint::listedTensors);
+  module.walk([&](llm::WeightOp weight) {
+    const WeightView *view = viewsByName.lookup(weight.getName());
+    faults.passes(view ? defineView(*view, checkpoint)
+                       : checkpoint.claim(weight.getName(), llm::shapeOf(weight)));
+  });
+  return llvm::joinErrors(faults.take(), checkpoint.checkAllClaimed());
+}
+
 /// Fills in what the weights tell about a model, and claims them.
-static llvm::Error surveyWeights(ImportedModel &model, Checkpoint *checkpoint) {
+static llvm::Error surveyWeights(ImportedModel &model, Checkpoint *checkpoint,
+                                 llvm::ArrayRef<WeightView> views = {}) {
   llvm::SmallVector<llm::WeightOp> weights;
   model.module->walk([&](llm::WeightOp weight) { weights.push_back(weight); });
   llvm::StringMap<int64_t> parameters;
@@ -21,8 +51,6 @@ static llvm::Error surveyWeights(ImportedModel &model, Checkpoint *checkpoint) {
   model.type = ElementType::F32;
   for (llm::WeightOp weight : weights) {
     auto type = llm::typeOf(weight);
-    if (checkpoint)
-      DIECAST_CHECK(checkpoint->claim(weight.getName(), type.getShape()));
     if (type.getElementType().isF16())
       model.type = ElementType::F16;
     else if (type.getElementType().isBF16() && model.type == ElementType::F32)
@@ -38,13 +66,13 @@ static llvm::Error surveyWeights(ImportedModel &model, Checkpoint *checkpoint) {
       model.lookupTables.insert(name);
   }
   model.figures.push_back({"parameters", parameterCount});
-  return checkpoint ? checkpoint->checkAllClaimed() : llvm::Error::success();
+  return checkpoint ? claimWeights(*model.module, views, *checkpoint) : llvm::Error::success();
 }
 
 /// As in transformers, either tensor may stand for a tied pair, and two that differ stay two.
 static llvm::Expected<TableNames> chooseTables(const DecoderConfig &config,
                                                Checkpoint *checkpoint) {
-  TableNames names;
+  TableNames names{config.storage.embedding + ".weight", config.storage.head + ".weight"};
   if (!config.tiedHead)
     return names;
   if (!checkpoint || !checkpoint->find(names.head))
@@ -68,6 +96,9 @@ static llvm::Expected<TableNames> chooseTables(const DecoderConfig &config,
 llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const DecoderConfig &config,
                                             Checkpoint *checkpoint,
                                             std::optional<ElementType> type) {
+  if (checkpoint)
+    for (const std::string &part : config.storage.otherParts)
+      checkpoint->forget(part);
   ElementType stored = checkpoint ? checkpoint->mainType() : config.declaredType;
   ElementType chosen = type.value_or(stored == ElementType::F16 ? stored : ElementType::BF16);
   auto tables = chooseTables(config, checkpoint);
@@ -79,7 +110,8 @@ llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const De
   if (chosen != ElementType::F32)
     matrixType = chosen == ElementType::F16 ? builder.getF16Type() : builder.getBF16Type();
   ImportedModel model;
-  model.module = buildDecoder(context, config, *tables, matrixType);
+  Decoder decoder = buildDecoder(context, config, *tables, matrixType);
+  model.module = std::move(decoder.module);
   model.vocabularySize = config.vocabularySize;
   model.figures = {{"layers", config.layerCount},
                    {"hidden_size", config.hiddenSize},
@@ -87,7 +119,7 @@ llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const De
                    {"heads", config.headCount},
                    {"kv_heads", config.kvHeadCount},
                    {"head_size", config.headSize}};
-  DIECAST_CHECK(surveyWeights(model, checkpoint));
+  DIECAST_CHECK(surveyWeights(model, checkpoint, decoder.views));
   return model;
 }
 

@@ -4,6 +4,8 @@
 
 #include "compiler/import/Settings.h"
 
+#include "llvm/Support/FormatVariadic.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -76,38 +78,65 @@ static void applyYarn(Rope &rope, const Settings &parameters, double originalPos
                                          std::min<double>(factor * originalPositions, INT32_MAX));
 }
 
-Rope readRope(const Settings &config, int64_t headSize, int64_t maxPositions) {
-  llvm::StringRef key = config.isSet("rope_scaling") ? "rope_scaling" : "rope_parameters";
-  Settings parameters = config.section(key);
-  if (parameters.mentions("full_attention"))
-    config.refuse(key, "RoPE settings per layer type are not supported");
-  const Settings &partial = parameters.mentions("partial_rotary_factor") ? parameters : config;
-  if (partial.positive("partial_rotary_factor").value_or(1) != 1)
-    partial.refuse("partial_rotary_factor", "this family rotates whole heads");
+/// Past the original length, transformers turns every position, early ones too, by another table.
+/// No cached key would be right any more, so the context ends there.
+static void applyLongrope(Rope &rope, const Settings &parameters, double originalPositions,
+                          llvm::ArrayRef<float> periods) {
+  std::vector<double> factors = parameters.positives("short_factor");
+  if (factors.size() != periods.size())
+    return parameters.refuse("short_factor",
+                             llvm::formatv("it must be a list of {0} numbers", periods.size()));
+  for (auto [frequency, factor, period] : llvm::zip_equal(rope.frequencies, factors, periods))
+    frequency = 1 / (static_cast<float>(factor) * period);
+  double factor = parameters.positive("factor").value_or(rope.positionLimit / originalPositions);
+  rope.amplitude =
+      parameters.positive("attention_factor")
+          .value_or(factor <= 1 ? 1
+                                : std::sqrt(1 + std::log(factor) / std::log(originalPositions)));
+  if (originalPositions < rope.positionLimit) {
+    rope.positionLimit = std::max(originalPositions, 1.0);
+    rope.limitReason = "past that, longrope would change the keys that are already cached";
+  }
+}
 
-  std::optional<double> stated = parameters.positive("rope_theta");
-  double base = stated ? *stated : config.positive("rope_theta").value_or(10000);
-  // Beside rope_scaling, transformers drops rope_parameters, and with it the base.
-  if (auto dropped = config.section("rope_parameters").positive("rope_theta");
-      dropped && *dropped != base)
-    config.refuse("rope_scaling", "rope_parameters is set too, with another rope_theta; move the "
-                                  "scaling into rope_parameters");
+static int64_t turnedColumns(const Settings &config, const Settings &parameters, int64_t headSize,
+                             bool allowsPartial) {
+  constexpr llvm::StringLiteral key = "partial_rotary_factor";
+  const Settings &holder = parameters.mentions(key) ? parameters : config;
+  double share = holder.positive(key).value_or(1);
+  auto columns = static_cast<int64_t>(headSize * std::min(share, 2.0));
+  if (share != 1 && !allowsPartial)
+    holder.refuse(key, "this family rotates whole heads");
+  else if (columns == 0 || columns % 2 != 0 || columns > headSize)
+    holder.refuse(key,
+                  llvm::formatv("it must pick an even number of a head's {0} elements", headSize));
+  else
+    return columns;
+  return headSize;
+}
 
-  Rope rope{.frequencies = {}, .positionLimit = maxPositions};
+static Rope computeRope(const Settings &config, const Settings &parameters, double base,
+                        int64_t headSize, int64_t maxPositions, const RopeRules &rules) {
+  Rope rope;
+  rope.positionLimit = maxPositions;
   std::vector<float> periods;
-  for (int64_t column = 0; column < headSize; column += 2) {
-    float exponent = static_cast<float>(column) / static_cast<float>(headSize);
+  int64_t columns = turnedColumns(config, parameters, headSize, rules.allowsPartial);
+  for (int64_t column = 0; column < columns; column += 2) {
+    float exponent = static_cast<float>(column) / static_cast<float>(columns);
     periods.push_back(std::pow(static_cast<double>(static_cast<float>(base)), exponent));
     rope.frequencies.push_back(1 / periods.back());
   }
 
   auto originalPositions = [&] {
-    constexpr llvm::StringLiteral name = "original_max_position_embeddings";
-    return (config.isSet(name) ? config : parameters).positive(name).value_or(maxPositions);
+    return rules.originalPositions
+               ? *rules.originalPositions
+               : parameters.positive("original_max_position_embeddings").value_or(maxPositions);
   };
   llvm::StringRef kindKey = parameters.isSet("rope_type") ? "rope_type" : "type";
   std::string kind = parameters.text(kindKey).value_or("default");
-  if (kind == "linear") {
+  if (kind == "longrope" || llvm::is_contained(rules.namesOfLongrope, kind)) {
+    applyLongrope(rope, parameters, originalPositions(), periods);
+  } else if (kind == "linear") {
     float factor = requiredFactor(parameters, "factor");
     for (float &frequency : rope.frequencies)
       frequency /= factor;
@@ -116,13 +145,62 @@ Rope readRope(const Settings &config, int64_t headSize, int64_t maxPositions) {
   } else if (kind == "yarn") {
     applyYarn(rope, parameters, originalPositions(), base, periods);
   } else if (kind != "default") {
-    parameters.refuse(kindKey, "the supported kinds of RoPE are default, linear, llama3 and yarn");
+    parameters.refuse(kindKey,
+                      "the supported kinds of RoPE are default, linear, llama3, longrope and yarn");
   } else if (!parameters.isSet(kindKey) && parameters.positive("factor").value_or(1) != 1) {
-    parameters.refuse("rope_type", "a factor needs it: linear, llama3 or yarn");
+    parameters.refuse("rope_type", "a factor needs it: linear, llama3, longrope or yarn");
   }
-  if (!llvm::all_of(rope.frequencies, [](float frequency) { return std::isfinite(frequency); }))
-    config.refuse(key, "with rope_theta it gives frequencies that are not finite");
+  if (!std::isfinite(rope.amplitude) ||
+      !llvm::all_of(rope.frequencies, [](float frequency) { return std::isfinite(frequency); }))
+    (parameters.mentions("rope_theta") ? parameters : config)
+        .refuse("rope_theta",
+                "with the other settings of RoPE it gives numbers that are not finite");
   return rope;
+}
+
+Rope readRope(const Settings &config, int64_t headSize, int64_t maxPositions, RopeRules rules) {
+  llvm::StringRef key = config.isSet("rope_scaling") ? "rope_scaling" : "rope_parameters";
+  Settings parameters = config.section(key);
+  if (parameters.mentions("full_attention") || parameters.mentions("sliding_attention"))
+    config.refuse(key, "this family has no RoPE settings per layer type");
+
+  std::optional<double> stated = parameters.positive("rope_theta");
+  double base = stated ? *stated : config.positive("rope_theta").value_or(10000);
+  // Beside rope_scaling, transformers drops rope_parameters, and with it the base.
+  if (auto dropped = config.section("rope_parameters").positive("rope_theta");
+      dropped && *dropped != base)
+    config.refuse("rope_scaling", "rope_parameters is set too, with another rope_theta; move the "
+                                  "scaling into rope_parameters");
+  if (config.isSet("original_max_position_embeddings"))
+    rules.originalPositions = config.positive("original_max_position_embeddings");
+  return computeRope(config, parameters, base, headSize, maxPositions, rules);
+}
+
+std::pair<Rope, Rope> readRopeByLayerType(const Settings &config, int64_t headSize,
+                                          int64_t maxPositions, double fullBase,
+                                          double windowBase) {
+  Settings byType = config.section("rope_parameters");
+  for (const std::string &key : byType.keys())
+    if (key != "full_attention" && key != "sliding_attention")
+      byType.refuse(key, "this family takes it under full_attention or sliding_attention");
+  Settings full = byType.section("full_attention");
+  if (config.isSet("rope_scaling")) {
+    if (byType.isSet("full_attention"))
+      config.refuse("rope_scaling", "rope_parameters is set too; move the scaling into "
+                                    "rope_parameters.full_attention");
+    full = config.section("rope_scaling");
+    // The older spelling never outweighs the rope_type that transformers starts from.
+    if (full.isSet("type") && !full.isSet("rope_type"))
+      full.refuse("type", "transformers ignores it in this family; call it rope_type");
+  }
+  auto read = [&](const Settings &parameters, double base) {
+    return computeRope(config, parameters, parameters.positive("rope_theta").value_or(base),
+                       headSize, maxPositions, {});
+  };
+  std::pair ropes(read(full, fullBase), read(byType.section("sliding_attention"), windowBase));
+  if (!ropes.second.limitReason.empty())
+    byType.refuse("sliding_attention", "longrope is not supported there");
+  return ropes;
 }
 
 } // namespace diecast

@@ -162,6 +162,16 @@ std::vector<int64_t> Settings::integers(llvm::StringRef key) const {
   return found;
 }
 
+std::vector<double> Settings::positives(llvm::StringRef key) const {
+  std::vector<double> found;
+  for (const json::Value &value : list(key)) {
+    found.push_back(value.getAsNumber().value_or(0));
+    if (found.back() <= 0 || found.back() > std::numeric_limits<float>::max())
+      refuse(key, "it must be a list of finite numbers above 0");
+  }
+  return found;
+}
+
 std::vector<std::string> Settings::texts(llvm::StringRef key) const {
   std::vector<std::string> found;
   for (const json::Value &value : list(key)) {
@@ -197,15 +207,14 @@ std::string Settings::show(llvm::StringRef key) const {
 }
 
 void Settings::refuse(llvm::StringRef key, const llvm::Twine &reason) const {
-  if (file->fault.empty())
-    file->fault = llvm::formatv("{0}: {1}{2} is {3}, but {4}", file->path, prefix, key, show(key),
-                                reason.str());
+  if (file->refusedKeys.insert(prefix + key.str()).second)
+    file->faults.add(llvm::formatv("{0}: {1}{2} is {3}, but {4}", file->path, prefix, key,
+                                   show(key), reason.str()));
 }
 
 llvm::Error Settings::takeError() const {
-  if (file->fault.empty())
-    return llvm::Error::success();
-  return llvm::createStringError(std::exchange(file->fault, {}));
+  file->refusedKeys.clear();
+  return file->faults.take();
 }
 
 } // namespace diecast

@@ -1,6 +1,8 @@
 // Typed access to JSON as Python writes it, with errors that name the file and the key.
 #pragma once
 
+#include "compiler/support/Faults.h"
+
 #include "llvm/Support/JSON.h"
 
 #include <memory>
@@ -14,7 +16,7 @@ namespace diecast {
 llvm::Expected<llvm::json::Object> parseJsonObject(llvm::StringRef text, llvm::StringRef path);
 
 /// One JSON object. A key that is absent or null reads as nullopt. So does one with a bad value,
-/// and the first such fault is kept for `takeError`, so that a reader runs from top to bottom.
+/// and the fault is kept for `takeError`, so that a reader runs from top to bottom.
 class Settings {
 public:
   /// No settings at all, for a file that may be left out.
@@ -36,13 +38,14 @@ public:
   std::optional<std::string> text(llvm::StringRef key) const;
   /// These take one value or a list.
   std::vector<int64_t> integers(llvm::StringRef key) const;
+  std::vector<double> positives(llvm::StringRef key) const;
   std::vector<std::string> texts(llvm::StringRef key) const;
-  /// A nested object, empty if there is none. It shares this one's fault.
+  /// A nested object, empty if there is none. It shares this one's faults.
   Settings section(llvm::StringRef key) const;
 
   /// The value as a message quotes it.
   std::string show(llvm::StringRef key) const;
-  /// Records the fault "FILE: KEY is VALUE, but REASON".
+  /// Records the fault "FILE: KEY is VALUE, but REASON", unless the key has one already.
   void refuse(llvm::StringRef key, const llvm::Twine &reason) const;
   llvm::Error takeError() const;
 
@@ -50,7 +53,8 @@ private:
   struct File {
     std::string path;
     llvm::json::Object root;
-    std::string fault;
+    llvm::StringSet<> refusedKeys;
+    Faults faults{32};
   };
 
   const llvm::json::Value *find(llvm::StringRef key) const;

@@ -59,6 +59,11 @@ public:
     return times == 1 ? *this : make<llm::RepeatOp>(to, ir);
   }
   Tensor appendToCache(int64_t cache) const { return make<llm::KVAppendOp>(shape(), ir, cache); }
+  /// A `window` of 0 is none.
+  Tensor mask(int64_t window) const {
+    return make<llm::MaskOp>(shape(), ir,
+                             window ? builder->getI64IntegerAttr(window) : mlir::IntegerAttr());
+  }
   Tensor gather(mlir::Value ids) const {
     return make<llm::GatherOp>({tokens, lastSize()}, ir, ids);
   }

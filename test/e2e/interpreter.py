@@ -14,6 +14,7 @@ ELEMENTWISE = {
     "arith.divf": np.divide,
     "arith.negf": np.negative,
     "arith.maximumf": np.maximum,
+    "arith.fptosi": np.trunc,
     "math.cos": np.cos,
     "math.sin": np.sin,
     "math.exp": np.exp,
@@ -30,6 +31,20 @@ def read_constant(text: str) -> np.ndarray:
     return np.array(literal.strip("[]").split(","), np.float32)
 
 
+def read_weight(weights: dict[str, np.ndarray], name: str) -> np.ndarray:
+    """A name may end in a transposition, and in a range of the rows or of each period of them."""
+    source, turned, first, end, period = re.fullmatch(
+        r"(.*?)(\.T)?(?:\[(\d+):(\d+)(?:%(\d+))?\])?", name
+    ).groups()
+    tensor = weights[source].T if turned else weights[source]
+    rows = np.arange(len(tensor)) % int(period or len(tensor))
+    return tensor[(rows >= int(first)) & (rows < int(end))] if first else tensor
+
+
+def visible(length: int, window: int) -> np.ndarray:
+    return np.tri(length, dtype=bool) & ~np.tri(length, k=-window, dtype=bool)
+
+
 def evaluate(name, detail, inputs, shape, weights):
     if name in ELEMENTWISE:
         return ELEMENTWISE[name](*inputs)
@@ -37,10 +52,10 @@ def evaluate(name, detail, inputs, shape, weights):
     word = detail.split()[-1] if detail else ""
     return {
         "arith.constant": lambda: read_constant(detail),
-        "llm.weight": lambda: weights[word.strip('"')],
+        "llm.weight": lambda: read_weight(weights, word.strip('"')),
         "llm.splat": lambda: np.full(shape, float(word)),
         "llm.positions": lambda: np.arange(shape[0]),
-        "llm.gather": lambda: x[inputs[1]],
+        "llm.gather": lambda: x[inputs[1].astype(int)],
         "llm.matmul": lambda: x @ inputs[1].swapaxes(-1, -2),
         "llm.reduce": lambda: getattr(np, word)(x, axis=-1, keepdims=True),
         "llm.reshape": lambda: x.reshape(shape),
@@ -49,7 +64,9 @@ def evaluate(name, detail, inputs, shape, weights):
         "llm.slice": lambda: x[..., int(word) : int(word) + shape[-1]],
         "llm.repeat": lambda: x.repeat(shape[0] // len(x), axis=0),
         "llm.concat": lambda: np.concatenate(inputs, axis=-1),
-        "llm.mask": lambda: np.where(np.tri(shape[-1], dtype=bool), x, -np.inf),
+        "llm.mask": lambda: np.where(
+            visible(shape[-1], int(word) if "window" in detail else shape[-1]), x, -np.inf
+        ),
         "llm.kv_append": lambda: x,
     }[name]()
 
@@ -60,7 +77,7 @@ def interpret(module: str, weights: dict[str, np.ndarray], ids: Sequence[int]) -
     for result, name, detail, types in re.findall(r"(%\w+) = (\S+) ?(.*?) ?: (.*)", module):
         sizes = re.findall(r"tensor<(.*?)x[a-z]", types)[-1].split("x")
         shape = tuple(len(ids) if size == "?" else int(size) for size in sizes)
-        inputs = [values[operand] for operand in re.findall(r"%\w+", detail)]
+        inputs = [values[operand] for operand in re.findall(r"(?<!\S)%\w+", detail)]
         values[result] = evaluate(name, detail, inputs, shape, weights).astype(np.float32)
         assert values[result].shape == shape
     return values[re.search(r"return (%\w+)", module)[1]]

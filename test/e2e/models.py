@@ -1,5 +1,6 @@
 """Tiny random models as transformers saves them, and what transformers computes from them."""
 
+import copy
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,20 +28,31 @@ TINY = {
     "max_position_embeddings": 512,
     "bos_token_id": None,
     "eos_token_id": None,
+    "pad_token_id": None,
 }
+FOREIGN_KEYS = dict.fromkeys(
+    ["falcon", "gpt2"], ("intermediate_size", "num_key_value_heads", "head_dim")
+)
 # The id that follows the 256 bytes in write_tokenizer's vocabulary.
 END_OF_TEXT = 256
 
 
-def write_model(folder: Path, family: str = "llama", dtype: str = "bfloat16", **settings: Any):
+def draw_weights(model: torch.nn.Module) -> torch.nn.Module:
     """The weights are drawn wide, or a wrong mask or position would hide in the tolerance."""
-    config = transformers.AutoConfig.for_model(family, **(TINY | settings))
-    model = transformers.AutoModelForCausalLM.from_config(config)
     generator = torch.Generator().manual_seed(0)
+    # Gemma stores what it adds to a gain of 1.
+    gain = 0.0 if model.config.model_type.startswith("gemma") else 1.0
     with torch.no_grad():
         for name, parameter in model.named_parameters():
-            mean = 1.0 if name.endswith("norm.weight") else 0.0
-            parameter.normal_(mean, 0.15, generator=generator)
+            is_gain = parameter.ndim == 1 and name.endswith(".weight")
+            parameter.normal_(gain if is_gain else 0.0, 0.15, generator=generator)
+    return model
+
+
+def write_model(folder: Path, family: str = "llama", dtype: str = "bfloat16", **settings: Any):
+    usual = {key: value for key, value in TINY.items() if key not in FOREIGN_KEYS.get(family, ())}
+    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(usual | settings))
+    model = draw_weights(transformers.AutoModelForCausalLM.from_config(config))
     model.to(getattr(torch, dtype)).save_pretrained(folder)
 
 
@@ -89,7 +101,11 @@ def random_ids(count: int, vocabulary: int = TINY["vocab_size"]) -> list[int]:
 @cache
 def load(folder: Path, dtype: torch.dtype):
     # Loading anew, unlike casting a loaded model, leaves RoPE's frequencies in f32.
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
+    # The default attention leaves the cap out.
+    if getattr(model.config, "attn_logit_softcapping", None):
+        model.set_attn_implementation("eager")
+    return model
 
 
 def logits_of(folder: Path, ids: Sequence[int], dtype: torch.dtype = torch.float32) -> np.ndarray:

@@ -11,6 +11,7 @@ import transformers
 from safetensors.torch import save_file
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
+from e2e.families import FALCON_40B, FAMILIES, GEMMA2, GEMMA3_ROPES, LONGROPE
 from e2e.interpreter import interpret, read_constant
 from e2e.models import edit_json, logits_of, random_ids, read_tensors, relative_error, write_tensors
 from e2e.programs import run
@@ -19,8 +20,10 @@ from e2e.shapes import SHAPES
 EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+FULL_THEN_SLIDING = ["full_attention", "sliding_attention"]
 SHORT = {"original_max_position_embeddings": 32}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+LONGROPE_32 = {key: value[:32] for key, value in LONGROPE.items()}
 ROPES = {
     "absent": {},
     "null": {"rope_scaling": None, "rope_parameters": None, "rope_theta": 300},
@@ -36,6 +39,8 @@ ROPES = {
     "yarn_no_factor": {"rope_scaling": YARN | {"factor": None}},
     "yarn_stated": {"rope_scaling": YARN | {"attention_factor": 0.9, "truncate": False}},
     "yarn_betas": {"rope_scaling": YARN | {"beta_fast": 8.0, "beta_slow": 2.0}},
+    "longrope": {"rope_scaling": LONGROPE_32 | {"original_max_position_embeddings": 128}},
+    "longrope_stated": {"rope_scaling": LONGROPE_32 | {"attention_factor": 0.9}},
     "yarn_mscale": {"rope_scaling": YARN | {"mscale": 1.0, "mscale_all_dim": 0.5}},
 }
 
@@ -50,10 +55,10 @@ def imported(diecast):
 
 @pytest.fixture
 def check(imported):
-    def compare(folder):
+    def compare(folder, length=40):
         module = imported(folder).stdout
         weights = {name: tensor.float().numpy() for name, tensor in read_tensors(folder).items()}
-        ids = random_ids(40)
+        ids = random_ids(length)
         assert relative_error(interpret(module, weights, ids), logits_of(folder, ids)) < 1e-4
         return module
 
@@ -96,6 +101,24 @@ def test_every_activation(own_model, check, diecast, tmp_path):
         {"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 24},
         {"family": "qwen3", "attention_bias": True, "mlp_bias": True},
         {"family": "qwen3", "use_sliding_window": True, "sliding_window": 4},
+        {
+            "family": "qwen3",
+            "use_sliding_window": True,
+            "sliding_window": 4,
+            "max_window_layers": 0,
+        },
+        {"family": "mistral", "sliding_window": None, "attention_bias": True},
+        {"family": "mistral", "sliding_window": 4, "layer_types": FULL_THEN_SLIDING},
+        {"family": "falcon", "multi_query": False, "parallel_attn": False, "bias": True},
+        {"family": "falcon", "num_kv_heads": 2, "ffn_hidden_size": 50, "activation": "relu"},
+        FALCON_40B | {"num_kv_heads": 4, "num_ln_in_parallel_attn": 1, "multi_query": False},
+        FALCON_40B | {"tie_word_embeddings": False},
+        {"family": "phi3", "num_attention_heads": 4, "num_key_value_heads": 2},
+        GEMMA2 | {"sliding_window": 4, "layer_types": FULL_THEN_SLIDING, "attention_bias": True},
+        GEMMA2 | {"attn_logit_softcapping": None, "final_logit_softcapping": None},
+        {"family": "gemma3_text", "final_logit_softcapping": 2.0, "sliding_window": 4},
+        {"family": "gpt2", "scale_attn_by_inverse_layer_idx": True, "n_inner": 50},
+        {"family": "gpt2", "scale_attn_weights": False, "reorder_and_upcast_attn": True},
     ],
     ids=str,
 )
@@ -120,6 +143,47 @@ def test_absent_keys_mean_what_the_family_says(
     kept = ["model_type", "hidden_size", "intermediate_size", "vocab_size", "num_hidden_layers"]
     edit_json(folder / "config.json", drop=set(config) - {*kept, "num_attention_heads"})
     check(folder)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_families(tiny_model, check, name):
+    check(tiny_model(**FAMILIES[name]), length=110)
+
+
+@pytest.mark.parametrize(
+    "family", ["llama", "mistral", "qwen2", "qwen3", "falcon", "phi3", "gemma2", "gemma3", "gpt2"]
+)
+def test_a_bare_config_means_the_defaults_of_transformers(imported, tmp_path, family):
+    def module_of(config):
+        (tmp_path / "config.json").write_text(config)
+        result = imported(tmp_path, "--random-weights", 0)
+        return result.stdout, re.search(r"context \d+", result.stderr)[0]
+
+    spelled_out = transformers.AutoConfig.for_model(family).to_json_string(use_diff=False)
+    assert module_of(json.dumps({"model_type": family})) == module_of(spelled_out)
+
+
+def test_older_spellings(own_model, check):
+    folder = own_model(**FAMILIES["gemma3"])
+    older = {"rope_theta": 900.0, "rope_local_base_freq": 50.0, "sliding_window_pattern": 2}
+    older["rope_scaling"] = {
+        key: GEMMA3_ROPES["full_attention"][key] for key in ("rope_type", "factor")
+    }
+    edit_json(folder / "config.json", drop=["rope_parameters", "layer_types"], **older)
+    check(folder, length=80)
+
+
+def test_longrope_caps_the_context(own_model, check, imported, diecast):
+    folder = own_model(**FAMILIES["phi3"])
+    older = {"type": "su", "original_max_position_embeddings": 256}
+    older |= {key: LONGROPE[key] for key in ("short_factor", "long_factor")}
+    edit_json(
+        folder / "config.json", ["rope_parameters"], rope_scaling=older, partial_rotary_factor=0.75
+    )
+    check(folder, length=256)
+    assert "the context is capped at 256" in imported(folder).stderr
+    refusal = run(diecast, "compile", folder, "-o", folder / "out", "--context", 257, status=1)
+    assert re.search("more than the 256 positions.*longrope", refusal.stderr)
 
 
 def test_a_window_that_is_switched_off(own_model, check):

@@ -1,4 +1,4 @@
-"""SmolLM2-135M-Instruct on the simulator and on the CPU, against transformers."""
+"""SmolLM2-135M-Instruct and GPT-2 on the simulator and on the CPU, against transformers."""
 
 import pytest
 import tokenizers
@@ -37,3 +37,26 @@ def test_greedy_text(smollm2, artifact, tokenizer):
     if output["ids"] != expected:
         chosen = output["ids"] + [model.config.eos_token_id] * (output["finish_reason"] == "stop")
         Reference.of(smollm2, prompt + chosen).check_greedy(chosen)
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("h100", marks=pytest.mark.long)])
+def test_gpt2(hub_model, compiled, for_cpu, target):
+    folder = hub_model("openai-community/gpt2")
+    words = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    ids = words.encode("Die casting forces molten metal into a mould under high pressure.").ids
+    artifact = (for_cpu if target == "cpu" else compiled)(folder).simulated("--fast")
+    Reference.of(folder, ids).check_logits(artifact.score(ids, len(ids) - 3), len(ids) - 3)
+    output = artifact.generate(PROMPT, 8, "--temperature", 0)
+    assert output["text"] == words.decode(output["ids"])
+    Reference.of(folder, words.encode(PROMPT).ids + output["ids"]).check_greedy(output["ids"])
+
+
+@pytest.mark.long
+def test_gpt2_in_f32(hub_model, for_cpu):
+    folder = hub_model("openai-community/gpt2")
+    artifact = for_cpu(folder, "--dtype", "f32")
+    prompt = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(PROMPT).ids
+    model = load(folder, torch.float32)
+    whole = model.generate(torch.tensor([prompt]), max_new_tokens=100, do_sample=False)[0].tolist()
+    assert prompt + artifact.greedy(PROMPT, 100) == whole
+    Reference.in_f32(folder, whole).check_logits(artifact.score(whole, 60), 60)
