@@ -24,11 +24,13 @@ static int64_t commonWindow(mlir::ModuleOp module) {
 
 llvm::Error Frontend::readConfigs() {
   Settings settings;
+  Faults faults;
   if (!source.isMLIR) {
     DIECAST_CHECK(Settings::read(source.description).moveInto(settings));
-    DIECAST_CHECK(readDecoderConfig(settings).moveInto(config));
+    faults.passes(readDecoderConfig(settings).moveInto(config));
   }
-  DIECAST_CHECK(readGenerationConfig(settings, source.folder).moveInto(generation));
+  faults.passes(readGenerationConfig(settings, source.folder).moveInto(generation));
+  DIECAST_CHECK(faults.take());
   return chooseContext();
 }
 

@@ -81,6 +81,15 @@ public:
     return llvm::Error::success();
   }
 
+  llvm::Error confirmWeights() {
+    if (snapshot.offline)
+      return llvm::Error::success();
+    for (const char *file : {weightsFile, indexFile})
+      if (Response response = ask(snapshot.commit, file); response.status != 404)
+        return isFound(response) ? llvm::Error::success() : explain(response, snapshot.commit);
+    return explainMissingWeights();
+  }
+
 private:
   std::string page() const { return environment.endpoint + "/" + snapshot.name; }
 
@@ -265,5 +274,9 @@ std::optional<Snapshot> findCached(StringRef name, StringRef revision) {
 }
 
 llvm::Error fetchWeights(const Snapshot &snapshot) { return Repository(snapshot).fetchWeights(); }
+
+llvm::Error confirmWeights(const Snapshot &snapshot) {
+  return Repository(snapshot).confirmWeights();
+}
 
 } // namespace diecast::hub

@@ -33,4 +33,7 @@ std::optional<Snapshot> findCached(llvm::StringRef name, llvm::StringRef revisio
 /// Adds model.safetensors, or the index and the shards that it lists, to the snapshot's folder.
 llvm::Error fetchWeights(const Snapshot &snapshot);
 
+/// Asks the hub whether `fetchWeights` would find any, and downloads nothing. Offline, it succeeds.
+llvm::Error confirmWeights(const Snapshot &snapshot);
+
 } // namespace diecast::hub

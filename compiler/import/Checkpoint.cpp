@@ -101,6 +101,12 @@ llvm::Expected<Checkpoint> Checkpoint::open(llvm::StringRef folder) {
   return checkpoint;
 }
 
+bool Checkpoint::isAbsentFrom(llvm::StringRef folder) {
+  return llvm::none_of(listFolder(folder), [](llvm::StringRef path) {
+    return llvm::sys::path::filename(path).contains(".safetensors");
+  });
+}
+
 llvm::Error Checkpoint::readIndex(llvm::StringRef path) {
   auto index = Settings::read(path);
   if (!index)

@@ -15,6 +15,8 @@ public:
 
   /// Reads headers only.
   static llvm::Expected<Checkpoint> open(llvm::StringRef folder);
+  /// Whether the folder has no safetensors file and no index of any.
+  static bool isAbsentFrom(llvm::StringRef folder);
 
   /// An empty one, for an importer of another format to `define` tensors in. Messages name
   /// `origin`.

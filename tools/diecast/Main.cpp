@@ -1,4 +1,5 @@
 // The `diecast` program: its command line, its signals and its exit status.
+#include "compiler/driver/Check.h"
 #include "compiler/driver/Compile.h"
 #include "compiler/driver/Run.h"
 #include "compiler/driver/Target.h"
@@ -52,7 +53,8 @@ CLI::Validator wholeNumber(uint64_t least, uint64_t most) {
   return {check, ""};
 }
 
-/// `run` has all the options of `compile` but those about what to write.
+/// `run` has all the options of `compile` but those about what to write, and `check` lacks tuning
+/// too.
 void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
   bool writes = command.get_name() == "compile";
   CLI::Validator notEmpty([](std::string &text) { return text.empty() ? "it is empty" : ""; }, "");
@@ -76,7 +78,8 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
   text("--revision", options.revision, "NAME", "The hub model's branch, tag or commit");
   text("--tokenizer", options.tokenizerFolder, "DIR", "Take the tokenizer from this folder");
   choice("--target", options.target, {"h100", "cpu"},
-         writes ? "The device (default: h100)" : "The device (default: h100 if there is one)");
+         command.get_name() == "run" ? "The device (default: h100 if there is one)"
+                                     : "The device (default: h100)");
   text("--cpu", options.cpu, "native|avx2[+vnni]|avx512[+vnni][+bf16]",
        "The instructions for --target cpu (default: native)")
       ->check([](const std::string &name) {
@@ -98,6 +101,8 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
   choice("--disable-fusion", options.disabledFusions, diecast::optionalFusions(),
          "Leave out one fusion; may be repeated")
       ->allow_extra_args(false);
+  if (command.get_name() == "check")
+    return;
   command.add_flag("--autotune", options.autotune,
                    "Time the candidate schedules on this machine, and keep the fastest");
   text("--tuning", options.tuningFile, "FILE",
@@ -166,6 +171,16 @@ llvm::Error compileAndGenerate(const diecast::CompileOptions &options, int devic
                             executable, llvm::errnoAsErrorCode().message());
 }
 
+llvm::Error checkAndReport(const diecast::CompileOptions &options) {
+  std::string report;
+  DIECAST_CHECK(diecast::check(options).moveInto(report));
+  (llvm::outs() << report).flush();
+  std::error_code failed = llvm::outs().error();
+  llvm::outs().clear_error();
+  return failed ? diecast::makeError("cannot write to stdout: {0}", failed.message())
+                : llvm::Error::success();
+}
+
 } // namespace
 
 int main(int argc, char **argv) {
@@ -185,6 +200,9 @@ int main(int argc, char **argv) {
   run->usage("diecast run MODEL PROMPT [OPTIONS]");
   run->footer("After MODEL, any option of the executable's generate command may be given too, such "
               "as --max-tokens N, --temperature T, --seed N, --stop TEXT, --threads N and --json.");
+  CLI::App *check = program.add_subcommand(
+      "check", "Say whether MODEL compiles and what memory it needs, without reading its weights");
+  declareOptions(*check, options);
   program.require_subcommand(0, 1);
 
   std::vector<const char *> words(argv, argv + argc), generateWords;
@@ -195,15 +213,16 @@ int main(int argc, char **argv) {
     program.parse(static_cast<int>(words.size()), words.data());
     if (run->parsed())
       device = checkGenerateWords(generateWords).device;
-    else if (!compile->parsed())
+    else if (!compile->parsed() && !check->parsed())
       throw CLI::RequiredError("a command, such as `diecast run MODEL PROMPT`,");
   } catch (const CLI::ParseError &error) {
     return program.exit(error) == 0 ? 0 : statusUsage;
   }
 
   int status = 0;
-  if (llvm::Error failed = run->parsed() ? compileAndGenerate(options, device, generateWords)
-                                         : diecast::compile(options)) {
+  if (llvm::Error failed = run->parsed()     ? compileAndGenerate(options, device, generateWords)
+                           : check->parsed() ? checkAndReport(options)
+                                             : diecast::compile(options)) {
     llvm::errs() << "diecast: error: " << llvm::toString(std::move(failed)) << "\n";
     status = statusFailure;
   }

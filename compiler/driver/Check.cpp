@@ -1,0 +1,88 @@
+// Takes a model through the same import and passes as a compilation, and then adds up its plan.
+#include "compiler/driver/Check.h"
+
+#include "compiler/driver/Frontend.h"
+#include "compiler/support/Faults.h"
+#include "runtime/engine/PagePool.h"
+#include "runtime/support/Text.h"
+
+namespace diecast {
+namespace {
+
+/// What is not at hand is no fault, since a user may check before fetching anything.
+llvm::Error inspectWeights(Frontend &frontend, const ModelSource &source) {
+  llvm::Error unopened = frontend.openCheckpoint();
+  if (frontend.checkpoint)
+    frontend.checkpoint->keepToHeaders();
+  if (!unopened || !(source.snapshot || Checkpoint::isAbsentFrom(source.folder)))
+    return unopened;
+  llvm::consumeError(std::move(unopened));
+  DIECAST_CHECK(refuseForeignFormat(source.folder));
+  if (source.snapshot)
+    DIECAST_CHECK(hub::confirmWeights(*source.snapshot));
+  printNote("the weights are not on this machine, so their names and shapes are not checked");
+  return llvm::Error::success();
+}
+
+llvm::Error findFaults(Frontend &frontend, const CompileOptions &options,
+                       const ModelSource &source) {
+  Faults faults;
+  bool isDescribed = faults.passes(frontend.readConfigs());
+  faults.passes(frontend.readTokenizer());
+  if (!options.randomWeightsSeed)
+    faults.passes(inspectWeights(frontend, source));
+  if (isDescribed && faults.passes(frontend.importModel()))
+    faults.passes(runPasses(*frontend.model.module, frontend.backendOptions()));
+  return faults.take();
+}
+
+std::string describeMemory(const format::Plan &plan, const format::Manifest &manifest) {
+  uint64_t weights = 0, page = 0, workSpace = 0;
+  for (const format::Buffer &buffer : plan.buffers) {
+    if (buffer.kind == format::BufferKind::Weight)
+      weights += buffer.bytes;
+    else if (buffer.kind == format::BufferKind::Cache)
+      page += buffer.bytes;
+    else if (buffer.kind != format::BufferKind::Scores)
+      workSpace += buffer.bytes;
+  }
+  uint64_t cache = page * runtime::pagesFor(manifest.context) * manifest.batch;
+  uint64_t total = weights + cache + workSpace;
+
+  std::string text;
+  auto addRow = [&](llvm::StringRef name, uint64_t bytes, const std::string &remark = "") {
+    text += llvm::formatv("  {0,-10} {1,11}{2}\n", name, describeBytes(bytes), remark);
+  };
+  addRow("weights", weights);
+  addRow("KV cache", cache,
+         llvm::formatv("  for {0} sequence{1} of {2} positions", manifest.batch,
+                       manifest.batch == 1 ? "" : "s", manifest.context));
+  addRow("work space", workSpace);
+  // Such a card has a little under 80 GiB, of which the driver keeps some.
+  constexpr uint64_t cardBytes = uint64_t{79} << 30;
+  addRow("total", total, !manifest.cpu && total > cardBytes ? "  more than an 80 GB H100 has" : "");
+  return text;
+}
+
+} // namespace
+
+llvm::Expected<std::string> check(const CompileOptions &options) {
+  Target target;
+  DIECAST_CHECK(chooseTarget(options).moveInto(target));
+  ModelSource source;
+  DIECAST_CHECK(locateModel(options.model, options.revision).moveInto(source));
+  Frontend frontend(options, target, source);
+  if (llvm::Error faults = findFaults(frontend, options, source)) {
+    std::string list;
+    llvm::handleAllErrors(std::move(faults), [&](const llvm::ErrorInfoBase &fault) {
+      list += "\n  " + fault.message();
+    });
+    return makeError("{0} does not compile:{1}", source.name, list);
+  }
+  frontend.noteChoices();
+  return llvm::formatv("{0} compiles for the {1}, and needs this much {2}memory:\n{3}", source.name,
+                       target.cpu ? "CPU" : "H100", target.cpu ? "" : "device ",
+                       describeMemory(exportPlan(*frontend.model.module), frontend.manifest));
+}
+
+} // namespace diecast
