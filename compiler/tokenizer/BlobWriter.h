@@ -3,6 +3,7 @@
 
 #include "runtime/tokenizer/Format.h"
 
+#include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -30,19 +31,27 @@ public:
     return add({reinterpret_cast<const char *>(array.data()), array.size() * sizeof(T)});
   }
 
-  PackedArray pack(const std::vector<uint32_t> &numbers) {
-    uint32_t bits = numbers.empty() ? 0 : std::bit_width(std::ranges::max(numbers));
-    PackedArray array = {static_cast<uint32_t>(bytes.size()), static_cast<uint32_t>(numbers.size()),
-                         bits};
-    bytes.resize(bytes.size() + numbers.size() * bits / 8 + sizeof(uint64_t));
-    uint64_t bit = uint64_t{array.offset} * 8;
-    for (uint64_t number : numbers) {
-      size_t index = bit / 8;
-      for (uint64_t rest = number << bit % 8; rest != 0; rest >>= 8)
-        bytes[index++] |= rest & 0xff;
-      bit += bits;
+  PackedArray pack(llvm::ArrayRef<uint32_t> numbers) {
+    std::vector<PackedArray::Block> blocks;
+    std::vector<uint64_t> words;
+    for (size_t start = 0; start < numbers.size(); start += PackedArray::blockSize) {
+      llvm::ArrayRef<uint32_t> block = numbers.drop_front(start).take_front(PackedArray::blockSize);
+      auto [least, most] = std::ranges::minmax(block);
+      uint32_t width = std::bit_width(most - least);
+      blocks.push_back({least, static_cast<uint32_t>(words.size())});
+      uint64_t bit = words.size() * 64;
+      words.resize(words.size() + width);
+      for (uint64_t number : block) {
+        if (number > least)
+          words[bit / 64] |= (number - least) << bit % 64;
+        if (bit % 64 + width > 64)
+          words[bit / 64 + 1] |= (number - least) >> (64 - bit % 64);
+        bit += width;
+      }
     }
-    return array;
+    blocks.push_back({0, static_cast<uint32_t>(words.size())});
+    words.push_back(0);
+    return {add(blocks).offset, add(words).offset, static_cast<uint32_t>(numbers.size())};
   }
 
   std::vector<uint8_t> finish(Header header) && {

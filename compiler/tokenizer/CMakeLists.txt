@@ -3,6 +3,7 @@ find_package(utf8proc REQUIRED CONFIG)
 add_library(DiecastTokenizerCompiler STATIC
   CompileTokenizer.cpp
   Identity.cpp
+  PerfectHash.cpp
   Steps.cpp
   UnicodeTables.cpp
   Vocabulary.cpp)

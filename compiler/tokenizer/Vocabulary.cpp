@@ -1,5 +1,6 @@
 // Compiles the tokens of tokenizer.json: the BPE model and the added tokens.
 
+#include "compiler/tokenizer/PerfectHash.h"
 #include "compiler/tokenizer/Sections.h"
 #include "compiler/tokenizer/UnicodeTables.h"
 #include "runtime/tokenizer/BytePairEncoder.h"
@@ -56,25 +57,25 @@ std::vector<ModelToken> readVocabulary(const Node &node, Draft &draft) {
   return tokens;
 }
 
-void writeTokens(const std::vector<ModelToken> &tokens, Draft &draft) {
+void writeTokens(const Node &node, const std::vector<ModelToken> &tokens, Draft &draft) {
   std::string texts;
   std::vector<uint32_t> starts = {0};
-  // Half of the slots stay empty, because most searches are for pairs that make no token.
-  std::vector<uint32_t> slots(2 * draft.tokenIds.size());
+  std::vector<HashedToken> reachable;
   for (auto [id, token] : llvm::enumerate(tokens)) {
     texts += token.text;
     starts.push_back(texts.size());
-    if (!token.reachable)
-      continue;
-    uint32_t slot = firstSlot(token.text, slots.size());
-    while (slots[slot] != 0)
-      slot = (slot + 1) % slots.size();
-    slots[slot] = id + 1;
+    if (token.reachable)
+      reachable.push_back({token.text, static_cast<uint32_t>(id)});
   }
+  std::optional<PerfectHash> hash = findPerfectHash(reachable, /*absentId=*/tokens.size());
+  if (!hash)
+    return node.unsupported("has tokens whose hashes all collide");
   Vocabulary &vocabulary = draft.header.vocabulary;
   vocabulary.texts = draft.writer.add(texts);
   vocabulary.textStarts = draft.writer.pack(starts);
-  vocabulary.slots = draft.writer.pack(slots);
+  vocabulary.hashSeed = hash->seed;
+  vocabulary.pilots = draft.writer.pack(hash->pilots);
+  vocabulary.slots = draft.writer.pack(hash->slots);
 }
 
 void writeMerges(const Node &node, const std::vector<ModelToken> &tokens, Draft &draft) {
@@ -96,22 +97,27 @@ void writeMerges(const Node &node, const std::vector<ModelToken> &tokens, Draft 
                       static_cast<uint32_t>(tokens[findToken(draft, pair->first)].text.size()),
                       static_cast<uint32_t>(merges.size())});
   }
-  // Of a merge that is listed twice the later rank counts, and the runtime takes the first it sees.
+  // Of a merge that is listed twice, the later rank counts.
   llvm::sort(merges, [](const Merge &left, const Merge &right) {
-    return std::pair(left.result, right.rank) < std::pair(right.result, left.rank);
+    return std::tie(left.result, left.leftSize, right.rank) <
+           std::tie(right.result, right.leftSize, left.rank);
   });
+  auto pairOf = [](const Merge &merge) { return std::pair(merge.result, merge.leftSize); };
+  merges.erase(std::ranges::unique(merges, {}, pairOf).begin(), merges.end());
+  std::ranges::sort(merges, {},
+                    [](const Merge &merge) { return std::pair(merge.result, merge.rank); });
 
-  std::vector<uint32_t> starts(tokens.size() + 1), leftSizes, ranks;
-  for (const Merge &merge : merges) {
+  std::vector<uint32_t> starts(tokens.size() + 1), leftSizes, rankShifts;
+  for (auto [entry, merge] : llvm::enumerate(merges)) {
     ++starts[merge.result + 1];
     leftSizes.push_back(merge.leftSize);
-    ranks.push_back(merge.rank);
+    rankShifts.push_back(merge.rank + merges.size() - entry);
   }
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   Vocabulary &vocabulary = draft.header.vocabulary;
   vocabulary.mergeStarts = draft.writer.pack(starts);
   vocabulary.mergeLeftSizes = draft.writer.pack(leftSizes);
-  vocabulary.mergeRanks = draft.writer.pack(ranks);
+  vocabulary.mergeRankShifts = draft.writer.pack(rankShifts);
 }
 
 void findByteTokens(const Node &fallback, Draft &draft) {
@@ -174,6 +180,8 @@ void normalizeSpellings(const Node &list, std::map<int32_t, AddedEntry> &entries
     });
     if (!status || normalized.empty())
       return list.refuse("has the token '" + entry.spelling + "', which the normalizer destroys");
+    if (normalized.ends_with(entry.spelling))
+      entry.token.prefixSize = normalized.size() - entry.spelling.size();
     entry.spelling = normalized;
   }
 }
@@ -205,7 +213,7 @@ void compileModel(const Node &model, Draft &draft) {
   if (model.failed())
     return;
   draft.header.tokenCount = tokens.size();
-  writeTokens(tokens, draft);
+  writeTokens(model["vocab"], tokens, draft);
   writeMerges(model["merges"], tokens, draft);
   findByteTokens(model["byte_fallback"], draft);
 

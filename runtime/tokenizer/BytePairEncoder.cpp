@@ -17,14 +17,10 @@ std::string_view tokenText(Blob blob, const Vocabulary &vocabulary, uint32_t id)
 }
 
 int32_t BytePairEncoder::find(std::string_view text) const {
-  const PackedArray &slots = vocabulary.slots;
-  for (uint32_t slot = firstSlot(text, slots.count);;) {
-    int32_t id = static_cast<int32_t>(slots.at(blob, slot)) - 1;
-    if (id == noToken || tokenText(blob, vocabulary, id) == text)
-      return id;
-    if (++slot == slots.count)
-      slot = 0;
-  }
+  uint64_t hash = hashText(text, vocabulary.hashSeed);
+  uint32_t pilot = vocabulary.pilots.at(blob, pilotOf(hash, vocabulary.pilots.count));
+  int32_t id = vocabulary.slots.at(blob, slotOf(hash, pilot, vocabulary.slots.count));
+  return tokenText(blob, vocabulary, id) == text ? id : noToken;
 }
 
 void BytePairEncoder::addSymbol(int32_t id) {
@@ -79,10 +75,11 @@ const BytePairEncoder::Merge &BytePairEncoder::mergeAt(uint32_t index) {
   int32_t result = find({spelling.data() + left.begin, symbols[right.next].begin - left.begin});
   if (result == noToken)
     return merge;
+  const PackedArray &shifts = vocabulary.mergeRankShifts;
   uint32_t end = vocabulary.mergeStarts.at(blob, result + 1);
   for (uint32_t entry = vocabulary.mergeStarts.at(blob, result); entry < end; ++entry)
     if (vocabulary.mergeLeftSizes.at(blob, entry) == right.begin - left.begin)
-      return merge = {left.id, right.id, result, vocabulary.mergeRanks.at(blob, entry)};
+      return merge = {left.id, right.id, result, entry + shifts.at(blob, entry) - shifts.count};
   return merge;
 }
 

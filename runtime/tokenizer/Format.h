@@ -31,17 +31,31 @@ struct Range {
   }
 };
 
-/// Numbers of `bits` bits each, back to back, then 8 bytes of padding so that one load reads any.
+/// Numbers in blocks of 64, each stored as its distance from the least of its block, in as few bits
+/// as that block needs. So a rising array is small, and a constant one next to nothing.
 struct PackedArray {
-  uint32_t offset = 0;
-  uint32_t count = 0;
-  uint32_t bits = 0;
+  static constexpr uint32_t blockSize = 64;
 
-  uint32_t at(Blob blob, uint64_t index) const {
-    uint64_t bit = index * bits;
+  struct Block {
+    uint32_t least;
+    /// Counts 8-byte words. A block takes one for each bit of its width.
+    uint32_t firstWord;
+  };
+
+  /// Of the Blocks. One more follows the last.
+  uint32_t blocksOffset = 0;
+  /// Of the words. One more follows the last, so that a single load reads any number.
+  uint32_t wordsOffset = 0;
+  uint32_t count = 0;
+
+  uint32_t at(Blob blob, uint32_t index) const {
+    const Block *block =
+        reinterpret_cast<const Block *>(blob.data() + blocksOffset) + index / blockSize;
+    uint32_t width = block[1].firstWord - block->firstWord;
+    uint64_t bit = uint64_t{block->firstWord} * 64 + index % blockSize * width;
     uint64_t word = 0;
-    std::memcpy(&word, blob.data() + offset + bit / 8, sizeof word);
-    return (word >> bit % 8) & ((uint64_t{1} << bits) - 1);
+    std::memcpy(&word, blob.data() + wordsOffset + bit / 8, sizeof word);
+    return block->least + ((word >> bit % 8) & ((uint64_t{1} << width) - 1));
   }
 };
 
@@ -109,22 +123,29 @@ struct AddedToken {
   bool stripsLeft = false;
   bool stripsRight = false;
   Range spelling = {};
+  /// How many of those bytes the normalizer put before the token's own, such as a space.
+  uint32_t prefixSize = 0;
   /// What the decoder starts from.
   Range piece = {};
 };
 
 /// The BPE model. A merge is filed under the token that it makes, and that token is found by its
-/// text, so no merge stores an id. That fits Llama 3's 280,000 merges in about a megabyte.
+/// text, so no merge stores an id.
 struct Vocabulary {
   /// The tokens' texts in order of id; for a byte-level model, as plain bytes.
   Range texts;
   PackedArray textStarts;
-  /// Open addressing with linear probing: id + 1, or 0 for an empty slot.
+  /// A perfect hash. A text's hash picks a pilot, the two pick a slot, and that holds the id of the
+  /// only token that the text may be.
+  uint32_t hashSeed = 0;
+  PackedArray pilots;
   PackedArray slots;
   /// For each id, its first entry in the two arrays below.
   PackedArray mergeStarts;
   PackedArray mergeLeftSizes;
-  PackedArray mergeRanks;
+  /// A merge's rank is its entry, plus this, less the number of entries. Tokenizers number their
+  /// tokens in the order of the merges, with few exceptions, so this is all but constant.
+  PackedArray mergeRankShifts;
   /// Byte-level: the token of each byte. Otherwise: its fallback token, such as <0x0A>.
   std::array<int32_t, 256> byteTokens = {};
   int32_t unknownToken = noToken;
@@ -169,12 +190,19 @@ struct Header {
 /// The multiplier of Fibonacci hashing.
 constexpr uint64_t goldenRatio = 0x9e3779b97f4a7c15;
 
-/// Where the search for a token's text starts, among `slotCount` slots.
-inline uint32_t firstSlot(std::string_view text, uint32_t slotCount) {
-  uint64_t hash = text.size();
+inline uint64_t hashText(std::string_view text, uint32_t seed) {
+  uint64_t hash = uint64_t{seed} << 32 | text.size();
   for (unsigned char byte : text)
-    hash = ((hash << 9 | hash >> 55) ^ byte) * goldenRatio;
-  return (hash >> 32) * slotCount >> 32;
+    hash = ((hash << 29 | hash >> 35) ^ byte) * goldenRatio;
+  return hash;
+}
+
+inline uint32_t pilotOf(uint64_t hash, uint32_t pilotCount) {
+  return (hash >> 32) * pilotCount >> 32;
+}
+
+inline uint32_t slotOf(uint64_t hash, uint32_t pilot, uint32_t slotCount) {
+  return ((hash ^ pilot * goldenRatio) * goldenRatio >> 32) * slotCount >> 32;
 }
 
 } // namespace diecast::tokenizer

@@ -103,6 +103,16 @@ bool cutsBetween(SplitBehavior behavior, bool leftIsMatch, bool rightIsMatch) {
   }
 }
 
+/// Where a quote next starts or ends, or as soon after that as no composition is cut in two.
+size_t endOfNfcRun(Piece piece, size_t begin, std::span<const Decomposition> decompositions,
+                   std::span<const Composition> compositions) {
+  for (size_t end = begin + 1; end < piece.quoted.size(); ++end)
+    if (!piece.quoted[end] != !piece.quoted[begin] &&
+        startsNfcRun(piece.text.substr(end), decompositions, compositions))
+      return end;
+  return piece.text.size();
+}
+
 } // namespace
 
 Result<Pipeline> Pipeline::load(Blob blob, Range steps) {
@@ -131,13 +141,28 @@ Status Pipeline::runFrom(size_t index, Piece piece, const PieceSink &sink) const
 
   const Step &step = steps[index];
   std::string_view text = step.text.text(blob);
-  std::string rewritten;
+  std::string rewritten, quoted;
+  // Marks what was appended since the last call.
+  auto quoteAs = [&](size_t position) {
+    if (!piece.quoted.empty())
+      quoted.resize(rewritten.size(), piece.quoted[std::min(position, piece.quoted.size() - 1)]);
+  };
+  auto keep = [&](size_t begin, size_t end) {
+    rewritten += piece.text.substr(begin, end - begin);
+    if (!piece.quoted.empty())
+      quoted += piece.quoted.substr(begin, end - begin);
+  };
   switch (step.kind) {
   case StepKind::Split:
     return split(index, piece, sink);
   case StepKind::Nfc:
-    rewritten = toNfc(piece.text, step.pattern.array<Decomposition>(blob),
-                      step.text.array<Composition>(blob));
+    for (size_t begin = 0, end = 0; begin < piece.text.size(); begin = end) {
+      auto decompositions = step.pattern.array<Decomposition>(blob);
+      auto compositions = step.text.array<Composition>(blob);
+      end = endOfNfcRun(piece, begin, decompositions, compositions);
+      rewritten += toNfc(piece.text.substr(begin, end - begin), decompositions, compositions);
+      quoteAs(begin);
+    }
     break;
   case StepKind::EnsureFirstPrefix:
   case StepKind::EnsurePrefix:
@@ -146,11 +171,18 @@ Status Pipeline::runFrom(size_t index, Piece piece, const PieceSink &sink) const
       return runFrom(index + 1, piece, sink);
     [[fallthrough]];
   case StepKind::Prepend:
-    rewritten.append(text).append(piece.text);
+    rewritten = text;
+    quoteAs(0);
+    keep(0, piece.text.size());
     break;
   case StepKind::Replace:
     DIECAST_TRY(scan(index, piece.text, [&](size_t begin, size_t end, bool isMatch) {
-      rewritten += isMatch ? text : piece.text.substr(begin, end - begin);
+      if (!isMatch) {
+        keep(begin, end);
+        return ok();
+      }
+      rewritten += text;
+      quoteAs(begin);
       return ok();
     }));
     break;
@@ -162,7 +194,7 @@ Status Pipeline::runFrom(size_t index, Piece piece, const PieceSink &sink) const
     rewritten = alphabetToBytes(piece.text).value();
     break;
   }
-  return runFrom(index + 1, {rewritten, piece.startsInput}, sink);
+  return runFrom(index + 1, {rewritten, piece.startsInput, quoted}, sink);
 }
 
 Status Pipeline::split(size_t index, Piece piece, const PieceSink &sink) const {

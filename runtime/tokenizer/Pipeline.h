@@ -16,6 +16,8 @@ struct Piece {
   /// Valid UTF-8, except that AlphabetToBytes may leave part of a character.
   std::string_view text;
   bool startsInput = false;
+  /// As in EncodeOptions. Only a normalizer's steps carry it along.
+  std::string_view quoted = {};
 };
 
 using PieceSink = std::function<Status(Piece)>;

@@ -30,13 +30,15 @@ public:
     std::string_view text = piece.text;
     size_t done = 0;
     auto passUpTo = [&](size_t end) {
-      return done < end ? sink({text.substr(done, end - done), piece.startsInput && done == 0})
-                        : ok();
+      if (done >= end)
+        return ok();
+      return sink({text.substr(done, end - done), piece.startsInput && done == 0,
+                   piece.quoted.empty() ? piece.quoted : piece.quoted.substr(done, end - done)});
     };
     // The spaces that a token strips on its right are still searched, as the library does.
     size_t spacesEnd = 0;
     for (size_t position = 0; position < text.size();) {
-      const AddedToken *token = longestAt(text.substr(position));
+      const AddedToken *token = longestAt(piece, position);
       size_t begin = position;
       position += token ? token->spelling.size : 1;
       if (!token || (token->special && !parsesSpecial) ||
@@ -54,7 +56,8 @@ public:
   }
 
 private:
-  const AddedToken *longestAt(std::string_view text) const {
+  const AddedToken *longestAt(Piece piece, size_t position) const {
+    std::string_view text = piece.text.substr(position);
     if (!firstBytes[static_cast<uint8_t>(text[0])])
       return nullptr;
     const AddedToken *longest = nullptr;
@@ -66,7 +69,9 @@ private:
           std::ranges::equal_range(candidates, static_cast<uint8_t>(text[depth]), {}, byte);
       for (; !candidates.empty() && candidates[0].spelling.size == depth + 1;
            candidates = candidates.subspan(1))
-        longest = candidates.data();
+        if (!candidates[0].special || piece.quoted.empty() ||
+            !(piece.quoted[position + candidates[0].prefixSize] || piece.quoted[position + depth]))
+          longest = candidates.data();
     }
     return longest;
   }
@@ -150,12 +155,14 @@ Result<std::vector<int32_t>> Tokenizer::encode(std::string_view text, EncodeOpti
     model.encode(word.text, ids);
     return ok();
   };
-  PieceSink preTokenize = [&](Piece piece) { return tables->preTokenizer.run(piece, onWord); };
+  PieceSink preTokenize = [&](Piece piece) {
+    return tables->preTokenizer.run({piece.text, piece.startsInput}, onWord);
+  };
   PieceSink onNormalized = [&](Piece piece) { return normalized.split(piece, ids, preTokenize); };
   PieceSink normalize = [&](Piece piece) { return tables->normalizer.run(piece, onNormalized); };
 
   addSpecialTokens(header.prefixIds);
-  DIECAST_TRY(raw.split({text, true}, ids, normalize));
+  DIECAST_TRY(raw.split({text, true, options.quoted}, ids, normalize));
   addSpecialTokens(header.suffixIds);
   return ids;
 }

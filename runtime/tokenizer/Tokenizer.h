@@ -19,6 +19,9 @@ struct EncodeOptions {
   bool addSpecialTokens = true;
   /// Reads a spelling such as "<|im_end|>" as its special token. When off, it stays text.
   bool parseSpecialTokens = true;
+  /// Empty, or a byte for each of the text that is not zero where the text is quoted, as a message
+  /// is in a chat template. A special token that starts or ends in a quote stays text.
+  std::string_view quoted = {};
 };
 
 struct DecodeOptions {

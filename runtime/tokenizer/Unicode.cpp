@@ -164,6 +164,17 @@ std::string toNfc(std::string_view text, std::span<const Decomposition> decompos
   return result;
 }
 
+bool startsNfcRun(std::string_view text, std::span<const Decomposition> decompositions,
+                  std::span<const Composition> compositions) {
+  Character character = firstCharacter(text);
+  if (character.state != Character::State::Valid)
+    return false;
+  ClassedCharacter first = decompose(text.substr(0, character.size), decompositions).front();
+  bool isHangulLetter = first.value >= 0x1100 && first.value < 0x1200;
+  return first.combiningClass == 0 && !isHangulLetter &&
+         !std::ranges::binary_search(compositions, uint32_t{first.value}, {}, &Composition::second);
+}
+
 std::string bytesToAlphabet(std::string_view bytes) {
   std::string text;
   for (uint8_t byte : bytes)

@@ -30,6 +30,9 @@ bool setContains(std::span<const uint32_t> set, char32_t character);
 
 std::string toNfc(std::string_view text, std::span<const Decomposition> decompositions,
                   std::span<const Composition> compositions);
+/// Whether `text` starts with a whole character that NFC never joins to what comes before.
+bool startsNfcRun(std::string_view text, std::span<const Decomposition> decompositions,
+                  std::span<const Composition> compositions);
 
 /// Byte-level tokenizers spell each byte as one visible character, such as "Ġ" for a space.
 std::string bytesToAlphabet(std::string_view bytes);

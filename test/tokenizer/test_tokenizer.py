@@ -269,12 +269,12 @@ def test_a_vocabulary_of_llama3s_size_is_small(driver, compiled):
     description["added_tokens"] = []
     description["model"] |= {"vocab": {t: i for i, t in enumerate(vocabulary)}, "merges": merges}
     driver.save(description)
-    assert driver.facts()["bytes"] < 3 << 20
+    assert driver.facts()["bytes"] < 1_700_000
     driver.check_ids(load(description), ["".join(rng.choices(tokens, k=2000))])
 
     config = driver.folder / "config.json"
     config.write_text(json.dumps(SHAPES["llama-3.1-8b"]))
-    assert 4_000_000 < compiled(config, "--random-weights", 0).path.stat().st_size <= 5_000_000
+    assert 3_000_000 < compiled(config, "--random-weights", 0).path.stat().st_size <= 5_000_000
 
 
 def sequence(key: str, *steps: dict) -> dict:
