@@ -1,12 +1,13 @@
 # Every artifact carries this code, so the final link drops the functions that it does not use.
 add_compile_options(-ffunction-sections -fdata-sections)
 
-add_subdirectory(tokenizer)
-
 find_path(DIECAST_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
 # Only the header: the driver is loaded at run time.
 find_path(DIECAST_CUDA_INCLUDE_DIR cuda.h REQUIRED
   PATHS /usr/local/cuda PATH_SUFFIXES targets/x86_64-linux/include include)
+
+add_subdirectory(tokenizer)
+add_subdirectory(chat)
 
 add_library(DiecastFormat STATIC format/Payload.cpp)
 
@@ -42,7 +43,7 @@ target_include_directories(DiecastRuntime SYSTEM PRIVATE
   ${DIECAST_CUDA_INCLUDE_DIR} ${DIECAST_JSON_INCLUDE_DIR})
 # The kernels do the work, so size counts for more than speed here.
 target_compile_options(DiecastRuntime PRIVATE -Os)
-target_link_libraries(DiecastRuntime PUBLIC DiecastFormat DiecastTokenizer)
+target_link_libraries(DiecastRuntime PUBLIC DiecastChat DiecastFormat DiecastTokenizer)
 
 # lib/diecast holds all that `diecast compile` needs to link an artifact. runtime.o is a partial
 # link of the runtime with what it uses of the static libraries, which leaves only glibc.

@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED CONFIG)
 add_subdirectory(hub)
 add_subdirectory(tokenizer)
+add_subdirectory(chat)
 add_subdirectory(artifact)
 add_subdirectory(device)
 add_subdirectory(weights)

@@ -17,6 +17,8 @@ struct ArtifactParts {
   llvm::ArrayRef<uint8_t> code;
   /// Empty for a model that works on ids alone.
   llvm::ArrayRef<uint8_t> tokenizer;
+  /// Empty for a model without one.
+  llvm::ArrayRef<uint8_t> chatTemplate = {};
 };
 
 /// Writes the executable to `path`, in place: it makes no other file in that folder, and keeps the

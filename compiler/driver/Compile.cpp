@@ -112,7 +112,8 @@ private:
     format::Manifest &manifest = frontend.manifest;
     manifest.fingerprints.layout = fingerprintLayout(recipes);
     manifest.weightBytesPerToken = countBytesPerToken(recipes, frontend.model.lookupTables);
-    DIECAST_CHECK(writeExecutable({manifest, exportPlan(module()), code, frontend.vocabulary.blob},
+    DIECAST_CHECK(writeExecutable({manifest, exportPlan(module()), code, frontend.vocabulary.blob,
+                                   frontend.chatTemplate.blob},
                                   outputs.main()->draftPath()));
     stopwatch.endPhase("link");
     stopwatch.report();

@@ -53,8 +53,10 @@ llvm::Error Frontend::chooseContext() {
 llvm::Error Frontend::readTokenizer() {
   const std::string &folder =
       options.tokenizerFolder.empty() ? source.folder : options.tokenizerFolder;
-  if (tokenizer::hasTokenizer(folder))
-    return tokenizer::compileTokenizer(folder).moveInto(vocabulary);
+  if (tokenizer::hasTokenizer(folder)) {
+    DIECAST_CHECK(tokenizer::compileTokenizer(folder).moveInto(vocabulary));
+    return chat::compileChat(folder).moveInto(chatTemplate);
+  }
   if (!options.tokenizerFolder.empty())
     return makeError("--tokenizer {0} is not a folder with a tokenizer.json",
                      options.tokenizerFolder);
@@ -124,7 +126,7 @@ void Frontend::describeModel() {
   manifest.randomWeightsSeed = options.randomWeightsSeed;
   manifest.fingerprints.config = fingerprint(config ? spellIdentity(*config) : printModule());
   manifest.fingerprints.tokenizer = fingerprint(vocabulary.identity);
-  manifest.fingerprints.chatTemplate = fingerprint("");
+  manifest.fingerprints.chatTemplate = fingerprint(chatTemplate.identity);
   manifest.fingerprints.eosIds =
       fingerprint(llvm::formatv("{0}", llvm::iterator_range(manifest.eosIds)).str());
 }

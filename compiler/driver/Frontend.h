@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/backend/Backend.h"
+#include "compiler/chat/CompileChat.h"
 #include "compiler/driver/ModelSource.h"
 #include "compiler/driver/Target.h"
 #include "compiler/import/Generation.h"
@@ -32,6 +33,7 @@ public:
   /// Absent unless the model comes from a config.json.
   std::optional<DecoderConfig> config;
   tokenizer::CompiledTokenizer vocabulary;
+  chat::CompiledChat chatTemplate;
   std::optional<Checkpoint> checkpoint;
   mlir::MLIRContext context;
   ImportedModel model;

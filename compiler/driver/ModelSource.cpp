@@ -82,7 +82,9 @@ std::vector<std::string> listInputFiles(const ModelSource &source,
   std::vector<std::string> files = {source.description};
   for (const char *name : {"generation_config.json", "model.safetensors"})
     files.push_back(joinPath(source.folder, name));
-  for (const char *name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"})
+  for (const char *name :
+       {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+        "additional_chat_templates/default.jinja", "additional_chat_templates/tool_use.jinja"})
     files.push_back(joinPath(tokenizerFolder.empty() ? source.folder : tokenizerFolder, name));
   return files;
 }

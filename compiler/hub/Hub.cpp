@@ -47,7 +47,8 @@ public:
           !cache.knowsAbsent(snapshot.commit, file))
         printNote("going on without {0}, which is not in the cache", file);
     }
-    for (const char *file : {"special_tokens_map.json", adapterFile})
+    for (const char *file : {"special_tokens_map.json", "chat_template.jinja",
+                             "additional_chat_templates/tool_use.jinja", adapterFile})
       DIECAST_CHECK(fetch(file).takeError());
     // Last, so that an interrupted run leaves the revision at a snapshot that is whole.
     cache.rememberCommit(revision, snapshot.commit);

@@ -80,8 +80,8 @@ void visitFields(Plan &record, auto &visit) {
 }
 
 void visitFields(Payload &record, auto &visit) {
-  auto &[manifest, plan, tokenizer] = record;
-  visit(manifest, plan, tokenizer);
+  auto &[manifest, plan, tokenizer, chatTemplate] = record;
+  visit(manifest, plan, tokenizer, chatTemplate);
 }
 
 size_t alignInPayload(size_t offset) {

@@ -25,11 +25,13 @@ struct Payload {
   Plan plan;
   /// Empty for a model that works on ids alone.
   std::span<const uint8_t> tokenizer;
+  /// For chat::Chat::load. Empty for a model without one.
+  std::span<const uint8_t> chatTemplate = {};
 };
 
 std::vector<uint8_t> encodePayload(Payload payload);
 
-/// The tokenizer of the result points into `bytes`.
+/// The spans of the result point into `bytes`.
 Payload decodePayload(const uint8_t *bytes);
 
 } // namespace diecast::format

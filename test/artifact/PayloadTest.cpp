@@ -8,8 +8,8 @@
 namespace diecast::test {
 
 TEST(PayloadTest, RoundTrips) {
-  const std::vector<uint8_t> tokenizer(1000, 0xfe);
-  format::Payload original{toyManifest(), toyPlan(), tokenizer};
+  const std::vector<uint8_t> tokenizer(1000, 0xfe), chatTemplate(10, 0xfd);
+  format::Payload original{toyManifest(), toyPlan(), tokenizer, chatTemplate};
   original.manifest.name = "modèle";
   original.manifest.figures = {{"negative", -5}};
   original.manifest.sampling.topP = 0.9;
@@ -33,6 +33,7 @@ TEST(PayloadTest, RoundTrips) {
   EXPECT_FALSE(decoded.plan.entries.back().launches.at(1).arguments.at(0).map);
 
   EXPECT_TRUE(std::ranges::equal(decoded.tokenizer, tokenizer));
+  EXPECT_TRUE(std::ranges::equal(decoded.chatTemplate, chatTemplate));
   EXPECT_EQ((decoded.tokenizer.data() - bytes.data()) % format::payloadAlignment, 0U);
 }
 

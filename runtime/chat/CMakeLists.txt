@@ -1,0 +1,17 @@
+add_library(DiecastChat STATIC
+  Builtins.cpp
+  Chat.cpp
+  Filters.cpp
+  Interpreter.cpp
+  Json.cpp
+  Methods.cpp
+  Operators.cpp
+  Predicates.cpp
+  Printing.cpp
+  Program.cpp
+  Rendering.cpp
+  Text.cpp
+  Value.cpp)
+target_include_directories(DiecastChat SYSTEM PRIVATE ${DIECAST_JSON_INCLUDE_DIR})
+target_compile_options(DiecastChat PRIVATE -Os)
+target_link_libraries(DiecastChat PUBLIC DiecastTokenizer)

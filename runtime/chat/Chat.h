@@ -1,0 +1,69 @@
+// Turns a conversation into token ids, through the chat template that the compiler parsed.
+#pragma once
+
+#include "runtime/tokenizer/Tokenizer.h"
+
+namespace diecast::chat {
+
+struct Program;
+
+struct Message {
+  std::string role, content;
+};
+
+/// A variable for the template, such as `enable_thinking` or `tools`.
+struct Argument {
+  std::string name;
+  /// JSON if it parses as such, and else a string.
+  std::string value;
+
+  /// Reads NAME=VALUE.
+  static Result<Argument> parse(std::string_view assignment);
+};
+
+struct Options {
+  std::span<const Argument> arguments = {};
+  /// Empty, or a JSON object of more arguments. Those above win.
+  std::string_view argumentsJson = {};
+  /// Ends the text with the start of the assistant's turn.
+  bool addGenerationPrompt = true;
+  /// Evaluating a node is a step, and so is reading or making an item or eight characters.
+  int64_t maxSteps = 1 << 24;
+};
+
+struct Prompt {
+  std::string text;
+  /// As in tokenizer::EncodeOptions: the bytes that came from a message or an argument.
+  std::string quoted;
+};
+
+/// Immutable, cheap to copy, and safe to share between threads.
+///
+/// Messages come as structs, or as a JSON list of objects with any keys. Templates print JSON's
+/// keys in the order given, so a caller that parsed it must have kept that order.
+class Chat {
+public:
+  /// Fails if `blob` is empty, saying that the model has no chat template.
+  static Result<Chat> load(std::span<const uint8_t> blob, tokenizer::Tokenizer tokenizer);
+
+  /// The ids of transformers' apply_chat_template, except that a special token which a message or
+  /// an argument spells stays text.
+  Result<std::vector<int32_t>> encode(std::span<const Message> messages,
+                                      const Options &options = {}) const;
+  Result<std::vector<int32_t>> encode(std::string_view messagesJson,
+                                      const Options &options = {}) const;
+
+  Result<Prompt> render(std::span<const Message> messages, const Options &options = {}) const;
+  Result<Prompt> render(std::string_view messagesJson, const Options &options = {}) const;
+
+private:
+  Chat(std::shared_ptr<const Program> program, tokenizer::Tokenizer tokenizer)
+      : program(std::move(program)), tokenizer(std::move(tokenizer)) {}
+
+  Result<std::vector<int32_t>> tokenize(Result<Prompt> prompt) const;
+
+  std::shared_ptr<const Program> program;
+  tokenizer::Tokenizer tokenizer;
+};
+
+} // namespace diecast::chat

@@ -1,0 +1,23 @@
+// Values from and to JSON, the way Python's json module has them.
+#pragma once
+
+#include "runtime/chat/Value.h"
+
+#include <optional>
+
+namespace diecast::chat {
+
+/// Absent if `json` is not valid. All strings are marked as quoted.
+Value parseJson(std::string_view json);
+
+struct JsonStyle {
+  bool ensuresAscii = false;
+  bool sortsKeys = false;
+  std::optional<Text> indent;
+  Text itemSeparator;
+  Text keySeparator;
+};
+
+Text toJson(const Value &value, const JsonStyle &style);
+
+} // namespace diecast::chat

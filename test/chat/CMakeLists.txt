@@ -1,0 +1,3 @@
+diecast_test_driver(chat-driver
+  SOURCES Driver.cpp
+  LIBRARIES DiecastChatCompiler DiecastTokenizerCompiler)
