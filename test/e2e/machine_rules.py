@@ -10,7 +10,7 @@ from e2e.programs import run
 @dataclass(frozen=True)
 class Buffer:
     kind: str
-    """matrix or vector for a weight; else constant, scratch, or the role of a state."""
+    """matrix, vector or bias for a weight; else constant, scratch, or the role of a state."""
     name: str = ""
 
 
@@ -26,6 +26,8 @@ def read_plan(diecast, *model):
             launches.append((name, [buffers[argument] for argument in arguments.split(", ")]))
         elif op == "tensor_map":
             buffers[value] = buffers[rest.split()[0]]
+        elif op == "weight" and ".bias" in rest:
+            buffers[value] = Buffer("bias")
         elif op == "weight":
             buffers[value] = Buffer("vector" if " rows 1 " in rest else "matrix")
         else:
@@ -42,10 +44,11 @@ def broken_rules(access, buffer, is_output):
     is_old_page = buffer.kind == "cache" and "early" not in access.phases
     if access.kind in ("load", "copy") and is_output and is_early and not is_old_page:
         yield "an earlier kernel's output is read before the wait"
-    is_fixed = buffer.kind in ("matrix", "vector", "constant")
+    is_fixed = buffer.kind in ("matrix", "vector", "bias", "constant")
     if ".CONSTANT" in access.instruction.opcode and not is_fixed:
         yield "a changing buffer is read through the non-coherent cache"
     # The lookup of one embedding cannot start before its id is known, and is no stream.
+    # Nor is a bias, of which an epilogue takes one number.
     if access.kind == "load" and buffer.kind in ("matrix", "vector") and not access.is_lookup:
         if buffer.kind == "matrix" and "late" in access.phases:
             yield "a matrix is loaded after the wait"
@@ -63,7 +66,9 @@ def launch_faults(entry, accesses, buffers, outputs):
         if not own:
             yield "a parameter is never used", f"parameter {index}"
         starts_early = any(access.phases == {"early"} or access.is_lookup for access in own)
-        is_urgent = buffer.kind == "matrix" or (buffer.kind == "vector" and entry == "decode")
+        is_urgent = buffer.kind == "matrix" or (
+            buffer.kind in ("vector", "bias") and entry == "decode"
+        )
         if is_urgent and not starts_early:
             yield "nothing of a weight is fetched before the wait", f"parameter {index}"
 

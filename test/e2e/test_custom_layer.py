@@ -96,6 +96,12 @@ def test_powers_and_logarithms(for_each_target, tmp_path):
     np.testing.assert_allclose(rowwise(for_each_target, tmp_path, body, table), expected, 1e-5)
 
 
+def test_the_error_function(for_each_target, tmp_path):
+    table = (np.geomspace(1e-6, 30, 256) * np.tile([1, -1], 128)).reshape(16, 16).astype(np.float32)
+    found = rowwise(for_each_target, tmp_path, "%result = math.erf %x : !rows", table)
+    np.testing.assert_allclose(found, torch.erf(torch.tensor(table).double()), 5e-6)
+
+
 @pytest.mark.parametrize("order", ["", "interleaved"])
 def test_rope_of_a_part_of_each_head(for_each_target, tmp_path, order):
     body = f"""

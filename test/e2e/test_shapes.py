@@ -5,20 +5,22 @@ import json
 
 import pytest
 
+from e2e.families import FULL_SIZES
 from e2e.machine_rules import find_faults, read_plan
 from e2e.sass import disassemble
 from e2e.shapes import SHAPES, shape
 
 ALWAYS = ("llama-3.1-8b", "qwen3-0.6b")
+CONFIGS = SHAPES | FULL_SIZES
 
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=() if name in ALWAYS else pytest.mark.long) for name in SHAPES],
+    [pytest.param(name, marks=() if name in ALWAYS else pytest.mark.long) for name in CONFIGS],
 )
 def test_shape(compiled, diecast, tmp_path, name):
     config = tmp_path / f"{name}.json"
-    config.write_text(json.dumps(SHAPES[name]))
+    config.write_text(json.dumps(CONFIGS[name]))
     model = (config, "--random-weights", 0)
     executable = compiled(*model).path
     assert executable.stat().st_size <= 5_000_000
@@ -29,7 +31,13 @@ def test_shape(compiled, diecast, tmp_path, name):
     assert not {"LDL", "STL"} & names
     assert {kernel for launches in entries.values() for kernel, _ in launches} == kernels.keys()
     assert len(entries["decode"]) == compiled(*model).info()["launches_per_token"]
-    assert find_faults(entries, kernels) == {}
+    faults = find_faults(entries, kernels)
+    # Registers hold a head start of 32768 weights of a row, so a longer row has later loads too.
+    if CONFIGS[name].get("intermediate_size", 0) > 2**15:
+        assert f"x{CONFIGS[name]['intermediate_size']}_" in faults.pop(
+            "a matrix is loaded after the wait"
+        )
+    assert faults == {}
 
 
 @pytest.mark.long

@@ -66,7 +66,9 @@ private:
   /// Stores come after a batch of elements, so that the batch's loads are in flight together while
   /// few enough of its values are live.
   void unroll(SmallVector<ptx::Values> &results) {
-    constexpr int64_t batchElements = 32;
+    auto loads = llvm::count_if(map.getBody().getOps<tile::LoadOp>(),
+                                [&](tile::LoadOp load) { return analysis.of(load).byColumn; });
+    int64_t batchElements = !writes.empty() && loads > 2 ? 16 : 32;
     int64_t batch = std::max<int64_t>(batchElements / view.threadRows / vector, 1) * vector;
     auto yielded = map.getBody().front().back().getOperands();
     for (int64_t first = 0; first < view.threadColumns; first += batch) {
