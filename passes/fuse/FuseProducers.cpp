@@ -39,6 +39,24 @@ bool isSharedNorm(llm::MapOp producer) {
          });
 }
 
+/// Whether a fold would come into `map` with the maps that it alone reads.
+bool drawsInFold(llm::MapOp map, int depth = 4) {
+  return hasFold(map.getBody()) ||
+         (depth > 0 &&
+          llvm::any_of(map.getBody().getOps<llm::ElementOp>(), [&](llm::ElementOp read) {
+            auto source = read.getTensor().getDefiningOp<llm::MapOp>();
+            return source && isReadOnlyBy(source, map.getBody()) && drawsInFold(source, depth - 1);
+          }));
+}
+
+/// Folds do not nest, so of a norm, a residual add and the next norm, some map is left over. It
+/// should be the sum, for the second norm then reads one tensor and not three.
+bool liesBetweenFolds(llm::MapOp producer) {
+  return drawsInFold(producer) && llvm::any_of(readersOf(producer), [](Operation *reader) {
+           return isa<llm::FoldOp>(reader->getParentOp());
+         });
+}
+
 struct FuseElementwisePass : impl::FuseElementwiseBase<FuseElementwisePass> {
   void runOnOperation() override {
     visitBackwards(getOperation().front(), [](Operation *op) {
@@ -48,7 +66,7 @@ struct FuseElementwisePass : impl::FuseElementwiseBase<FuseElementwisePass> {
       inlineProducers(map.getBody(), [&](llm::MapOp producer) {
         if (isSharedNorm(producer))
           return true;
-        return isReadOnlyBy(producer, map.getBody()) &&
+        return isReadOnlyBy(producer, map.getBody()) && !liesBetweenFolds(producer) &&
                (!suitsAnEpilogue(producer) || keepsEpilogue(producer, map));
       });
     });

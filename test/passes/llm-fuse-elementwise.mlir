@@ -139,3 +139,17 @@ func.func @biasBeforeHeads(%x: !row, %bias: tensor<?x16xf32>) -> !square {
   %3 = math.exp %2 : !square
   return %3 : !square
 }
+
+// CHECK-LABEL: @residualBetweenNorms
+// CHECK: llm.map
+// CHECK: llm.element %arg1
+// CHECK: llm.fold
+// CHECK: llm.map
+// CHECK-NOT: llm.element %arg
+// CHECK: return
+func.func @residualBetweenNorms(%x: !row, %residual: !row) -> !row {
+  %0 = llm.rms_norm %x epsilon 0.5 : !row
+  %1 = arith.addf %residual, %0 : !row
+  %2 = llm.rms_norm %1 epsilon 0.5 : !row
+  return %2 : !row
+}
