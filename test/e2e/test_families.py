@@ -11,7 +11,15 @@ import transformers
 from e2e.accuracy import check, fusions_of, without
 from e2e.families import FAMILIES
 from e2e.interpreter import interpret
-from e2e.models import TINY, Reference, draw_weights, random_ids, read_tensors, write_tensors
+from e2e.models import (
+    TINY,
+    Reference,
+    draw_weights,
+    random_ids,
+    read_tensors,
+    relative_error,
+    write_tensors,
+)
 from e2e.programs import run
 
 CONTEXT = ("--context", 256)
@@ -56,6 +64,19 @@ def test_windows(tiny_model, for_each_target, window, length):
         family="mistral", sliding_window=window, head_dim=32, max_position_embeddings=2304
     )
     check(for_each_target(folder), folder, length, decoded=50)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["falcon40b", "phi3", "gemma3", "gpt2"])
+def test_quantized(tiny_model, for_cpu, name):
+    """int8 is about as coarse as bf16, and a view that is read wrongly leaves no likeness."""
+    folder = tiny_model(**FAMILIES[name])
+    ids = random_ids(80)
+    found = for_cpu(folder, "--quant", "int8", *CONTEXT).score(ids, 75)
+    reference = Reference.of(folder, ids)
+    assert relative_error(found, reference.exact) < 4 * relative_error(
+        reference.rough, reference.exact
+    )
 
 
 def test_pages_before_the_window_are_not_read(own_model, for_each_target):

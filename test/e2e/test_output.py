@@ -4,6 +4,7 @@ import json
 import os
 import re
 import resource
+import shutil
 import signal
 import subprocess
 
@@ -12,6 +13,7 @@ import torch
 from safetensors import safe_open
 
 from e2e import models
+from e2e.families import FAMILIES
 from e2e.programs import run
 
 SMALL = ("--context", 128)
@@ -82,6 +84,39 @@ def test_one_weights_file_serves_any_context_and_sm_count(tiny_model, compiled):
 def test_fingerprints(tiny_model, compiled, settings, keys):
     one, other = (metadata(compiled(tiny_model(**given), *SMALL)) for given in ({}, settings))
     assert {key.split(".")[1] for key in one if one[key] != other[key]} == {*keys, "source"}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("mistral", [{"sliding_window": 71}, {"sliding_window": None}]),
+        (
+            "gemma2",
+            [
+                {"attn_logit_softcapping": 4.0},
+                {"final_logit_softcapping": None},
+                {"query_pre_attn_scalar": 41},
+                {"layer_types": ["full_attention", "sliding_attention"]},
+            ],
+        ),
+        (
+            "gemma3",
+            [{"rope_parameters": None}, {"rope_parameters": None, "rope_local_base_freq": 9}],
+        ),
+        ("gpt2", [{"scale_attn_weights": False}, {"scale_attn_by_inverse_layer_idx": True}]),
+    ],
+)
+def test_settings_that_change_no_tensor_enter_the_fingerprint(
+    own_model, for_cpu, tmp_path, family, changes
+):
+    folders = [own_model(**FAMILIES[family])]
+    for index, change in enumerate(changes):
+        folders.append(shutil.copytree(folders[0], tmp_path / str(index)))
+        models.edit_json(folders[-1] / "config.json", **change)
+    assert len({metadata(for_cpu(folder, *SMALL))["diecast.config"] for folder in folders}) == len(
+        folders
+    )
 
 
 def test_fingerprints_are_those_of_format_version_1(tiny_model, compiled, for_cpu):
