@@ -25,7 +25,7 @@ std::optional<format::PanelFormat> panelsOf(Value buffer) {
     return std::nullopt;
   ArrayRef<int64_t> panels = *weight.getPanels();
   return format::PanelFormat{panels[0] ? format::ElementType::BF16 : elementTypeOf(buffer),
-                             panels[0], panels[1]};
+                             panels[0], panels[1], panels.size() > 2 && panels[2] != 0};
 }
 
 /// Panels are counted in bytes.

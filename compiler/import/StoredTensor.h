@@ -13,6 +13,8 @@
 
 namespace diecast {
 
+struct Quantization;
+
 /// For example, the keys of a fused [3 * n, k] matrix are `fused.select(0, n, n)`, and a matrix
 /// that is stored transposed is `stored.permute({1, 0})`. TensorReader reads any such view.
 struct StoredTensor {
@@ -38,6 +40,8 @@ struct StoredTensor {
   /// Nested loops, outermost first, that visit the elements in row-major order. Empty if they lie
   /// in that order with no gaps.
   Runs runs;
+  /// If set, the elements are bytes that hold the integers of a matrix, with a row for each row.
+  std::shared_ptr<const Quantization> quantization;
 
   int64_t elementCount() const;
   /// `runs` in the fewest loops, but at least one.
@@ -50,6 +54,23 @@ struct StoredTensor {
   std::optional<StoredTensor> permute(llvm::ArrayRef<int64_t> order) const;
   /// Keeps `count` entries of one axis, from `first` on.
   std::optional<StoredTensor> select(size_t axis, int64_t first, int64_t count) const;
+};
+
+/// An integer q stands for (q - zero point) * scale. Of two in a byte, the first is the low half.
+struct Quantization {
+  /// 4 or 8.
+  int64_t bits = 0;
+  /// Of the integers and their zero points alike.
+  bool isSigned = false;
+  /// The integers of a row, without its padding.
+  int64_t depth = 0;
+  /// The integers that share a scale, or 0 for a whole row.
+  int64_t groupSize = 0;
+  /// Row by row, as are the zero points. Each row of those starts at a whole byte.
+  StoredTensor scales;
+  /// Without them, zero is the middle of the integers' range.
+  std::optional<StoredTensor> zeroPoints = std::nullopt;
+  int64_t zeroPointBits = 8;
 };
 
 using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;

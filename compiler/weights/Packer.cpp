@@ -25,6 +25,8 @@ std::string describePanels(const PackedTensor &tensor, format::PanelFormat panel
       {"sources", tensor.sources},
       {"shape", {tensor.sourceRows, tensor.sourceColumns}},
       {"pair_distance", tensor.pairDistance}};
+  if (panels.hasZeroPoints)
+    description["zero_points"] = true;
   return llvm::formatv("{0}", llvm::json::Value(std::move(description)));
 }
 
@@ -163,8 +165,8 @@ std::string fingerprintLayout(llvm::ArrayRef<PackedTensor> tensors) {
                                   llvm::iterator_range(tensor.sources), tensor.sourceRows,
                                   tensor.sourceColumns, tensor.pairDistance));
     if (const auto &panels = tensor.panels)
-      lines.back() += llvm::formatv(" panels {0} {1} {2}", spell(panels->type), panels->bits,
-                                    panels->groupSize);
+      lines.back() += llvm::formatv(" panels {0} {1} {2}{3}", spell(panels->type), panels->bits,
+                                    panels->groupSize, panels->hasZeroPoints ? " zero points" : "");
   }
   llvm::sort(lines);
   return fingerprint(llvm::join(lines, "\n"));

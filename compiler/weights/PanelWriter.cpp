@@ -52,12 +52,34 @@ bool PanelWriter::quantize(std::span<const float> importance, char *panel) {
       std::memcpy(panel + layout.scalesOffset(group * groupSize) + half * halfScaleBytes,
                   &scales[group * panelHalf], halfScaleBytes);
   }
+  writeLevels(panel);
+  return true;
+}
+
+void PanelWriter::write(std::span<const Integers> given, char *panel) {
+  levels.assign(panelRows * depth, layout.zeroPoint());
+  for (int64_t row = 0; row < panelRows; ++row) {
+    const Integers &integers = given[row];
+    uint8_t *end = std::ranges::copy(integers.levels, &levels[row * depth]).out;
+    if (!integers.zeroPoints.empty())
+      std::fill_n(end, depth - std::ssize(integers.levels), integers.zeroPoints.back());
+    for (size_t group = 0; group < integers.scales.size(); ++group) {
+      char *header = panel + layout.scalesOffset(group * layout.blockDepth());
+      std::memcpy(header + row * sizeof(uint16_t), &integers.scales[group], sizeof(uint16_t));
+      if (layout.format.hasZeroPoints)
+        header[format::panelScaleBytes + row] = static_cast<char>(integers.zeroPoints[group]);
+    }
+  }
+  writeLevels(panel);
+}
+
+void PanelWriter::writeLevels(char *panel) {
+  int64_t halfSize = panelHalf * depth;
   bool sharesBytes = layout.format.bits == 4;
   if (uint8_t *low = levels.data(); sharesBytes)
     for (int64_t index = 0; index < halfSize; ++index)
       low[index] |= low[halfSize + index] << 4;
   interleave<uint32_t>(levels.data(), sharesBytes ? panelHalf : panelRows, panel);
-  return true;
 }
 
 bool PanelWriter::write(std::span<const float> importance, char *panel) {

@@ -24,8 +24,19 @@ public:
   /// Returns false if a number is too large to quantize.
   [[nodiscard]] bool write(std::span<const float> importance, char *panel);
 
+  /// A row that is quantized already. Whatever is left out at the end is padding.
+  struct Integers {
+    std::vector<uint8_t> levels;
+    /// The bits of an f16 for each group.
+    std::vector<uint16_t> scales;
+    std::vector<uint8_t> zeroPoints;
+  };
+  /// Fills a zeroed panel from its 32 rows.
+  void write(std::span<const Integers> given, char *panel);
+
 private:
   bool quantize(std::span<const float> importance, char *panel);
+  void writeLevels(char *panel);
   template <typename Step>
   void interleave(const void *from, int64_t rowCount, char *panel) const;
 

@@ -3,12 +3,23 @@
 
 #include "compiler/import/Elements.h"
 #include "compiler/support/Failure.h"
-#include "compiler/weights/PanelWriter.h"
 #include "compiler/weights/Quantizer.h"
 
 #include "llvm/ADT/StringExtras.h"
 
 namespace diecast {
+
+static bool canFill(const StoredTensor &stored, const PackedTensor &tensor) {
+  const Quantization *given = stored.quantization.get();
+  if (!given)
+    return stored.type && !(tensor.panels && tensor.panels->hasZeroPoints) &&
+           stored.bytes ==
+               tensor.sourceRows * tensor.sourceColumns * format::byteWidth(*stored.type);
+  return tensor.panels && tensor.panels->bits == given->bits &&
+         tensor.panels->groupSize == given->groupSize &&
+         tensor.panels->hasZeroPoints == given->zeroPoints.has_value() &&
+         tensor.sourceRows == stored.shape[0] && tensor.sourceColumns == given->depth;
+}
 
 /// A recipe that did not fit would give wrong tokens and no other sign.
 llvm::Error TensorPacker::checkRecipe(const PackedTensor &tensor) const {
@@ -19,9 +30,7 @@ llvm::Error TensorPacker::checkRecipe(const PackedTensor &tensor) const {
         tensor.rows * format::panelRows >= tensor.sourceRows * std::ssize(tensor.sources);
   for (const std::string &name : tensor.sources) {
     const StoredTensor *stored = checkpoint.find(name);
-    if (!stored || !stored->type || !hasRoom ||
-        stored->bytes !=
-            tensor.sourceRows * tensor.sourceColumns * format::byteWidth(*stored->type))
+    if (!stored || !hasRoom || !canFill(*stored, tensor))
       return makeError("internal error: the recipe for {0} does not fit tensor {1}", tensor.name,
                        name);
   }
@@ -62,6 +71,8 @@ llvm::Error TensorPacker::surveyColumns(const PackedTensor &tensor, format::Pane
 
 llvm::Error TensorPacker::packPanels(const PackedTensor &tensor, format::PanelLayout layout,
                                      int64_t first, int64_t end) {
+  if (checkpoint.find(tensor.sources.front())->quantization)
+    return copyPanels(tensor, layout, first, end);
   if (layout.isQuantized() && surveyed != &tensor)
     DIECAST_CHECK(surveyColumns(tensor, layout));
   PanelWriter writer(layout);
@@ -71,6 +82,54 @@ llvm::Error TensorPacker::packPanels(const PackedTensor &tensor, format::PanelLa
     if (!writer.write(importance, &packed[(panel - first) * tensor.rowBytes()]))
       return makeError("tensor {0} holds a number too large for int{1}; use --quant none",
                        llvm::join(tensor.sources, " or "), layout.format.bits);
+  }
+  return llvm::Error::success();
+}
+
+llvm::Error TensorPacker::copyPanels(const PackedTensor &tensor, format::PanelLayout layout,
+                                     int64_t first, int64_t end) {
+  PanelWriter writer(layout);
+  for (int64_t panel = first; panel < end; ++panel) {
+    std::vector<PanelWriter::Integers> rows(format::panelRows);
+    for (auto [index, row] : llvm::enumerate(rows))
+      if (auto source = tensor.sourceOf(panel * format::panelRows + index))
+        DIECAST_CHECK(
+            readIntegers(*checkpoint.find(tensor.sources[source->source]), source->row, row));
+    writer.write(rows, &packed[(panel - first) * tensor.rowBytes()]);
+  }
+  return llvm::Error::success();
+}
+
+llvm::Error TensorPacker::readIntegers(const StoredTensor &stored, int64_t row,
+                                       PanelWriter::Integers &to) {
+  const Quantization &given = *stored.quantization;
+  auto readRow = [&](const StoredTensor &part) {
+    staging.resize_for_overwrite(part.bytes / stored.shape[0]);
+    return reader.read(part, row * (part.elementCount() / stored.shape[0]), staging);
+  };
+  // Flipping the sign bit of integers and zero points alike makes them unsigned.
+  auto unpack = [&](int64_t bits, int64_t count, std::vector<uint8_t> &integers) {
+    integers.resize(count);
+    int mask = (1 << given.bits) - 1, flip = given.isSigned ? 1 << (given.bits - 1) : 0;
+    for (int64_t index = 0; index < count; ++index)
+      integers[index] =
+          ((bits == 8 ? staging[index] : staging[index / 2] >> index % 2 * 4) & mask) ^ flip;
+  };
+  DIECAST_CHECK(readRow(stored));
+  unpack(given.bits, given.depth, to.levels);
+
+  int64_t groups = given.scales.elementCount() / stored.shape[0];
+  DIECAST_CHECK(readRow(given.scales));
+  to.scales.resize(groups);
+  if (findWorstElement(staging.data(), *given.scales.type, groups) != Finiteness::Finite ||
+      !convertElements(staging.data(), *given.scales.type,
+                       reinterpret_cast<char *>(to.scales.data()), format::ElementType::F16,
+                       groups))
+    return makeError("{0}: tensor {1} has a scale that is no finite f16; check the model",
+                     stored.file->path(), stored.name);
+  if (given.zeroPoints) {
+    DIECAST_CHECK(readRow(*given.zeroPoints));
+    unpack(given.zeroPointBits, groups, to.zeroPoints);
   }
   return llvm::Error::success();
 }

@@ -4,6 +4,7 @@
 #include "compiler/import/Checkpoint.h"
 #include "compiler/import/TensorReader.h"
 #include "compiler/weights/PackedTensor.h"
+#include "compiler/weights/PanelWriter.h"
 
 namespace diecast {
 
@@ -30,6 +31,10 @@ private:
   llvm::Error surveyColumns(const PackedTensor &tensor, format::PanelLayout layout);
   llvm::Error packPanels(const PackedTensor &tensor, format::PanelLayout layout, int64_t first,
                          int64_t end);
+  /// For sources that are quantized already.
+  llvm::Error copyPanels(const PackedTensor &tensor, format::PanelLayout layout, int64_t first,
+                         int64_t end);
+  llvm::Error readIntegers(const StoredTensor &stored, int64_t row, PanelWriter::Integers &to);
   llvm::Error gatherRows(const PackedTensor &tensor, int64_t first, int64_t end, Rows to);
   llvm::Error copyRows(const PackedTensor &tensor, PackedTensor::SourceRow start, int64_t count,
                        Rows to);

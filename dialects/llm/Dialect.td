@@ -62,7 +62,8 @@ def LLM_DrawAttr : LLM_Attr<"Draw", "draw"> {
 
 def LLM_QuantizedAttr : LLM_Attr<"Quantized", "quantized"> {
   let summary = "Encoding of a weight that is stored as integers; a group of 0 is a whole row";
-  let parameters = (ins "int64_t":$bits, "int64_t":$group);
+  let parameters = (ins "int64_t":$bits, "int64_t":$group,
+                        DefaultValuedParameter<"bool", "false">:$zeroPoints);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 

@@ -45,12 +45,13 @@ def Plan_WeightOp : Plan_BufferOp<"weight"> {
   let summary = "A tensor of the weights file, packed from checkpoint tensors of `shape`";
   let description = [{
     The rows of two sources, or the rows `pair` apart in one, are interleaved eight at a time.
-    With `panels` [bits, group size], each row of the buffer is a panel of the x86 layout.
+    With `panels` [bits, group size], each row of the buffer is a panel of the x86 layout. A third
+    entry of 1 says that the panels have zero points.
   }];
   let arguments = (ins StrAttr:$name, I64Attr:$rows, StrArrayAttr:$sources,
                        ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>:$shape,
                        OptionalAttr<I64Attr>:$pair,
-                       OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>>:$panels);
+                       OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [DenseArrayMinCt<2>]>>:$panels);
   let assemblyFormat = [{
     $name `rows` $rows `from` $sources $shape (`pair` $pair^)? (`panels` $panels^)? attr-dict `:`
     type($result)

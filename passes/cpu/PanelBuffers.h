@@ -12,7 +12,8 @@ class PanelBuffers : public Buffers {
 public:
   using Buffers::Buffers;
 
-  mlir::Value packed(llm::PartOp part) override;
+  using Buffers::packed;
+  mlir::Value packed(mlir::ValueRange weights, mlir::IntegerAttr pair) override;
 
   /// The head size in whole panels.
   static int64_t paddedHeadSize(mlir::Value cache);

@@ -34,6 +34,7 @@ format::PanelFormat panelFormatOf(RankedTensorType matrix) {
   if (auto quantized = dyn_cast_if_present<llm::QuantizedAttr>(matrix.getEncoding())) {
     result.bits = quantized.getBits();
     result.groupSize = quantized.getGroup();
+    result.hasZeroPoints = quantized.getZeroPoints();
   }
   return result;
 }

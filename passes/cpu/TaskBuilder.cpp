@@ -19,12 +19,14 @@ Type shapedLike(Value value, Type element) {
   return vector ? vector.clone(element) : element;
 }
 
-/// The part that multiplies by all of `tensor` in its own order, whose panels can serve any read.
-llm::PartOp partHolding(Value tensor) {
-  for (Operation *user : tensor.getUsers())
-    if (auto part = dyn_cast<llm::PartOp>(user); part && !part.hasPartners())
-      return part;
-  return nullptr;
+/// Quantized weights are only ever panels. And a part that multiplies by all of `tensor` in its own
+/// order has panels that can serve any read.
+bool isHeldInPanels(Value tensor) {
+  return isa_and_present<llm::QuantizedAttr>(llm::typeOf(tensor).getEncoding()) ||
+         llvm::any_of(tensor.getUsers(), [](Operation *user) {
+           auto part = dyn_cast<llm::PartOp>(user);
+           return part && !part.hasPartners();
+         });
 }
 
 bool holdsKeys(Value cache) {
@@ -82,15 +84,15 @@ void TaskBuilder::writeCache(Value cache, const CacheSlot &slot, Value value) {
 }
 
 Value TaskBuilder::read(Value tensor, Value row, Value column) {
-  if (llm::PartOp part = partHolding(skipReshapes(tensor)))
-    return readPanels(part, row, column);
+  if (isHeldInPanels(skipReshapes(tensor)))
+    return readPanels(skipReshapes(tensor), row, column);
   return ProgramBuilder::read(tensor, row, column);
 }
 
 /// The offsets of format::PanelLayout, computed at run time.
-Value TaskBuilder::readPanels(llm::PartOp part, Value row, Value column) {
-  format::PanelLayout layout = panelLayoutOf(part);
-  Value panels = buffers.packed(part);
+Value TaskBuilder::readPanels(Value weight, Value row, Value column) {
+  format::PanelLayout layout(panelFormatOf(llm::typeOf(weight)), llm::shapeOf(weight)[1]);
+  Value panels = buffers.packed(weight, {});
   Value panel = div(row, format::panelRows);
   Value inPanel = rem(row, format::panelRows);
   Value inStep = rem(column, layout.stepDepth());
@@ -109,7 +111,7 @@ Value TaskBuilder::readPanels(llm::PartOp part, Value row, Value column) {
   bool isNibble = layout.format.bits == 4;
   Value lane = isNibble ? rem(inPanel, format::panelHalf) : inPanel;
   Value stored =
-      byteAt(add(add(linear(lane, layout.stepDepth(), inStep), step), format::panelScaleBytes));
+      byteAt(add(add(linear(lane, layout.stepDepth(), inStep), step), layout.headerBytes()));
   if (isNibble)
     stored = keepBits(shiftRight(stored, mul(div(inPanel, format::panelHalf), 4)), 0xF);
   Value scaleAt = linear(inPanel, 2, layout.hasGroups() ? block : i32(0));
@@ -117,7 +119,10 @@ Value TaskBuilder::readPanels(llm::PartOp part, Value row, Value column) {
   Value scaleBits =
       create<arith::TruncIOp>(getI16Type(), linear(byteAt(add(scaleAt, 1)), 256, low));
   Value scale = convert(bitcast(scaleBits, getF16Type()), getF32Type());
-  return mul(create<arith::SIToFPOp>(getF32Type(), sub(stored, layout.zeroPoint())), scale);
+  Value zeroPoint = i32(layout.zeroPoint());
+  if (layout.format.hasZeroPoints)
+    zeroPoint = byteAt(add(sub(scaleAt, inPanel), format::panelScaleBytes));
+  return mul(create<arith::SIToFPOp>(getF32Type(), sub(stored, zeroPoint)), scale);
 }
 
 Value TaskBuilder::lanesLeft(int64_t count, Value first) {

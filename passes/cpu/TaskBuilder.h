@@ -56,7 +56,7 @@ public:
   const format::CpuFeatures features;
 
 private:
-  Value readPanels(llm::PartOp part, Value row, Value column);
+  Value readPanels(Value weight, Value row, Value column);
 
   llvm::DenseMap<Value, Value> pointers;
   llvm::SmallDenseMap<int, Value> stateWords;

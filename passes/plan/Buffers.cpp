@@ -89,8 +89,8 @@ Value Buffers::rowMajorWeight(ValueRange sources, IntegerAttr pair) {
   return weight(sources, pair, packedRows, paddedColumns(columns), source.getElementType(), {});
 }
 
-Value Buffers::packed(llm::PartOp part) {
-  return rowMajorWeight(part.getWeights(), part.getPairAttr());
+Value Buffers::packed(ValueRange weights, IntegerAttr pair) {
+  return rowMajorWeight(weights, pair);
 }
 
 Value Buffers::constant(DenseElementsAttr values) {

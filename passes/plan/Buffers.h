@@ -17,7 +17,8 @@ public:
 
   mlir::Value of(mlir::Value tensor);
   /// The part's weights as one matrix, with partners eight rows apart and a multiple of 16 rows.
-  virtual mlir::Value packed(llm::PartOp part);
+  mlir::Value packed(llm::PartOp part) { return packed(part.getWeights(), part.getPairAttr()); }
+  virtual mlir::Value packed(mlir::ValueRange weights, mlir::IntegerAttr pair);
   mlir::Value tensorMap(mlir::Value buffer, int64_t columns, int64_t boxRows);
   mlir::Value scratch(int64_t rows, int64_t columns, mlir::Type element);
 

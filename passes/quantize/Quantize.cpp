@@ -31,7 +31,7 @@ struct QuantizePass : impl::QuantizeBase<QuantizePass> {
     for (auto weight : getOperation().getOps<llm::WeightOp>())
       if (int64_t width = bitsByName.lookup(weight.getName()))
         weight.getResult().setType(weight.getType().cloneWithEncoding(
-            llm::QuantizedAttr::get(&getContext(), width, group)));
+            llm::QuantizedAttr::get(&getContext(), width, group, /*zeroPoints=*/false)));
   }
 };
 

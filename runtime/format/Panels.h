@@ -13,7 +13,8 @@ namespace diecast::format {
 constexpr int64_t panelRows = 32;
 /// Partners, such as a gate row and its up row, lie this far apart.
 constexpr int64_t panelHalf = panelRows / 2;
-/// A quantized panel, or each of its groups, starts with one f16 scale for each row.
+/// A quantized panel, or each of its groups, starts with one f16 scale for each row. If it has zero
+/// points, a byte for each row follows those.
 constexpr int64_t panelScaleBytes = panelRows * 2;
 
 class PanelLayout {
@@ -22,8 +23,13 @@ public:
 
   constexpr bool isQuantized() const { return format.bits != 0; }
   constexpr bool hasGroups() const { return isQuantized() && format.groupSize != 0; }
-  /// An unsigned integer q stands for (q - zeroPoint) * scale. Scales may be negative.
+  /// An unsigned integer q stands for (q - zeroPoint) * scale. Scales may be negative. This is the
+  /// zero point of panels that have none of their own.
   constexpr int64_t zeroPoint() const { return int64_t{1} << (format.bits - 1); }
+  /// Of the scales and zero points.
+  constexpr int64_t headerBytes() const {
+    return isQuantized() ? panelScaleBytes + (format.hasZeroPoints ? panelRows : 0) : 0;
+  }
 
   constexpr int64_t stepDepth() const {
     if (isQuantized())
@@ -39,10 +45,10 @@ public:
   constexpr int64_t blockDepth() const { return hasGroups() ? format.groupSize : 32; }
   constexpr int64_t blockCount() const { return (depth + blockDepth() - 1) / blockDepth(); }
   constexpr int64_t blockBytes() const {
-    return (hasGroups() ? panelScaleBytes : 0) + blockDepth() / stepDepth() * stepBytes();
+    return (hasGroups() ? headerBytes() : 0) + blockDepth() / stepDepth() * stepBytes();
   }
   constexpr int64_t panelBytes() const {
-    return (isQuantized() && !hasGroups() ? panelScaleBytes : 0) + blockCount() * blockBytes();
+    return (hasGroups() ? 0 : headerBytes()) + blockCount() * blockBytes();
   }
 
   /// Where, in its panel, the scales that apply at depth `k` start.
@@ -51,7 +57,7 @@ public:
   }
   /// Where an element starts. With 4 bits, rows r and r + 16 are the low and high half of one byte.
   constexpr int64_t elementOffset(int64_t row, int64_t k) const {
-    int64_t step = (isQuantized() ? panelScaleBytes : 0) + k / blockDepth() * blockBytes() +
+    int64_t step = headerBytes() + k / blockDepth() * blockBytes() +
                    k % blockDepth() / stepDepth() * stepBytes();
     int64_t index = (format.bits == 4 ? row % panelHalf : row) * stepDepth() + k % stepDepth();
     return step + index * (isQuantized() ? 1 : static_cast<int64_t>(byteWidth(format.type)));

@@ -40,8 +40,8 @@ void visitFields(Manifest &record, auto &visit) {
 }
 
 void visitFields(PanelFormat &record, auto &visit) {
-  auto &[type, bits, groupSize] = record;
-  visit(type, bits, groupSize);
+  auto &[type, bits, groupSize, hasZeroPoints] = record;
+  visit(type, bits, groupSize, hasZeroPoints);
 }
 
 void visitFields(Buffer &record, auto &visit) {

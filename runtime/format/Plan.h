@@ -20,8 +20,10 @@ struct PanelFormat {
   ElementType type = ElementType::BF16;
   /// 8 or 4 for quantized elements, and else 0.
   int64_t bits = 0;
-  /// The elements of a row that share a scale: 32, 64, 128, or 0 for all.
+  /// The elements of a row that share a scale: 32, 64, 128, 256, or 0 for all.
   int64_t groupSize = 0;
+  /// Whether each scale has a zero point of its own.
+  bool hasZeroPoints = false;
 };
 
 /// Every buffer starts at a multiple of this many bytes.

@@ -39,6 +39,8 @@ void finishPanel(format::PanelLayout layout, std::span<uint8_t> panel) {
       for (uint16_t &scale : scales)
         scale = (scale & 0x8000) | magnitude;
       std::memcpy(place, scales, sizeof(scales));
+      if (layout.format.hasZeroPoints)
+        std::memset(place + sizeof(scales), layout.zeroPoint(), format::panelRows);
     }
   }
   int zero = layout.format.bits == 4 ? 0x88 : layout.format.bits == 8 ? 0x80 : 0;

@@ -26,15 +26,17 @@ def float_rows(panels: np.ndarray, elements: str) -> np.ndarray:
     return steps.transpose(0, 2, 1, 3).reshape(32 * len(panels), -1)
 
 
-def integer_rows(panels: np.ndarray, bits: int, group_size: int) -> np.ndarray:
-    group_bytes = 64 + 32 * group_size * bits // 8 if group_size else panels.shape[1]
+def integer_rows(panels: np.ndarray, bits: int, group_size: int, has_zeros: bool) -> np.ndarray:
+    header = 96 if has_zeros else 64
+    group_bytes = header + 32 * group_size * bits // 8 if group_size else panels.shape[1]
     groups = panels.reshape(len(panels), -1, group_bytes)
     scales = groups[..., :64].copy().view("<f2").astype(np.float32)
-    levels = groups[..., 64:].reshape(*groups.shape[:2], -1, 32 * bits // 8, 4)
+    levels = groups[..., header:].reshape(*groups.shape[:2], -1, 32 * bits // 8, 4)
     if bits == 4:
         levels = np.concatenate([levels % 16, levels // 16], axis=3)
     # By panel, group, step, row and place in the step.
-    values = (levels.astype(np.float32) - 2 ** (bits - 1)) * scales[:, :, None, :, None]
+    zero = groups[:, :, None, 64:96, None] if has_zeros else 2 ** (bits - 1)
+    values = (levels.astype(np.float32) - zero) * scales[:, :, None, :, None]
     return values.transpose(0, 3, 1, 2, 4).reshape(32 * len(panels), -1)
 
 
@@ -59,7 +61,8 @@ def read_matrices(path: Path) -> dict[str, Matrix]:
             about, panels = json.loads(text), file.get_tensor(key.removeprefix(PREFIX))
             elements, sources = about["elements"], about["sources"]
             if elements.startswith("int"):
-                rows = integer_rows(panels, int(elements[3:]), about["group_size"])
+                has_zeros = about.get("zero_points", False)
+                rows = integer_rows(panels, int(elements[3:]), about["group_size"], has_zeros)
             else:
                 rows = float_rows(panels, elements)
             count, depth = about["shape"]
