@@ -82,14 +82,31 @@ LogicalResult dropUnitFactor(arith::MulFOp op, PatternRewriter &rewriter) {
   return rewriter.notifyMatchFailure(op, "no factor is 1 or -1");
 }
 
+/// x * (1 / y) becomes x / y, which is how SiLU is written without a sigmoid of its own.
+LogicalResult divideInsteadOfInverting(arith::MulFOp op, PatternRewriter &rewriter) {
+  for (int side : {0, 1}) {
+    auto inverse = op->getOperand(side).getDefiningOp<arith::DivFOp>();
+    if (!inverse || !inverse->hasOneUse() || splatValue(inverse.getLhs()) != 1.0F)
+      continue;
+    rewriter.replaceOpWithNewOp<arith::DivFOp>(op, op->getOperand(1 - side), inverse.getRhs());
+    return success();
+  }
+  return rewriter.notifyMatchFailure(op, "no factor is a reciprocal that only this op reads");
+}
+
 LogicalResult spellOutPower(math::PowFOp op, PatternRewriter &rewriter) {
   std::optional<float> exponent = splatValue(op.getRhs());
   Value base = op.getLhs();
   auto timesBase = [&](Value x) { return rewriter.create<arith::MulFOp>(op.getLoc(), x, base); };
-  if (exponent == 2.0F)
+  if (exponent == 1.0F)
+    rewriter.replaceOp(op, base);
+  else if (exponent == 2.0F)
     rewriter.replaceOp(op, timesBase(base));
   else if (exponent == 3.0F)
     rewriter.replaceOp(op, timesBase(timesBase(base)));
+  else if (exponent == -1.0F)
+    rewriter.replaceOpWithNewOp<arith::DivFOp>(
+        op, rewriter.create<llm::SplatOp>(op.getLoc(), op.getType(), APFloat(1.0F)), base);
   else if (exponent == 0.5F)
     rewriter.replaceOpWithNewOp<math::SqrtOp>(op, base);
   else if (exponent == -0.5F)
@@ -109,6 +126,7 @@ struct NormalizePass : impl::NormalizeBase<NormalizePass> {
         .add(absorbIntoSplat<llm::TransposeOp>)
         .add(multiplyInsteadOfDividing)
         .add(dropUnitFactor)
+        .add(divideInsteadOfInverting)
         .add(spellOutPower);
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
       signalPassFailure();

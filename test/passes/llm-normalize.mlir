@@ -92,3 +92,30 @@ func.func @powers(%x: !row) -> !row {
   %4 = math.powf %3, %other : !row
   return %4 : !row
 }
+
+// CHECK-LABEL: @reciprocals
+// CHECK: %[[GATED:.*]] = arith.divf %arg0, %arg1
+// CHECK: %[[AGAIN:.*]] = arith.divf %[[GATED]], %arg1
+// CHECK: return %[[AGAIN]]
+func.func @reciprocals(%x: !row, %y: !row) -> !row {
+  %one = llm.splat 1.0 : !row
+  %minusOne = llm.splat -1.0 : !row
+  %0 = arith.divf %one, %y : !row
+  %1 = arith.mulf %x, %0 : !row
+  %2 = math.powf %y, %minusOne : !row
+  %3 = arith.mulf %2, %1 : !row
+  %4 = math.powf %3, %one : !row
+  return %4 : !row
+}
+
+// CHECK-LABEL: @sharedReciprocal
+// CHECK: arith.divf
+// CHECK-NOT: arith.divf
+// CHECK: return
+func.func @sharedReciprocal(%x: !row, %y: !row) -> !row {
+  %one = llm.splat 1.0 : !row
+  %0 = arith.divf %one, %y : !row
+  %1 = arith.mulf %x, %0 : !row
+  %2 = arith.mulf %1, %0 : !row
+  return %2 : !row
+}
