@@ -3,6 +3,8 @@
 
 #include "compiler/import/Elements.h"
 #include "compiler/import/Settings.h"
+#include "compiler/onnx/Import.h"
+#include "compiler/onnx/Neighbours.h"
 #include "compiler/support/Failure.h"
 #include "compiler/weights/Packer.h"
 #include "dialects/llm/Ops.h"
@@ -23,6 +25,8 @@ static int64_t commonWindow(mlir::ModuleOp module) {
 }
 
 llvm::Error Frontend::readConfigs() {
+  if (source.isOnnx)
+    return readOnnxConfigs();
   Settings settings;
   Faults faults;
   if (!source.isMLIR) {
@@ -31,20 +35,28 @@ llvm::Error Frontend::readConfigs() {
   }
   faults.passes(readGenerationConfig(settings, source.folder).moveInto(generation));
   DIECAST_CHECK(faults.take());
-  return chooseContext();
+  return chooseContext(config ? std::optional(config->positionLimit()) : std::nullopt,
+                       source.description);
 }
 
-llvm::Error Frontend::chooseContext() {
+llvm::Error Frontend::readOnnxConfigs() {
+  onnx::Neighbours neighbours;
+  DIECAST_CHECK(onnx::readNeighbours(source.description).moveInto(neighbours));
+  generation = neighbours.generation;
+  return chooseContext(neighbours.positionLimit, neighbours.configPath);
+}
+
+llvm::Error Frontend::chooseContext(std::optional<int64_t> positionLimit,
+                                    llvm::StringRef limitedBy) {
   constexpr int64_t usualContext = 4096;
   // Positions are f32 in RoPE, which counts exactly up to here.
   constexpr int64_t longestContext = 1 << 24;
-  int64_t limit = config ? std::min(config->positionLimit(), longestContext) : longestContext;
+  int64_t limit = std::min(positionLimit.value_or(longestContext), longestContext);
   manifest.context = options.context.value_or(std::min(limit, usualContext));
   std::string reason = config ? config->rope.limitReason : "";
   if (manifest.context > limit)
     return makeError("--context {0} is more than the {1} positions that {2} allows{3}",
-                     manifest.context, limit, source.description,
-                     reason.empty() ? "" : ": " + reason);
+                     manifest.context, limit, limitedBy, reason.empty() ? "" : ": " + reason);
   if (!reason.empty() && !options.context)
     printNote("the context is capped at {0}: {1}", limit, reason);
   return llvm::Error::success();
@@ -64,6 +76,9 @@ llvm::Error Frontend::readTokenizer() {
 }
 
 llvm::Error Frontend::openCheckpoint() {
+  // Its weights come with its graph.
+  if (source.isOnnx)
+    return llvm::Error::success();
   return Checkpoint::open(source.folder).moveInto(checkpoint);
 }
 
@@ -75,6 +90,8 @@ std::vector<std::string> Frontend::inputFiles() const {
 }
 
 llvm::Error Frontend::importModel() {
+  manifest.weightBits = target.weightBits;
+  manifest.groupSize = target.groupSize;
   DIECAST_CHECK(importModule());
   describeModel();
   return llvm::Error::success();
@@ -89,10 +106,38 @@ llvm::Error Frontend::importModule() {
       type = named;
   if (config)
     return importDecoder(context, *config, weights, type).moveInto(model);
+  if (source.isOnnx)
+    return importOnnx(type);
   DIECAST_CHECK(importMLIR(context, source.description, weights).moveInto(model));
   if (type && *type != model.type)
     return makeError("--dtype {0} cannot change the types written in {1}; edit them there",
                      options.dtype, source.description);
+  return llvm::Error::success();
+}
+
+llvm::Error Frontend::importOnnx(std::optional<format::ElementType> type) {
+  auto imported = onnx::importModel(
+      context, source.description,
+      {.context = manifest.context, .mayShorten = !options.context, .type = type});
+  if (!imported)
+    return imported.takeError();
+  if (imported->weightBits != 0) {
+    if (!target.cpu)
+      return makeError("{0} has int{1} weights, which are not supported on the H100 yet; use "
+                       "--target cpu, or an export that is not quantized",
+                       source.description, imported->weightBits);
+    if (target.weightBits != 0)
+      return makeError("{0} is quantized already, and is kept so; leave out --quant",
+                       source.description);
+    manifest.weightBits = imported->weightBits;
+    manifest.groupSize = imported->groupSize;
+  }
+  for (const std::string &note : imported->notes)
+    printNote("{0}", note);
+  model = std::move(imported->model);
+  checkpoint = std::move(imported->checkpoint);
+  manifest.context = imported->context;
+  graphIdentity = imported->identity;
   return llvm::Error::success();
 }
 
@@ -111,7 +156,7 @@ std::vector<int64_t> Frontend::collectEosIds() const {
 void Frontend::describeModel() {
   manifest.name = asUTF8(source.name);
   manifest.source = asUTF8(options.model);
-  manifest.family = config ? config->family : "mlir";
+  manifest.family = config ? config->family : source.isOnnx ? "onnx" : "mlir";
   manifest.figures = model.figures;
   manifest.vocabularySize = model.vocabularySize;
   manifest.window = commonWindow(*model.module);
@@ -119,12 +164,12 @@ void Frontend::describeModel() {
   manifest.cpu = target.cpu;
   manifest.smCount = target.smCount;
   manifest.dtype = model.type;
-  manifest.weightBits = target.weightBits;
-  manifest.groupSize = target.groupSize;
   manifest.eosIds = collectEosIds();
   manifest.sampling = generation.sampling;
   manifest.randomWeightsSeed = options.randomWeightsSeed;
-  manifest.fingerprints.config = fingerprint(config ? spellIdentity(*config) : printModule());
+  manifest.fingerprints.config = fingerprint(config          ? spellIdentity(*config)
+                                             : source.isOnnx ? graphIdentity
+                                                             : printModule());
   manifest.fingerprints.tokenizer = fingerprint(vocabulary.identity);
   manifest.fingerprints.chatTemplate = fingerprint(chatTemplate.identity);
   manifest.fingerprints.eosIds =
@@ -132,11 +177,11 @@ void Frontend::describeModel() {
 }
 
 std::string Frontend::describeMatrices() const {
-  if (target.weightBits == 0)
+  if (manifest.weightBits == 0)
     return spell(model.type).str();
-  if (target.groupSize == 0)
-    return llvm::formatv("int{0} per channel", target.weightBits);
-  return llvm::formatv("int{0} with groups of {1}", target.weightBits, target.groupSize);
+  if (manifest.groupSize == 0)
+    return llvm::formatv("int{0} per channel", manifest.weightBits);
+  return llvm::formatv("int{0} with groups of {1}", manifest.weightBits, manifest.groupSize);
 }
 
 void Frontend::noteChoices() const {

@@ -40,8 +40,10 @@ public:
   format::Manifest manifest;
 
 private:
-  llvm::Error chooseContext();
+  llvm::Error readOnnxConfigs();
+  llvm::Error chooseContext(std::optional<int64_t> positionLimit, llvm::StringRef limitedBy);
   llvm::Error importModule();
+  llvm::Error importOnnx(std::optional<format::ElementType> type);
   std::vector<int64_t> collectEosIds() const;
   void describeModel();
   std::string describeMatrices() const;
@@ -50,6 +52,8 @@ private:
   const Target &target;
   const ModelSource &source;
   GenerationConfig generation;
+  /// Set by an ONNX model.
+  std::string graphIdentity;
 };
 
 } // namespace diecast

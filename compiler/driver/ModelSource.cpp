@@ -2,6 +2,8 @@
 #include "compiler/driver/ModelSource.h"
 
 #include "compiler/import/Checkpoint.h"
+#include "compiler/onnx/Import.h"
+#include "compiler/onnx/Neighbours.h"
 #include "compiler/support/Failure.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -36,7 +38,23 @@ static llvm::Expected<ModelSource> locateFolder(llvm::StringRef folder) {
   return makeError("{0} has no config.json; give the folder of a Hugging Face model", folder);
 }
 
+static ModelSource locateOnnx(llvm::StringRef file) {
+  ModelSource source;
+  source.description = file.str();
+  source.isOnnx = true;
+  source.folder = onnx::folderWith(file, "tokenizer.json");
+  // Exporters name every model alike.
+  source.name = path::stem(file);
+  if (source.name.starts_with("model") || source.name.starts_with("decoder_"))
+    source.name = nameOfFolder(source.folder);
+  return source;
+}
+
 static llvm::Expected<ModelSource> locateFile(llvm::StringRef file) {
+  if (file.ends_with_insensitive(".onnx"))
+    return locateOnnx(file);
+  if (path::filename(file).contains(".onnx_data") || file.ends_with(".onnx.data"))
+    return makeError("{0} holds only the weights of a model; give its .onnx file", file);
   DIECAST_CHECK(refuseForeignFormat(file));
   ModelSource source;
   source.description = file.str();
@@ -63,7 +81,8 @@ llvm::Expected<ModelSource> locateModel(llvm::StringRef model, llvm::StringRef r
       return makeError("--revision is for hub names, but {0} is a local path", model);
     return fs::is_directory(model) ? locateFolder(model) : locateFile(model);
   }
-  if (!hub::isModelName(model) || model.ends_with(".json") || model.ends_with(".mlir"))
+  if (!hub::isModelName(model) || model.ends_with(".json") || model.ends_with(".mlir") ||
+      model.ends_with(".onnx"))
     return makeError("there is no file or folder '{0}'; give a model's folder, or a hub name such "
                      "as HuggingFaceTB/SmolLM2-135M-Instruct",
                      model);
@@ -80,6 +99,10 @@ std::optional<ModelSource> locateDownloadedModel(llvm::StringRef model, llvm::St
 std::vector<std::string> listInputFiles(const ModelSource &source,
                                         llvm::StringRef tokenizerFolder) {
   std::vector<std::string> files = {source.description};
+  if (source.isOnnx) {
+    llvm::append_range(files, onnx::listModelFiles(source.description));
+    llvm::append_range(files, onnx::listNeighbours(source.description));
+  }
   for (const char *name : {"generation_config.json", "model.safetensors"})
     files.push_back(joinPath(source.folder, name));
   for (const char *name :

@@ -9,9 +9,10 @@
 namespace diecast {
 
 struct ModelSource {
-  /// A config.json, or a file of primitives.
+  /// A config.json, a file of primitives, or an ONNX model.
   std::string description;
   bool isMLIR = false;
+  bool isOnnx = false;
   /// Where the weights and the tokenizer are looked for.
   std::string folder;
   /// Short, for people.

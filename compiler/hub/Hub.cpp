@@ -230,8 +230,8 @@ private:
         return makeError("{0} has {1} but no safetensors weights; load it with transformers, call "
                          "save_pretrained and compile the saved folder",
                          snapshot.name, file);
-    return makeError("{0} has neither {1} nor {2}; if it holds GGUF or ONNX files, name the model "
-                     "that they were made from",
+    return makeError("{0} has neither {1} nor {2}; download an ONNX model and name its .onnx "
+                     "file, or for GGUF name the model that it was made from",
                      snapshot.name, weightsFile, indexFile);
   }
 

@@ -48,8 +48,7 @@ static llvm::Error refuseForeignFile(llvm::StringRef path) {
                      "model that it was made from",
                      path);
   if (name.ends_with_insensitive(".onnx"))
-    return makeError("{0} is an ONNX model, which Diecast does not read yet; use the safetensors "
-                     "model that it was made from",
+    return makeError("{0} is an ONNX model; to compile it, name that file and not its folder",
                      path);
   if (name.starts_with("pytorch_model") || name.ends_with(".pth") || name.ends_with(".pt"))
     return makeError("{0} is a PyTorch pickle, which Diecast does not read; load the model in "

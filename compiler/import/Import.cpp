@@ -41,9 +41,7 @@ static llvm::Error claimWeights(mlir::ModuleOp module, llvm::ArrayRef<WeightView
   return llvm::joinErrors(faults.take(), checkpoint.checkAllClaimed());
 }
 
-/// Fills in what the weights tell about a model, and claims them.
-static llvm::Error surveyWeights(ImportedModel &model, Checkpoint *checkpoint,
-                                 llvm::ArrayRef<WeightView> views = {}) {
+void describeWeights(ImportedModel &model) {
   llvm::SmallVector<llm::WeightOp> weights;
   model.module->walk([&](llm::WeightOp weight) { weights.push_back(weight); });
   llvm::StringMap<int64_t> parameters;
@@ -66,6 +64,19 @@ static llvm::Error surveyWeights(ImportedModel &model, Checkpoint *checkpoint,
       model.lookupTables.insert(name);
   }
   model.figures.push_back({"parameters", parameterCount});
+}
+
+mlir::Type chooseMatrixType(mlir::MLIRContext &context, std::optional<ElementType> wanted,
+                            ElementType stored) {
+  mlir::Builder builder(&context);
+  if (wanted == ElementType::F32)
+    return builder.getF32Type();
+  return wanted.value_or(stored) == ElementType::F16 ? builder.getF16Type() : builder.getBF16Type();
+}
+
+static llvm::Error surveyWeights(ImportedModel &model, Checkpoint *checkpoint,
+                                 llvm::ArrayRef<WeightView> views = {}) {
+  describeWeights(model);
   return checkpoint ? claimWeights(*model.module, views, *checkpoint) : llvm::Error::success();
 }
 
@@ -100,15 +111,11 @@ llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const De
     for (const std::string &part : config.storage.otherParts)
       checkpoint->forget(part);
   ElementType stored = checkpoint ? checkpoint->mainType() : config.declaredType;
-  ElementType chosen = type.value_or(stored == ElementType::F16 ? stored : ElementType::BF16);
   auto tables = chooseTables(config, checkpoint);
   if (!tables)
     return tables.takeError();
 
-  mlir::Builder builder(&context);
-  mlir::Type matrixType = builder.getF32Type();
-  if (chosen != ElementType::F32)
-    matrixType = chosen == ElementType::F16 ? builder.getF16Type() : builder.getBF16Type();
+  mlir::Type matrixType = chooseMatrixType(context, type, stored);
   ImportedModel model;
   Decoder decoder = buildDecoder(context, config, *tables, matrixType);
   model.module = std::move(decoder.module);

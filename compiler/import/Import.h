@@ -20,6 +20,13 @@ struct ImportedModel {
   std::vector<format::Figure> figures;
 };
 
+/// Fills in what the weights of its module tell about a model.
+void describeWeights(ImportedModel &model);
+
+/// The type to store matrices in, as `importDecoder` chooses it.
+mlir::Type chooseMatrixType(mlir::MLIRContext &context, std::optional<format::ElementType> wanted,
+                            format::ElementType stored);
+
 // In both, `checkpoint` is null when the weights are to be random. Otherwise it must hold every
 // weight of the model, and no other.
 

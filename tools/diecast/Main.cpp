@@ -72,7 +72,7 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
         ->transform(wholeNumber(least, most));
   };
 
-  text("MODEL", options.model, "", "A Hugging Face folder or hub name")->required();
+  text("MODEL", options.model, "", "A Hugging Face folder, a hub name or a .onnx file")->required();
   if (writes)
     text("-o,--output", options.output, "OUT", "The file to write")->required();
   text("--revision", options.revision, "NAME", "The hub model's branch, tag or commit");

@@ -1,0 +1,125 @@
+"""Has the real exporters write ONNX files from Hugging Face folders."""
+
+import logging
+import os
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+import transformers
+from e2e.programs import run
+
+from tools.bench.support import cached, digest
+
+# Only PyPI has these, and Optimum needs an older transformers than the oracle.
+PACKAGES = {
+    "optimum": ["optimum-onnx==0.1.0", "transformers==4.57.6", "accelerate==1.12.0"],
+    "genai": ["onnxruntime-genai==0.18.0", "onnxruntime==1.31.1", "onnx-ir==1.1.0"],
+}
+
+
+def python_with(name: str) -> Path:
+    """An interpreter that has PACKAGES[name] on top of this one's packages."""
+
+    def make(folder: Path):
+        run(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", folder)
+        run(folder / "bin/python", "-m", "pip", "install", *PACKAGES[name])
+
+    folder = Path(sys.prefix).with_name(f"{name}-{digest(PACKAGES[name], sys.prefix)}")
+    return cached(folder, make) / "bin/python"
+
+
+class FlatCache(torch.nn.Module):
+    """Takes and gives the cache as a list of tensors, which is all that ONNX can."""
+
+    def __init__(self, model, takes_positions: bool):
+        super().__init__()
+        self.model, self.takes_positions = model, takes_positions
+
+    def forward(self, ids, mask, positions, past):
+        # With no config, a sliding layer keeps its whole history.
+        cache = transformers.DynamicCache()
+        for layer in range(len(past) // 2):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        output = self.model(
+            input_ids=ids,
+            attention_mask=mask,
+            position_ids=positions if self.takes_positions else None,
+            past_key_values=cache,
+            use_cache=True,
+        )
+        layers = output.past_key_values.layers
+        return output.logits, *(part for layer in layers for part in (layer.keys, layer.values))
+
+
+def torch_export(
+    folder: Path,
+    path: Path,
+    dynamo: bool = False,
+    opset: int = 18,
+    attention: str = "eager",
+    dtype: torch.dtype = torch.float32,
+    positions: bool = True,
+    **options,
+) -> Path:
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, attn_implementation=attention, dtype=dtype
+    ).eval()
+    # The tracers would take a size of 0 or 1 for a constant.
+    batch, past, new = 2, 7, 3
+    with torch.no_grad():
+        history = torch.zeros(batch, past, dtype=torch.int64)
+        layers = model(history, past_key_values=transformers.DynamicCache()).past_key_values.layers
+    cache = [part.clone() for layer in layers for part in (layer.keys, layer.values)]
+    mask = torch.ones(batch, past + new, dtype=torch.int64)
+    mask[0, 0] = 0
+    ids = torch.ones(batch, new, dtype=torch.int64)
+    arguments = (ids, mask, (mask.cumsum(1) - 1)[:, past:].contiguous(), cache)
+
+    caches = [f"{layer}.{part}" for layer in range(len(layers)) for part in ("key", "value")]
+    inputs = ["input_ids", "attention_mask", "position_ids"]
+    inputs += [f"past_key_values.{name}" for name in caches]
+    outputs = ["logits", *(f"present.{name}" for name in caches)]
+    by_token = {0: "batch_size", 1: "sequence_length"}
+    axes = [by_token, {0: "batch_size", 1: "total_sequence_length"}, by_token]
+    cache_axes = [{0: "batch_size", 2: "past_sequence_length"}] * len(cache)
+    if dynamo:
+        options = {"dynamic_shapes": (*axes, cache_axes), "verbose": False} | options
+    else:
+        options["dynamic_axes"] = dict(zip(inputs, axes + cache_axes, strict=True))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    logging.disable(logging.WARNING)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            FlatCache(model, positions).eval(),
+            arguments,
+            str(path),
+            input_names=inputs,
+            output_names=outputs,
+            opset_version=opset,
+            dynamo=dynamo,
+            **options,
+        )
+    logging.disable(logging.NOTSET)
+    return path
+
+
+def offline() -> dict[str, str]:
+    # A wheel would load the system's libstdc++, which is too old for conda's packages.
+    return os.environ | {"HF_HUB_OFFLINE": "1", "LD_LIBRARY_PATH": f"{sys.prefix}/lib"}
+
+
+def optimum_export(folder: Path, output: Path, *flags, task="text-generation-with-past") -> Path:
+    exporter = (python_with("optimum"), "-m", "optimum.exporters.onnx")
+    run(*exporter, "--model", folder, "--task", task, *flags, output, env=offline())
+    return output / "model.onnx"
+
+
+def genai_export(folder: Path, output: Path, precision="fp32", device="cpu", **extras) -> Path:
+    builder = (python_with("genai"), "-m", "onnxruntime_genai.models.builder")
+    paths = ("--input", folder, "--output", output, "--cache_dir", output / "scratch")
+    target = ("--precision", precision, "--execution_provider", device)
+    settings = [f"{key}={value}" for key, value in ({"hf_token": "false"} | extras).items()]
+    run(*builder, *paths, *target, "--extra_options", *settings, env=offline())
+    return output / "model.onnx"
