@@ -14,6 +14,7 @@ endif()
 
 option(DIECAST_WERROR "Treat compiler warnings as errors" OFF)
 option(DIECAST_TESTS "Build the unit tests" ON)
+option(DIECAST_FUZZ "Instrument all code, to build the target `fuzzers` and no other" OFF)
 
 include(cmake/Targets.cmake)
 include(cmake/MLIR.cmake)

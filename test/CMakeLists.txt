@@ -6,6 +6,7 @@ add_subdirectory(artifact)
 add_subdirectory(device)
 add_subdirectory(weights)
 add_subdirectory(passes)
+add_subdirectory(fuzz)
 
 find_program(LIT lit REQUIRED)
 find_path(LIT_TOOLS FileCheck HINTS ${LLVM_TOOLS_BINARY_DIR} ${LLVM_INSTALL_PREFIX}/libexec/llvm

@@ -1,0 +1,63 @@
+"""Valid inputs for each fuzzer to start from, under the name that CMakeLists.txt gives it."""
+
+import json
+import random
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from chat import random_templates
+from tokenizer.tokenizer_styles import STYLES, mixed_text, style_json
+
+
+def joined(head: dict, tail: bytes, width: int = 0) -> bytes:
+    return json.dumps(head, separators=(",", ":")).encode().ljust(width) + b"\0" + tail
+
+
+def tensor(dtype: str, shape: list[int], start: int, end: int) -> dict:
+    return {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
+
+
+def safetensors() -> Iterator[bytes]:
+    header = {"a": tensor("BF16", [2, 3], 0, 12), "b": tensor("F32", [], 12, 16)}
+    header |= {"c": tensor("F16", [0, 4], 16, 16), "mask": tensor("BOOL", [1, 2], 16, 18)}
+    yield joined(header | {"__metadata__": {"format": "pt"}}, bytes(range(18)))
+    yield b"\2\0\0\0\0\0\0\0{}"
+
+
+def weights() -> Iterator[bytes]:
+    keys = ["version", "layout", "config", "tokenizer", "template", "eos_ids", "source"]
+    metadata = {f"diecast.{key}": value for key, value in zip(keys, "1lctmes", strict=True)}
+    header = {"plain": tensor("F32", [2, 32], 0, 256), "panels": tensor("U8", [2, 32], 256, 320)}
+    yield joined(header | {"__metadata__": metadata}, bytes(range(160)) * 2, width=504)
+    yield b"\2\0\0\0\0\0\0\0{}"
+
+
+def tokenizer() -> Iterator[bytes]:
+    """Each style, cut down to a few tokens."""
+    rng = random.Random(0)
+    for style in STYLES:
+        description = json.loads(style_json(style))
+        model = description["model"]
+        del model["merges"][12:], description["added_tokens"][12:]
+        kept = ["<unk>", "<s>", "</s>", "<0xC3>", "<0xA9>"]
+        kept += [token for pair in model["merges"] for token in (*pair, "".join(pair))]
+        model["vocab"] = {token: index for index, token in enumerate(dict.fromkeys(kept))}
+        yield joined(description, mixed_text(rng, 30).encode())
+
+
+def template() -> Iterator[bytes]:
+    for file in sorted(Path(random_templates.__file__).parent.glob("templates/*.jinja")):
+        yield joined({"bos_token": "<s>", "eos_token": "</s>"}, file.read_bytes())
+    rng = random.Random(0)
+    for _ in range(300):
+        source = random_templates.statements(rng, 2)
+        source += "{{ " + random_templates.expression(rng, "X", 3) + " }}"
+        words = set(re.findall(r"\w+", source))
+        variables = {
+            name: value for name, value in random_templates.VARIABLES.items() if name in words
+        }
+        yield joined(variables, ("{% set ns = namespace(v='') %}" + source).encode())
+
+
+SEEDS = {seeds.__name__: seeds for seeds in (safetensors, template, tokenizer, weights)}
