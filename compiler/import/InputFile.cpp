@@ -80,8 +80,7 @@ llvm::Expected<std::string> InputFile::readSome(uint64_t offset, uint64_t limit)
   return bytes;
 }
 
-llvm::Expected<std::string> readTextFile(llvm::StringRef path) {
-  constexpr uint64_t sizeLimit = 32 << 20;
+llvm::Expected<std::string> readTextFile(llvm::StringRef path, uint64_t sizeLimit) {
   auto file = InputFile::open(path);
   if (!file)
     return file.takeError();

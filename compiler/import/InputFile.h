@@ -36,7 +36,7 @@ private:
 };
 
 /// The file's text in UTF-8 and without a byte-order mark, however an editor saved it.
-llvm::Expected<std::string> readTextFile(llvm::StringRef path);
+llvm::Expected<std::string> readTextFile(llvm::StringRef path, uint64_t sizeLimit = 32 << 20);
 
 std::string joinPath(llvm::StringRef folder, llvm::StringRef name);
 

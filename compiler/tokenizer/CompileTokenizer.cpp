@@ -11,7 +11,8 @@ namespace diecast::tokenizer {
 namespace {
 
 llvm::Expected<llvm::json::Value> readJson(llvm::StringRef path, bool needsUtf8) {
-  auto text = readTextFile(path);
+  // Gemma's is over 32 MiB.
+  auto text = readTextFile(path, /*sizeLimit=*/128 << 20);
   if (!text)
     return text.takeError();
   // The parser would patch a stray byte, and so change a token.

@@ -10,6 +10,7 @@
 namespace diecast::tokenizer {
 
 constexpr uint32_t maxTokenCount = 1 << 24;
+constexpr uint32_t maxUnusedIds = 1 << 16;
 constexpr size_t maxTokenBytes = 4096;
 
 struct Draft {

@@ -93,7 +93,7 @@ private:
   void addNormalizer(const Node &step) {
     StringRef type = step["type"].text();
     if (type == "NFC") {
-      NfcTables tables = nfcTables();
+      const NfcTables &tables = nfcTables();
       steps.push_back({.kind = StepKind::Nfc,
                        .pattern = writer.add(tables.decompositions),
                        .text = writer.add(tables.compositions)});

@@ -66,33 +66,38 @@ CodePointString composeCanonically(CodePointString parts) {
 
 } // namespace
 
-std::vector<uint32_t> numericCharacters() {
-  return buildSet([](uint32_t, llvm::StringRef category) { return category[0] == 'N'; });
+const std::vector<uint32_t> &numericCharacters() {
+  static const auto set =
+      buildSet([](uint32_t, llvm::StringRef category) { return category[0] == 'N'; });
+  return set;
 }
 
-std::vector<uint32_t> punctuationCharacters() {
-  return buildSet([](uint32_t character, llvm::StringRef category) {
+const std::vector<uint32_t> &punctuationCharacters() {
+  static const auto set = buildSet([](uint32_t character, llvm::StringRef category) {
     if (character < 0x80)
       return llvm::isPunct(static_cast<char>(character));
     return category[0] == 'P' ? !isAmong(newerThanLibraryPunctuation, character)
                               : isAmong(formerPunctuation, character);
   });
+  return set;
 }
 
-std::vector<uint32_t> spaceCharacters() {
-  return buildSet([](uint32_t character, llvm::StringRef category) {
+const std::vector<uint32_t> &spaceCharacters() {
+  static const auto set = buildSet([](uint32_t character, llvm::StringRef category) {
     return category[0] == 'Z' || isAmong(controlSpaces, character);
   });
+  return set;
 }
 
-std::vector<uint32_t> wordCharacters() {
-  return buildSet([](uint32_t character, llvm::StringRef category) {
+const std::vector<uint32_t> &wordCharacters() {
+  static const auto set = buildSet([](uint32_t character, llvm::StringRef category) {
     return category[0] == 'L' || category[0] == 'M' || category == "Nd" || category == "Nl" ||
            category == "Pc" || isAmong(otherWordCharacters, character);
   });
+  return set;
 }
 
-NfcTables nfcTables() {
+static NfcTables buildNfcTables() {
   NfcTables tables;
   for (uint32_t character = 0; character < codePointCount; ++character) {
     // Hangul syllables have no entry here, and the runtime composes them by arithmetic.
@@ -118,6 +123,11 @@ NfcTables nfcTables() {
   llvm::sort(tables.compositions, [](const Composition &left, const Composition &right) {
     return std::pair(left.second, left.first) < std::pair(right.second, right.first);
   });
+  return tables;
+}
+
+const NfcTables &nfcTables() {
+  static const NfcTables tables = buildNfcTables();
   return tables;
 }
 

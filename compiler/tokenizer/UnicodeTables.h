@@ -8,15 +8,15 @@
 namespace diecast::tokenizer {
 
 /// Sets, laid out as PatternKind::Set says.
-std::vector<uint32_t> numericCharacters();
-std::vector<uint32_t> punctuationCharacters();
-std::vector<uint32_t> spaceCharacters();
-std::vector<uint32_t> wordCharacters();
+const std::vector<uint32_t> &numericCharacters();
+const std::vector<uint32_t> &punctuationCharacters();
+const std::vector<uint32_t> &spaceCharacters();
+const std::vector<uint32_t> &wordCharacters();
 
 struct NfcTables {
   std::vector<Decomposition> decompositions;
   std::vector<Composition> compositions;
 };
-NfcTables nfcTables();
+const NfcTables &nfcTables();
 
 } // namespace diecast::tokenizer

@@ -37,11 +37,12 @@ int32_t findToken(const Draft &draft, StringRef spelling) {
 std::vector<ModelToken> readVocabulary(const Node &node, Draft &draft) {
   std::vector<ModelToken> tokens;
   draft.tokenIds.reserve(node.object().size());
+  uint64_t idLimit = std::min<uint64_t>(node.object().size() + maxUnusedIds, maxTokenCount);
   for (const auto &[key, value] : node.object()) {
     StringRef spelling = key;
-    uint64_t id = value.getAsUINT64().value_or(maxTokenCount);
-    if (id >= maxTokenCount) {
-      node.refuse("must give '" + spelling + "' an id below " + Twine(maxTokenCount));
+    uint64_t id = value.getAsUINT64().value_or(idLimit);
+    if (id >= idLimit) {
+      node.refuse("must give '" + spelling + "' an id below " + Twine(idLimit));
       break;
     }
     tokens.resize(std::max<size_t>(tokens.size(), id + 1));
@@ -134,6 +135,18 @@ void findByteTokens(const Node &fallback, Draft &draft) {
   }
 }
 
+void findWordEnds(const std::vector<ModelToken> &tokens, Draft &draft) {
+  Vocabulary &vocabulary = draft.header.vocabulary;
+  if (vocabulary.byteLevel || vocabulary.ignoresMerges || findToken(draft, spaceMarker) == noToken)
+    return;
+  for (auto [byte, endsWord] : llvm::enumerate(vocabulary.endsWord))
+    endsWord = findToken(draft, std::string(1, static_cast<char>(byte))) != noToken;
+  for (const ModelToken &token : tokens)
+    for (size_t at = 0; (at = token.text.find(spaceMarker, at + 1)) != std::string::npos;)
+      if (uint8_t before = token.text[at - 1]; before < vocabulary.endsWord.size())
+        vocabulary.endsWord[before] = false;
+}
+
 struct AddedEntry {
   AddedToken token;
   bool normalized = false;
@@ -220,6 +233,7 @@ void compileModel(const Node &model, Draft &draft) {
   Vocabulary &vocabulary = draft.header.vocabulary;
   vocabulary.fusesUnknown = model["fuse_unk"].flag(false);
   vocabulary.ignoresMerges = model["ignore_merges"].flag(false);
+  findWordEnds(tokens, draft);
   if (Node unknown = model["unk_token"]) {
     vocabulary.unknownToken = findToken(draft, unknown.text());
     if (vocabulary.unknownToken == noToken && llvm::is_contained(vocabulary.byteTokens, noToken))

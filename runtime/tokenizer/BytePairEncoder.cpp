@@ -67,7 +67,7 @@ const BytePairEncoder::Merge &BytePairEncoder::mergeAt(uint32_t index) {
   if (left.id == noToken || right.id == noToken)
     return none;
   uint64_t pair = static_cast<uint64_t>(left.id) << 32 | right.id;
-  Merge &merge = recentMerges[pair * goldenRatio >> (64 - recentMergeBits)];
+  Merge &merge = recentMerges[pair * goldenRatio >> (64 - cacheBits)];
   if (merge.left == left.id && merge.right == right.id)
     return merge;
 
@@ -114,7 +114,7 @@ void BytePairEncoder::applyMerges() {
   }
 }
 
-void BytePairEncoder::encode(std::string_view word, std::vector<int32_t> &ids) {
+void BytePairEncoder::encodeNewWord(std::string_view word, std::vector<int32_t> &ids) {
   if (int32_t id = vocabulary.ignoresMerges ? find(word) : noToken; id != noToken) {
     ids.push_back(id);
     return;
@@ -126,6 +126,33 @@ void BytePairEncoder::encode(std::string_view word, std::vector<int32_t> &ids) {
   applyMerges();
   for (uint32_t index = 0; symbols[index].id != noToken; index = symbols[index].next)
     ids.push_back(symbols[index].id);
+}
+
+void BytePairEncoder::encodeWord(std::string_view word, std::vector<int32_t> &ids) {
+  if (word.size() > sizeof(KnownWord::text))
+    return encodeNewWord(word, ids);
+  KnownWord &known = recentWords[hashText(word, 0) >> (64 - cacheBits)];
+  if (std::string_view(known.text.data(), known.size) == word) {
+    for (size_t index = 0; index < known.tokenCount; ++index)
+      ids.push_back(ids[known.firstToken + index]);
+    return;
+  }
+  known.size = word.copy(known.text.data(), word.size());
+  known.firstToken = ids.size();
+  encodeNewWord(word, ids);
+  known.tokenCount = ids.size() - known.firstToken;
+}
+
+void BytePairEncoder::encode(std::string_view text, std::vector<int32_t> &ids) {
+  size_t start = 0;
+  for (size_t end = 0; !vocabulary.byteLevel &&
+                       (end = text.find(spaceMarker, end + 1)) != std::string_view::npos;) {
+    if (uint8_t last = text[end - 1]; last < 0x80 && vocabulary.endsWord[last]) {
+      encodeWord(text.substr(start, end - start), ids);
+      start = end;
+    }
+  }
+  encodeWord(text.substr(start), ids);
 }
 
 } // namespace diecast::tokenizer

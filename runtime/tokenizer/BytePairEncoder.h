@@ -16,8 +16,8 @@ class BytePairEncoder {
 public:
   BytePairEncoder(Blob blob, const Vocabulary &vocabulary) : blob(blob), vocabulary(vocabulary) {}
 
-  /// Appends the tokens of `word`, in O(n log n).
-  void encode(std::string_view word, std::vector<int32_t> &ids);
+  /// Appends the tokens of `text`, in O(n log n). `ids` is the same for every call, and only grows.
+  void encode(std::string_view text, std::vector<int32_t> &ids);
 
 private:
   /// A token of the word, in a doubly linked list. It spells `spelling` up to the next one.
@@ -36,8 +36,18 @@ private:
     uint32_t rank = 0;
   };
 
-  static constexpr int recentMergeBits = 12;
+  /// A short word, and where its tokens are in `ids`.
+  struct KnownWord {
+    std::array<char, 22> text = {};
+    uint8_t size = 0;
+    uint8_t tokenCount = 0;
+    size_t firstToken = 0;
+  };
 
+  static constexpr int cacheBits = 12;
+
+  void encodeWord(std::string_view word, std::vector<int32_t> &ids);
+  void encodeNewWord(std::string_view word, std::vector<int32_t> &ids);
   int32_t find(std::string_view text) const;
   void addSymbol(int32_t id);
   void addCharacters(std::string_view word);
@@ -53,8 +63,9 @@ private:
   std::vector<Symbol> symbols;
   /// Rank in the high half and symbol in the low, so the least is the leftmost of the best merges.
   std::vector<uint64_t> heap;
-  /// A direct-mapped cache, since the vocabulary is packed for size and text repeats its pairs.
-  std::vector<Merge> recentMerges = std::vector<Merge>(1 << recentMergeBits);
+  /// Direct-mapped caches, since the vocabulary is packed for size and text repeats itself.
+  std::vector<Merge> recentMerges = std::vector<Merge>(1 << cacheBits);
+  std::vector<KnownWord> recentWords = std::vector<KnownWord>(1 << cacheBits);
 };
 
 } // namespace diecast::tokenizer

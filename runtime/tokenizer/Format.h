@@ -15,6 +15,7 @@ using Blob = std::span<const uint8_t>;
 constexpr uint32_t blobMagic = 0x4b4f5444;
 constexpr uint32_t blobAlignment = 8;
 constexpr int32_t noToken = -1;
+constexpr std::string_view spaceMarker = "▁";
 
 /// Bytes of the blob.
 struct Range {
@@ -148,6 +149,9 @@ struct Vocabulary {
   PackedArray mergeRankShifts;
   /// Byte-level: the token of each byte. Otherwise: its fallback token, such as <0x0A>.
   std::array<int32_t, 256> byteTokens = {};
+  /// The ASCII characters that no merge joins to a following spaceMarker. SentencePiece makes the
+  /// whole text one word, which can be cut there.
+  std::array<bool, 128> endsWord = {};
   int32_t unknownToken = noToken;
   bool byteLevel = false;
   bool fusesUnknown = false;

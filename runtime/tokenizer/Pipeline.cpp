@@ -16,6 +16,13 @@ namespace {
 
 using MatchSink = std::function<Status(size_t begin, size_t end)>;
 
+constexpr size_t maxGrowth = 64;
+
+Error growsTooMuch() {
+  return {"the tokenizer's steps make the text more than " + std::to_string(maxGrowth) +
+          " times as long; pass token ids instead"};
+}
+
 std::string describeRegexError(int code, OnigErrorInfo info = {}) {
   std::array<OnigUChar, ONIG_MAX_ERROR_MESSAGE_LEN> message = {};
   int size = onig_error_code_to_str(message.data(), code, &info);
@@ -131,13 +138,18 @@ Result<Pipeline> Pipeline::load(Blob blob, Range steps) {
   return pipeline;
 }
 
-Status Pipeline::runFrom(size_t index, Piece piece, const PieceSink &sink) const {
+Status Pipeline::run(Piece piece, const PieceSink &sink) const {
+  Run run = {sink, static_cast<int64_t>(maxGrowth * (piece.text.size() + 16))};
+  return runFrom(0, piece, run);
+}
+
+Status Pipeline::runFrom(size_t index, Piece piece, Run &run) const {
   if (piece.text.empty())
     return ok();
   if (piece.text.size() > INT32_MAX)
     return Error{"the text grows past 2 GiB when it is normalized; pass it in parts"};
   if (index == steps.size())
-    return sink(piece);
+    return run.sink(piece);
 
   const Step &step = steps[index];
   std::string_view text = step.text.text(blob);
@@ -154,7 +166,7 @@ Status Pipeline::runFrom(size_t index, Piece piece, const PieceSink &sink) const
   };
   switch (step.kind) {
   case StepKind::Split:
-    return split(index, piece, sink);
+    return split(index, piece, run);
   case StepKind::Nfc:
     for (size_t begin = 0, end = 0; begin < piece.text.size(); begin = end) {
       auto decompositions = step.pattern.array<Decomposition>(blob);
@@ -168,7 +180,7 @@ Status Pipeline::runFrom(size_t index, Piece piece, const PieceSink &sink) const
   case StepKind::EnsurePrefix:
     if (piece.text.starts_with(text) ||
         (step.kind == StepKind::EnsureFirstPrefix && !piece.startsInput))
-      return runFrom(index + 1, piece, sink);
+      return runFrom(index + 1, piece, run);
     [[fallthrough]];
   case StepKind::Prepend:
     rewritten = text;
@@ -183,7 +195,7 @@ Status Pipeline::runFrom(size_t index, Piece piece, const PieceSink &sink) const
       }
       rewritten += text;
       quoteAs(begin);
-      return ok();
+      return std::ssize(rewritten) > run.bytesLeft ? growsTooMuch() : ok();
     }));
     break;
   case StepKind::BytesToAlphabet:
@@ -194,10 +206,12 @@ Status Pipeline::runFrom(size_t index, Piece piece, const PieceSink &sink) const
     rewritten = alphabetToBytes(piece.text).value();
     break;
   }
-  return runFrom(index + 1, {rewritten, piece.startsInput, quoted}, sink);
+  if ((run.bytesLeft -= std::ssize(rewritten)) < 0)
+    return growsTooMuch();
+  return runFrom(index + 1, {rewritten, piece.startsInput, quoted}, run);
 }
 
-Status Pipeline::split(size_t index, Piece piece, const PieceSink &sink) const {
+Status Pipeline::split(size_t index, Piece piece, Run &run) const {
   const Step &step = steps[index];
   size_t start = 0;
   bool previousIsMatch = false;
@@ -206,7 +220,7 @@ Status Pipeline::split(size_t index, Piece piece, const PieceSink &sink) const {
     if (step.behavior == SplitBehavior::Removed && previousIsMatch)
       return ok();
     Piece part = {piece.text.substr(begin, end - begin), piece.startsInput && begin == 0};
-    return runFrom(index + 1, part, sink);
+    return runFrom(index + 1, part, run);
   };
   DIECAST_TRY(scan(index, piece.text, [&](size_t begin, size_t, bool isMatch) -> Status {
     isMatch = isMatch != step.inverted;

@@ -28,14 +28,20 @@ public:
   static Result<Pipeline> load(Blob blob, Range steps);
 
   /// Passes `piece` through all steps, and gives `sink` each piece that is not empty, in order.
-  Status run(Piece piece, const PieceSink &sink) const { return runFrom(0, piece, sink); }
+  Status run(Piece piece, const PieceSink &sink) const;
 
 private:
   /// Takes each match, and each stretch between matches, as offsets.
   using SpanSink = std::function<Status(size_t begin, size_t end, bool isMatch)>;
 
-  Status runFrom(size_t index, Piece piece, const PieceSink &sink) const;
-  Status split(size_t index, Piece piece, const PieceSink &sink) const;
+  struct Run {
+    const PieceSink &sink;
+    /// What the steps may yet write. Each can multiply the text, so a few could make it endless.
+    int64_t bytesLeft;
+  };
+
+  Status runFrom(size_t index, Piece piece, Run &run) const;
+  Status split(size_t index, Piece piece, Run &run) const;
   Status scan(size_t index, std::string_view text, const SpanSink &sink) const;
 
   Blob blob;

@@ -8,7 +8,7 @@
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/xxhash.h"
 
-#include <chrono>
+#include <ctime>
 #include <iostream>
 
 using namespace diecast::tokenizer;
@@ -24,13 +24,13 @@ static std::vector<int32_t> readIds(const json::Object &request, llvm::StringRef
 /// Text travels as hexadecimal in both directions, so that JSON cannot hide broken UTF-8.
 static json::Object encode(const Tokenizer &tokenizer, const json::Object &request) {
   std::string text = llvm::fromHex(*request.getString("text"));
-  auto start = std::chrono::steady_clock::now();
+  std::clock_t start = std::clock();
   auto ids = tokenizer.encode(text, {.addSpecialTokens = *request.getBoolean("add"),
                                      .parseSpecialTokens = *request.getBoolean("parse")});
-  std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  double seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
   if (!ids)
     return json::Object{{"error", ids.error().message}};
-  return json::Object{{"ids", *ids}, {"seconds", time.count()}};
+  return json::Object{{"ids", *ids}, {"seconds", seconds}};
 }
 
 static json::Object decode(const Tokenizer &tokenizer, const json::Object &request) {

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from e2e.shapes import SHAPES
-from tokenizer_styles import STYLES, load, mixed_text, style_json
+from tokenizer_styles import STYLES, large_text, load, mixed_text, style_json
 from tokenizers import Regex, Tokenizer, normalizers
 from tokenizers import pre_tokenizers as pre
 
@@ -102,7 +102,7 @@ def test_ids_without_special_tokens(driver, oracle):
 
 @pytest.mark.long
 def test_ids_of_megabytes(driver, oracle):
-    driver.check_ids(oracle, [mixed_text(random.Random(2), 500_000)])
+    driver.check_ids(oracle, [large_text()])
 
 
 @pytest.mark.parametrize("size", [20_001, pytest.param(1 << 20, marks=pytest.mark.long)])
@@ -304,6 +304,7 @@ REFUSALS = [
     ("model.ignore_merges", "yes", "must be true or false"),
     ("model.vocab", {}, "vocab is empty"),
     ("model.vocab.a", 2**31, "an id below"),
+    ("model.vocab.a", 10**6, "an id below 66"),
     ("model.vocab.a", 0, "two tokens the id 0"),
     ("model.merges", [["a", "nowhere"]], "merges[0] needs the token 'nowhere'"),
     ("model.merges", ["a b c"], "merges[0] must be two tokens"),
@@ -335,6 +336,18 @@ def test_refusals(driver, path, value, message):
 def test_unreadable_files(driver, name, content, message):
     (driver.folder / name).write_bytes(content)
     assert message in driver.refusal()
+
+
+def test_steps_that_multiply_the_text_are_an_error(driver):
+    oracle = Tokenizer.from_str(style_json("qwen3"))
+    oracle.normalizer = normalizers.Sequence([normalizers.Replace("z", "zzzz")] * 30)
+    driver.save(oracle)
+    assert "times as long" in driver.ask([encoding("z")])[0]["error"]
+
+
+def test_a_file_of_gemmas_size(driver):
+    (driver.folder / "tokenizer.json").write_text(style_json("gemma") + " " * (35 << 20))
+    driver.check_ids(Tokenizer.from_str(style_json("gemma")), samples(5))
 
 
 def test_an_exponential_pattern_is_an_error(driver):

@@ -3,6 +3,7 @@
 import json
 import random
 from functools import cache
+from pathlib import Path
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, trainers
 from tokenizers import pre_tokenizers as pre
@@ -34,17 +35,28 @@ def mixed_text(rng: random.Random, words: int, strangers: float = 0.1) -> str:
     return "".join(parts)
 
 
-def train(pre_tokenizer, alphabet=(), **options) -> dict:
+@cache
+def large_text() -> str:
+    """About 4 MB: English prose, the project's sources and pages, and mixed text."""
+    root = Path(__file__).resolve().parents[2]
+    files = [root / "test/data/perplexity.txt"]
+    for pattern in ("docs/*.md", "compiler/*/*.cpp", "passes/*/*.cpp", "tools/*/*.py"):
+        files += sorted(root.glob(pattern))
+    return "".join(file.read_text() for file in files) + mixed_text(random.Random(2), 400_000)
+
+
+def train(large: bool, pre_tokenizer, alphabet=(), **options) -> dict:
     tokenizer = Tokenizer(models.BPE(**options))
     tokenizer.pre_tokenizer = pre_tokenizer
     trainer = trainers.BpeTrainer(
-        vocab_size=700,
+        vocab_size=32_000 if large else 700,
         special_tokens=["<unk>", "<s>", "</s>"],
         initial_alphabet=list(alphabet),
         show_progress=False,
     )
     rng = random.Random(0)
     corpus = [mixed_text(rng, 50, 0).replace("<", "") for _ in range(200)]
+    corpus += large_text().replace("<", "").splitlines(keepends=True) if large else []
     tokenizer.train_from_iterator(corpus, trainer)
     return json.loads(tokenizer.to_str())
 
@@ -57,14 +69,16 @@ def with_bos(template: str = "<s> $A"):
     return post.TemplateProcessing(single=template, special_tokens=[("<s>", 1), ("</s>", 2)])
 
 
-def byte_level(*steps, **options) -> Tokenizer:
-    tokenizer = load(train(pre.Sequence(list(steps)), pre.ByteLevel.alphabet(), **options))
+def byte_level(large: bool, *steps, **options) -> Tokenizer:
+    tokenizer = load(train(large, pre.Sequence(list(steps)), pre.ByteLevel.alphabet(), **options))
     tokenizer.decoder = decoders.ByteLevel()
     return tokenizer
 
 
-def sentence_piece() -> Tokenizer:
-    description = train(pre.Metaspace(), unk_token="<unk>", fuse_unk=True, byte_fallback=True)
+def sentence_piece(large: bool) -> Tokenizer:
+    description = train(
+        large, pre.Metaspace(), unk_token="<unk>", fuse_unk=True, byte_fallback=True
+    )
     model = description["model"]
     for byte in range(256):
         model["vocab"][f"<0x{byte:02X}>"] = len(model["vocab"])
@@ -79,8 +93,8 @@ def sentence_piece() -> Tokenizer:
     return tokenizer
 
 
-def llama2() -> Tokenizer:
-    tokenizer = sentence_piece()
+def llama2(large: bool) -> Tokenizer:
+    tokenizer = sentence_piece(large)
     tokenizer.normalizer = normalizers.Sequence(
         [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
     )
@@ -88,31 +102,74 @@ def llama2() -> Tokenizer:
     return tokenizer
 
 
-def mistral() -> Tokenizer:
-    tokenizer = sentence_piece()
+def mistral(large: bool) -> Tokenizer:
+    tokenizer = sentence_piece(large)
     tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme="first", split=False)
     return tokenizer
 
 
-def llama3() -> Tokenizer:
+def phi3(large: bool) -> Tokenizer:
+    """Llama 2's, with no BOS and with tokens that swallow the space after them."""
+    tokenizer = llama2(large)
+    tokenizer.post_processor = with_bos("$A")
+    tokenizer.add_special_tokens([AddedToken("<|endoftext|>", rstrip=True, normalized=False)])
+    tokenizer.add_tokens([AddedToken("</s>", rstrip=True, normalized=False)])
+    return tokenizer
+
+
+def gemma(large: bool) -> Tokenizer:
+    """No space before the text, and runs of line breaks as added tokens."""
+    description = json.loads(sentence_piece(large).to_str())
+    vocabulary = description["model"]["vocab"]
+    # As in Gemma, a few tokens span two words.
+    for token in ("f▁", "▁of▁", "▁of▁the"):
+        vocabulary.setdefault(token, len(vocabulary))
+    # A converted SentencePiece model lists every way to make each token.
+    description["model"]["merges"] = [
+        [token[:cut], token[cut:]]
+        for token in sorted(vocabulary, key=lambda token: ("f▁" not in token, vocabulary[token]))
+        for cut in range(1, len(token))
+        if token[:cut] in vocabulary and token[cut:] in vocabulary
+    ]
+    del description["decoder"]["decoders"][-1]
+    tokenizer = load(description)
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre.Split(" ", "merged_with_previous")
+    runs = [unit * count for unit in "\n\t▁" for count in range(1 + (unit == "▁"), 32)]
+    tokenizer.add_tokens([AddedToken(run, normalized=False) for run in runs])
+    return tokenizer
+
+
+def llama3(large: bool) -> Tokenizer:
     split = pre.Split(Regex(LLAMA3_PATTERN), "isolated")
-    tokenizer = byte_level(split, pre.ByteLevel(False, use_regex=False), ignore_merges=True)
+    tokenizer = byte_level(large, split, pre.ByteLevel(False, use_regex=False), ignore_merges=True)
     tokenizer.post_processor = post.Sequence([post.ByteLevel(), with_bos()])
     # Without its later merges, many words are reached only through ignore_merges.
     description = json.loads(tokenizer.to_str())
-    del description["model"]["merges"][250:]
+    del description["model"]["merges"][20_000 if large else 250 :]
     return load(description)
 
 
-def qwen3() -> Tokenizer:
+def qwen3(large: bool) -> Tokenizer:
+    """Qwen2's too."""
     split = pre.Split(Regex(LLAMA3_PATTERN.replace("{1,3}", "")), "isolated")
-    tokenizer = byte_level(split, pre.ByteLevel(False, use_regex=False))
+    tokenizer = byte_level(large, split, pre.ByteLevel(False, use_regex=False))
     tokenizer.normalizer = normalizers.NFC()
     return tokenizer
 
 
-def falcon() -> Tokenizer:
+def tekken(large: bool) -> Tokenizer:
+    """The later Mistral models', which parts words by their case."""
+    upper, lower = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+    lead = r"[^\r\n\p{L}\p{N}]?"
+    rest = r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    split = pre.Split(Regex(f"{lead}{upper}*{lower}+|{lead}{upper}+{lower}*|{rest}"), "isolated")
+    return byte_level(large, split, pre.ByteLevel(False, use_regex=False), ignore_merges=True)
+
+
+def falcon(large: bool) -> Tokenizer:
     return byte_level(
+        large,
         pre.Punctuation("contiguous"),
         pre.ByteLevel(add_prefix_space=True),
         pre.Digits(),
@@ -120,21 +177,24 @@ def falcon() -> Tokenizer:
     )
 
 
-def metaspace() -> Tokenizer:
+def metaspace(large: bool) -> Tokenizer:
     """Has no byte fallback, so it uses the unknown token."""
-    tokenizer = load(train(pre.Metaspace(), unk_token="<unk>"))
+    tokenizer = load(train(large, pre.Metaspace(), unk_token="<unk>"))
     tokenizer.normalizer = normalizers.Replace(Regex(" {2,}"), " ")
     tokenizer.post_processor = with_bos("<s> $A </s>")
     tokenizer.decoder = decoders.Metaspace()
     return tokenizer
 
 
-STYLES = {style.__name__: style for style in (llama2, mistral, llama3, qwen3, falcon, metaspace)}
+STYLES = {
+    style.__name__: style
+    for style in (llama2, mistral, phi3, gemma, llama3, qwen3, tekken, falcon, metaspace)
+}
 
 
 @cache
-def style_json(name: str) -> str:
-    tokenizer = STYLES[name]()
+def style_json(name: str, large: bool = False) -> str:
+    tokenizer = STYLES[name](large)
     tokenizer.add_special_tokens(["<|im_end|>"])
     tokenizer.add_tokens(
         [
