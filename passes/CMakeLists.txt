@@ -1,6 +1,7 @@
 diecast_mlir_library(
   DiecastPasses
   cpu/Attention.cpp
+  cpu/Commit.cpp
   cpu/ConvertToLLVM.cpp
   cpu/ConvertToVector.cpp
   cpu/Lanes.cpp
@@ -19,11 +20,13 @@ diecast_mlir_library(
   fuse/Narrow.cpp
   fuse/Outline.cpp
   h100/kernels/Attention.cpp
+  h100/kernels/Commit.cpp
   h100/kernels/ConvertToTile.cpp
   h100/kernels/KernelBuilder.cpp
   h100/kernels/Matmul.cpp
   h100/kernels/RowProgram.cpp
   h100/kernels/Rows.cpp
+  h100/kernels/Swapped.cpp
   h100/nvvm/Async.cpp
   h100/nvvm/Collectives.cpp
   h100/nvvm/ConvertToLLVM.cpp
@@ -34,11 +37,13 @@ diecast_mlir_library(
   h100/pipeline/Pipeline.cpp
   h100/pipeline/Ring.cpp
   kernel/Arithmetic.cpp
+  kernel/Candidates.cpp
+  kernel/Commit.cpp
+  kernel/Draw.cpp
   kernel/Elements.cpp
   kernel/Entries.cpp
   kernel/Parts.cpp
   kernel/ProgramBuilder.cpp
-  kernel/Sampling.cpp
   kernel/Variation.cpp
   plan/Buffers.cpp
   plan/PlanMemory.cpp

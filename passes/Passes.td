@@ -22,13 +22,14 @@ def Quantize : Pass<"llm-quantize", "::mlir::func::FuncOp"> {
 }
 
 def Specialize : Pass<"llm-specialize", "::mlir::ModuleOp"> {
-  let summary = "Turns @forward into a decode step, and a prefill and a score step for each bucket";
+  let summary = "Turns @forward into decode steps, and a prefill and a score step for each bucket";
   let dependentDialects = ["::diecast::llm::LLMDialect"];
   let options = [
     Option<"context", "context", "int64_t", "4096", "positions in a sequence">,
     Option<"tokenCount", "token-count", "int64_t", "0", "ids that name a token; 0 for all">,
     ListOption<"eosIds", "eos", "int64_t", "ids that end a sequence">,
     ListOption<"buckets", "buckets", "int64_t", "rising chunk sizes; by default the H100's">,
+    ListOption<"batches", "batches", "int64_t", "sequences in each decode step; by default 1">,
   ];
 }
 

@@ -12,17 +12,20 @@ add_subdirectory(chat)
 add_library(DiecastFormat STATIC format/Payload.cpp)
 
 add_library(DiecastRuntime STATIC
+  commands/Answers.cpp
   commands/Arguments.cpp
   commands/Bench.cpp
+  commands/Conversation.cpp
   commands/Generate.cpp
   commands/Inspect.cpp
   commands/OutputFile.cpp
   commands/Peer.cpp
   commands/Perplexity.cpp
-  commands/PromptFile.cpp
+  commands/PromptLine.cpp
   commands/Record.cpp
   commands/Score.cpp
   commands/Session.cpp
+  commands/Settings.cpp
   cpu/CpuDevice.cpp
   cpu/Processor.cpp
   cpu/Resources.cpp
@@ -31,11 +34,18 @@ add_library(DiecastRuntime STATIC
   device/CudaDriver.cpp
   device/CudaGraph.cpp
   engine/Benchmark.cpp
+  engine/Completion.cpp
   engine/Engine.cpp
   engine/Executor.cpp
+  engine/Memory.cpp
+  engine/PagePool.cpp
+  engine/PrefixTree.cpp
+  engine/Sampling.cpp
   engine/Scoring.cpp
+  engine/Slots.cpp
   engine/StopFilter.cpp
   support/File.cpp
+  support/LineReader.cpp
   support/Mapping.cpp
   weights/RandomWeights.cpp
   weights/WeightsFile.cpp)

@@ -42,6 +42,7 @@ struct BackendOptions {
   /// 32, 64, 128, or 0 for one scale in each row.
   int64_t groupSize = 32;
   int64_t context = 4096;
+  int64_t batch = 1;
   int64_t smCount = 132;
   /// Ids from this one up name no token and are never sampled; 0 allows the whole vocabulary.
   int64_t tokenCount = 0;

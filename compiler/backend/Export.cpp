@@ -40,12 +40,18 @@ format::BufferKind kindOf(plan::Role role) {
     return format::BufferKind::Cache;
   case plan::Role::Counters:
     return format::BufferKind::Counters;
-  case plan::Role::Sequence:
-    return format::BufferKind::Sequence;
+  case plan::Role::Sequences:
+    return format::BufferKind::Sequences;
+  case plan::Role::Roster:
+    return format::BufferKind::Roster;
+  case plan::Role::History:
+    return format::BufferKind::History;
+  case plan::Role::Biases:
+    return format::BufferKind::Biases;
   case plan::Role::Ids:
     return format::BufferKind::Ids;
-  case plan::Role::PageTable:
-    return format::BufferKind::PageTable;
+  case plan::Role::PageTables:
+    return format::BufferKind::PageTables;
   case plan::Role::Results:
     return format::BufferKind::Results;
   case plan::Role::Logits:

@@ -28,11 +28,15 @@ std::vector<Stage> stagesFor(const BackendOptions &options) {
   bool isCpu = options.cpu.has_value();
   // An x86 kernel loops over the tokens there are, so one size of chunk serves all prompts.
   SmallVector<int64_t> buckets(isCpu ? 1 : 0, 512);
+  // On x86 a lone sequence is faster in a step of its own, and gets the same bits there. The H100's
+  // GEMV sums in another order than its tensor cores.
+  SmallVector<int64_t> batches(isCpu && options.batch > 1 ? 1 : 0, 1);
+  batches.push_back(options.batch);
   add(createNormalize(), true);
   add(createRecompose(), true);
   add(createQuantize({options.weightBits, options.groupSize}));
   add(createSpecialize(
-      {options.context, options.tokenCount, llvm::to_vector(options.eosIds), buckets}));
+      {options.context, options.tokenCount, llvm::to_vector(options.eosIds), buckets, batches}));
   add(createOutline());
   add(createFuseElementwise());
   add(createFuseEpilogue());

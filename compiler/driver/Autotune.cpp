@@ -9,6 +9,7 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Program.h"
 
+#include <set>
 #include <unistd.h>
 
 namespace diecast {
@@ -42,21 +43,22 @@ llvm::Expected<Probe> buildProbe(mlir::ModuleOp model, const BackendOptions &opt
 }
 
 /// The text of the profile of one benchmark.
-llvm::Expected<std::string> runProbe(const Probe &probe, int64_t context) {
+llvm::Expected<std::string> runProbe(const Probe &probe, int64_t promptTokens, int64_t newTokens,
+                                     int64_t sequences) {
   auto log = MemoryFile::create();
   if (!log)
     return log.takeError();
   std::array<int, 2> ends = {};
   if (pipe(ends.data()) != 0)
     return makeError("--autotune cannot open a pipe: {0}", llvm::errnoAsErrorCode().message());
-  int64_t newTokens = std::min(probeNewTokens, context / 2);
   std::string path = probe.executable.path(), logPath = log->path(), failure;
-  std::string prompt = "--prompt-tokens=" + std::to_string(context - newTokens);
+  std::string prompt = "--prompt-tokens=" + std::to_string(promptTokens);
+  std::string concurrency = "--concurrency=" + std::to_string(sequences);
   std::string steps = "--new-tokens=" + std::to_string(newTokens);
   std::string variable = "DIECAST_PROFILE=/proc/self/fd/" + std::to_string(ends[1]);
   llvm::sys::ProcessInfo child = llvm::sys::ExecuteNoWait(
-      path, {path, "bench", prompt, steps, "--temperature=0", "--repeats=1"}, {{variable}},
-      {llvm::StringRef(), llvm::StringRef(), llvm::StringRef(logPath)}, 0, &failure);
+      path, {path, "bench", prompt, steps, concurrency, "--temperature=0", "--repeats=1"},
+      {{variable}}, {llvm::StringRef(), llvm::StringRef(), llvm::StringRef(logPath)}, 0, &failure);
   close(ends[1]);
   llvm::SmallString<0> profile;
   llvm::Error unread = llvm::sys::fs::readNativeFileToEOF(ends[0], profile);
@@ -70,14 +72,18 @@ llvm::Expected<std::string> runProbe(const Probe &probe, int64_t context) {
                    llvm::StringRef(failure).trim());
 }
 
-llvm::Error timeProbe(Probe &probe, int64_t context) {
+/// One sequence times prefill and its own decode step. More time only theirs.
+llvm::Error timeProbe(Probe &probe, int64_t context, int64_t sequences) {
+  int64_t newTokens = std::min(probeNewTokens, context / 2);
   std::string text;
-  DIECAST_CHECK(runProbe(probe, context).moveInto(text));
+  DIECAST_CHECK(runProbe(probe, sequences == 1 ? context - newTokens : 1, newTokens, sequences)
+                    .moveInto(text));
   llvm::json::Object profile;
   DIECAST_CHECK(parseJsonObject(text, "the profile of --autotune").moveInto(profile));
   std::map<std::string, double> totals;
   for (const auto &[entry, kernels] : profile)
-    if (const llvm::json::Object *times = kernels.getAsObject())
+    if (const llvm::json::Object *times = kernels.getAsObject();
+        times && (sequences == 1 || entry == "decode"))
       for (const auto &[kernel, time] : *times) {
         auto field = [&](llvm::StringRef key) {
           return time.getAsObject()->getNumber(key).value_or(0);
@@ -134,7 +140,8 @@ llvm::Expected<MatmulSchedules> autotune(mlir::ModuleOp model, BackendOptions op
   }
   for (int round = 0; round < probeRounds; ++round)
     for (Probe &probe : probes)
-      DIECAST_CHECK(timeProbe(probe, manifest.context));
+      for (int64_t sequences : std::set<int64_t>{1, manifest.batch})
+        DIECAST_CHECK(timeProbe(probe, manifest.context, sequences));
   return pickFastest(probes);
 }
 

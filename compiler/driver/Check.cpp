@@ -3,7 +3,7 @@
 
 #include "compiler/driver/Frontend.h"
 #include "compiler/support/Faults.h"
-#include "runtime/engine/PagePool.h"
+#include "runtime/engine/Memory.h"
 #include "runtime/support/Text.h"
 
 namespace diecast {
@@ -37,16 +37,13 @@ llvm::Error findFaults(Frontend &frontend, const CompileOptions &options,
 }
 
 std::string describeMemory(const format::Plan &plan, const format::Manifest &manifest) {
-  uint64_t weights = 0, page = 0, workSpace = 0;
-  for (const format::Buffer &buffer : plan.buffers) {
+  uint64_t weights = 0;
+  for (const format::Buffer &buffer : plan.buffers)
     if (buffer.kind == format::BufferKind::Weight)
       weights += buffer.bytes;
-    else if (buffer.kind == format::BufferKind::Cache)
-      page += buffer.bytes;
-    else if (buffer.kind != format::BufferKind::Scores)
-      workSpace += buffer.bytes;
-  }
-  uint64_t cache = page * runtime::pagesFor(manifest.context) * manifest.batch;
+  uint64_t workSpace = runtime::fixedBytes(plan) - weights;
+  uint64_t cache =
+      runtime::bytesPerPage(plan) * runtime::pagesPerSequence(manifest, plan) * manifest.batch;
   uint64_t total = weights + cache + workSpace;
 
   std::string text;

@@ -159,6 +159,9 @@ void Frontend::describeModel() {
   manifest.family = config ? config->family : source.isOnnx ? "onnx" : "mlir";
   manifest.figures = model.figures;
   manifest.vocabularySize = model.vocabularySize;
+  manifest.drawnAmong = vocabulary.tokenCount == 0
+                            ? model.vocabularySize
+                            : std::min<int64_t>(vocabulary.tokenCount, model.vocabularySize);
   manifest.window = commonWindow(*model.module);
   manifest.batch = options.batch;
   manifest.cpu = target.cpu;
@@ -204,8 +207,9 @@ BackendOptions Frontend::backendOptions() const {
           .weightBits = target.weightBits,
           .groupSize = target.groupSize,
           .context = manifest.context,
+          .batch = manifest.batch,
           .smCount = target.smCount,
-          .tokenCount = std::min<int64_t>(vocabulary.tokenCount, model.vocabularySize),
+          .tokenCount = manifest.drawnAmong,
           .eosIds = manifest.eosIds,
           .schedules = {},
           .disabledFusions = options.disabledFusions,

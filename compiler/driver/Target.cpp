@@ -75,8 +75,6 @@ static llvm::Expected<Target> chooseCpu(const CompileOptions &options) {
 }
 
 llvm::Expected<Target> chooseTarget(const CompileOptions &options) {
-  if (options.batch != 1)
-    return makeError("--batch {0} is not supported yet; use --batch 1", options.batch);
   if (options.emit == "lib")
     return makeError("--emit lib is not supported yet; use --emit exe");
   if (options.quant == "fp8")

@@ -85,6 +85,14 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Tile_UniformOp : Tile_Op<"uniform", [Pure]> {
+  let summary = "The one element of a tile, of which every thread has a copy";
+  let arguments = (ins Tile_Registers:$input);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+  let hasVerifier = 1;
+}
+
 def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["sums", "result"]>]> {
   let summary = "Each thread adds its share of a matrix times a row to its own sum for each row";
   let arguments = (ins Tile_Registers:$matrix, Tile_Registers:$row, Tile_Registers:$sums);
@@ -120,7 +128,7 @@ def Tile_MmaWaitOp : Tile_Op<"mma_wait", [TypesMatchWith<"the result is the pend
 }
 
 def Tile_DeinterleaveOp : Tile_Op<"deinterleave", [Pure, AllTypesMatch<["even", "odd"]>]> {
-  let summary = "Deals the repeats of the layout's columns out to two tiles; no data moves";
+  let summary = "Deals the repeats of the layout's rows or columns out to two tiles; no data moves";
   let arguments = (ins Tile_Registers:$input);
   let results = (outs Tile_Registers:$even, Tile_Registers:$odd);
   let assemblyFormat = "$input attr-dict `:` type($input) `to` type($even)";

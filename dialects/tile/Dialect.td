@@ -93,6 +93,12 @@ def Tile_GemmSchedule : Tile_Schedule<"Gemm", "gemm"> {
   let parameters = (ins "int64_t":$tokens, "int64_t":$rows, "int64_t":$stages);
 }
 
+def Tile_SwappedSchedule : Tile_Schedule<"Swapped", "swapped"> {
+  let summary = "A block multiplies 64 weight rows by `tokens` tokens, over one of `splits` depths";
+  let parameters = (ins "int64_t":$tokens, "int64_t":$stepDepth, "int64_t":$stages,
+                        "int64_t":$splits);
+}
+
 def Tile_AttentionSchedule : Tile_Schedule<"Attention", "attention"> {
   let summary = "A block takes `queries` by `keys` scores a step; up to `splits` share a sequence";
   let parameters = (ins "int64_t":$queries, "int64_t":$keys, "int64_t":$stages, "int64_t":$splits,

@@ -74,6 +74,12 @@ LogicalResult ReduceOp::verify() {
   return success();
 }
 
+LogicalResult UniformOp::verify() {
+  if (getInput().getType().getNumElements() != 1 || !getElementTypeOrSelf(getInput()).isF32())
+    return emitOpError("takes a tile of one f32");
+  return success();
+}
+
 LogicalResult DotOp::verify() {
   Geometry matrix(getMatrix().getType());
   LayoutAttr layout = matrix.layout;
@@ -112,9 +118,12 @@ LogicalResult MmaOp::verify() {
 
 LogicalResult DeinterleaveOp::verify() {
   Geometry input(getInput().getType());
-  if (input.columns % (2 * input.layout.getColumns()) != 0 ||
-      getEven().getType() != getInput().getType().clone({input.rows, input.columns / 2}))
-    return emitOpError("halves an even number of repeats of the layout's columns");
+  auto halves = [&](int64_t size, int64_t pattern, ArrayRef<int64_t> shape) {
+    return size % (2 * pattern) == 0 && getEven().getType() == getInput().getType().clone(shape);
+  };
+  if (!halves(input.columns, input.layout.getColumns(), {input.rows, input.columns / 2}) &&
+      !halves(input.rows, input.layout.getRows(), {input.rows / 2, input.columns}))
+    return emitOpError("halves an even number of repeats of the layout's rows or columns");
   return success();
 }
 

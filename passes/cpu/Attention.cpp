@@ -75,15 +75,16 @@ public:
         scores(allocate(pageVectors * vectorBytes)),
         weights(allocate(product.inputBytes(format::pageSize))),
         outputs(allocate(heads.paddedSize * sizeof(float))), sums(allocate(vectorBytes)),
-        maxima(allocate(sizeof(float))) {}
+        maxima(allocate(sizeof(float))), sequences(sequenceCapacity(op)),
+        tiles(divideCeilSigned(tokenCapacity(op) / sequences * heads.group, rows)),
+        tokens(b, b.div(b.workIndex(), heads.kvCount * tiles * splits)) {}
 
   KernelCall emit() {
-    int64_t tiles = divideCeilSigned(tokenCapacity(op) * heads.group, rows);
     Value task = b.workIndex();
     split = b.rem(task, splits);
-    kvHead = b.div(task, splits * tiles);
+    kvHead = b.rem(b.div(task, splits * tiles), heads.kvCount);
     firstQuery = b.mul(b.rem(b.div(task, splits), tiles), rows);
-    queryCount = b.min(b.sub(b.mul(b.state(StateField::Count), heads.group), firstQuery), rows);
+    queryCount = b.min(b.sub(b.mul(tokens.count, heads.group), firstQuery), rows);
     b.when(b.greater(queryCount, 0), [&] {
       lastKey = positionAt(b.i32(rows - 1));
       PageRange pages(b, op, positionAt(b.i32(0)), lastKey);
@@ -97,7 +98,7 @@ public:
         b.repeat(queryCount, [&](Value row) { finish(row); });
       });
     });
-    return b.finishTasks(heads.kvCount * tiles * splits);
+    return b.finishTasks(sequences * heads.kvCount * tiles * splits);
   }
 
 private:
@@ -116,13 +117,15 @@ private:
   SmallVector<Value> queryAt(Value row) {
     Value query = b.add(firstQuery, b.min(row, b.sub(queryCount, 1)));
     Value head = b.linear(kvHead, heads.group, b.rem(query, heads.group));
-    return {b.div(query, heads.group), head};
+    return {b.add(tokens.first, b.div(query, heads.group)), head};
   }
 
-  Value positionAt(Value row) { return b.add(b.state(StateField::Position), queryAt(row)[0]); }
+  Value positionAt(Value row) {
+    return b.add(tokens.position, b.sub(queryAt(row)[0], tokens.first));
+  }
 
   Value pageOf(Value cache, Value index) {
-    Value page = b.loadAt(b.getI32Type(), b.address(b.buffers.pageTable(), index, 0));
+    Value page = b.load(b.buffers.pageTables(), tokens.slot, index);
     return b.address(b.buffers.of(cache), b.linear(page, heads.kvCount, kvHead), 0);
   }
 
@@ -145,7 +148,7 @@ private:
     Value keys = pageOf(op.getKeys(), index);
     Value values = pageOf(op.getValues(), index);
     Value nextKeys = pageOf(op.getKeys(), b.min(b.add(index, 1), b.div(lastKey, format::pageSize)));
-    bool isBoundByMemory = tokenCapacity(op) == 1;
+    bool isBoundByMemory = tokenCapacity(op) == sequences;
     auto multiply = [&](Value page, Value ahead, int64_t panels, Rows input, Value depth,
                         int64_t blockDepth, Rows result, bool adds) {
       int64_t pageBytes = format::pageSize / format::panelRows * layout.panelBytes();
@@ -214,7 +217,7 @@ private:
     };
     if (!partials)
       return storeHead(b, op, query[0], query[1], sum, outputAt);
-    Value partial = b.linear(query[1], splits, split);
+    Value partial = b.linear(b.linear(query[0], heads.count, query[1]), splits, split);
     b.repeat(heads.vectors, [&](Value index) {
       b.storeAt(outputAt(index), b.address(partials, partial, b.mul(index, laneCount)));
     });
@@ -239,8 +242,12 @@ private:
   /// A vector for each row, which is summed across only at the end.
   Rows sums;
   Rows maxima;
+  int64_t sequences;
+  /// For each sequence and KV head.
+  int64_t tiles;
 
   // This task's share of the work.
+  SequenceTokens tokens;
   Value split;
   Value kvHead;
   Value firstQuery;
@@ -248,18 +255,19 @@ private:
   Value lastKey;
 };
 
-/// Sums the splits of one token in index order.
+/// Sums the splits of each sequence's one token in index order.
 KernelCall emitMerge(llm::AttentionOp op, int64_t splits, Buffers &buffers, Value partials) {
   Heads heads(op);
   TaskBuilder b(op, buffers, "merge_" + Twine(heads.size));
   Type f32 = b.getF32Type();
-  Value position = b.state(StateField::Position);
-  Value pages = PageRange(b, op, position, position).count;
+  SequenceTokens tokens(b, b.workIndex());
+  Value pages = PageRange(b, op, tokens.position, tokens.position).count;
   Value active = b.ceilDiv(pages, pagesPerSplit(b, pages, splits));
   Value factors = b.stackMemory(splits * sizeof(float));
-  b.repeat(b.mul(b.state(StateField::Count), heads.count), [&](Value head) {
+  b.repeat(b.mul(tokens.count, heads.count), [&](Value head) {
+    Value query = b.linear(tokens.first, heads.count, head);
     auto partialAt = [&](Type type, Value split, ScalarBuilder::Operand column) {
-      return b.loadAt(type, b.address(partials, b.linear(head, splits, split), column));
+      return b.loadAt(type, b.address(partials, b.linear(query, splits, split), column));
     };
     auto overSplits = [&](Value start, function_ref<Value(Value, Value)> next) {
       return b.loop(active, start, [&](Value split, ValueRange carried) {
@@ -274,7 +282,7 @@ KernelCall emitMerge(llm::AttentionOp op, int64_t splits, Buffers &buffers, Valu
       b.storeAt(factor, b.offset(factors, split, sizeof(float)));
       return b.create<math::FmaOp>(factor, partialAt(f32, split, heads.paddedSize + 1), soFar);
     });
-    storeHead(b, op, b.i32(0), head, sum, [&](Value index) {
+    storeHead(b, op, tokens.first, head, sum, [&](Value index) {
       return overSplits(b.constant(b.vectorOf(f32), 0), [&](Value split, Value soFar) -> Value {
         Value factor = b.splat(b.loadAt(f32, b.offset(factors, split, sizeof(float))));
         return b.create<math::FmaOp>(
@@ -282,7 +290,7 @@ KernelCall emitMerge(llm::AttentionOp op, int64_t splits, Buffers &buffers, Valu
       });
     });
   });
-  return b.finishTasks(1);
+  return b.finishTasks(sequenceCapacity(op));
 }
 
 } // namespace
@@ -293,7 +301,7 @@ void launchAttention(llm::AttentionOp op, plan::TasksAttr schedule, Buffers &buf
   int64_t splits = schedule.getSpan();
   Value partials;
   if (splits > 1)
-    partials = buffers.scratch(heads.count * splits, heads.paddedSize + 2,
+    partials = buffers.scratch(tokenCapacity(op) * heads.count * splits, heads.paddedSize + 2,
                                Float32Type::get(op.getContext()));
   entry.launch(TileAttention(op, schedule, buffers, partials).emit());
   if (partials)

@@ -5,6 +5,7 @@
 #include "passes/kernel/Variation.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
@@ -23,7 +24,7 @@ public:
       inBounds = b.less(b.laneIndices(), b.splat(bound));
   }
 
-  Value run(Value result) {
+  SmallVector<Value> run(ValueRange results) {
     SmallVector<Operation *> writes;
     for (Operation &op : block)
       if (isa<tile::StoreOp, tile::AtomicMaxOp>(op))
@@ -32,7 +33,8 @@ public:
       for (Value operand : write->getOperands())
         if (!isa<MemRefType>(operand.getType()))
           isArbitrary(operand) ? vector(operand) : first(operand);
-    Value lanes = result ? b.select(inBounds, vector(result), 0) : Value();
+    auto lanes = llvm::map_to_vector(
+        results, [&](Value result) { return b.select(inBounds, vector(result), 0); });
     for (Operation *write : writes)
       llvm::TypeSwitch<Operation *>(write).Case<tile::StoreOp, tile::AtomicMaxOp>(
           [&](auto op) { emit(op); });
@@ -159,9 +161,14 @@ private:
       return whenAll(store.getCondition(), [&] { b.storeAt(value, address); });
     }
     Value common = isSame(store.getCondition()) ? store.getCondition() : Value();
-    Value addresses = laneAddresses(store);
     Value mask = laneMask(common ? Value() : store.getCondition());
-    whenAll(common, [&] { b.create<LLVM::masked_scatter>(value, addresses, mask, 1); });
+    // A scatter is slow even if no lane takes part.
+    Value runs = isSame(store.getCondition())
+                     ? first(common)
+                     : b.create<vector::ReductionOp>(vector::CombiningKind::OR, mask);
+    Value addresses = laneAddresses(store);
+    b.when(runs ? runs : b.i1(true),
+           [&] { b.create<LLVM::masked_scatter>(value, addresses, mask, 1); });
   }
 
   /// Few vectors beat the maximum so far, and the others need not own its cache line.
@@ -188,15 +195,24 @@ private:
 
 } // namespace
 
-Value TaskBuilder::inLanes(Value bound, ValueRange inputs, LaneBody body) {
+SmallVector<Value> TaskBuilder::allInLanes(Value bound, ValueRange inputs,
+                                           function_ref<Values(Value, ValueRange)> body) {
   Region scalarCode;
-  Value result;
+  Values results;
   {
     InsertionGuard guard(*this);
     auto parameters = enter(scalarCode, 1, inputs.size());
-    result = body(parameters.front(), parameters.drop_front());
+    results = body(parameters.front(), parameters.drop_front());
   }
-  return Vectorizer(*this, scalarCode.front(), bound, inputs).run(result);
+  return Vectorizer(*this, scalarCode.front(), bound, inputs).run(results);
+}
+
+Value TaskBuilder::inLanes(Value bound, ValueRange inputs, LaneBody body) {
+  Values results = allInLanes(bound, inputs, [&](Value lane, ValueRange elements) {
+    Value result = body(lane, elements);
+    return result ? Values{result} : Values();
+  });
+  return results.empty() ? Value() : results.front();
 }
 
 } // namespace diecast

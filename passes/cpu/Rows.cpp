@@ -2,7 +2,6 @@
 
 #include "passes/cpu/Kernels.h"
 #include "passes/kernel/Elements.h"
-#include "passes/kernel/Sampling.h"
 #include "passes/support/Tensors.h"
 
 using namespace mlir;
@@ -76,15 +75,6 @@ void launchRows(llm::MapOp op, Buffers &buffers, EntryWriter &entry) {
     });
   });
   entry.launch(b.finishTasks(tokenCapacity(op)));
-}
-
-void launchCommit(llm::CommitOp op, Buffers &buffers, EntryWriter &entry) {
-  TaskBuilder b(op, buffers, "commit");
-  b.inLanes({}, {}, [&](Value, ValueRange) {
-    commitDraw(b, op);
-    return Value();
-  });
-  entry.launch(b.finishTasks(1));
 }
 
 } // namespace diecast

@@ -25,7 +25,8 @@ struct ScheduleCpuPass : impl::ScheduleCpuBase<ScheduleCpuPass> {
       panels += panelCount(part);
     Value result = matmul.getResult(0);
     SmallVector<plan::TasksAttr> candidates =
-        matmulCandidates(&getContext(), isSingleToken(result) ? 1 : tokenCapacity(result), panels,
+        matmulCandidates(&getContext(), isSingleToken(result) ? 1 : tokenCapacity(result),
+                         sequenceCapacity(matmul) > 1, panels,
                          panelLayoutOf(matmul.getPartOps().front()), {avx512, vnni, bf16});
     Attribute schedule =
         candidates[static_cast<size_t>(candidate) < candidates.size() ? candidate : 0];

@@ -19,8 +19,8 @@ int64_t registerRows(format::PanelFormat format, format::CpuFeatures features) {
 
 } // namespace
 
-SmallVector<plan::TasksAttr> matmulCandidates(MLIRContext *context, int64_t tokens, int64_t panels,
-                                              format::PanelLayout layout,
+SmallVector<plan::TasksAttr> matmulCandidates(MLIRContext *context, int64_t tokens, bool isBatch,
+                                              int64_t panels, format::PanelLayout layout,
                                               format::CpuFeatures features) {
   // A task's panels should stay in L2 while all tokens pass, and leave tasks for many cores. One
   // token reads each panel once.
@@ -46,6 +46,18 @@ SmallVector<plan::TasksAttr> matmulCandidates(MLIRContext *context, int64_t toke
       offer(1, abreast, span, prefetch);
     offer(1, 3 - abreast, span, 2048);
     offer(1, features.avx512 ? 4 : 1, 4 * span, 1024);
+  } else if (isBatch) {
+    // While one tile takes all sequences, arithmetic overlaps with reading the weights. That is
+    // worth a few sums in memory.
+    int64_t most = registerRows(layout.format, features);
+    int64_t rows = tokens <= most + most / 3
+                       ? tokens
+                       : llvm::divideCeilSigned(tokens, llvm::divideCeilSigned(tokens, most));
+    for (int64_t prefetch : {3072, 1536, 6144})
+      offer(rows, 1, span, prefetch);
+    offer((rows + 1) / 2, 1, span, 3072);
+    offer((rows + 1) / 2, 1, 1, 3072);
+    offer(rows, 1, 1, 3072);
   } else {
     int64_t rows = registerRows(layout.format, features);
     // A chunk of float input is too large for L2, and so comes from afar for every task.

@@ -7,9 +7,11 @@
 
 namespace diecast {
 
-/// The schedules worth timing, the expected best first.
+/// The schedules worth timing, the expected best first. In a batch, tokens are of as many
+/// sequences.
 llvm::SmallVector<plan::TasksAttr> matmulCandidates(mlir::MLIRContext *context, int64_t tokens,
-                                                    int64_t panels, format::PanelLayout layout,
+                                                    bool isBatch, int64_t panels,
+                                                    format::PanelLayout layout,
                                                     format::CpuFeatures features);
 
 plan::TasksAttr scheduleAttentionTasks(mlir::MLIRContext *context, const AttentionShape &shape,

@@ -49,6 +49,8 @@ int64_t panelCount(llm::PartOp part) {
 }
 
 std::string tuningKey(llm::FusedMatmulOp op) {
+  if (sequenceCapacity(op) > 1)
+    return kernelName("batch" + std::to_string(sequenceCapacity(op)), op);
   return kernelName(isSingleToken(op.getResult(0)) ? "gemv" : "gemm", op);
 }
 

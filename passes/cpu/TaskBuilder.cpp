@@ -43,8 +43,8 @@ TaskBuilder::TaskBuilder(Operation *source, Buffers &buffers, const Twine &name)
       features(cpuFeaturesOf(source->getParentOfType<ModuleOp>())) {
   auto function = create<func::FuncOp>(
       name.str(), getFunctionType({LLVM::LLVMPointerType::get(getContext()), getI32Type()}, {}));
-  kernel = function.getOperation();
-  setInsertionPointToEnd(function.addEntryBlock());
+  function.addEntryBlock();
+  begin(function);
 }
 
 KernelCall TaskBuilder::finishTasks(int64_t tasks) {
@@ -52,15 +52,12 @@ KernelCall TaskBuilder::finishTasks(int64_t tasks) {
   return finish(tasks);
 }
 
-Value TaskBuilder::state(StateField field) {
-  int word = static_cast<int>(field);
-  if (!stateWords.contains(word)) {
-    InsertionGuard guard(*this);
-    address(buffers.sequence(), 0, 0);
-    setInsertionPointAfterValue(pointers[buffers.sequence()]);
-    stateWords[word] = loadAt(getI32Type(), address(buffers.sequence(), 0, word));
-  }
-  return stateWords[word];
+Value TaskBuilder::emitLoad(Value planned, Value row, Value column, Value condition) {
+  // The scalar code of `inLanes` is built apart from the kernel.
+  if (!getInsertionBlock()->getParentOp())
+    return ProgramBuilder::emitLoad(planned, row, column, condition);
+  assert(!condition && "a load for all lanes takes no condition");
+  return loadAt(getElementTypeOrSelf(planned), address(planned, row, column));
 }
 
 void TaskBuilder::writeCache(Value cache, const CacheSlot &slot, Value value) {
@@ -79,8 +76,7 @@ void TaskBuilder::writeCache(Value cache, const CacheSlot &slot, Value value) {
   if (isKey || step == 1)
     return;
   // Values are read two positions at a time, and a weight of 0 would not hide a NaN in the second.
-  Value isLast = equal(add(slot.token, 1), state(StateField::Count));
-  store(f32(0), buffers.of(cache), page, add(column, 1), both(isLast, equal(inStep, 0)));
+  store(f32(0), buffers.of(cache), page, add(column, 1), both(slot.isLast, equal(inStep, 0)));
 }
 
 Value TaskBuilder::read(Value tensor, Value row, Value column) {

@@ -15,7 +15,6 @@ public:
 
   /// Scalar code names the plan's buffers themselves. `inLanes` turns them into pointers.
   Value parameter(Value planned) override { return planned; }
-  Value state(StateField field) override;
   Value workIndex() override { return body().getArgument(1); }
   void writeCache(Value cache, const CacheSlot &slot, Value value) override;
   Value read(Value tensor, Value row, Value column) override;
@@ -25,6 +24,8 @@ public:
   /// that an aligned vector is accessed whole: rows are padded for that. Loads precede stores.
   using LaneBody = llvm::function_ref<Value(Value lane, mlir::ValueRange inputs)>;
   Value inLanes(Value bound, mlir::ValueRange inputs, LaneBody body);
+  Values allInLanes(Value bound, mlir::ValueRange inputs,
+                    llvm::function_ref<Values(Value lane, mlir::ValueRange inputs)> body);
   /// The bound for the lanes from `first` of `count`; null if all vectors are whole.
   Value lanesLeft(int64_t count, Value first);
 
@@ -55,11 +56,13 @@ public:
 
   const format::CpuFeatures features;
 
+protected:
+  Value emitLoad(Value planned, Value row, Value column, Value condition) override;
+
 private:
   Value readPanels(Value weight, Value row, Value column);
 
   llvm::DenseMap<Value, Value> pointers;
-  llvm::SmallDenseMap<int, Value> stateWords;
 };
 
 } // namespace diecast

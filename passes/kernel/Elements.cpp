@@ -2,7 +2,7 @@
 
 #include "passes/kernel/Elements.h"
 
-#include "passes/kernel/Sampling.h"
+#include "passes/kernel/Draw.h"
 #include "passes/support/Tensors.h"
 #include "runtime/format/DeviceState.h"
 
@@ -28,11 +28,13 @@ SmallVector<Value> place(ProgramBuilder &b, Value tensor, ValueRange indices) {
 void appendToCache(ProgramBuilder &b, Value cache, ValueRange indices, Value value) {
   // A step that was queued after the sequence's end has no tokens, and perhaps no page.
   Value token = indices[0];
-  Value isLive = b.less(token, b.state(StateField::Count));
-  Value position = b.add(b.state(StateField::Position), token);
-  Value page = b.load(b.buffers.pageTable(), b.div(position, format::pageSize), 0, isLive);
+  Value left = b.sub(b.state(StateField::Count, token), b.indexInSequence(token));
+  Value isLive = b.greater(left, 0);
+  Value position = b.positionOf(token);
+  Value page =
+      b.load(b.buffers.pageTables(), b.slotOf(token), b.div(position, format::pageSize), isLive);
   Value offset = b.rem(position, format::pageSize);
-  b.writeCache(cache, {token, page, indices[1], offset, indices[2], isLive}, value);
+  b.writeCache(cache, {page, indices[1], offset, indices[2], isLive, b.equal(left, 1)}, value);
 }
 
 } // namespace
@@ -46,14 +48,17 @@ Value translate(ProgramBuilder &b, Value value, IRMapping &mapping) {
     if (!isa<ShapedType>(operand.getType()))
       operands.push_back(translate(b, operand, mapping));
 
-  if (auto read = dyn_cast<llm::ElementOp>(op)) {
+  auto read = dyn_cast<llm::ElementOp>(op);
+  if (read && isa<BlockArgument>(read.getTensor()) && b.buffers.isDecode()) {
+    mapping.map(value, b.state(StateField::Token, operands[0]));
+  } else if (read) {
     SmallVector<Value> at = place(b, read.getTensor(), operands);
     Value stored = b.read(read.getTensor(), at[0], at[1]);
     mapping.map(value, b.convert(stored, value.getType()));
   } else if (isa<llm::PositionOp>(op)) {
-    mapping.map(value, b.add(b.state(StateField::Position), operands[0]));
+    mapping.map(value, b.positionOf(operands[0]));
   } else if (isa<llm::LastIndexOp>(op)) {
-    mapping.map(value, b.max(b.sub(b.state(StateField::Count), 1), 0));
+    mapping.map(value, b.max(b.sub(b.stepTokens(), 1), 0));
   } else if (auto pair = dyn_cast<llm::PairOp>(op)) {
     Value low = b.rem(operands[0], pair.getDistance());
     mapping.map(pair.getResults(), SmallVector{low, b.add(low, pair.getDistance()),
@@ -77,8 +82,8 @@ void storeElement(ProgramBuilder &b, Value tensor, ValueRange indices, Value val
     return appendToCache(b, tensor, indices, value);
   SmallVector<Value> at = place(b, tensor, indices);
   b.store(value, b.buffers.of(tensor), at[0], at[1]);
-  if (auto draw = dyn_cast_if_present<llm::DrawAttr>(destination))
-    enterDraw(b, draw, at[1], value);
+  if (isa_and_present<llm::DrawAttr>(destination))
+    enterDraw(b, tensor, at[0], at[1], value);
 }
 
 Value scoreInBaseTwo(ProgramBuilder &b, llm::AttentionOp op, Value product) {
@@ -91,13 +96,21 @@ Value scoreInBaseTwo(ProgramBuilder &b, llm::AttentionOp op, Value product) {
   return b.mul(score, factor.convertToFloat() * std::numbers::log2e);
 }
 
+SequenceTokens::SequenceTokens(ProgramBuilder &b, Value index)
+    : first(b.buffers.isBatched() ? index : b.i32(0)),
+      position(b.state(StateField::Position, first)), count(b.state(StateField::Count, first)),
+      slot(b.slotOf(first)) {
+  if (b.buffers.isBatched())
+    count = b.select(b.less(index, b.stepTokens()), count, 0);
+}
+
 Value firstVisibleKey(ScalarBuilder &b, llm::AttentionOp op, Value position) {
   return op.getWindow() ? b.max(b.sub(position, *op.getWindow() - 1), 0) : b.i32(0);
 }
 
 Value tokenCount(ProgramBuilder &b, Value tensor) {
   if (llm::typeOf(tensor).isDynamicDim(0) && !isSingleToken(tensor))
-    return b.state(StateField::Count);
+    return b.stepTokens();
   return b.i32(tokenCapacity(tensor));
 }
 

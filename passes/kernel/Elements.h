@@ -20,6 +20,18 @@ void storeElement(ProgramBuilder &b, mlir::Value tensor, mlir::ValueRange indice
 /// The score of a dot product, times log2(e).
 mlir::Value scoreInBaseTwo(ProgramBuilder &b, llm::AttentionOp op, mlir::Value product);
 
+/// The tokens of one sequence in a step.
+struct SequenceTokens {
+  /// In a batched step, those of the `index`-th sequence, which has none if it is past the last.
+  SequenceTokens(ProgramBuilder &b, mlir::Value index);
+
+  /// The index in the step of the first token, and its position.
+  mlir::Value first;
+  mlir::Value position;
+  mlir::Value count;
+  mlir::Value slot;
+};
+
 /// The first position that the query at `position` sees.
 mlir::Value firstVisibleKey(ScalarBuilder &b, llm::AttentionOp op, mlir::Value position);
 

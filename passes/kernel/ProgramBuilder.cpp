@@ -2,37 +2,60 @@
 
 #include "passes/kernel/ProgramBuilder.h"
 
-#include "runtime/format/DeviceState.h"
-
 using namespace mlir;
 
 namespace diecast {
-namespace {
 
-constexpr bool isAt(StateField field, size_t offset) {
-  return static_cast<size_t>(field) * sizeof(int32_t) == offset;
+void ProgramBuilder::begin(Operation *emptyKernel) {
+  kernel = emptyKernel;
+  setInsertionPointToEnd(&body());
+  start = i32(0).getDefiningOp();
 }
-
-using State = format::SequenceState;
-static_assert(isAt(StateField::Position, offsetof(State, position)) &&
-              isAt(StateField::Count, offsetof(State, count)) &&
-              isAt(StateField::Draws, offsetof(State, draws)) &&
-              isAt(StateField::DrawLimit, offsetof(State, drawLimit)) &&
-              isAt(StateField::StopAtEos, offsetof(State, stopAtEos)) &&
-              isAt(StateField::Temperature, offsetof(State, temperature)) &&
-              isAt(StateField::SeedLow, offsetof(State, seedLow)) &&
-              isAt(StateField::SeedHigh, offsetof(State, seedHigh)));
-
-} // namespace
 
 KernelCall ProgramBuilder::finish(int64_t x, int64_t y, int64_t z) {
   return {std::move(kernel), {x, y, z}, SmallVector<Value>(arguments.getArrayRef())};
 }
 
+Value ProgramBuilder::loadAtStart(Value planned, Operand row, int64_t column) {
+  Value &word = loadedAtStart[{planned, column}];
+  if (!word) {
+    InsertionGuard guard(*this);
+    setInsertionPoint(start);
+    word = load(planned, row, column);
+  }
+  return word;
+}
+
+Value ProgramBuilder::slotOf(Value token) {
+  if (buffers.isBatched())
+    return load(buffers.roster(), 0, add(token, format::rosterSlotsWord));
+  if (buffers.slotCount() == 1)
+    return start->getResult(0);
+  return loadAtStart(buffers.roster(), 0, format::rosterSlotsWord);
+}
+
+Value ProgramBuilder::state(StateField field, Value token) {
+  Value slot = slotOf(token);
+  if (buffers.isBatched())
+    return load(buffers.sequences(), slot, static_cast<int>(field));
+  return loadAtStart(buffers.sequences(), buffers.slotCount() == 1 ? Operand(0) : slot,
+                     static_cast<int>(field));
+}
+
+Value ProgramBuilder::stepTokens() {
+  if (buffers.isBatched())
+    return loadAtStart(buffers.roster(), 0, format::rosterCountWord);
+  return state(StateField::Count, {});
+}
+
 Value ProgramBuilder::load(Value planned, Operand row, Operand column, Value condition) {
   Value rowIndex = constant(getI32Type(), row);
-  return create<tile::LoadOp>(getElementTypeOrSelf(planned), parameter(planned), rowIndex,
-                              constant(getI32Type(), column), condition);
+  return emitLoad(planned, rowIndex, constant(getI32Type(), column), condition);
+}
+
+Value ProgramBuilder::emitLoad(Value planned, Value row, Value column, Value condition) {
+  return create<tile::LoadOp>(getElementTypeOrSelf(planned), parameter(planned), row, column,
+                              condition);
 }
 
 void ProgramBuilder::store(Value value, Value planned, Operand row, Operand column,
@@ -61,6 +84,35 @@ Value ProgramBuilder::branch(Value condition, Type type, function_ref<Value()> t
   setInsertionPointToEnd(op.elseBlock());
   create<scf::YieldOp>(otherwise());
   return op.getResult(0);
+}
+
+SmallVector<Value> ProgramBuilder::branch(Value condition, function_ref<Values()> then,
+                                          function_ref<Values()> otherwise) {
+  // The sides decide the result types, so they are built first.
+  auto draft = create<scf::IfOp>(condition, /*withElseRegion=*/true);
+  for (auto [block, side] : {std::pair(draft.thenBlock(), then), {draft.elseBlock(), otherwise}}) {
+    Operation *yield = block->getTerminator();
+    setInsertionPoint(yield);
+    yield->setOperands(side());
+  }
+  setInsertionPointAfter(draft);
+  auto op = create<scf::IfOp>(draft.thenYield().getOperandTypes(), condition,
+                              /*addThenBlock=*/false, /*addElseBlock=*/false);
+  op.getThenRegion().takeBody(draft.getThenRegion());
+  op.getElseRegion().takeBody(draft.getElseRegion());
+  draft.erase();
+  return op.getResults();
+}
+
+SmallVector<Value> ProgramBuilder::loopWhile(ValueRange initial,
+                                             function_ref<Value(ValueRange)> goesOn,
+                                             function_ref<Values(ValueRange)> body) {
+  auto op = create<scf::WhileOp>(initial.getTypes(), initial);
+  InsertionGuard guard(*this);
+  ValueRange carried = enter(op.getBefore(), initial.getTypes());
+  create<scf::ConditionOp>(goesOn(carried), carried);
+  create<scf::YieldOp>(body(enter(op.getAfter(), initial.getTypes())));
+  return op.getResults();
 }
 
 SmallVector<Value> ProgramBuilder::loop(Operand steps, ValueRange initial, LoopBody body) {

@@ -27,7 +27,12 @@ std::pair<int64_t, int64_t> matrixShape(ShapedType type) {
 Buffers::Buffers(func::FuncOp function, plan::EntryOp entry, int64_t context)
     : builder(ImplicitLocOpBuilder::atBlockEnd(entry.getLoc(), &entry.getBody().front())),
       step(entry.getStep()), context(context),
-      returned(skipReshapes(function.front().getTerminator()->getOperand(0))) {}
+      returned(skipReshapes(function.front().getTerminator()->getOperand(0))) {
+  for (auto other : function->getParentOfType<ModuleOp>().getOps<func::FuncOp>())
+    if (auto kind = other->getAttrOfType<llm::EntryAttr>(llm::EntryAttr::key);
+        kind && kind.getKind() == llm::EntryKind::Decode)
+      slots = std::max(slots, kind.getTokens());
+}
 
 Value Buffers::of(Value tensor) {
   tensor = skipReshapes(tensor);
@@ -112,6 +117,13 @@ Value Buffers::scratch(int64_t rows, int64_t columns, Type element) {
                                          IntegerAttr());
 }
 
+Value Buffers::sharedScratch(StringRef name, int64_t rows, int64_t columns) {
+  Value &buffer = byName[("scratch " + name).str()];
+  if (!buffer)
+    buffer = scratch(rows, columns, builder.getF32Type());
+  return buffer;
+}
+
 Value Buffers::state(plan::Role role, StringRef name, int64_t rows, Type type) {
   Value &buffer = byName[name];
   if (!buffer)
@@ -120,26 +132,35 @@ Value Buffers::state(plan::Role role, StringRef name, int64_t rows, Type type) {
 }
 
 /// Only the host and an entry's last kernel write these.
-Value Buffers::settledIntegers(plan::Role role, int64_t rows, int64_t columns) {
-  return state(
-      role, stringifyRole(role), rows,
-      matrixType(columns, builder.getI32Type(), tile::SettledAttr::get(builder.getContext())));
+Value Buffers::settled(plan::Role role, int64_t rows, int64_t columns, Type element) {
+  return state(role, stringifyRole(role), rows,
+               matrixType(columns, element ? element : builder.getI32Type(),
+                          tile::SettledAttr::get(builder.getContext())));
 }
 
-Value Buffers::sequence() {
-  return settledIntegers(plan::Role::Sequence, 1, sizeof(format::SequenceState) / sizeof(int32_t));
+Value Buffers::roster() { return settled(plan::Role::Roster, 1, format::rosterSlotsWord + slots); }
+
+Value Buffers::ids() { return settled(plan::Role::Ids, step.getTokens(), 1); }
+
+Value Buffers::sequences() {
+  return settled(plan::Role::Sequences, slots, sizeof(format::SequenceState) / sizeof(int32_t));
 }
 
-Value Buffers::ids() { return settledIntegers(plan::Role::Ids, step.getTokens(), 1); }
+Value Buffers::pageTables() {
+  return settled(plan::Role::PageTables, slots, llvm::divideCeilSigned(context, format::pageSize));
+}
 
-Value Buffers::pageTable() {
-  return settledIntegers(plan::Role::PageTable, llvm::divideCeilSigned(context, format::pageSize),
-                         1);
+Value Buffers::history(int64_t vocabulary) {
+  return settled(plan::Role::History, slots, paddedColumns(vocabulary));
+}
+
+Value Buffers::biases(int64_t vocabulary) {
+  return settled(plan::Role::Biases, slots, paddedColumns(vocabulary), builder.getF32Type());
 }
 
 Value Buffers::results() {
-  return settledIntegers(plan::Role::Results, format::resultRingSize,
-                         sizeof(format::StepResult) / sizeof(int32_t));
+  return settled(plan::Role::Results, slots * format::resultRingSize,
+                 sizeof(format::StepResult) / sizeof(int32_t));
 }
 
 Value Buffers::counters(StringRef name, int64_t rows, int64_t columns, Type element) {

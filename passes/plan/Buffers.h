@@ -21,10 +21,22 @@ public:
   virtual mlir::Value packed(mlir::ValueRange weights, mlir::IntegerAttr pair);
   mlir::Value tensorMap(mlir::Value buffer, int64_t columns, int64_t boxRows);
   mlir::Value scratch(int64_t rows, int64_t columns, mlir::Type element);
+  /// The same temporary of f32 for all who give this name.
+  mlir::Value sharedScratch(llvm::StringRef name, int64_t rows, int64_t columns);
 
-  mlir::Value sequence();
+  /// The most sequences that the model decodes together.
+  int64_t slotCount() const { return slots; }
+  bool isDecode() const { return step.getKind() == llm::EntryKind::Decode; }
+  /// Whether each token of the step is of another sequence. Otherwise all are of one.
+  bool isBatched() const { return isDecode() && step.getTokens() > 1; }
+
+  mlir::Value roster();
   mlir::Value ids();
-  mlir::Value pageTable();
+  // These have a row, or a ring of rows, for each slot.
+  mlir::Value sequences();
+  mlir::Value pageTables();
+  mlir::Value history(int64_t vocabulary);
+  mlir::Value biases(int64_t vocabulary);
   mlir::Value results();
   mlir::Value counters(llvm::StringRef name, int64_t rows, int64_t columns, mlir::Type element);
 
@@ -38,11 +50,12 @@ private:
   mlir::Value allocate(mlir::Value tensor);
   mlir::Value rowMajorWeight(mlir::ValueRange sources, mlir::IntegerAttr pair);
   mlir::Value constant(mlir::DenseElementsAttr values);
-  mlir::Value settledIntegers(plan::Role role, int64_t rows, int64_t columns);
+  mlir::Value settled(plan::Role role, int64_t rows, int64_t columns, mlir::Type element = {});
 
   mlir::ImplicitLocOpBuilder builder;
   llm::EntryAttr step;
   int64_t context;
+  int64_t slots = 1;
   mlir::Value returned;
   llvm::DenseMap<mlir::Value, mlir::Value> byTensor;
   llvm::StringMap<mlir::Value> byName;

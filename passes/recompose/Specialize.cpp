@@ -13,7 +13,7 @@ namespace {
 
 /// The chunk sizes of prefill. Each gets its own schedules, so more of them cost compile time.
 SmallVector<int64_t> bucketsFor(int64_t context, ArrayRef<int64_t> sizes) {
-  constexpr std::array<int64_t, 3> usualSizes = {128, 512, 2048};
+  constexpr std::array<int64_t, 4> usualSizes = {32, 128, 512, 2048};
   SmallVector<int64_t> buckets;
   for (int64_t tokens : sizes.empty() ? usualSizes : sizes) {
     buckets.push_back(std::min(tokens, context));
@@ -96,7 +96,8 @@ struct SpecializePass : impl::SpecializeBase<SpecializePass> {
     ScalarBuilder b(model.getLoc(), model);
     auto entry = cast<func::FuncOp>(b.clone(*model));
     std::string name = llm::stringifyEntryKind(kind).str();
-    entry.setName(kind == llm::EntryKind::Decode ? name : name + std::to_string(tokens));
+    entry.setName(kind == llm::EntryKind::Decode && tokens == 1 ? name
+                                                                : name + std::to_string(tokens));
     entry->setAttr(llm::EntryAttr::key, llm::EntryAttr::get(&getContext(), kind, tokens));
     if (kind == llm::EntryKind::Score)
       return;
@@ -121,7 +122,10 @@ struct SpecializePass : impl::SpecializeBase<SpecializePass> {
     }
     if (failed(checkModel(model, context)))
       return signalPassFailure();
-    addEntry(model, llm::EntryKind::Decode, 1);
+    if (batches.empty())
+      addEntry(model, llm::EntryKind::Decode, 1);
+    for (int64_t sequences : batches)
+      addEntry(model, llm::EntryKind::Decode, sequences);
     for (int64_t tokens : bucketsFor(context, *buckets)) {
       addEntry(model, llm::EntryKind::Prefill, tokens);
       addEntry(model, llm::EntryKind::Score, tokens);

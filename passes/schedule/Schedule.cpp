@@ -35,9 +35,13 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
       }
       shape.partRows.push_back(part.getFeatureCount() * std::ssize(part.getWeights()));
       shape.hasPartners |= part.hasPartners();
+      shape.draws |= isa_and_present<llm::DrawAttr>(part.getDestinationAttr());
     }
     if (isSingleToken(result))
       return scheduleGemv(&getContext(), shape, smCount);
+    // Fewer tokens than a warpgroup has rows would leave most of a tile empty.
+    if (sequenceCapacity(matmul) > 1 || shape.tokens < tile::warpgroupRows)
+      return scheduleSwappedGemm(&getContext(), shape, smCount);
     return scheduleGemm(&getContext(), shape, smCount);
   }
 
@@ -67,7 +71,9 @@ AttentionShape attentionShapeOf(llm::AttentionOp op, int64_t context) {
   ArrayRef<int64_t> query = op.getType().getShape();
   int64_t kvHeadCount = llm::shapeOf(op.getKeys())[1];
   int64_t seen = std::min<int64_t>(context, op.getWindow().value_or(context));
-  return {tokenCapacity(op), seen, kvHeadCount, query[1] / kvHeadCount, query[2]};
+  int64_t sequences = sequenceCapacity(op);
+  return {tokenCapacity(op) / sequences, seen,     kvHeadCount,
+          query[1] / kvHeadCount,        query[2], sequences};
 }
 
 } // namespace diecast

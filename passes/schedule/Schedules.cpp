@@ -95,21 +95,45 @@ tile::GemmScheduleAttr scheduleGemm(MLIRContext *context, const MatmulShape &sha
                                      std::min(tileBytesLimit / stageBytes, steps));
 }
 
+tile::SwappedScheduleAttr scheduleSwappedGemm(MLIRContext *context, const MatmulShape &shape,
+                                              int64_t smCount) {
+  int64_t tokenTiles = divideCeilSigned(shape.tokens, shape.draws ? 64 : 128);
+  int64_t tokens = divideCeilSigned(shape.tokens, 8 * tokenTiles) * 8;
+  int64_t stepDepth =
+      (shape.depth > tile::panelColumns && tokens <= 64 ? 2 : 1) * tile::panelColumns;
+  int64_t steps = divideCeilSigned(shape.depth, stepDepth);
+
+  // Two blocks share an SM. A split's partial sums, written and read, should weigh at most half of
+  // its weights.
+  constexpr int64_t splitLimit = 8;
+  int64_t blocks = tokenTiles * blockCount(shape, tile::warpgroupRows);
+  int64_t leastSteps = std::max<int64_t>(divideCeilSigned(8 * tokens, stepDepth), 2);
+  int64_t splits =
+      std::clamp<int64_t>(std::min(2 * smCount / blocks, steps / leastSteps), 1, splitLimit);
+  int64_t share = divideCeilSigned(steps, splits);
+  int64_t stageBytes = (tile::warpgroupRows + tokens) * stepDepth * 2;
+  int64_t stages = std::clamp<int64_t>(share, 2, tileBytesLimit / 2 / stageBytes);
+  return tile::SwappedScheduleAttr::get(context, tokens, stepDepth, stages,
+                                        divideCeilSigned(steps, share));
+}
+
 tile::AttentionScheduleAttr scheduleAttention(MLIRContext *context, const AttentionShape &shape,
                                               int64_t smCount) {
   int64_t width = divideCeilSigned(shape.headSize, tile::panelColumns) * tile::panelColumns;
   int64_t allQueries = shape.tokens * shape.groupSize;
   auto blocksOf = [&](int64_t queries) {
-    return divideCeilSigned(allQueries, queries) * shape.kvHeadCount;
+    return divideCeilSigned(allQueries, queries) * shape.kvHeadCount * shape.sequences;
   };
 
   if (shape.tokens == 1) {
     // Merging costs about as much as a few pages do, and reads every split's partial result.
     constexpr int64_t leastSteps = 4;
     constexpr int64_t splitLimit = 16;
+    // A batch is seldom full and its sequences differ in length, so it gets blocks to spare.
+    int64_t wantedBlocks = smCount * std::min<int64_t>(shape.sequences, 4);
     int64_t splits =
         std::min({divideCeilSigned(shape.context, leastSteps * format::pageSize),
-                  std::max<int64_t>(smCount / blocksOf(tile::warpgroupRows), 1), splitLimit});
+                  std::max<int64_t>(wantedBlocks / blocksOf(tile::warpgroupRows), 1), splitLimit});
     // At most 96 KiB, which leaves room for the next kernel's blocks.
     int64_t stages = std::clamp<int64_t>(96 * 1024 / (format::pageSize * width * 4), 2, leastSteps);
     return tile::AttentionScheduleAttr::get(context, tile::warpgroupRows, format::pageSize, stages,

@@ -21,9 +21,12 @@ struct MatmulShape {
   /// The weight rows of each part, both partners counted.
   llvm::SmallVector<int64_t> partRows;
   bool hasPartners;
+  /// Whether the epilogue samples, which takes many registers for each sum.
+  bool draws = false;
 };
 
 struct AttentionShape {
+  /// Of each sequence.
   int64_t tokens;
   /// The most positions that a query sees.
   int64_t context;
@@ -31,6 +34,7 @@ struct AttentionShape {
   /// Query heads for each KV head.
   int64_t groupSize;
   int64_t headSize;
+  int64_t sequences = 1;
 };
 
 AttentionShape attentionShapeOf(llm::AttentionOp op, int64_t context);
@@ -40,6 +44,8 @@ tile::GemvScheduleAttr scheduleGemv(mlir::MLIRContext *context, const MatmulShap
                                     int64_t smCount);
 tile::GemmScheduleAttr scheduleGemm(mlir::MLIRContext *context, const MatmulShape &shape,
                                     int64_t smCount);
+tile::SwappedScheduleAttr scheduleSwappedGemm(mlir::MLIRContext *context, const MatmulShape &shape,
+                                              int64_t smCount);
 tile::AttentionScheduleAttr scheduleAttention(mlir::MLIRContext *context,
                                               const AttentionShape &shape, int64_t smCount);
 

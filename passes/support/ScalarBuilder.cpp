@@ -99,6 +99,10 @@ Value ScalarBuilder::keepBits(Value value, Operand mask) {
   return createOrFold<arith::AndIOp>(value, constant(value.getType(), mask));
 }
 
+Value ScalarBuilder::flipBits(Value value, Operand mask) {
+  return createOrFold<arith::XOrIOp>(value, constant(value.getType(), mask));
+}
+
 Value ScalarBuilder::negate(Value condition) {
   return createOrFold<arith::XOrIOp>(condition, i1(true));
 }

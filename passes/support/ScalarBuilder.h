@@ -45,18 +45,23 @@ public:
   /// Shifts zeros in.
   Value shiftRight(Value value, Operand bits);
   Value keepBits(Value value, Operand mask);
+  Value flipBits(Value value, Operand mask);
 
   Value equal(Value lhs, Operand rhs);
   Value less(Value lhs, Operand rhs);
   Value greater(Value lhs, Operand rhs) { return less(constant(lhs.getType(), rhs), lhs); }
   /// A null condition counts as true.
   Value both(Value lhs, Value rhs);
+  Value either(Value lhs, Value rhs) { return createOrFold<mlir::arith::OrIOp>(lhs, rhs); }
   Value negate(Value condition);
   Value select(Value condition, Value chosen, Operand otherwise);
 
   /// Rounds or widens a float.
   Value convert(Value value, mlir::Type type);
   Value bitcast(Value value, mlir::Type type);
+  /// Between scalars of i32 and f32.
+  Value toFloat(Value value) { return createOrFold<mlir::arith::SIToFPOp>(getF32Type(), value); }
+  Value toInteger(Value value) { return createOrFold<mlir::arith::FPToSIOp>(getI32Type(), value); }
 
   /// Copies a block without its terminator, and returns what that yields. `replace` may map an
   /// op's results itself, and then returns true.

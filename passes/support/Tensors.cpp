@@ -55,10 +55,16 @@ int64_t tokenCapacity(Value tensor) {
   return ShapedType::isDynamic(rows) ? entryOf(tensor.getDefiningOp()).getTokens() : rows;
 }
 
+int64_t sequenceCapacity(Operation *op) {
+  llm::EntryAttr entry = entryOf(op);
+  return entry.getKind() == llm::EntryKind::Decode ? entry.getTokens() : 1;
+}
+
 bool isSingleToken(Value tensor) {
   llm::EntryAttr entry = entryOf(tensor.getDefiningOp());
-  return llm::shapeOf(tensor)[0] == 1 || (llm::typeOf(tensor).isDynamicDim(0) && entry &&
-                                          entry.getKind() == llm::EntryKind::Decode);
+  return llm::shapeOf(tensor)[0] == 1 ||
+         (llm::typeOf(tensor).isDynamicDim(0) && entry &&
+          entry.getKind() == llm::EntryKind::Decode && entry.getTokens() == 1);
 }
 
 void fillRegion(ScalarBuilder &b, Region &region, size_t indexCount, ElementFunction element) {

@@ -22,6 +22,8 @@ bool hasFold(mlir::Region &region);
 llm::EntryAttr entryOf(mlir::Operation *op);
 /// The most rows that the first axis of an activation can have.
 int64_t tokenCapacity(mlir::Value tensor);
+/// The most sequences in a step of the entry that holds `op`.
+int64_t sequenceCapacity(mlir::Operation *op);
 /// Whether `tensor` has one token, whatever the step.
 bool isSingleToken(mlir::Value tensor);
 

@@ -30,11 +30,23 @@ Status readInteger(std::string_view text, T least, auto &target,
   return ok();
 }
 
-Status readTemperature(Arguments &arguments, std::string_view text) {
+/// NaN if the text is no number.
+double realOf(std::string_view text) {
   double number = 0;
-  if (!readNumber(text, number) || !std::isfinite(number) || number < 0)
-    return fail("a number that is 0 or more");
-  arguments.settings.temperature = number;
+  return readNumber(text.substr(text.starts_with('+') ? 1 : 0), number) ? number : NAN;
+}
+
+Status readBias(Arguments &arguments, std::string_view text) {
+  size_t sign = std::min(text.find('='), text.size());
+  return setBias(arguments.settings, text.substr(0, sign),
+                 realOf(text.substr(std::min(sign + 1, text.size()))));
+}
+
+Status readTemplateArgument(Arguments &arguments, std::string_view text) {
+  auto argument = chat::Argument::parse(text);
+  if (!argument)
+    return fail("NAME=VALUE");
+  arguments.templateArguments.push_back(std::move(*argument));
   return ok();
 }
 
@@ -101,6 +113,7 @@ struct CommandInfo {
 
 constexpr CommandInfo commandTable[] = {
     {Command::Generate, "generate", "PROMPT...", "continue each prompt, streaming the new text"},
+    {Command::Chat, "chat", "", "hold a conversation, one line for each message"},
     {Command::Score, "score", "(--text FILE | --ids 1,2,3 --logits FILE.npy)",
      "measure perplexity, or write the logits of each position"},
     {Command::Tokenize, "tokenize", "TEXT", "print the token ids of a text as a JSON array"},
@@ -112,7 +125,9 @@ constexpr unsigned bit(Command command) { return 1U << static_cast<unsigned>(com
 constexpr unsigned inGenerate = bit(Command::Generate);
 constexpr unsigned inScore = bit(Command::Score);
 constexpr unsigned inBench = bit(Command::Bench);
-constexpr unsigned inModelRuns = inGenerate | inScore | inBench;
+constexpr unsigned inAnswers = inGenerate | bit(Command::Chat);
+constexpr unsigned inSampling = inAnswers | inBench;
+constexpr unsigned inModelRuns = inSampling | inScore;
 constexpr unsigned everywhere = ~0U;
 
 struct OptionInfo {
@@ -129,18 +144,58 @@ constexpr OptionInfo optionTable[] = {
     {"--ids", "1,2,3", inGenerate | inScore, "a prompt as token ids", readIds},
     {"--prompts", "FILE", inGenerate, "read prompts as JSON Lines (- is stdin); implies --json",
      [](Arguments &to, std::string_view text) { return assign(to.promptsPath, text); }},
-    {"--max-tokens", "N", inGenerate, "the most new tokens (default: the rest of the context)",
+    {"--chat", "", inGenerate, "put each text in the chat template, as a user's message",
+     [](Arguments &to, std::string_view) { return assign(to.chat, true); }},
+    {"--system", "TEXT", inAnswers, "the system message of a chat",
+     [](Arguments &to, std::string_view text) { return assign(to.system, text); }},
+    {"--template-arg", "K=V", inAnswers, "a variable for the chat template; may be repeated",
+     readTemplateArgument},
+    {"--max-tokens", "N", inAnswers, "the most new tokens (default: the rest of the context)",
      [](Arguments &to, std::string_view text) {
        return readInteger<int64_t>(text, 0, to.settings.maxTokens);
      }},
-    {"--temperature", "T", inGenerate | inBench, "0 is greedy (default: the model's own)",
-     readTemperature},
-    {"--seed", "N", inGenerate, "seed of the sampler (default: random, and printed)",
+    {"--temperature", "T", inSampling, "0 is greedy (default: the model's own)",
+     [](Arguments &to, std::string_view text) {
+       return setNumber(to.settings, "temperature", realOf(text));
+     }},
+    {"--top-k", "K", inSampling, "keep the K likeliest tokens; 0 is off (default: the model's own)",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<int32_t>(text, 0, to.settings.topK);
+     }},
+    {"--top-p", "P", inSampling, "keep the likeliest up to this sum (default: the model's own)",
+     [](Arguments &to, std::string_view text) {
+       return setNumber(to.settings, "top_p", realOf(text));
+     }},
+    {"--min-p", "P", inSampling,
+     "keep those this likely beside the best (default: the model's own)",
+     [](Arguments &to, std::string_view text) {
+       return setNumber(to.settings, "min_p", realOf(text));
+     }},
+    {"--repetition-penalty", "R", inSampling,
+     "divides the logits of tokens seen (default: the model's own)",
+     [](Arguments &to, std::string_view text) {
+       return setNumber(to.settings, "repetition_penalty", realOf(text));
+     }},
+    {"--frequency-penalty", "F", inSampling, "lowers a logit by F for each time it was generated",
+     [](Arguments &to, std::string_view text) {
+       return setNumber(to.settings, "frequency_penalty", realOf(text));
+     }},
+    {"--presence-penalty", "F", inSampling, "lowers a logit by F once it was generated",
+     [](Arguments &to, std::string_view text) {
+       return setNumber(to.settings, "presence_penalty", realOf(text));
+     }},
+    {"--logit-bias", "ID=V", inSampling, "adds V to the logit of a token; may be repeated",
+     readBias},
+    {"--logprobs", "N", inGenerate, "add log-probabilities, with the N likeliest; implies --json",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<int32_t>(text, 0, to.settings.logprobs, format::topLogprobsLimit);
+     }},
+    {"--seed", "N", inAnswers, "seed of the sampler (default: random, and printed)",
      [](Arguments &to, std::string_view text) {
        return readInteger<uint64_t>(text, 0, to.settings.seed);
      }},
-    {"--stop", "TEXT", inGenerate, "end before this text; may be repeated", readStop},
-    {"--ignore-eos", "", inGenerate, "go on past an end-of-sequence token",
+    {"--stop", "TEXT", inAnswers, "end before this text; may be repeated", readStop},
+    {"--ignore-eos", "", inAnswers, "go on past an end-of-sequence token",
      [](Arguments &to, std::string_view) { return assign(to.settings.ignoreEos, true); }},
     {"--logits", "FILE.npy", inScore, "where to write f32 [tokens, vocabulary]",
      [](Arguments &to, std::string_view text) { return assign(to.logitsPath, text); }},
@@ -162,6 +217,11 @@ constexpr OptionInfo optionTable[] = {
      [](Arguments &to, std::string_view text) {
        return readInteger<int32_t>(text, 1, to.newTokens);
      }},
+    {"--cached-tokens", "K", inBench,
+     "run the prompt's first K tokens beforehand, as an earlier turn",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<int32_t>(text, 1, to.cachedTokens);
+     }},
     {"--concurrency", "C", inBench, "sequences decoded together (default: the batch)",
      [](Arguments &to, std::string_view text) {
        return readInteger<int32_t>(text, 1, to.concurrency);
@@ -170,7 +230,7 @@ constexpr OptionInfo optionTable[] = {
      [](Arguments &to, std::string_view text) {
        return readInteger<int32_t>(text, 1, to.repeats);
      }},
-    {"--json", "", inModelRuns | bit(Command::Info), "print JSON",
+    {"--json", "", inGenerate | inScore | inBench | bit(Command::Info), "print JSON",
      [](Arguments &to, std::string_view) { return assign(to.json, true); }},
     {"--weights", "FILE", inModelRuns, "the weights (default: this program's path + .weights)",
      [](Arguments &to, std::string_view text) { return assign(to.weightsPath, text); }},
@@ -180,32 +240,19 @@ constexpr OptionInfo optionTable[] = {
      [](Arguments &to, std::string_view text) {
        return readInteger<int>(text, 1, to.threadCount, 1024);
      }},
-    {"--kv-memory", "SIZE", inModelRuns, "size of the KV cache (default: one whole sequence)",
-     readKvMemory},
+    {"--kv-memory", "SIZE", inModelRuns,
+     "size of the KV cache (default: what fits and can be used)", readKvMemory},
+    {"--no-prefix-reuse", "", inModelRuns,
+     "prefill each prompt whole, for the same bits every time",
+     [](Arguments &to, std::string_view) { return assign(to.reusesPrefixes, false); }},
     {"--help", "", everywhere, "print this help",
      [](Arguments &to, std::string_view) { return assign(to.help, true); }},
     {"--version", "", everywhere, "print the version",
      [](Arguments &to, std::string_view) { return assign(to.version, true); }},
 };
 
-/// Names that users of other engines will try. They are refused as missing, not as misspelt.
-constexpr std::string_view unsupportedNames[] = {"chat",
-                                                 "serve",
-                                                 "--top-k",
-                                                 "--top-p",
-                                                 "--min-p",
-                                                 "--repetition-penalty",
-                                                 "--frequency-penalty",
-                                                 "--presence-penalty",
-                                                 "--logit-bias",
-                                                 "--logprobs",
-                                                 "--chat",
-                                                 "--system",
-                                                 "--template-arg",
-                                                 "--no-prefix-reuse"};
-
 Error refuseName(std::string_view kind, std::string_view name) {
-  if (std::ranges::count(unsupportedNames, name) != 0)
+  if (name == "serve")
     return fail(name, " is not supported yet");
   return fail("unknown ", kind, " '", name, "'",
               kind == "option" ? "; put -- before a prompt that starts with a dash" : "");
@@ -265,10 +312,23 @@ Status checkScoreOperands(const Arguments &arguments) {
   return ok();
 }
 
+Status checkChatOptions(const Arguments &arguments) {
+  if (arguments.system && !arguments.chat)
+    return fail("--system needs --chat");
+  if (!arguments.templateArguments.empty() && !arguments.chat && !arguments.promptsPath)
+    return fail("--template-arg needs --chat");
+  for (const Prompt &prompt : arguments.prompts)
+    if (arguments.chat && !std::holds_alternative<std::string>(prompt))
+      return fail("--chat takes text, not --ids");
+  return ok();
+}
+
 Status checkOperands(const Arguments &arguments) {
   size_t count = arguments.prompts.size();
   if (arguments.command == Command::Generate && (count != 0) == arguments.promptsPath.has_value())
     return fail("generate takes either prompts (text or --ids) or --prompts FILE");
+  if (arguments.command == Command::Generate)
+    return checkChatOptions(arguments);
   if (arguments.command == Command::Score && !arguments.peer)
     return checkScoreOperands(arguments);
   if (arguments.command == Command::Tokenize && count != 1)
@@ -277,7 +337,7 @@ Status checkOperands(const Arguments &arguments) {
 }
 
 std::string helpRow(std::string term, std::string_view summary) {
-  term.resize(std::max<size_t>(term.size(), 18), ' ');
+  term.resize(std::max<size_t>(term.size(), 22), ' ');
   return concat("  ", term, "  ", summary, "\n");
 }
 
@@ -306,12 +366,18 @@ Result<Arguments> parseArguments(std::span<const char *const> words) {
   if (arguments.help || arguments.version)
     return arguments;
   if (arguments.command == Command::None)
-    return fail("a command is needed: generate, score, tokenize, bench or info");
+    return fail("a command is needed: generate, chat, score, tokenize, bench or info");
   for (const OptionInfo *option : given)
     if (!(option->commands & bit(arguments.command)))
       return fail(option->name, " is not an option of ", infoOf(arguments.command).name);
   DIECAST_TRY(checkOperands(arguments));
   return arguments;
+}
+
+std::vector<chat::Message> openingMessages(const Arguments &arguments) {
+  if (arguments.system)
+    return {{"system", *arguments.system}};
+  return {};
 }
 
 std::string helpText(std::string_view program, Command command) {

@@ -1,7 +1,8 @@
 // The command line of an artifact.
 #pragma once
 
-#include "runtime/support/Result.h"
+#include "runtime/chat/Chat.h"
+#include "runtime/commands/Settings.h"
 
 #include <cstdint>
 #include <optional>
@@ -12,19 +13,15 @@
 
 namespace diecast::runtime {
 
-enum class Command : uint8_t { None, Generate, Score, Tokenize, Bench, Info };
+enum class Command : uint8_t { None, Generate, Chat, Score, Tokenize, Bench, Info };
 
-/// Text or token ids.
-using Prompt = std::variant<std::string, std::vector<int32_t>>;
-
-/// What the command line sets for all prompts, and a line of --prompts for its own.
-struct GenerationSettings {
-  std::optional<int64_t> maxTokens;
-  std::optional<double> temperature;
-  std::optional<uint64_t> seed;
-  bool ignoreEos = false;
-  std::vector<std::string> stops;
+/// A conversation, as a JSON list.
+struct Messages {
+  std::string json;
 };
+
+/// Text, token ids or messages.
+using Prompt = std::variant<std::string, std::vector<int32_t>, Messages>;
 
 struct Arguments {
   Command command = Command::None;
@@ -36,6 +33,10 @@ struct Arguments {
   std::vector<Prompt> prompts;
   std::optional<std::string> promptsPath;
   GenerationSettings settings;
+  /// Whether a text is a user's message, to be put in the chat template.
+  bool chat = false;
+  std::optional<std::string> system;
+  std::vector<chat::Argument> templateArguments;
 
   std::optional<std::string> logitsPath;
   std::optional<int64_t> prefillCount;
@@ -46,17 +47,22 @@ struct Arguments {
 
   std::optional<int64_t> promptTokens;
   std::optional<int64_t> newTokens;
+  std::optional<int64_t> cachedTokens;
   std::optional<int64_t> concurrency;
   std::optional<int64_t> repeats;
 
   std::optional<std::string> weightsPath;
   std::optional<uint64_t> kvMemory;
+  bool reusesPrefixes = true;
   int device = 0;
   std::optional<int> threadCount;
 };
 
 /// `words` follow the program's name. Any error is one of usage.
 Result<Arguments> parseArguments(std::span<const char *const> words);
+
+/// The system message, if there is one.
+std::vector<chat::Message> openingMessages(const Arguments &arguments);
 
 std::string helpText(std::string_view program, Command command);
 

@@ -13,6 +13,55 @@ static double steadySeconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+using Prompts = std::vector<std::vector<int32_t>>;
+
+static Prompts prefixesOf(Prompts prompts, size_t length) {
+  for (std::vector<int32_t> &prompt : prompts)
+    prompt.resize(std::min(prompt.size(), length));
+  return prompts;
+}
+
+/// The medians of the timed runs, which follow one that builds the graphs and warms the device.
+static Result<BenchmarkRun> timeRuns(Session &session, const Sampling &sampling, Prompts prompts) {
+  auto device = session.device();
+  DIECAST_TRY(device);
+  auto engine = session.engine();
+  DIECAST_TRY(engine);
+  std::minstd_rand random;
+  auto renew = [&] {
+    for (std::vector<int32_t> &prompt : prompts)
+      for (int32_t &id : prompt)
+        id = static_cast<int32_t>(random() % session.manifest.vocabularySize);
+  };
+
+  // A processor has no graphs to build, and only needs the weights in memory.
+  renew();
+  DIECAST_TRY(benchmark(**engine, prefixesOf(prompts, (*device)->isHost() ? 16 : SIZE_MAX),
+                        sampling, steadySeconds));
+  if (session.profile)
+    for (auto &[kind, times] : *session.profile)
+      for (auto &[name, time] : times)
+        time = {};
+
+  std::vector<BenchmarkRun> runs;
+  while (std::ssize(runs) < session.arguments.repeats.value_or(5)) {
+    renew();
+    if (std::optional<int64_t> cached = session.arguments.cachedTokens)
+      DIECAST_TRY(
+          benchmark(**engine, prefixesOf(prompts, *cached), {.maxTokens = 1}, steadySeconds));
+    auto run = benchmark(**engine, prompts, sampling, steadySeconds);
+    DIECAST_TRY(run);
+    runs.push_back(*run);
+  }
+  auto median = [&](auto member) {
+    std::ranges::sort(runs, {}, member);
+    return runs[runs.size() / 2].*member;
+  };
+  return BenchmarkRun{median(&BenchmarkRun::firstTokenSeconds),
+                      median(&BenchmarkRun::prefillSeconds), median(&BenchmarkRun::decodeSeconds),
+                      median(&BenchmarkRun::cachedTokens)};
+}
+
 Status runBench(Session &session) {
   const Arguments &arguments = session.arguments;
   const format::Manifest &manifest = session.manifest;
@@ -25,29 +74,20 @@ Status runBench(Session &session) {
   if (promptTokens + newTokens > manifest.context)
     return fail(promptTokens, " prompt tokens and ", newTokens, " new ones exceed the context of ",
                 manifest.context, "; ask for fewer, or compile with a larger --context");
-  if (arguments.concurrency > manifest.batch)
-    return fail("--concurrency ", *arguments.concurrency, " exceeds this program's batch of ",
-                manifest.batch);
+  if (arguments.cachedTokens >= promptTokens)
+    return fail("--cached-tokens must be fewer than the ", promptTokens, " of the prompt");
+  int64_t concurrency = arguments.concurrency.value_or(manifest.batch);
+  if (concurrency > manifest.batch)
+    return fail("--concurrency ", concurrency, " exceeds this program's batch of ", manifest.batch);
 
   auto device = session.device();
   DIECAST_TRY(device);
   if ((*device)->isSimulated())
     return fail("bench prints no speeds under diecast-sim, which says nothing about time; run it "
                 "on an H100");
-  auto engine = session.engine();
-  DIECAST_TRY(engine);
-
-  std::minstd_rand random;
-  std::vector<int32_t> prompt(promptTokens);
-  for (int32_t &id : prompt)
-    id = static_cast<int32_t>(random() % manifest.vocabularySize);
-  Sampling sampling;
+  Sampling sampling = applyDefaults(arguments.settings, manifest.sampling);
   sampling.maxTokens = newTokens;
-  sampling.temperature = arguments.settings.temperature.value_or(manifest.sampling.temperature);
-  // A processor has no graphs to build, and only needs the weights in memory.
-  size_t warmUpTokens = (*device)->isHost() ? 16 : prompt.size();
-  auto run = benchmark(**engine, prompt, sampling, arguments.repeats.value_or(5), steadySeconds,
-                       warmUpTokens);
+  auto run = timeRuns(session, sampling, Prompts(concurrency, std::vector<int32_t>(promptTokens)));
   DIECAST_TRY(run);
 
   // With one new token there is no decode step, and its figures are null.
@@ -60,10 +100,13 @@ Status runBench(Session &session) {
       {"device", (*device)->name()},
       {"prompt_tokens", promptTokens},
       {"new_tokens", newTokens},
-      {"concurrency", manifest.batch},
+      {"cached_tokens", run->cachedTokens / concurrency},
+      {"concurrency", concurrency},
       {"temperature", sampling.temperature},
-      {"prefill_tokens_per_s", static_cast<double>(promptTokens) / run->firstTokenSeconds},
-      decodeField("decode_tokens_per_s", steps / run->decodeSeconds),
+      {"prefill_tokens_per_s",
+       static_cast<double>(concurrency * promptTokens - run->cachedTokens) / run->prefillSeconds},
+      decodeField("decode_tokens_per_s",
+                  static_cast<double>(concurrency) * steps / run->decodeSeconds),
       {"time_to_first_token_s", run->firstTokenSeconds},
       decodeField("inter_token_s", run->decodeSeconds / steps),
       {"weight_bytes_per_token", manifest.weightBytesPerToken},

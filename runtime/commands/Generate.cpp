@@ -1,188 +1,218 @@
-// The generate command: prompts to ids, ids through the engine, and new ids to streamed text.
-#include "runtime/commands/PromptFile.h"
-#include "runtime/commands/Record.h"
-#include "runtime/commands/Session.h"
-#include "runtime/engine/StopFilter.h"
+// The generate command: keeps the engine fed with prompts, and prints their answers in order.
+#include "runtime/commands/Answers.h"
+#include "runtime/commands/PromptLine.h"
+#include "runtime/support/LineReader.h"
 #include "runtime/support/Text.h"
 
-#include <random>
-#include <set>
+#include <fcntl.h>
 
 namespace diecast::runtime {
 namespace {
 
-/// A request that has passed every check, so that only the device can fail it.
-struct Job {
-  std::vector<int32_t> prompt;
-  GenerationSettings settings;
-};
+/// Answers that are done wait for a slow one before them. This bounds their memory.
+constexpr size_t mostUnprinted = 4096;
 
-/// The settings of generation_config.json that would change this draw, but that the sampler lacks.
-std::string listUnappliedDefaults(const format::SamplingDefaults &defaults, bool greedy) {
-  std::vector<std::string> settings = defaults.others;
-  if (defaults.repetitionPenalty != 1)
-    settings.push_back(concat("repetition_penalty ", defaults.repetitionPenalty));
-  if (!greedy && defaults.topK > 0)
-    settings.push_back(concat("top_k ", defaults.topK));
-  if (!greedy && defaults.topP < 1)
-    settings.push_back(concat("top_p ", defaults.topP));
-  if (!greedy && defaults.minP > 0)
-    settings.push_back(concat("min_p ", defaults.minP));
-  std::string list;
-  for (const std::string &setting : settings)
-    list += concat(list.empty() ? "" : ", ", setting);
-  return list;
+JsonText spellLogprobs(std::span<const Logprobs> all) {
+  std::vector<Record> tokens;
+  for (const Logprobs &logprobs : all) {
+    std::vector<Record> top;
+    top.reserve(logprobs.top.size());
+    for (auto [id, logprob] : logprobs.top)
+      top.push_back({{"id", int64_t{id}}, {"logprob", double{logprob}}});
+    tokens.push_back({{"logprob", double{logprobs.drawn}}, {"top", jsonArray(top)}});
+  }
+  return jsonArray(tokens);
 }
 
 class GenerateCommand {
 public:
   explicit GenerateCommand(Session &session)
-      : session(session), json(session.arguments.json || session.arguments.promptsPath) {}
+      : session(session), arguments(session.arguments), answers(session),
+        json(arguments.json || arguments.promptsPath || arguments.settings.logprobs) {}
 
-  Status runArguments();
-  Status runFile(const std::string &path);
+  Status run();
 
 private:
-  Result<Job> check(const Request &request);
-  Sampling chooseSampling(const Job &job);
-  /// Streams the text, or prints `record` with the result added.
-  Status run(const Job &job, Record record);
+  /// A prompt whose answer is not wholly printed yet.
+  struct Pending {
+    Result<Completion> completion;
+    bool hasLogprobs = false;
+    std::optional<JsonText> id = {};
+    /// In the file of prompts.
+    size_t line = 0;
+    /// Bytes of the text, or ids without a tokenizer.
+    size_t printed = 0;
+  };
 
-  void noteOnce(const std::string &text) {
-    if (noted.insert(text).second)
-      note(text);
-  }
+  Result<CheckedRequest> check(const Request &request);
+  Status openSource();
+  /// Starts the next prompt. False if there is none, or none yet while the engine has work.
+  Result<bool> startNext(Engine &engine);
+  /// Prints what it can of the first pending answer, and says whether that was all.
+  Result<bool> printFirst();
+  Status stream(Pending &first) const;
 
   Session &session;
+  const Arguments &arguments;
+  Answers answers;
   bool json;
-  std::set<std::string> noted;
-};
-
-Result<Job> GenerateCommand::check(const Request &request) {
-  Job job{{}, request.settings};
-  if (const auto *text = std::get_if<std::string>(&request.prompt)) {
-    auto tokenizer = session.tokenizer();
-    DIECAST_TRY(tokenizer);
-    auto ids = (*tokenizer)->encode(*text);
-    DIECAST_TRY(ids);
-    job.prompt = std::move(*ids);
-  } else {
-    job.prompt = std::get<std::vector<int32_t>>(request.prompt);
-  }
-  DIECAST_TRY(checkIds(session.manifest, job.prompt));
-  if (!job.settings.stops.empty() && !session.hasTokenizer())
-    return fail("a stop string needs a tokenizer; compile the model with --tokenizer DIR");
-  return job;
-}
-
-Sampling GenerateCommand::chooseSampling(const Job &job) {
-  const GenerationSettings &settings = job.settings;
-  const format::SamplingDefaults &defaults = session.manifest.sampling;
-  Sampling sampling;
-  sampling.maxTokens = settings.maxTokens.value_or(sampling.maxTokens);
-  sampling.ignoreEos = settings.ignoreEos;
-  sampling.temperature = settings.temperature.value_or(defaults.temperature);
-  bool greedy = sampling.temperature == 0;
-
-  if (!settings.temperature)
-    noteOnce(concat("temperature ", sampling.temperature, greedy ? " (greedy)" : "",
-                    ", the model's default"));
-  if (std::string list = listUnappliedDefaults(defaults, greedy); !list.empty())
-    noteOnce(concat("warning: not applied from generation_config.json: ", list,
-                    "; only greedy and temperature sampling are supported yet"));
-
-  sampling.seed = settings.seed.value_or(0);
-  if (!settings.seed && !greedy) {
-    sampling.seed = std::random_device()();
-    note(concat("seed ", sampling.seed));
-  }
-  return sampling;
-}
-
-Status GenerateCommand::run(const Job &job, Record record) {
-  auto engine = session.engine();
-  DIECAST_TRY(engine);
-  std::optional<tokenizer::StreamDecoder> decoder;
-  if (session.hasTokenizer()) {
-    auto tokenizer = session.tokenizer();
-    DIECAST_TRY(tokenizer);
-    decoder.emplace(**tokenizer, job.prompt);
-  }
-
-  std::vector<int32_t> ids;
-  std::string text;
-  StopFilter filter(job.settings.stops);
-  auto show = [&](const std::string &piece) {
-    text += piece;
-    return json ? ok() : print(piece);
-  };
-  auto takeToken = [&](int32_t token) -> Result<bool> {
-    if (decoder)
-      DIECAST_TRY(show(filter.push(decoder->push(token))));
-    else if (!json)
-      DIECAST_TRY(print(concat(ids.empty() ? "" : ",", token)));
-    ids.push_back(token);
-    return !filter.stopped();
-  };
-
-  Sampling sampling = chooseSampling(job);
-  auto finish = (*engine)->generate(job.prompt, sampling, takeToken);
-  DIECAST_TRY(finish);
-  if (decoder) {
-    DIECAST_TRY(show(filter.push(decoder->finish())));
-    DIECAST_TRY(show(filter.finish()));
-  }
-
-  bool ranOut = *finish == Finish::Length && !filter.stopped();
-  record.insert(record.end(), {{"ids", jsonArray(ids)},
-                               {"text", text},
-                               {"finish_reason", std::string(ranOut ? "length" : "stop")},
-                               {"prompt_tokens", job.prompt.size()}});
-  DIECAST_TRY(print(json ? toJson(record) : "\n"));
-  if (ranOut && std::ssize(ids) < sampling.maxTokens)
-    noteOnce(concat("stopped at the end of the context, ", session.manifest.context, " positions"));
-  return ok();
-}
-
-Status GenerateCommand::runArguments() {
-  const Arguments &arguments = session.arguments;
-  std::vector<Job> jobs;
-  for (const Prompt &prompt : arguments.prompts) {
-    auto job = check({prompt, arguments.settings});
-    if (!job && arguments.prompts.size() > 1)
-      return fail("prompt ", jobs.size() + 1, ": ", job.error().message);
-    DIECAST_TRY(job);
-    jobs.push_back(std::move(*job));
-  }
-  for (const Job &job : jobs)
-    DIECAST_TRY(run(job, {}));
-  return ok();
-}
-
-Status GenerateCommand::runFile(const std::string &path) {
-  auto file = PromptFile::open(path, session.arguments.settings);
-  DIECAST_TRY(file);
-  DIECAST_TRY(session.engine());
-
+  std::deque<CheckedRequest> given;
+  std::optional<LineReader> file;
+  std::deque<Pending> pending;
+  /// Those of `pending` that are not done.
+  std::vector<Completion *> active;
   size_t total = 0;
   size_t refused = 0;
-  for (;; ++total) {
-    auto next = file->next();
-    DIECAST_TRY(next);
-    if (!*next)
+};
+
+Result<CheckedRequest> GenerateCommand::check(const Request &request) {
+  const auto *text = std::get_if<std::string>(&request.prompt);
+  const auto *messages = std::get_if<Messages>(&request.prompt);
+  bool isReply = messages || (text && arguments.chat);
+  auto encode = [&]() -> Result<std::vector<int32_t>> {
+    if (isReply) {
+      auto chat = session.chat();
+      DIECAST_TRY(chat);
+      chat::Options options{.arguments = arguments.templateArguments};
+      if (messages)
+        return (*chat)->encode(messages->json, options);
+      std::vector<chat::Message> conversation = openingMessages(arguments);
+      conversation.push_back({"user", *text});
+      return (*chat)->encode(conversation, options);
+    }
+    if (!text)
+      return std::get<std::vector<int32_t>>(request.prompt);
+    auto tokenizer = session.tokenizer();
+    DIECAST_TRY(tokenizer);
+    return (*tokenizer)->encode(*text);
+  };
+  auto ids = encode();
+  DIECAST_TRY(ids);
+  return answers.check({std::move(*ids), request.settings, isReply});
+}
+
+/// A bad prompt on the command line is found before the model is loaded.
+Status GenerateCommand::openSource() {
+  for (const Prompt &prompt : arguments.prompts) {
+    auto request = check({prompt, arguments.settings});
+    if (!request && arguments.prompts.size() > 1)
+      return fail("prompt ", given.size() + 1, ": ", request.error().message);
+    DIECAST_TRY(request);
+    given.push_back(std::move(*request));
+  }
+  if (const std::optional<std::string> &path = arguments.promptsPath) {
+    auto opened = *path == "-" ? File::standardInput() : File::open(*path, O_RDONLY);
+    DIECAST_TRY(opened);
+    file.emplace(std::move(*opened));
+  }
+  return ok();
+}
+
+Result<bool> GenerateCommand::startNext(Engine &engine) {
+  auto start = [&](Result<CheckedRequest> request) -> Pending & {
+    bool hasLogprobs = request && request->settings.logprobs;
+    Pending &added = pending.emplace_back(
+        Pending{request ? answers.start(std::move(*request)) : request.error(), hasLogprobs});
+    if (added.completion)
+      active.push_back(&*added.completion);
+    ++total;
+    return added;
+  };
+  if (!given.empty()) {
+    start(std::move(given.front()));
+    given.pop_front();
+    return true;
+  }
+  if (!file)
+    return false;
+  // The writer may be waiting for an answer before it sends the next line.
+  auto isReady = file->isReady();
+  DIECAST_TRY(isReady);
+  if (!*isReady && !(engine.isIdle() && pending.empty()))
+    return false;
+  auto text = file->next();
+  DIECAST_TRY(text);
+  if (!*text)
+    return false;
+  PromptLine line = readPromptLine(**text, arguments.settings);
+  Pending &added = start(line.request ? check(*line.request) : line.request.error());
+  added.id = line.id;
+  added.line = file->lineNumber();
+  return true;
+}
+
+Status GenerateCommand::stream(Pending &first) const {
+  const Completion &completion = *first.completion;
+  std::string piece;
+  if (session.hasTokenizer())
+    piece = completion.text().substr(std::exchange(first.printed, completion.text().size()));
+  else
+    for (; first.printed < completion.ids().size(); ++first.printed)
+      piece += concat(first.printed == 0 ? "" : ",", completion.ids()[first.printed]);
+  return print(completion.isDone() ? piece + "\n" : piece);
+}
+
+Result<bool> GenerateCommand::printFirst() {
+  Pending &first = pending.front();
+  if (first.completion && first.completion->sequence().finish == Finish::NotANumber)
+    first.completion = explainNotANumber();
+  Record record;
+  if (first.id)
+    record.push_back({"id", *first.id});
+  if (!first.completion && !file)
+    return first.completion.error();
+  if (!first.completion) {
+    ++refused;
+    record.push_back(
+        {"error", concat("line ", first.line, ": ", first.completion.error().message)});
+    DIECAST_TRY(print(toJson(record)));
+    return true;
+  }
+
+  const Completion &completion = *first.completion;
+  if (!json)
+    DIECAST_TRY(stream(first));
+  if (!json || !completion.isDone())
+    return completion.isDone();
+  const Sequence &sequence = completion.sequence();
+  std::span ids = completion.ids();
+  record.insert(record.end(),
+                {{"ids", jsonArray(std::vector(ids.begin(), ids.end()))},
+                 {"text", completion.text()},
+                 {"finish_reason", std::string(completion.ranOut() ? "length" : "stop")},
+                 {"prompt_tokens", sequence.promptTokens}});
+  if (first.hasLogprobs)
+    record.push_back({"logprobs", spellLogprobs(std::span(sequence.logprobs).first(ids.size()))});
+  DIECAST_TRY(print(toJson(record)));
+  return true;
+}
+
+Status GenerateCommand::run() {
+  DIECAST_TRY(openSource());
+  auto loaded = session.engine();
+  DIECAST_TRY(loaded);
+  Engine &engine = **loaded;
+  while (true) {
+    while (!engine.hasWaiting() && pending.size() < mostUnprinted) {
+      auto hasStarted = startNext(engine);
+      DIECAST_TRY(hasStarted);
+      if (!*hasStarted)
+        break;
+    }
+    if (pending.empty())
       break;
-    PromptLine &line = **next;
-    Record record;
-    if (line.id)
-      record.push_back({"id", *line.id});
-    if (auto job = line.request ? check(*line.request) : line.request.error()) {
-      DIECAST_TRY(run(*job, record));
-    } else {
-      ++refused;
-      record.push_back({"error", concat("line ", line.number, ": ", job.error().message)});
-      DIECAST_TRY(print(toJson(record)));
+    DIECAST_TRY(engine.advance());
+    for (Completion *completion : active)
+      answers.update(*completion);
+    std::erase_if(active, [](Completion *completion) { return completion->isDone(); });
+    for (; !pending.empty(); pending.pop_front()) {
+      auto isWhole = printFirst();
+      DIECAST_TRY(isWhole);
+      if (!*isWhole)
+        break;
     }
   }
+  DIECAST_TRY(answers.noteTotals());
   if (refused != 0)
     return fail(refused, " of ", total, " prompts were refused; see \"error\" in the output");
   return ok();
@@ -190,10 +220,6 @@ Status GenerateCommand::runFile(const std::string &path) {
 
 } // namespace
 
-Status runGenerate(Session &session) {
-  GenerateCommand command(session);
-  const std::optional<std::string> &path = session.arguments.promptsPath;
-  return path ? command.runFile(*path) : command.runArguments();
-}
+Status runGenerate(Session &session) { return GenerateCommand(session).run(); }
 
 } // namespace diecast::runtime

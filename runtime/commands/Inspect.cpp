@@ -2,6 +2,7 @@
 #include "runtime/commands/Record.h"
 #include "runtime/commands/Session.h"
 #include "runtime/cpu/Processor.h"
+#include "runtime/engine/Memory.h"
 #include "runtime/support/Text.h"
 
 #include <algorithm>
@@ -25,7 +26,7 @@ Status runInfo(Session &session) {
   for (const format::Buffer &buffer : plan.buffers)
     if (buffer.kind == format::BufferKind::Weight)
       weightBytes += tensorBytes(buffer);
-  uint64_t cacheBytes = bytesPerPage(plan) * pagesFor(manifest.context);
+  uint64_t cacheBytes = bytesPerPage(plan) * pagesPerSequence(manifest, plan) * manifest.batch;
 
   std::vector<uint32_t> buckets;
   size_t decodeLaunches = 0;
@@ -54,6 +55,7 @@ Status runInfo(Session &session) {
       {"target", std::string(manifest.cpu ? "cpu" : "h100")},
       {"instruction_set", manifest.cpu ? describeInstructionSet(*manifest.cpu) : "sm_90a"},
       {"tokenizer", session.hasTokenizer()},
+      {"chat_template", !session.payload.chatTemplate.empty()},
       {"eos_ids", jsonArray(manifest.eosIds)},
       {"temperature", manifest.sampling.temperature},
       {"weight_bytes", weightBytes},

@@ -60,22 +60,18 @@ static void prepareProcess() {
 }
 
 static Status writeProfile(const Profile &profile, const std::string &path) {
-  auto object = [](const Record &record) {
-    std::string line = toJson(record);
-    line.pop_back();
-    return JsonText{line};
-  };
   Record record = {{"version", int64_t{1}}};
   for (const auto &[kind, times] : profile) {
     Record kernels;
     for (const auto &[name, time] : times)
-      kernels.push_back({name, object({{"seconds", time.seconds},
-                                       {"launches", time.launches},
-                                       {"least_seconds", time.leastSeconds}})});
+      if (time.launches != 0)
+        kernels.push_back({name, jsonObject({{"seconds", time.seconds},
+                                             {"launches", time.launches},
+                                             {"least_seconds", time.leastSeconds}})});
     record.push_back({kind == format::EntryKind::Decode    ? "decode"
                       : kind == format::EntryKind::Prefill ? "prefill"
                                                            : "score",
-                      object(kernels)});
+                      jsonObject(kernels)});
   }
   auto file = OutputFile::create(path);
   DIECAST_TRY(file);
@@ -87,6 +83,8 @@ static Status runCommand(Session &session) {
   switch (session.arguments.command) {
   case Command::Generate:
     return runGenerate(session);
+  case Command::Chat:
+    return runChat(session);
   case Command::Score:
     return runScore(session);
   case Command::Tokenize:
@@ -113,6 +111,7 @@ static Status runArtifact(const Arguments &arguments) {
   Session session(payload, arguments, [&] {
     return diecastTarget(payload, arguments, profilePath.empty() ? nullptr : &profile);
   });
+  session.profile = &profile;
   DIECAST_TRY(runCommand(session));
   return profile.empty() ? ok() : writeProfile(profile, profilePath);
 }

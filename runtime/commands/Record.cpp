@@ -18,12 +18,21 @@ static std::string spellValue(const Field &field) {
   return std::visit([](const auto &value) { return spellJson(value); }, field.value);
 }
 
-std::string toJson(const Record &record) {
+JsonText jsonObject(const Record &record) {
   std::string text;
   for (const Field &field : record)
     text += concat(text.empty() ? "" : ", ", spellJson(field.name), ": ", spellValue(field));
-  return concat("{", text, "}\n");
+  return {concat("{", text, "}")};
 }
+
+JsonText jsonArray(const std::vector<Record> &records) {
+  std::string text;
+  for (const Record &record : records)
+    text += concat(text.empty() ? "" : ", ", jsonObject(record).text);
+  return {concat("[", text, "]")};
+}
+
+std::string toJson(const Record &record) { return jsonObject(record).text + "\n"; }
 
 std::string toTable(const Record &record) {
   size_t width = 0;

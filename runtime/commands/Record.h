@@ -28,6 +28,9 @@ JsonText jsonArray(const std::vector<T> &numbers) {
   return {"[" + text + "]"};
 }
 
+JsonText jsonObject(const Record &record);
+JsonText jsonArray(const std::vector<Record> &records);
+
 /// One line, with its newline.
 std::string toJson(const Record &record);
 std::string toTable(const Record &record);

@@ -29,6 +29,29 @@ Result<const tokenizer::Tokenizer *> Session::tokenizer() {
   return &*loadedTokenizer;
 }
 
+Result<const chat::Chat *> Session::chat() {
+  if (!loadedChat) {
+    auto words = tokenizer();
+    DIECAST_TRY(words);
+    auto loaded = chat::Chat::load(payload.chatTemplate, **words);
+    DIECAST_TRY(loaded);
+    loadedChat = std::move(*loaded);
+  }
+  return &*loadedChat;
+}
+
+static EngineOptions engineOptionsFor(const Arguments &arguments) {
+  EngineOptions options{.kvMemory = arguments.kvMemory, .reusesPrefixes = arguments.reusesPrefixes};
+  if (arguments.command == Command::Bench) {
+    options.sequences = arguments.concurrency;
+    options.reusesPrefixes &= arguments.cachedTokens.has_value();
+    options.interleaves = false;
+  } else if (arguments.command != Command::Generate) {
+    options.sequences = 1;
+  }
+  return options;
+}
+
 Result<Device *> Session::device() {
   if (!openedDevice) {
     auto opened = openDevice();
@@ -60,11 +83,11 @@ Result<Engine *> Session::engine() {
     auto target = device();
     DIECAST_TRY(target);
     auto loaded =
-        Engine::load(manifest, payload.plan, **target, *openedWeights, arguments.kvMemory);
+        Engine::load(manifest, payload.plan, **target, *openedWeights, engineOptionsFor(arguments));
     DIECAST_TRY(loaded);
-    loadedEngine.emplace(std::move(*loaded));
+    loadedEngine = std::move(*loaded);
   }
-  return &*loadedEngine;
+  return loadedEngine.get();
 }
 
 } // namespace diecast::runtime

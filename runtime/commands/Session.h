@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/commands/Arguments.h"
+#include "runtime/device/Profile.h"
 #include "runtime/engine/Engine.h"
 #include "runtime/format/Payload.h"
 #include "runtime/tokenizer/Tokenizer.h"
@@ -20,9 +21,12 @@ public:
   const format::Payload &payload;
   const format::Manifest &manifest;
   const Arguments &arguments;
+  /// Where the device adds the times of kernels, if it was asked to.
+  Profile *profile = nullptr;
 
   bool hasTokenizer() const { return !payload.tokenizer.empty(); }
   Result<const tokenizer::Tokenizer *> tokenizer();
+  Result<const chat::Chat *> chat();
   Result<Device *> device();
   Result<Engine *> engine();
 
@@ -31,9 +35,10 @@ private:
 
   DeviceOpener openDevice;
   std::optional<tokenizer::Tokenizer> loadedTokenizer;
+  std::optional<chat::Chat> loadedChat;
   std::unique_ptr<WeightSource> openedWeights;
   std::unique_ptr<Device> openedDevice;
-  std::optional<Engine> loadedEngine;
+  std::unique_ptr<Engine> loadedEngine;
 };
 
 /// Results go to the standard output, unbuffered.
@@ -42,6 +47,7 @@ Status print(std::string_view text);
 void note(std::string_view text);
 
 Status runGenerate(Session &session);
+Status runChat(Session &session);
 Status runScore(Session &session);
 Status runPerplexity(Session &session);
 Status runTokenize(Session &session);

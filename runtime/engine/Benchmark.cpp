@@ -1,35 +1,39 @@
 // Reads the clock as each token reaches the host, which is when a user would get it.
 #include "runtime/engine/Benchmark.h"
 
-#include <algorithm>
+#include "runtime/support/Text.h"
 
 namespace diecast::runtime {
 
-static double medianAfterWarmUp(std::vector<double> values) {
-  std::sort(values.begin() + 1, values.end());
-  return values[1 + (values.size() - 1) / 2];
-}
-
-Result<BenchmarkRun> benchmark(Engine &engine, std::span<const int32_t> prompt, Sampling sampling,
-                               size_t repeats, const std::function<double()> &clock,
-                               size_t warmUpTokens) {
+Result<BenchmarkRun> benchmark(Engine &engine, std::span<const std::vector<int32_t>> prompts,
+                               Sampling sampling, const std::function<double()> &clock) {
   sampling.ignoreEos = true;
-  std::vector<double> firstTokenSeconds;
-  std::vector<double> decodeSeconds;
-  for (size_t run = 0; run <= repeats; ++run) {
-    std::optional<double> first;
-    double last = 0;
-    double start = clock();
-    size_t length = run == 0 ? std::min(prompt.size(), warmUpTokens) : prompt.size();
-    DIECAST_TRY(engine.generate(prompt.first(length), sampling, [&](int32_t) {
-      last = clock();
-      first = first.value_or(last);
-      return true;
-    }));
-    firstTokenSeconds.push_back(*first - start);
-    decodeSeconds.push_back(last - *first);
+  double start = clock();
+  std::vector<std::shared_ptr<const Sequence>> sequences;
+  for (const std::vector<int32_t> &prompt : prompts) {
+    auto sequence = engine.submit(prompt, sampling);
+    DIECAST_TRY(sequence);
+    sequences.push_back(*sequence);
   }
-  return BenchmarkRun{medianAfterWarmUp(firstTokenSeconds), medianAfterWarmUp(decodeSeconds)};
+
+  BenchmarkRun run;
+  for (const std::shared_ptr<const Sequence> &sequence : sequences) {
+    while (sequence->newIds().empty() && !sequence->finish)
+      DIECAST_TRY(engine.advance());
+    run.prefillSeconds = clock() - start;
+    run.firstTokenSeconds += run.prefillSeconds / static_cast<double>(sequences.size());
+    run.cachedTokens += sequence->cachedTokens;
+  }
+  if (sequences.front()->newIds().size() > 1)
+    return fail("the KV cache does not hold ", sequences.size(),
+                " such sequences at once; raise --kv-memory, or lower --concurrency");
+  while (!engine.isIdle())
+    DIECAST_TRY(engine.advance());
+  run.decodeSeconds = clock() - start - run.prefillSeconds;
+  for (const std::shared_ptr<const Sequence> &sequence : sequences)
+    if (sequence->finish == Finish::NotANumber)
+      return explainNotANumber();
+  return run;
 }
 
 } // namespace diecast::runtime

@@ -6,16 +6,18 @@
 namespace diecast::runtime {
 
 struct BenchmarkRun {
-  /// From the request to the first token.
+  /// From the requests to the first token, as a mean over the sequences.
   double firstTokenSeconds = 0;
-  /// From the first token to the last.
+  /// From the requests until every sequence has its first token.
+  double prefillSeconds = 0;
+  /// From then to the last token.
   double decodeSeconds = 0;
+  /// Of all sequences together.
+  size_t cachedTokens = 0;
 };
 
-/// The medians of `repeats` runs, after one more that builds the graphs and warms the device.
-/// That one takes at most `warmUpTokens` of the prompt. `clock` gives seconds.
-Result<BenchmarkRun> benchmark(Engine &engine, std::span<const int32_t> prompt, Sampling sampling,
-                               size_t repeats, const std::function<double()> &clock,
-                               size_t warmUpTokens = SIZE_MAX);
+/// Runs the prompts together, on an engine that does not interleave. `clock` gives seconds.
+Result<BenchmarkRun> benchmark(Engine &engine, std::span<const std::vector<int32_t>> prompts,
+                               Sampling sampling, const std::function<double()> &clock);
 
 } // namespace diecast::runtime

@@ -10,23 +10,6 @@ namespace diecast::runtime {
 
 using format::BufferKind;
 
-uint64_t bytesPerPage(const format::Plan &plan) {
-  uint64_t bytes = 0;
-  for (const format::Buffer &buffer : plan.buffers)
-    if (buffer.kind == BufferKind::Cache)
-      bytes += buffer.bytes;
-  return bytes;
-}
-
-uint64_t fixedBytes(const format::Plan &plan) {
-  uint64_t bytes = 0;
-  for (const format::Buffer &buffer : plan.buffers)
-    if (buffer.kind != BufferKind::Cache && buffer.kind != BufferKind::Scores &&
-        buffer.kind != BufferKind::Results)
-      bytes += buffer.bytes;
-  return bytes;
-}
-
 /// One thread copies out of the page cache at a fraction of the speed of the bus, so several share
 /// a large part.
 static Status readInParallel(const WeightSource &weights, const format::Buffer &weight,
@@ -48,6 +31,7 @@ Status Executor::load(uint64_t pageCount) {
   std::vector<size_t> allocated;
   for (size_t index = 0; index < plan.buffers.size(); ++index) {
     const format::Buffer &buffer = plan.buffers[index];
+    indexOfKind[buffer.kind] = index;
     if (buffer.kind == BufferKind::Weight && device.isHost()) {
       auto mapped = weights.map(buffer);
       DIECAST_TRY(mapped);
@@ -89,8 +73,11 @@ Status Executor::fill(size_t index) {
                          });
   case BufferKind::Constant:
     return writeBytes(index, buffer.content.data(), buffer.content.size());
-  // The ids past the end of a short chunk must still name rows of the embedding.
+  // Past the end of a short step, these must still name ids, slots and pages.
   case BufferKind::Ids:
+  case BufferKind::Roster:
+  case BufferKind::Sequences:
+  case BufferKind::PageTables:
   case BufferKind::Counters:
     return writeBytes(index, std::vector<uint8_t>(buffer.bytes).data(), buffer.bytes);
   default:
@@ -119,16 +106,15 @@ Status Executor::read(BufferKind kind, uint64_t first, std::span<float> values) 
 }
 
 size_t Executor::find(BufferKind kind) const {
-  auto found = std::ranges::find(plan.buffers, kind, &format::Buffer::kind);
-  assert(found != plan.buffers.end() && "the plan lacks a buffer that every plan has");
-  return found - plan.buffers.begin();
+  auto found = indexOfKind.find(kind);
+  return found == indexOfKind.end() ? plan.buffers.size() : found->second;
 }
 
-Status Executor::writeBytes(size_t index, const void *data, size_t bytes) {
-  assert(bytes <= plan.buffers[index].bytes && "the write overruns the buffer");
+Status Executor::writeBytes(size_t index, const void *data, size_t bytes, uint64_t offset) {
+  assert(offset + bytes <= plan.buffers[index].bytes && "the write overruns the buffer");
   return device.upload(
-      placements[index].address, bytes, [&](uint64_t offset, std::span<uint8_t> part) {
-        std::memcpy(part.data(), static_cast<const uint8_t *>(data) + offset, part.size());
+      placements[index].address + offset, bytes, [&](uint64_t done, std::span<uint8_t> part) {
+        std::memcpy(part.data(), static_cast<const uint8_t *>(data) + done, part.size());
         return ok();
       });
 }

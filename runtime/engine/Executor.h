@@ -6,17 +6,11 @@
 #include "runtime/format/Plan.h"
 #include "runtime/weights/WeightSource.h"
 
-#include <optional>
+#include <map>
 #include <unordered_map>
 #include <vector>
 
 namespace diecast::runtime {
-
-/// Bytes of one page in all the caches together.
-uint64_t bytesPerPage(const format::Plan &plan);
-
-/// Bytes of device memory that generating takes apart from the caches.
-uint64_t fixedBytes(const format::Plan &plan);
 
 class Executor {
 public:
@@ -33,27 +27,37 @@ public:
 
   /// These are for the kinds of which a plan has one buffer.
   const format::Buffer &buffer(format::BufferKind kind) const { return plan.buffers[find(kind)]; }
+  /// From a row and column on. What no kernel reads is not in the plan, and is not written.
   template <typename T>
-  Status write(format::BufferKind kind, std::span<const T> values) {
-    return writeBytes(find(kind), values.data(), values.size_bytes());
+  Status write(format::BufferKind kind, std::span<const T> values, uint64_t row = 0,
+               uint64_t column = 0) {
+    size_t index = find(kind);
+    if (index == plan.buffers.size() || values.empty())
+      return ok();
+    uint64_t offset = (row * plan.buffers[index].columns + column) * sizeof(int32_t);
+    return writeBytes(index, values.data(), values.size_bytes(), offset);
   }
   /// Waits for the queue, then reads as many values as fit, starting at value number `first`.
   Status read(format::BufferKind kind, uint64_t first, std::span<float> values);
 
   /// Valid once the host has waited for the step that made this draw.
-  format::StepResult result(int32_t draw) const { return results[draw % format::resultRingSize]; }
+  const format::StepResult &result(int64_t slot, int64_t draw) const {
+    return results[slot * format::resultRingSize + draw % format::resultRingSize];
+  }
 
 private:
+  /// The number of buffers, if there is none of this kind.
   size_t find(format::BufferKind kind) const;
   Status place(size_t index, uint64_t pages);
   Status fill(size_t index);
-  Status writeBytes(size_t index, const void *data, size_t bytes);
+  Status writeBytes(size_t index, const void *data, size_t bytes, uint64_t offset = 0);
 
   const format::Plan &plan;
   Device &device;
   WeightSource &weights;
   std::vector<Placement> placements;
   std::unordered_map<const format::Entry *, Device::Program> programs;
+  std::map<format::BufferKind, size_t> indexOfKind;
   const format::StepResult *results = nullptr;
 };
 

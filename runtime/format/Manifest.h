@@ -42,6 +42,8 @@ struct Manifest {
 
   /// Rows of the embedding, and the width of the logits without their padding.
   int64_t vocabularySize = 0;
+  /// The ids below this name a token, and can be drawn.
+  int64_t drawnAmong = 0;
   int64_t context = 0;
   /// If not 0, no layer sees more positions than this, the current one among them. A step then
   /// neither reads nor looks up a page that lies wholly before the window of its first token.

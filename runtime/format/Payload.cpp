@@ -31,12 +31,12 @@ void visitFields(CpuFeatures &record, auto &visit) {
 }
 
 void visitFields(Manifest &record, auto &visit) {
-  auto &[name, source, family, figures, vocabularySize, context, window, batch, cpu, smCount, dtype,
-         weightBits, groupSize, weightBytesPerToken, eosIds, sampling, randomWeightsSeed,
-         fingerprints] = record;
-  visit(name, source, family, figures, vocabularySize, context, window, batch, cpu, smCount, dtype,
-        weightBits, groupSize, weightBytesPerToken, eosIds, sampling, randomWeightsSeed,
-        fingerprints);
+  auto &[name, source, family, figures, vocabularySize, drawnAmong, context, window, batch, cpu,
+         smCount, dtype, weightBits, groupSize, weightBytesPerToken, eosIds, sampling,
+         randomWeightsSeed, fingerprints] = record;
+  visit(name, source, family, figures, vocabularySize, drawnAmong, context, window, batch, cpu,
+        smCount, dtype, weightBits, groupSize, weightBytesPerToken, eosIds, sampling,
+        randomWeightsSeed, fingerprints);
 }
 
 void visitFields(PanelFormat &record, auto &visit) {

@@ -41,15 +41,22 @@ enum class BufferKind : uint8_t {
   Cache,
   /// Zeroed once. Kernels leave it zeroed again at the end of each entry.
   Counters,
-  /// One SequenceState.
-  Sequence,
-  /// i32 ids of the step's tokens.
+  /// The slots of the step's sequences; see DeviceState.h. A plan of one slot has none.
+  Roster,
+  /// i32 ids of a chunk's tokens.
   Ids,
-  /// i32 page of the caches for each `pageSize` positions of the sequence.
-  PageTable,
-  /// `resultRingSize` StepResults in host memory that the device can write.
+  /// One SequenceState for each slot.
+  Sequences,
+  /// For each slot, the i32 page of the caches for each `pageSize` positions. A plan without caches
+  /// has none.
+  PageTables,
+  /// i32 [slots, columns]: where and how often each token has occurred.
+  History,
+  /// f32 [slots, columns]: what is added to each logit.
+  Biases,
+  /// `resultRingSize` StepResults for each slot, in host memory that the device can write.
   Results,
-  /// f32 [1, columns]: the logits of the last token, left by decode and prefill entries.
+  /// f32 [sequences, columns]: the logits of their last tokens, left by decode and prefill entries.
   Logits,
   /// f32 [tokens, columns]: left by score entries. Large, so allocated on first use.
   Scores,
@@ -59,7 +66,7 @@ struct Buffer {
   BufferKind kind = BufferKind::Arena;
   std::string name;
   uint64_t bytes = 0;
-  /// For Weight, Logits and Scores. `columns` includes the padding at the end of each row.
+  /// Not for the Arena. `columns` includes the padding at the end of each row.
   ElementType type = ElementType::F32;
   uint64_t rows = 0;
   uint64_t columns = 0;
@@ -102,9 +109,9 @@ struct Launch {
 };
 
 enum class EntryKind : uint8_t {
-  /// Runs the one token in Ids, samples, and advances the SequenceState for the next decode.
+  /// Runs one token of each of up to `tokens` sequences, samples, and advances their states.
   Decode,
-  /// The same for up to `tokens` tokens.
+  /// The same for up to `tokens` tokens of one sequence, which are in Ids.
   Prefill,
   /// Runs up to `tokens` tokens and fills Scores. Leaves the SequenceState as it is.
   Score,
@@ -121,7 +128,7 @@ struct Entry {
 struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Kernel> kernels;
-  /// One Decode, and a Prefill and a Score for each size bucket.
+  /// A Decode for the batch and perhaps for fewer, and a Prefill and a Score for each size bucket.
   std::vector<Entry> entries;
 };
 

@@ -21,6 +21,7 @@ public:
   explicit operator bool() const { return content.index() == 0; }
   T &operator*() { return std::get<0>(content); }
   T *operator->() { return &std::get<0>(content); }
+  const T &operator*() const { return std::get<0>(content); }
   const Error &error() const { return std::get<1>(content); }
 
 private:

@@ -30,6 +30,13 @@ TEST(BenchTest, ItsFiguresAgree) {
   EXPECT_EQ(figure("weight_bytes_per_token"), 4096);
 }
 
+TEST(BenchTest, AnEarlierTurnIsNotPrefilledAgain) {
+  nlohmann::json report = benchReport({"--prompt-tokens", "200", "--cached-tokens", "170"});
+  auto figure = [&](const char *name) { return report.at(name).get<double>(); };
+  EXPECT_EQ(figure("cached_tokens"), 170);
+  EXPECT_NEAR(figure("prefill_tokens_per_s") * figure("time_to_first_token_s"), 30, 1e-9);
+}
+
 TEST(BenchTest, OneNewTokenHasNoDecodeSpeed) {
   EXPECT_TRUE(benchReport({"--new-tokens", "1"}).at("decode_tokens_per_s").is_null());
 }

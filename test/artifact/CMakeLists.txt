@@ -1,5 +1,5 @@
 diecast_unit_test(RuntimeTest
-  SOURCES BenchTest.cpp EngineTest.cpp FakeDevice.cpp HostTest.cpp PayloadTest.cpp
+  SOURCES BatchingTest.cpp BenchTest.cpp EngineTest.cpp FakeDevice.cpp HostTest.cpp PayloadTest.cpp
           RandomWeightsTest.cpp ScoringTest.cpp StopFilterTest.cpp ThreadPoolTest.cpp
   LIBRARIES DiecastRuntime ${CMAKE_DL_LIBS})
 

@@ -1,61 +1,23 @@
 // The generation loop on a fake device, against a plain loop with no cache and no look-ahead.
-#include "runtime/engine/Engine.h"
 #include "runtime/engine/Benchmark.h"
-#include "test/artifact/FakeDevice.h"
-
-#include <algorithm>
-#include <gtest/gtest.h>
-#include <numeric>
+#include "runtime/engine/Memory.h"
+#include "test/artifact/EngineFixture.h"
 
 namespace diecast::test {
 namespace {
-
-using runtime::Engine;
-using runtime::Finish;
-using Ids = std::vector<int32_t>;
-
-Ids promptOf(size_t length) {
-  Ids ids(length);
-  std::iota(ids.begin(), ids.end(), 7);
-  return ids;
-}
-
-Ids continuationOf(Ids history, size_t count) {
-  for (size_t step = 0; step < count; ++step)
-    history.push_back(toyNext(history));
-  return {history.end() - count, history.end()};
-}
 
 template <typename T>
 bool failsWith(const Result<T> &result, std::string_view words) {
   return !result && result.error().message.find(words) != std::string::npos;
 }
 
-class EngineTest : public testing::Test {
+class EngineTest : public EngineFixture {
 protected:
-  Result<Engine> load(std::optional<uint64_t> kvMemory = std::nullopt) {
-    return Engine::load(manifest, plan, device, *weights, kvMemory);
-  }
-
-  using Outcome = std::pair<Ids, Finish>;
-  Outcome generate(const Ids &prompt, runtime::Sampling sampling, size_t cancelAfter = SIZE_MAX) {
-    Ids ids;
-    auto finish = engine->generate(prompt, sampling, [&](int32_t token) {
-      ids.push_back(token);
-      return ids.size() < cancelAfter;
-    });
-    return {ids, *finish};
-  }
+  EngineTest() { start({.reusesPrefixes = false}); }
 
   std::vector<uint8_t> &memory(format::BufferKind kind) {
     return device.allocations[static_cast<size_t>(kind)];
   }
-
-  format::Manifest manifest = toyManifest();
-  format::Plan plan = toyPlan();
-  std::unique_ptr<runtime::WeightSource> weights = runtime::makeRandomWeights(1);
-  FakeDevice device;
-  Result<Engine> engine = load();
 };
 
 TEST_F(EngineTest, MatchesAPlainLoopAtEveryPromptLength) {
@@ -83,12 +45,12 @@ TEST_F(EngineTest, PrefillsWithTheLargestBucketThenTheSmallestThatFits) {
   EXPECT_EQ(buckets(290), std::vector<uint32_t>({128, 128, 64}));
 }
 
-TEST_F(EngineTest, DecodesWithOneLaunchATokenAndNoCopyOrDrain) {
+TEST_F(EngineTest, DecodesWithOneLaunchATokenAndNoDrain) {
   int uploadsBefore = device.uploads;
   generate(promptOf(5), {.maxTokens = 200});
   EXPECT_EQ(device.steps.size(), 200U);
-  // The page table, the ids and the state; and the wait for the last token.
-  EXPECT_EQ(device.uploads - uploadsBefore, 3);
+  // The roster, the ids, the state and four pages; and the wait for the last token.
+  EXPECT_EQ(device.uploads - uploadsBefore, 7);
   EXPECT_EQ(device.drains, 1);
 }
 
@@ -129,10 +91,7 @@ TEST_F(EngineTest, PassesTheSamplerItsSettings) {
 
 TEST_F(EngineTest, NanLogitsAreAnError) {
   device.nanAfter = 6;
-  int tokens = 0;
-  EXPECT_TRUE(
-      failsWith(engine->generate(promptOf(4), {}, [&](int32_t) { return ++tokens > 0; }), "NaN"));
-  EXPECT_EQ(tokens, 2);
+  EXPECT_EQ(generate(promptOf(4), {}), Outcome(continuationOf(promptOf(4), 2), Finish::NotANumber));
   for (size_t prefill : {0, 10})
     EXPECT_TRUE(failsWith(engine->score(promptOf(10), prefill, [](auto) { return ok(); }), "NaN"));
 }
@@ -179,23 +138,27 @@ TEST_F(EngineTest, RefusesWhatDoesNotFit) {
                         "301 tokens, but the context holds 300"));
   EXPECT_TRUE(failsWith(runtime::checkIds(manifest, Ids{toyVocabulary}), "0 to 999"));
   EXPECT_TRUE(failsWith(runtime::checkIds(manifest, Ids{}), "empty"));
-  EXPECT_TRUE(failsWith(load(1279), "at least 1280"));
+  EXPECT_TRUE(failsWith(engine->submit({1}, {.biases = {{1000, 1}}}), "logit bias of id 1000"));
+  EXPECT_TRUE(failsWith(load({.kvMemory = 1279}), "at least 1280"));
   device.capacity = runtime::fixedBytes(plan) + 1280;
-  EXPECT_TRUE(load(1280));
-  EXPECT_TRUE(failsWith(load(1536), "lower --kv-memory"));
+  EXPECT_TRUE(load({.kvMemory = 1280}));
+  EXPECT_TRUE(failsWith(load({.kvMemory = 1536}), "lower --kv-memory"));
   --device.capacity;
   EXPECT_TRUE(failsWith(load(), "too little device memory"));
 }
 
 TEST_F(EngineTest, TheBenchmarkTimesPrefillAndDecodeApart) {
-  // Each step takes one second, and building a program takes long.
-  auto clock = [&] {
-    return static_cast<double>(device.steps.size()) + 100.0 * device.programsPrepared;
-  };
+  auto countSteps = [&] { return static_cast<double>(device.steps.size()); };
+  manifest.batch = 2;
+  start({.reusesPrefixes = false, .interleaves = false});
   device.eosId = toyNext(promptOf(200));
-  auto run = runtime::benchmark(*engine, promptOf(200), {.maxTokens = 10}, 1, clock);
-  EXPECT_EQ(run->firstTokenSeconds, 2);
-  EXPECT_EQ(run->decodeSeconds, 9);
+  std::vector<Ids> prompts(2, promptOf(200));
+  auto run = runtime::benchmark(*engine, prompts, {.maxTokens = 10}, countSteps);
+  EXPECT_EQ(std::tuple(run->firstTokenSeconds, run->prefillSeconds, run->decodeSeconds),
+            std::tuple(3, 4, 9));
+  start({.kvMemory = 1280, .reusesPrefixes = false, .interleaves = false});
+  EXPECT_TRUE(failsWith(runtime::benchmark(*engine, prompts, {.maxTokens = 10}, countSteps),
+                        "--kv-memory"));
 }
 
 } // namespace

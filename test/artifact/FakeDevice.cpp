@@ -1,4 +1,5 @@
-// The toy model's cache holds the ids themselves, so a wrong page or position changes its output.
+// The toy model's cache holds a hash of each prefix, so a wrong page or position changes its
+// output.
 #include "test/artifact/FakeDevice.h"
 
 #include <algorithm>
@@ -13,15 +14,16 @@ using format::StepStatus;
 
 /// Logits have padding, which the host must skip.
 constexpr uint64_t toyColumns = toyVocabulary + 24;
+constexpr uint64_t toyPages = 5;
 
 format::Manifest toyManifest() {
   format::Manifest manifest;
-  manifest.vocabularySize = toyVocabulary;
+  manifest.vocabularySize = manifest.drawnAmong = toyVocabulary;
   manifest.context = toyContext;
   return manifest;
 }
 
-format::Plan toyPlan() {
+format::Plan toyPlan(bool onlySmallChunks) {
   // Each buffer's index is its kind.
   format::Plan plan;
   auto add = [&](BufferKind kind, uint64_t bytes, uint64_t rows = 0, uint64_t columns = 0) {
@@ -34,11 +36,17 @@ format::Plan toyPlan() {
   add(BufferKind::Arena, 64);
   add(BufferKind::Cache, format::pageSize * sizeof(int32_t));
   add(BufferKind::Counters, 16);
-  add(BufferKind::Sequence, sizeof(format::SequenceState));
-  add(BufferKind::Ids, 128 * sizeof(int32_t));
-  add(BufferKind::PageTable, 5 * sizeof(int32_t));
-  add(BufferKind::Results, format::resultRingSize * sizeof(format::StepResult));
-  add(BufferKind::Logits, toyColumns * sizeof(float), 1, toyColumns);
+  auto addWords = [&](BufferKind kind, uint64_t rows, uint64_t columns) {
+    add(kind, rows * columns * sizeof(int32_t), rows, columns);
+  };
+  addWords(BufferKind::Roster, 1, format::rosterSlotsWord + toySlots);
+  addWords(BufferKind::Ids, 128, 1);
+  addWords(BufferKind::Sequences, toySlots, sizeof(format::SequenceState) / sizeof(int32_t));
+  addWords(BufferKind::PageTables, toySlots, toyPages);
+  addWords(BufferKind::History, toySlots, toyColumns);
+  addWords(BufferKind::Biases, toySlots, toyColumns);
+  add(BufferKind::Results, sizeof(format::StepResult) * toySlots * format::resultRingSize);
+  addWords(BufferKind::Logits, toySlots, toyColumns);
   add(BufferKind::Scores, 128 * toyColumns * sizeof(float), 128, toyColumns);
 
   format::TensorMap map{format::ElementType::F16, 4, 250, 1024, 8, 64};
@@ -46,18 +54,32 @@ format::Plan toyPlan() {
   format::Launch scorer{0, {1, 1, 1}, {{static_cast<uint32_t>(BufferKind::Scores), 0, {}}}};
   plan.kernels.push_back({"toy", 128, 200'000});
   plan.entries.push_back({EntryKind::Decode, 1, {body}});
+  plan.entries.push_back({EntryKind::Decode, toySlots, {body}});
   for (uint32_t tokens : {64, 128, 16}) {
+    if (onlySmallChunks && tokens > 16)
+      continue;
     plan.entries.push_back({EntryKind::Prefill, tokens, {body}});
     plan.entries.push_back({EntryKind::Score, tokens, {body, scorer}});
   }
   return plan;
 }
 
-int32_t toyNext(std::span<const int32_t> history) {
-  uint32_t hash = 1;
-  for (int32_t id : history)
-    hash = (hash * 31 + id) % 1'000'003;
+static uint32_t extendHash(uint32_t hash, uint32_t word) { return (hash * 31 + word) % 1'000'003; }
+
+/// The token after `length` positions, from the cached hashes of those in the window.
+static int32_t attend(int32_t length, int32_t window, const auto &cached) {
+  uint32_t hash = 0;
+  for (int32_t position = std::max(length - window, 0); position < length; ++position)
+    hash = extendHash(hash, cached(position));
   return static_cast<int32_t>(hash % toyVocabulary);
+}
+
+int32_t toyNext(std::span<const int32_t> history, int32_t window) {
+  std::vector<uint32_t> hashes;
+  for (int32_t id : history)
+    hashes.push_back(extendHash(hashes.empty() ? 1 : hashes.back(), id));
+  return attend(static_cast<int32_t>(history.size()), window,
+                [&](int32_t position) { return hashes[position]; });
 }
 
 Result<runtime::DeviceAddress> FakeDevice::allocate(uint64_t bytes) {
@@ -105,30 +127,40 @@ Status FakeDevice::wait(Marker marker) {
   return ok();
 }
 
-void FakeDevice::execute(const Prepared &program) {
-  auto at = [&]<typename T>(BufferKind kind, T) {
-    return reinterpret_cast<T *>(program.placements[static_cast<size_t>(kind)].address);
-  };
-  format::SequenceState &state = *at(BufferKind::Sequence, format::SequenceState{});
-  int32_t *ids = at(BufferKind::Ids, 0);
-  auto cached = [&](int32_t position) -> int32_t & {
-    int32_t page = at(BufferKind::PageTable, 0)[position / format::pageSize];
-    return at(BufferKind::Cache, 0)[page * format::pageSize + position % format::pageSize];
-  };
+template <typename T>
+static T *bufferAt(std::span<const runtime::Placement> placements, BufferKind kind) {
+  return reinterpret_cast<T *>(placements[static_cast<size_t>(kind)].address);
+}
 
-  steps.push_back({program.entry->kind, program.entry->tokens, state});
+void FakeDevice::execute(const Prepared &program) {
+  const int32_t *roster = bufferAt<int32_t>(program.placements, BufferKind::Roster);
+  const int32_t *slots = roster + format::rosterSlotsWord;
+  int32_t count = roster[format::rosterCountWord];
+  steps.push_back(
+      {program.entry->kind, program.entry->tokens, count,
+       bufferAt<format::SequenceState>(program.placements, BufferKind::Sequences)[*slots]});
+  for (int32_t row = 0; row < count; ++row)
+    advance(program, row, slots[row]);
+}
+
+void FakeDevice::advance(const Prepared &program, int32_t row, int32_t slot) const {
+  auto at = [&]<typename T>(BufferKind kind, T) { return bufferAt<T>(program.placements, kind); };
+  format::SequenceState &state = at(BufferKind::Sequences, format::SequenceState{})[slot];
+  auto cached = [&](int32_t position) -> uint32_t & {
+    int32_t page = at(BufferKind::PageTables, 0)[slot * toyPages + position / format::pageSize];
+    return at(BufferKind::Cache, 0U)[page * format::pageSize + position % format::pageSize];
+  };
   if (state.count == 0)
     return;
-  for (int32_t token = 0; token < state.count; ++token)
-    cached(state.position + token) = ids[token];
-  std::vector<int32_t> history(state.position + state.count);
-  for (int32_t position = 0; position < std::ssize(history); ++position)
-    history[position] = cached(position);
+  const int32_t *ids =
+      program.entry->kind == EntryKind::Decode ? &state.token : at(BufferKind::Ids, 0);
+  for (int32_t token = 0, position = state.position; token < state.count; ++token, ++position)
+    cached(position) = extendHash(position == 0 ? 1 : cached(position - 1), ids[token]);
 
-  auto writeLogits = [&](float *row, int32_t length) {
-    std::fill_n(row, toyColumns, NAN);
-    std::fill_n(row, toyVocabulary, length == nanAfter ? NAN : 0);
-    row[toyNext(std::span(history).first(length))] = 1;
+  auto writeLogits = [&](float *logits, int32_t length) {
+    std::fill_n(logits, toyColumns, NAN);
+    std::fill_n(logits, toyVocabulary, length == nanAfter ? NAN : 0);
+    logits[attend(length, window, cached)] = 1;
   };
   if (program.entry->kind == EntryKind::Score) {
     for (int32_t token = 0; token < state.count; ++token)
@@ -137,14 +169,16 @@ void FakeDevice::execute(const Prepared &program) {
   }
 
   state.position += state.count;
-  writeLogits(at(BufferKind::Logits, 0.F), state.position);
-  ids[0] = toyNext(history);
-  StepStatus status = state.position == nanAfter           ? StepStatus::NotANumber
-                      : state.stopAtEos && ids[0] == eosId ? StepStatus::Eos
-                      : state.draws + 1 == state.drawLimit ? StepStatus::Limit
-                                                           : StepStatus::Running;
-  at(BufferKind::Results, format::StepResult{})[state.draws++ % format::resultRingSize] = {
-      ids[0], static_cast<int32_t>(status)};
+  writeLogits(at(BufferKind::Logits, 0.F) + row * toyColumns, state.position);
+  state.token = attend(state.position, window, cached);
+  StepStatus status = state.position == nanAfter                ? StepStatus::NotANumber
+                      : state.stopAtEos && state.token == eosId ? StepStatus::Eos
+                      : state.draws + 1 == state.drawLimit      ? StepStatus::Limit
+                                                                : StepStatus::Running;
+  int32_t place = slot * format::resultRingSize + state.draws++ % format::resultRingSize;
+  format::StepResult &result = at(BufferKind::Results, format::StepResult{})[place];
+  result.token = state.token;
+  result.status = static_cast<int32_t>(status);
   state.count = status == StepStatus::Running;
 }
 

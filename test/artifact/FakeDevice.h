@@ -12,13 +12,14 @@ namespace diecast::test {
 
 constexpr int32_t toyVocabulary = 1000;
 constexpr int32_t toyContext = 300;
+constexpr int32_t toySlots = 4;
 
 format::Manifest toyManifest();
-/// Its buckets are of 16, 64 and 128 tokens.
-format::Plan toyPlan();
+/// Its buckets are of 16, 64 and 128 tokens, or of 16 alone. It has room for `toySlots`.
+format::Plan toyPlan(bool onlySmallChunks = false);
 
 /// The toy model's next token, which depends on every id before it and on their order.
-int32_t toyNext(std::span<const int32_t> history);
+int32_t toyNext(std::span<const int32_t> history, int32_t window = toyContext);
 
 /// Queued work runs only when the host waits for it, and fresh memory holds rubbish.
 class FakeDevice final : public runtime::Device {
@@ -27,10 +28,13 @@ public:
   int32_t eosId = -1;
   /// The logits that follow this many ids are NaN.
   int32_t nanAfter = -1;
+  int32_t window = toyContext;
 
   struct Step {
     format::EntryKind kind;
     uint32_t bucket;
+    int32_t sequences;
+    /// Of the first sequence.
     format::SequenceState state;
   };
   std::vector<Step> steps;
@@ -59,6 +63,7 @@ private:
     std::vector<runtime::Placement> placements;
   };
   void execute(const Prepared &program);
+  void advance(const Prepared &program, int32_t row, int32_t slot) const;
 
   std::vector<Prepared> programs;
   std::deque<std::function<void()>> queue;

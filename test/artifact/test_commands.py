@@ -12,7 +12,7 @@ from e2e.programs import join_ids, run
 from artifact.checks import assert_refused
 from artifact.conftest import CONTEXT
 
-COMMANDS = ["generate", "score", "tokenize", "bench", "info"]
+COMMANDS = ["generate", "chat", "score", "tokenize", "bench", "info"]
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,15 @@ def test_tokenize_gets_its_text_byte_for_byte(alone, tokenizer, text):
         ("serve", "not supported"),
         ("generate", "--prompts"),
         ("generate a --prompts file", "either"),
-        ("generate a --top-p 0.9", "--top-p is not supported"),
+        ("generate a --top-p 1.1", "--top-p takes a number from 0 to 1"),
+        ("generate a --min-p nan", "--min-p takes a number from 0 to 1"),
+        ("generate a --top-k 0.5", "--top-k takes a whole number"),
+        ("generate a --repetition-penalty 0", "--repetition-penalty takes a number"),
+        ("generate a --logit-bias 5", "--logit-bias takes a token id and a number"),
+        ("generate a --logprobs 21", "--logprobs takes a whole number from 0 to 20"),
+        ("generate a --system b", "--system needs --chat"),
+        ("generate --ids 1 --chat", "--chat takes text"),
+        ("chat hello", "chat takes no operand"),
         ("generate a --temp 1", "--temp"),
         ("generate a --max-tokens", "needs a value"),
         ("generate a --max-tokens -1", "--max-tokens"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -88,16 +89,28 @@ def test_an_unset_seed_is_printed_and_repeats_the_run(reciter):
     assert reciter.run(*command).stdout != first.stdout
 
 
-def test_defaults_that_are_not_applied_are_named(compiled, script_model, tmp_path):
+def test_defaults_are_applied_and_printed(compiled, script_model, tmp_path):
     folder = shutil.copytree(script_model, tmp_path / "model")
-    models.edit_json(folder / "generation_config.json", do_sample=True, temperature=50, top_p=0.9)
+    defaults = {"do_sample": True, "temperature": 50, "top_k": 1, "typical_p": 0.9}
+    models.edit_json(folder / "generation_config.json", **defaults)
     artifact = compiled(folder, "--context", CONTEXT)
-    result = artifact.run("generate", "x", "--max-tokens", 6, "--seed", 1, "--json")
-    assert "temperature 50" in result.stderr
-    assert "top_p 0.9" in result.stderr
-    assert json.loads(result.stdout)["text"] != "zzzzzz"
-    greedy = artifact.run("generate", "x", "--max-tokens", 6, "--temperature", 0)
-    assert (greedy.stdout, greedy.stderr) == ("zzzzzz\n", "")
+    command = ("generate", "x", "--max-tokens", 6, "--seed", 1)
+    result = artifact.run(*command)
+    assert result.stdout == "zzzzzz\n"
+    assert "defaults: temperature 50, top_k 1\n" in result.stderr
+    assert "typical_p 0.9 of generation_config.json is not applied" in result.stderr
+    assert artifact.run(*command, "--top-k", 0).stdout != result.stdout
+    assert "defaults" not in artifact.run(*command, "--temperature", 0).stderr
+
+
+def test_the_closing_line_has_times_unless_they_are_simulated(reciter, for_cpu, script_model):
+    counts = "out: 3 prompt tokens (0 cached), 7 new"
+    assert reciter.run("generate", "é>").stderr.splitlines()[-1] == counts
+    timed = (
+        for_cpu(script_model, "--context", CONTEXT).run("generate", "é>").stderr.splitlines()[-1]
+    )
+    times = r"; first token after [\d.]+ ms, then [\d.e+]+ tokens/s"
+    assert re.fullmatch(re.escape(counts) + times, timed)
 
 
 def test_without_a_tokenizer(ids_only):
@@ -120,13 +133,20 @@ def test_a_file_of_prompts_goes_on_past_refused_lines(reciter, script, tmp_path)
         b"not json": "JSON",
         b'{"prompt": "\xff"}': "UTF-8",
         b"[" * 100_000 + b"]" * 100_000: "JSON object",
-        b"{}": '"prompt" or "ids"',
-        b'{"prompt": "a", "ids": [1]}': '"prompt" or "ids"',
+        b"{}": 'one of "prompt"',
+        b'{"prompt": "a", "ids": [1]}': 'one of "prompt"',
         b'{"ids": [1.5]}': "ids",
         b'{"ids": [4294967297]}': "ids",
         b'{"ids": [259]}': "259",
-        b'{"prompt": "a", "top_p": 0.5}': "top_p",
-        b'{"messages": []}': "messages",
+        b'{"prompt": "a", "top_p": 1.5}': "top_p",
+        b'{"prompt": "a", "top_k": -2}': "top_k",
+        b'{"prompt": "a", "min_p": "0.1"}': "min_p",
+        b'{"prompt": "a", "repetition_penalty": 0}': "repetition_penalty",
+        b'{"prompt": "a", "logprobs": 21}': "logprobs",
+        b'{"prompt": "a", "logit_bias": {"x": 1}}': "logit_bias",
+        b'{"prompt": "a", "logit_bias": {"259": 1}}': "logit bias of id 259",
+        b'{"prompt": "a", "typical_p": 0.5}': "typical_p",
+        b'{"messages": []}': "chat template",
         b'{"prompt": "a", "temperature": -1}': "temperature",
         b'{"prompt": "a", "stop": [""]}': "stop",
         b'{"id": 7, "prompt": ""}': "empty",

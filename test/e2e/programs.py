@@ -62,5 +62,13 @@ class Artifact:
         result = self.run("generate", *given, "--max-tokens", count, "--json", *flags)
         return json.loads(result.stdout)
 
+    def answers(self, lines: Sequence[dict[str, Any]], *flags: Any, status: int = 0) -> list[Any]:
+        """What `generate --prompts` prints for these lines."""
+        with tempfile.NamedTemporaryFile("w") as file:
+            file.writelines(json.dumps(line) + "\n" for line in lines)
+            file.flush()
+            result = self.run("generate", "--prompts", file.name, *flags, status=status)
+        return [json.loads(line) for line in result.stdout.splitlines()]
+
     def greedy(self, prompt: str | Sequence[int], count: int) -> list[int]:
         return self.generate(prompt, count, "--temperature", 0, "--ignore-eos")["ids"]

@@ -198,7 +198,7 @@ def test_tensor(own_model, refused, name, tensor, message):
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        ("--batch 2", 1, "--batch 2 is not supported"),
+        ("--batch 257", 2, "--batch"),
         ("--cpu avx2", 1, "--cpu avx2 is for --target cpu"),
         ("--quant int4", 1, "--quant int4 is not supported on the H100"),
         ("--target cpu --quant fp8", 1, "--quant fp8 is not supported"),

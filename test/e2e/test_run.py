@@ -132,8 +132,7 @@ def test_a_cached_hub_model_needs_no_hub(runner, tiny_model, tmp_path):
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [
-        ("MODEL", 2, "chat is not supported yet"),
-        ("MODEL --max-tokens 3", 2, "chat is not supported yet"),
+        ("MODEL --json", 2, "--json is not an option of chat"),
         ("MODEL hi --max-tokens many", 2, "--max-tokens takes a whole number"),
         ("MODEL hi --stop", 2, "--stop needs a value"),
         ("MODEL hi -o out", 2, "unknown option '-o'"),
@@ -148,6 +147,15 @@ def test_a_refusal_leaves_nothing(runner, tiny_model, words, status, message):
     given = [tiny_model() if word == "MODEL" else word for word in words.split()]
     assert message in runner(*given, status=status).stderr
     assert not runner.entries()
+
+
+def test_without_a_prompt_it_chats(runner, own_model):
+    folder = own_model(tokenizer=True)
+    (folder / "chat_template.jinja").write_text("{{ messages | map(attribute='content') | join }}")
+    flags = (*SMALL, "--temperature", 0, "--max-tokens", 6)
+    command = (*runner.command, "run", folder, *flags, "--system", "a")
+    answer = run(*command, env=runner.environment, input="b\n").stdout
+    assert answer == runner(folder, "ab", *flags).stdout
 
 
 def test_a_cache_that_cannot_be_made(runner, tiny_model):

@@ -131,6 +131,25 @@ TEST_F(Schedules, GemmTilesFitTheTensorCoresAndSharedMemory) {
   }
 }
 
+TEST_F(Schedules, SwappedTilesFitTwiceOnAnSmAndNoSplitIsEmpty) {
+  for (int trial = 0; trial < trials && !HasFailure(); ++trial) {
+    MatmulShape shape = anyMatmul(size(8));
+    shape.draws = trial % 2 == 0;
+    SCOPED_TRACE(describe(shape));
+    tile::SwappedScheduleAttr schedule = scheduleSwappedGemm(&context, shape, size(8));
+    int64_t tokens = schedule.getTokens();
+    EXPECT_EQ(tokens % 8, 0) << "the columns of a wgmma";
+    EXPECT_GE(tokens, std::min<int64_t>(shape.tokens, 40));
+    EXPECT_TRUE(shape.tokens > 64 || tokens >= shape.tokens) << "weights are requested once";
+    EXPECT_GE(schedule.getStages(), 2) << "a stage is released one step late";
+    EXPECT_LE(schedule.getStages() * (tile::warpgroupRows + tokens) * schedule.getStepDepth() * 2,
+              tileBytesLimit / 2);
+    int64_t steps = divideCeilSigned(shape.depth, schedule.getStepDepth());
+    int64_t splits = schedule.getSplits();
+    EXPECT_LT((splits - 1) * divideCeilSigned(steps, splits), steps);
+  }
+}
+
 TEST_F(Schedules, AttentionTilesAreWholePagesAndFitABlock) {
   for (int trial = 0; trial < trials && !HasFailure(); ++trial) {
     AttentionShape shape{size(11), size(20), size(6), size(7), 8 * size(5)};

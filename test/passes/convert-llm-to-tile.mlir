@@ -18,6 +18,15 @@
 // PLAN: plan.launch @gemv_101x64
 // PLAN: plan.launch @[[COMMIT:commit_[0-9]+]]
 
+// A short prompt swaps the operands of its matmuls.
+// PLAN-LABEL: plan.entry @prefill32
+// PLAN-COUNT-2: plan.launch @rows
+// PLAN: plan.launch @swapped_128x64
+// PLAN-COUNT-7: plan.launch
+// PLAN-LABEL: plan.entry @score32
+// PLAN-COUNT-9: plan.launch
+// PLAN: plan.launch @swapped_101x64
+
 // Equal ops share a kernel, within an entry and between entries.
 // PLAN-LABEL: plan.entry @prefill128
 // PLAN: plan.launch @rows
@@ -56,6 +65,14 @@
 
 // KERNEL-LABEL: tile.kernel @gemv_101x64
 // KERNEL: tile.atomic_max
+
+// KERNEL-LABEL: tile.kernel @commit
+// KERNEL: scf.while
+// KERNEL: tile.uniform
+
+// Partners are rows here.
+// KERNEL-LABEL: tile.kernel @swapped_192x64
+// KERNEL: tile.deinterleave %{{.*}} : tensor<64x32xf32, {{.*}} to tensor<32x32xf32
 
 // KERNEL-LABEL: tile.kernel @gemm_192x64
 // KERNEL: tile.stream

@@ -1,4 +1,4 @@
-// RUN: diecast-opt %s --llm-specialize='context=300 token-count=9 eos=2,5' \
+// RUN: diecast-opt %s --llm-specialize='context=300 token-count=9 eos=2,5 buckets=128,512 batches=1,8' \
 // RUN:   | FileCheck %s --implicit-check-not=func.func --implicit-check-not=llm.sample
 // RUN: diecast-opt %s --llm-specialize='context=300 token-count=99' \
 // RUN:   | FileCheck %s --check-prefix=ALL
@@ -8,6 +8,10 @@
 // CHECK-NOT: llm.last_token
 // CHECK: %[[LOGITS:.*]] = llm.sample %{{.*}} among 9 eos [2, 5]
 // CHECK-NEXT: return %[[LOGITS]]
+
+// CHECK-LABEL: func.func @decode8
+// CHECK-SAME: #llm.entry<decode, 8>
+// CHECK: llm.sample %{{.*}} : tensor<?x10xf32>
 
 // Prefill takes the last token before the head, through the cap that follows it.
 // CHECK-LABEL: func.func @prefill128

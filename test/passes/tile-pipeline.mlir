@@ -28,10 +28,12 @@
 // AFTER: tile.barrier_arrive %[[VALUES_EMPTY]]
 // AFTER-COUNT-2: tile.copy
 // AFTER-LABEL: tile.kernel @gemv
-// AFTER-LABEL: tile.kernel @gemm{{.*}}producer_warps
+// AFTER-LABEL: tile.kernel @swapped{{.*}}producer_warps
 // AFTER: tile.mma_throttle
 // AFTER-COUNT-2: tile.copy
 // AFTER-LABEL: tile.kernel @attention
+// AFTER-LABEL: tile.kernel @gemm{{.*}}producer_warps
+// AFTER: tile.mma_throttle
 
 !tile = tensor<4x128xf32, #tile.layout<4, lanes [1, 32], warps [4, 1]>>
 !activations = memref<?x128xf32>

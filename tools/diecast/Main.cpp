@@ -147,15 +147,17 @@ std::vector<const char *> takeGenerateWords(const CLI::App &run, std::vector<con
 }
 
 /// Parses as the executable will, so that a slip is found before a download and a compilation.
-diecast::runtime::Arguments checkGenerateWords(std::vector<const char *> words) {
+/// Without a prompt, the command becomes chat.
+diecast::runtime::Arguments checkGenerateWords(std::vector<const char *> &words) {
+  std::vector<const char *> prompted = words;
+  prompted.insert(prompted.begin() + 1, {"prompt", "--chat"});
+  auto probe = diecast::runtime::parseArguments(prompted);
+  if (probe && probe->prompts.size() == 1)
+    words.front() = "chat";
   auto arguments = diecast::runtime::parseArguments(words);
-  if (arguments)
-    return *arguments;
-  // If only a prompt is lacking, one more would mend it.
-  words.insert(words.begin() + 1, "prompt");
-  if (diecast::runtime::parseArguments(words))
-    throw CLI::ValidationError("run needs a PROMPT, since chat is not supported yet");
-  throw CLI::ValidationError(arguments.error().message);
+  if (!arguments)
+    throw CLI::ValidationError(arguments.error().message);
+  return *arguments;
 }
 
 /// Returns only if it fails.
@@ -195,11 +197,12 @@ int main(int argc, char **argv) {
       program.add_subcommand("compile", "Write the executable OUT and its weights, OUT.weights");
   declareOptions(*compile, options);
   CLI::App *run = program.add_subcommand(
-      "run", "Compile for this machine into a cache, then continue PROMPT with the model");
+      "run", "Compile for this machine into a cache, then continue PROMPT or, with none, chat");
   declareOptions(*run, options);
-  run->usage("diecast run MODEL PROMPT [OPTIONS]");
-  run->footer("After MODEL, any option of the executable's generate command may be given too, such "
-              "as --max-tokens N, --temperature T, --seed N, --stop TEXT, --threads N and --json.");
+  run->usage("diecast run MODEL [PROMPT] [OPTIONS]");
+  run->footer(
+      "After MODEL, any option of the executable's generate or chat command may be given too, such "
+      "as --max-tokens N, --temperature T, --seed N, --stop TEXT, --threads N and --json.");
   CLI::App *check = program.add_subcommand(
       "check", "Say whether MODEL compiles and what memory it needs, without reading its weights");
   declareOptions(*check, options);

@@ -28,13 +28,15 @@ public:
         headSize(op.getType().getDimSize(2)), kvHeadCount(llm::shapeOf(op.getKeys())[1]),
         groupSize(headCount / kvHeadCount),
         width(static_cast<int64_t>(llvm::alignTo(headSize, tile::panelColumns))),
-        queryTiles(divideCeilSigned(tokenCapacity(op) * groupSize, schedule.getQueries())),
-        mostQueries(std::min(tokenCapacity(op) * groupSize, schedule.getQueries())),
+        sequences(sequenceCapacity(op)), sequenceQueries(tokenCapacity(op) / sequences * groupSize),
+        queryTiles(divideCeilSigned(sequenceQueries, schedule.getQueries())),
+        mostQueries(std::min(sequenceQueries, schedule.getQueries())),
         layout(tile::LayoutAttr::getAccumulator(op.getContext(), schedule.getQueries())),
-        b(op, buffers, "attention_" + Twine(headSize), layout.getWarps()) {}
+        b(op, buffers, "attention_" + Twine(headSize), layout.getWarps()),
+        tokens(b, b.div(b.blockIndex(0), kvHeadCount)) {}
 
   KernelCall emit() {
-    if (tokenCapacity(op) == 1)
+    if (tokenCapacity(op) == sequences)
       b.prefetchVectors(op);
     locateQueries();
     locateKeys();
@@ -59,7 +61,7 @@ public:
       b.when(b.equal(activeSplits, 1), [&] { storeOutput(state); });
       b.when(b.both(b.greater(activeSplits, 1), b.greater(steps, 0)), [&] { mergeSplits(state); });
     }
-    return b.finish(kvHeadCount, queryTiles, schedule.getSplits());
+    return b.finish(sequences * kvHeadCount, queryTiles, schedule.getSplits());
   }
 
 private:
@@ -74,10 +76,12 @@ private:
     Value query = b.add(firstQuery, row);
     Value inGroup = b.rem(query, groupSize);
     Value head = b.linear(kvHead, groupSize, inGroup);
-    return {b.div(query, groupSize), head};
+    return {b.add(tokens.first, b.div(query, groupSize)), head};
   }
 
-  Value positionAt(Value row) { return b.add(b.state(StateField::Position), queryAt(row)[0]); }
+  Value positionAt(Value row) {
+    return b.add(tokens.position, b.div(b.add(firstQuery, row), groupSize));
+  }
 
   Value firstKeyOf(Value step) {
     return b.linear(b.add(firstStep, step), schedule.getKeys(), startKey);
@@ -85,8 +89,8 @@ private:
 
   /// Later queries see more keys, so their blocks go first.
   void locateQueries() {
-    kvHead = b.blockIndex(0);
-    Value total = b.mul(b.state(StateField::Count), groupSize);
+    kvHead = b.rem(b.blockIndex(0), kvHeadCount);
+    Value total = b.mul(tokens.count, groupSize);
     Value tiles = b.ceilDiv(total, schedule.getQueries());
     Value index = b.sub(b.sub(tiles, b.blockIndex(1)), 1);
     hasQueries = b.greater(index, -1);
@@ -131,9 +135,10 @@ private:
     for (int64_t offset = 0; offset < schedule.getKeys(); offset += format::pageSize) {
       // A page past the last key may not exist; the last one stands in for it, and is masked.
       Value index = b.div(b.min(b.add(firstKey, offset), lastKey), format::pageSize);
-      rows.push_back(b.cacheRow(op.getKeys(), b.load(b.buffers.pageTable(), index, 0), kvHead));
+      rows.push_back(
+          b.cacheRow(op.getKeys(), b.load(b.buffers.pageTables(), tokens.slot, index), kvHead));
     }
-    Value isOld = b.less(b.add(firstKey, schedule.getKeys() - 1), b.state(StateField::Position));
+    Value isOld = b.less(b.add(firstKey, schedule.getKeys() - 1), tokens.position);
     return llvm::map_to_vector(op.getOperands(), [&](Value cache) {
       Value map = b.parameter(b.buffers.tensorMap(b.buffers.of(cache), headSize, format::pageSize));
       return b.fetch(map, rows, b.i32(0), width, isOld);
@@ -159,8 +164,7 @@ private:
     };
     Value hidesAny = b.greater(lastInTile, positionAt(b.i32(0)));
     if (op.getWindow())
-      hidesAny =
-          b.create<arith::OrIOp>(hidesAny, b.less(firstKey, firstVisibleKey(b, op, lastKey)));
+      hidesAny = b.either(hidesAny, b.less(firstKey, firstVisibleKey(b, op, lastKey)));
     return b.branch(hidesAny, type, mask, [&] { return scores; });
   }
 
@@ -184,8 +188,7 @@ private:
 
   /// The rest of a page may hold anything, and a weight of 0 does not hide a NaN.
   void clearUnwritten(Value values, Value firstKey) {
-    Value position = b.state(StateField::Position);
-    Value written = b.sub(b.add(position, b.state(StateField::Count)), firstKey);
+    Value written = b.sub(b.add(tokens.position, tokens.count), firstKey);
     b.when(b.less(written, schedule.getKeys()),
            [&] { b.create<tile::ClearRowsOp>(values, written); });
   }
@@ -224,8 +227,9 @@ private:
       b.store(logSum, logSums, flatQuery(at.row), split);
     });
 
-    Value counters = b.buffers.counters("splits", kvHeadCount * queryTiles, 1, b.getI32Type());
-    Value counter = b.linear(b.blockIndex(1), kvHeadCount, kvHead);
+    Value counters =
+        b.buffers.counters("splits", sequences * kvHeadCount * queryTiles, 1, b.getI32Type());
+    Value counter = b.linear(b.blockIndex(0), queryTiles, b.blockIndex(1));
     b.when(b.create<tile::LastArrivalOp>(b.parameter(counters), counter, activeSplits), [&] {
       int64_t laneColumns = std::min(width / 4, tile::warpSize);
       auto rows = tile::LayoutAttr::get(b.getContext(), 4, tile::warpSize / laneColumns,
@@ -274,12 +278,16 @@ private:
   int64_t groupSize;
   /// The head size in whole panels. TMA fills the rest with zeros.
   int64_t width;
+  int64_t sequences;
+  /// The most queries that one sequence has for a KV head.
+  int64_t sequenceQueries;
   int64_t queryTiles;
   int64_t mostQueries;
   tile::LayoutAttr layout;
   KernelBuilder b;
 
   // This block's share of the work.
+  SequenceTokens tokens;
   Value kvHead;
   Value hasQueries;
   Value firstQuery;

@@ -33,11 +33,13 @@ FailureOr<KernelCall> emitKernel(Operation *op, Buffers &buffers) {
     return op->emitError("the H100 multiplies by bf16 or f16 weights only");
   if (auto gemv = dyn_cast_if_present<tile::GemvScheduleAttr>(schedule); matmul && gemv)
     return emitGemv(matmul, gemv, buffers);
-  if (auto gemm = dyn_cast_if_present<tile::GemmScheduleAttr>(schedule); matmul && gemm) {
+  if (matmul && isa_and_present<tile::GemmScheduleAttr, tile::SwappedScheduleAttr>(schedule)) {
     Value input = plainRead(matmul.getInput());
     if (!input || getElementTypeOrSelf(input).isF32())
       return op->emitError("the input of a GEMM must be a 16-bit tensor in memory");
-    return emitGemm(matmul, gemm, buffers);
+    if (auto gemm = dyn_cast<tile::GemmScheduleAttr>(schedule))
+      return emitGemm(matmul, gemm, buffers);
+    return emitSwappedGemm(matmul, cast<tile::SwappedScheduleAttr>(schedule), buffers);
   }
 
   auto tiles = dyn_cast_if_present<tile::AttentionScheduleAttr>(schedule);

@@ -10,24 +10,15 @@ namespace diecast {
 
 KernelBuilder::KernelBuilder(Operation *source, Buffers &buffers, const Twine &name, int64_t warps)
     : ProgramBuilder(source, buffers) {
-  kernel = create<tile::KernelOp>(name.str(), warps).getOperation();
-  createBlock(&kernel.get()->getRegion(0));
+  auto op = create<tile::KernelOp>(name.str(), warps);
+  op.getBody().emplaceBlock();
+  begin(op);
 }
 
 Value KernelBuilder::parameter(Value planned) {
   if (arguments.insert(planned))
     return body().addArgument(planned.getType(), getLoc());
   return body().getArgument(llvm::find(arguments, planned) - arguments.begin());
-}
-
-Value KernelBuilder::state(StateField field) {
-  int word = static_cast<int>(field);
-  if (!stateWords.contains(word)) {
-    InsertionGuard guard(*this);
-    setInsertionPointToStart(&body());
-    stateWords[word] = load(buffers.sequence(), 0, word);
-  }
-  return stateWords[word];
 }
 
 Value KernelBuilder::cacheRow(Value cache, Value page, Value head) {

@@ -12,7 +12,6 @@ public:
   KernelBuilder(mlir::Operation *source, Buffers &buffers, const llvm::Twine &name, int64_t warps);
 
   Value parameter(Value planned) override;
-  Value state(StateField field) override;
   Value workIndex() override { return blockIndex(0); }
   void writeCache(Value cache, const CacheSlot &slot, Value value) override;
 
@@ -38,6 +37,7 @@ public:
     mlir::ValueRange inputs;
   };
   Value map(Domain domain, mlir::ValueRange inputs, llvm::function_ref<Value(Element)> body);
+  Values mapToAll(Domain domain, mlir::ValueRange inputs, llvm::function_ref<Values(Element)> body);
   void forEach(Domain domain, mlir::ValueRange inputs, llvm::function_ref<void(Element)> body);
   Value fill(TileType type, double number);
   /// Reduces rows to a column in `layout`, by default the tile's own.
@@ -50,11 +50,6 @@ public:
   Values stream(Value steps, int64_t stages, mlir::ValueRange initial,
                 llvm::function_ref<Values(Value step)> fetch, StreamBody body);
   Value fetch(Value tensorMap, mlir::ValueRange rows, Value column, int64_t columns, Value settled);
-
-private:
-  Values mapToAll(Domain domain, mlir::ValueRange inputs, llvm::function_ref<Values(Element)> body);
-
-  llvm::SmallDenseMap<int, Value> stateWords;
 };
 
 } // namespace diecast

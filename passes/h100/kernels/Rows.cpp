@@ -1,8 +1,7 @@
-// The kernels with no stream: a map, such as a gather or a norm, and the end of a draw.
+// The kernel of a map, such as a gather or a norm.
 
 #include "passes/h100/kernels/Kernels.h"
 #include "passes/h100/kernels/RowProgram.h"
-#include "passes/kernel/Sampling.h"
 #include "passes/support/Tensors.h"
 
 using namespace mlir;
@@ -37,13 +36,6 @@ KernelCall emitRows(llm::MapOp op, tile::RowScheduleAttr schedule, Buffers &buff
   });
   return b.finish(llvm::divideCeilSigned(tokenCapacity(op) * rowsPerToken, layout.getRows()),
                   llvm::divideCeilSigned(width, schedule.getColumns()));
-}
-
-KernelCall emitCommit(llm::CommitOp op, Buffers &buffers) {
-  KernelBuilder b(op, buffers, "commit", 1);
-  auto oneThread = tile::LayoutAttr::get(b.getContext(), 1, tile::warpSize, 1, 1, 1);
-  b.forEach(b.tileType(1, 1, oneThread), {}, [&](KernelBuilder::Element) { commitDraw(b, op); });
-  return b.finish(1);
 }
 
 } // namespace diecast

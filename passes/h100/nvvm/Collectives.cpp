@@ -18,7 +18,7 @@ Value combine(ThreadBuilder &b, tile::ReduceKind kind, ArrayRef<Value> values) {
 
 /// In a loop, a thread could otherwise overwrite what another has yet to read from the last turn.
 void guardReuse(ThreadBuilder &b, Operation *op) {
-  if (op->getParentOfType<scf::ForOp>())
+  if (op->getParentOfType<LoopLikeOpInterface>())
     b.kernel.syncWorkers(b);
 }
 
@@ -76,10 +76,12 @@ ptx::Values lowerDot(ThreadBuilder &b, tile::DotOp op, Lowerings::Operands<tile:
 
 SmallVector<ptx::Values> lowerDeinterleave(ThreadBuilder &, tile::DeinterleaveOp op,
                                            Lowerings::Operands<tile::DeinterleaveOp> operands) {
-  int64_t vector = tile::Geometry(op.getInput().getType()).layout.getVector();
+  tile::Geometry input(op.getInput().getType());
+  bool byRows = op.getEven().getType().getDimSize(0) != input.rows;
+  int64_t run = byRows ? input.threadColumns : input.layout.getVector();
   SmallVector<ptx::Values> halves(2);
   for (auto [index, value] : llvm::enumerate(operands.getInput()))
-    halves[index / vector % 2].push_back(value);
+    halves[index / run % 2].push_back(value);
   return halves;
 }
 
@@ -167,6 +169,8 @@ bool crossesWarps(tile::ReduceOp op) {
 
 void addCollectiveLowerings(Lowerings &lowerings) {
   lowerings.add<tile::ReduceOp>(lowerReduce);
+  lowerings.add<tile::UniformOp>(
+      [](auto &, auto, auto operands) { return operands.getInput().front(); });
   lowerings.add<tile::DotOp>(lowerDot);
   lowerings.add<tile::DeinterleaveOp>(lowerDeinterleave);
   lowerings.add<tile::ShareOp>(lowerShare);

@@ -64,7 +64,10 @@ void describeKernel(LLVM::LLVMFuncOp function, tile::KernelOp kernel,
   function->setAttr("nvvm.kernel", b.getUnitAttr());
   function->setAttr("nvvm.reqntid", b.getDenseI32ArrayAttr({threads, 1, 1}));
   // With these bounds ptxas gives the block the whole register file, which setmaxnreg deals out.
-  if (kernel.getProducerWarps() == tile::warpgroupWarps)
+  // Without them, it would spill a search's values to fit more blocks, of which there are none.
+  bool searches =
+      kernel.walk([](scf::WhileOp) { return WalkResult::interrupt(); }).wasInterrupted();
+  if (kernel.getProducerWarps() == tile::warpgroupWarps || searches)
     function->setAttr("nvvm.minctasm", b.getI32IntegerAttr(1));
   function->setAttr(plan::threadsKey, b.getI32IntegerAttr(threads));
   function->setAttr(plan::sharedBytesKey, b.getI64IntegerAttr(context.sharedBytes()));

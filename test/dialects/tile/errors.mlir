@@ -200,8 +200,17 @@ tile.kernel @notTransposed warps 4 {
 !tile = tensor<4x128xf32, #layout>
 tile.kernel @oneRepeat warps 4 {
 ^bb0(%x: !tile):
-  // expected-error @+1 {{halves an even number of repeats of the layout's columns}}
+  // expected-error @+1 {{halves an even number of repeats of the layout's rows or columns}}
   %0:2 = tile.deinterleave %x : !tile to tensor<4x64xf32, #layout>
+}
+
+// -----
+
+!tile = tensor<4x1xf32, #tile.layout<4, lanes [1, 32], warps [4, 1]>>
+tile.kernel @fourValues warps 4 {
+^bb0(%x: !tile):
+  // expected-error @+1 {{takes a tile of one f32}}
+  %0 = tile.uniform %x : !tile
 }
 
 // -----

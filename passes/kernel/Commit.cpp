@@ -1,0 +1,228 @@
+// The end of a draw.
+//
+// Top-p and min-p need no threshold. One pass tells whether they keep the winner of the race. If
+// not, they keep nothing below it either, so the race is run again, with the same noise, among the
+// tokens above it. That ends at the very token that would have won among the kept ones alone.
+
+#include "passes/kernel/Commit.h"
+
+#include "passes/kernel/Draw.h"
+#include "passes/kernel/Elements.h"
+#include "passes/support/Tensors.h"
+
+#include <numbers>
+
+using namespace mlir;
+
+namespace diecast {
+namespace {
+
+using CandidateSet = Candidates::Set;
+
+Value ownScore(Candidate candidate) { return candidate.score; }
+
+/// exp((score - reference) * scale). The cap matters only for infinite logits.
+Value weightOf(ScalarBuilder &b, Value score, Value reference, ScalarBuilder::Operand scale) {
+  Value exponent = b.mul(b.mul(b.sub(score, reference), scale), std::numbers::log2e);
+  return b.create<math::Exp2Op>(b.min(exponent, 90));
+}
+
+class Truncation {
+public:
+  Truncation(Team &team, Value logits, Value row)
+      : b(team.b), candidates(team, logits, adjustedLogits(b, logits), row, drawnAmong(logits)),
+        race(b, row), topK(b.state(StateField::TopK, row)),
+        topP(b.stateNumber(StateField::TopP, row)),
+        logMinP(b.stateNumber(StateField::LogMinP, row)) {}
+
+  /// `winner` is the id that won among all tokens.
+  Value draw(Value winner) {
+    Team::Values start = b.branch(
+        b.greater(topK, 0), [&] { return startFromTopK(); }, [&] { return startFrom(winner); });
+    Limits limits{start[2], start[3], start[4]};
+    return b.loopWhile(
+        {start[0], start[1], winner}, [&](ValueRange x) { return b.greater(x[0], 0); },
+        [&](ValueRange x) -> Team::Values {
+          CandidateSet set{x[0], x[1]};
+          Candidate leader = candidates.at(candidates
+                                               .best(set,
+                                                     [&](Candidate candidate) {
+                                                       return race.score(candidate.score,
+                                                                         b.toInteger(candidate.id));
+                                                     })
+                                               .id);
+          Value massAbove = candidates.totals(set, massOutranking(leader, limits.reference))[0];
+          CandidateSet rest = rivalsOf(leader, set, massAbove, limits);
+          return {rest.rows, rest.counts, leader.id};
+        })[2];
+  }
+
+private:
+  struct Limits {
+    /// The score whose weight is 1.
+    Value reference;
+    /// A token is kept if those above it weigh less than this,
+    Value mass;
+    /// and its score reaches this.
+    Value floor;
+  };
+
+  Candidates::Total massOutranking(std::optional<Candidate> other, Value reference) {
+    Value scale = b.div(b.f32(1), race.temperature);
+    return {tile::ReduceKind::Sum, [=, this](Candidate candidate) {
+              Value counts = other ? outranks(b, candidate, *other) : Value();
+              return b.select(counts, weightOf(b, candidate.score, reference, scale), 0);
+            }};
+  }
+
+  Limits limitsFor(Value reference, Value mass, Value most) {
+    return {reference, b.mul(mass, topP), b.add(most, b.mul(race.temperature, logMinP))};
+  }
+
+  static Team::Values flatten(CandidateSet set, Limits limits) {
+    return {set.rows, set.counts, limits.reference, limits.mass, limits.floor};
+  }
+
+  Team::Values startFromTopK() {
+    Value most;
+    CandidateSet top = candidates.largest(b.toFloat(topK), most);
+    return flatten(top, limitsFor(most, candidates.totals(top, massOutranking({}, most))[0], most));
+  }
+
+  /// Noise is bounded, so the winner's score is near enough to the largest to be the reference.
+  Team::Values startFrom(Value winner) {
+    Candidate leader = candidates.at(winner);
+    Team::Values totals = candidates.totals(candidates.all(), {massOutranking({}, leader.score),
+                                                               massOutranking(leader, leader.score),
+                                                               {tile::ReduceKind::Max, ownScore}});
+    Limits limits = limitsFor(leader.score, totals[0], totals[2]);
+    return flatten(rivalsOf(leader, candidates.all(), totals[1], limits), limits);
+  }
+
+  /// Those that race again: none if the leader is kept.
+  CandidateSet rivalsOf(Candidate leader, CandidateSet set, Value massAbove, Limits limits) {
+    Value isPastNucleus = b.both(b.greater(massAbove, 0), b.negate(b.less(massAbove, limits.mass)));
+    auto keeps = [&](Candidate candidate) {
+      return b.both(outranks(b, candidate, leader),
+                    b.negate(b.less(candidate.score, limits.floor)));
+    };
+    auto values = [](CandidateSet rest) { return Team::Values{rest.rows, rest.counts}; };
+    Team::Values rest = b.branch(
+        b.either(isPastNucleus, b.less(leader.score, limits.floor)),
+        [&] { return values(candidates.filter(set, keeps)); },
+        [&] { return values(candidates.none()); });
+    return {rest[0], rest[1]};
+  }
+
+  ProgramBuilder &b;
+  Candidates candidates;
+  Race race;
+  Value topK;
+  Value topP;
+  Value logMinP;
+};
+
+class Commit {
+public:
+  Commit(Team &team, llm::CommitOp op, Value row)
+      : team(team), b(team.b), op(op), row(row), slot(b.slotOf(row)),
+        count(b.state(StateField::Count, row)), draw(b.state(StateField::Draws, row)),
+        resultRow(b.linear(slot, format::resultRingSize, b.rem(draw, format::resultRingSize))) {}
+
+  /// The lanes read the state before they first combine, which is what lets one of them write it.
+  void emit() {
+    Truncation truncation(team, op.getLogits(), row);
+    Value truncates = b.stateFlag(StateField::Truncates, row);
+    Value alternatives = b.state(StateField::Logprobs, row);
+    Value winner = takeWinner(team, op.getLogits(), row).id;
+    b.when(b.greater(count, 0), [&] {
+      Value isNumber = b.greater(winner, -1);
+      Value id = b.branch(
+          b.both(isNumber, truncates), b.getF32Type(), [&] { return truncation.draw(winner); },
+          [&] { return b.max(winner, 0); });
+      b.when(b.both(isNumber, b.greater(alternatives, -1)),
+             [&] { reportLogprobs(id, alternatives); });
+      team.once([&] { advance(b.toInteger(id), isNumber); });
+    });
+  }
+
+private:
+  void report(size_t offset, Value value, ScalarBuilder::Operand index = 0) {
+    b.store(b.bitcast(value, b.getI32Type()), b.buffers.results(), resultRow,
+            b.add(b.i32(static_cast<int64_t>(offset / sizeof(int32_t))), index));
+  }
+
+  /// Of the model's own distribution, before any setting of the sampler.
+  void reportLogprobs(Value id, Value alternatives) {
+    Value logits = op.getLogits();
+    Candidates candidates(team, logits, b.buffers.of(logits), row, drawnAmong(logits));
+    Value most;
+    CandidateSet top = candidates.largest(b.toFloat(b.max(alternatives, 1)), most);
+    Candidates::Total mass{tile::ReduceKind::Sum, [&](Candidate candidate) {
+                             return weightOf(b, candidate.score, most, 1);
+                           }};
+    Value logMass = b.create<math::LogOp>(candidates.totals(candidates.all(), mass)[0]);
+    auto logprobOf = [&](Candidate candidate) {
+      return b.sub(b.sub(candidate.score, most), logMass);
+    };
+    team.once([&] { report(offsetof(format::StepResult, logprob), logprobOf(candidates.at(id))); });
+    b.loop(alternatives, {top.rows, top.counts}, [&](Value rank, ValueRange x) -> Team::Values {
+      Candidate next = candidates.best({x[0], x[1]}, ownScore);
+      team.once([&] {
+        report(offsetof(format::StepResult, topTokens), b.toInteger(next.id), rank);
+        report(offsetof(format::StepResult, topLogprobs), logprobOf(next), rank);
+      });
+      CandidateSet rest = candidates.filter(
+          {x[0], x[1]}, [&](Candidate candidate) { return outranks(b, next, candidate); });
+      return {rest.rows, rest.counts};
+    });
+  }
+
+  void advance(Value token, Value isNumber) {
+    Value draws = b.add(draw, 1);
+    Value status = b.i32(static_cast<int>(format::StepStatus::Running));
+    auto overrule = [&](Value condition, format::StepStatus reason) {
+      status = b.select(condition, b.i32(static_cast<int>(reason)), status);
+    };
+    overrule(b.negate(b.less(draws, b.state(StateField::DrawLimit, row))),
+             format::StepStatus::Limit);
+    Value stopsAtEos = b.stateFlag(StateField::StopAtEos, row);
+    for (int64_t id : op.getEosIds())
+      overrule(b.both(stopsAtEos, b.equal(token, id)), format::StepStatus::Eos);
+    overrule(b.negate(isNumber), format::StepStatus::NotANumber);
+    report(offsetof(format::StepResult, token), token);
+    report(offsetof(format::StepResult, status), status);
+
+    auto write = [&](StateField field, Value value) {
+      b.store(value, b.buffers.sequences(), slot, static_cast<int>(field));
+    };
+    Value goesOn = b.equal(status, static_cast<int>(format::StepStatus::Running));
+    write(StateField::Position, b.add(b.state(StateField::Position, row), count));
+    write(StateField::Count, b.create<arith::ExtUIOp>(b.getI32Type(), goesOn));
+    write(StateField::Token, token);
+    write(StateField::Draws, draws);
+
+    Value history = b.buffers.history(llm::featureCount(op.getLogits()));
+    Value hasPenalties = b.stateFlag(StateField::HasPenalties, row);
+    b.store(b.add(b.load(history, slot, token, hasPenalties), format::historyPerOutput), history,
+            slot, token, hasPenalties);
+  }
+
+  Team &team;
+  ProgramBuilder &b;
+  llm::CommitOp op;
+  Value row;
+  Value slot;
+  Value count;
+  Value draw;
+  Value resultRow;
+};
+
+} // namespace
+
+void commitDraw(Team &team, llm::CommitOp op, Value row) {
+  team.b.when(team.b.less(row, tokenCount(team.b, op.getLogits())),
+              [&] { Commit(team, op, row).emit(); });
+}
+
+} // namespace diecast

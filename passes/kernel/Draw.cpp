@@ -1,0 +1,136 @@
+// Sampling is a race: the largest logit plus Gumbel noise wins.
+//
+// Whoever computes a logit enters it, with an integer maximum on a key that orders by score and
+// then by lowest id. No order of blocks changes that, and unless the draw truncates, no kernel
+// reads the logits again.
+
+#include "passes/kernel/Draw.h"
+
+#include "passes/support/Tensors.h"
+
+using namespace mlir;
+
+namespace diecast {
+namespace {
+
+/// Blocks spread over this many keys, each on its own cache line, so that atomics rarely queue.
+constexpr int64_t heatCount = 16;
+constexpr int64_t allOnes = -1;
+constexpr int64_t signBit = 0x80000000;
+
+Value heatKeys(ProgramBuilder &b, Value logits) {
+  return b.buffers.counters("draw", tokenCapacity(logits) * heatCount, 16, b.getI64Type());
+}
+
+/// Unsigned integers in the order of the floats, with NaN above all.
+Value orderedBits(ProgramBuilder &b, Value score) {
+  // Adding zero makes -0 equal to 0.
+  Value bits = b.bitcast(b.add(score, 0.0), b.getI32Type());
+  Value mask = b.select(b.less(bits, 0), b.i32(allOnes), signBit);
+  return b.select(b.equal(score, score), b.flipBits(bits, mask), allOnes);
+}
+
+/// In the order of transformers: the bias, the repetition penalty, and then OpenAI's two.
+Value adjust(ProgramBuilder &b, int64_t tokenCount, Value row, Value token, Value logit) {
+  Value slot = b.slotOf(row);
+  Value hasBiases = b.stateFlag(StateField::HasBiases, row);
+  Value bias = b.load(b.buffers.biases(tokenCount), slot, token, hasBiases);
+  Value biased = b.select(hasBiases, b.add(logit, bias), logit);
+
+  Value hasPenalties = b.stateFlag(StateField::HasPenalties, row);
+  Value history = b.load(b.buffers.history(tokenCount), slot, token, hasPenalties);
+  Value repetition = b.stateNumber(StateField::RepetitionPenalty, row);
+  Value shrunk = b.select(b.less(biased, 0), b.mul(biased, repetition), b.div(biased, repetition));
+  Value outputs = b.toFloat(b.div(history, format::historyPerOutput));
+  Value presence =
+      b.select(b.greater(outputs, 0), b.stateNumber(StateField::PresencePenalty, row), 0);
+  Value frequency = b.mul(outputs, b.stateNumber(StateField::FrequencyPenalty, row));
+  Value penalized =
+      b.select(b.greater(history, 0), b.sub(b.sub(shrunk, frequency), presence), biased);
+  return b.select(hasPenalties, penalized, biased);
+}
+
+} // namespace
+
+Race::Race(ProgramBuilder &b, Value row)
+    : temperature(b.stateNumber(StateField::Temperature, row)), b(b),
+      draws(b.state(StateField::Draws, row)),
+      seed{b.state(StateField::SeedLow, row), b.state(StateField::SeedHigh, row)} {}
+
+/// The first word of Philox4x32-10 (Salmon et al., 2011) for the counter (token, draw, 0, 0).
+Value Race::randomBits(Value token) const {
+  std::array<Value, 4> x = {token, draws, b.i32(0), b.i32(0)};
+  std::array<Value, 2> key = seed;
+  for (int round = 0; round < 10; ++round) {
+    auto first = b.create<arith::MulUIExtendedOp>(x[0], b.i32(0xD2511F53));
+    auto second = b.create<arith::MulUIExtendedOp>(x[2], b.i32(0xCD9E8D57));
+    x = {b.flipBits(b.flipBits(second.getHigh(), x[1]), key[0]), second.getLow(),
+         b.flipBits(b.flipBits(first.getHigh(), x[3]), key[1]), first.getLow()};
+    key = {b.create<arith::AddIOp>(key[0], b.i32(0x9E3779B9)),
+           b.create<arith::AddIOp>(key[1], b.i32(0xBB67AE85))};
+  }
+  return x[0];
+}
+
+/// -log(-log(1 - u)). Winners come from small u, where floats are dense.
+Value Race::gumbelNoise(Value token) const {
+  Value bits = b.create<arith::UIToFPOp>(b.getF32Type(), randomBits(token));
+  Value uniform = b.min(b.mul(b.add(bits, 0.5), 0x1p-32), 1 - 0x1p-24);
+  Value logRest = b.create<math::Log1pOp>(b.create<arith::NegFOp>(uniform));
+  return b.create<arith::NegFOp>(b.create<math::LogOp>(b.create<arith::NegFOp>(logRest)));
+}
+
+Value Race::score(Value logit, Value token, Value isNoisy) const {
+  // logit / T + noise, times min(T, 1): neither a tiny nor a huge temperature overflows.
+  Value cooled = b.select(b.greater(temperature, 1), b.div(logit, temperature), logit);
+  Value noise = b.select(isNoisy, gumbelNoise(token), 0);
+  return b.create<math::FmaOp>(noise, b.min(temperature, 1), cooled);
+}
+
+int64_t drawnAmong(Value logits) {
+  return cast<llm::DrawAttr>(llm::destinationOf(logits)).getTokenCount();
+}
+
+Value adjustedLogits(ProgramBuilder &b, Value logits) {
+  return b.buffers.sharedScratch("adjusted", tokenCapacity(logits), llm::featureCount(logits));
+}
+
+void enterDraw(ProgramBuilder &b, Value logits, Value row, Value token, Value logit) {
+  Value adjusted = adjust(b, llm::featureCount(logits), row, token, logit);
+  b.store(adjusted, adjustedLogits(b, logits), row, token, b.stateFlag(StateField::Truncates, row));
+
+  // The top k race again among themselves, so noise here would be wasted.
+  Race race(b, row);
+  Value isNoisy =
+      b.both(b.greater(race.temperature, 0), b.equal(b.state(StateField::TopK, row), 0));
+  Type i64 = b.getI64Type();
+  Value high = b.create<arith::ExtUIOp>(i64, orderedBits(b, race.score(adjusted, token, isNoisy)));
+  Value low = b.create<arith::ExtUIOp>(i64, b.flipBits(token, allOnes));
+  Value key = b.create<arith::OrIOp>(b.shiftLeft(high, 32), low);
+  Value heat = b.linear(row, heatCount, b.rem(b.workIndex(), heatCount));
+  b.create<tile::AtomicMaxOp>(key, b.parameter(heatKeys(b, logits)), heat, b.i32(0),
+                              b.less(token, drawnAmong(logits)));
+}
+
+Candidate takeWinner(Team &team, Value logits, Value row) {
+  ProgramBuilder &b = team.b;
+  Value keys = heatKeys(b, logits);
+  Team::Values heats = team.spread({}, [&](Value lane, ValueRange) -> Team::Values {
+    Value heat = b.linear(row, heatCount, lane);
+    Value exists = b.less(lane, heatCount);
+    Value key = b.load(keys, heat, 0, exists);
+    b.store(b.constant(b.getI64Type(), 0), keys, heat, 0, exists);
+
+    Value bits = b.create<arith::TruncIOp>(b.getI32Type(), b.shiftRight(key, 32));
+    Value mask = b.select(b.less(bits, 0), b.i32(signBit), allOnes);
+    Value score = b.bitcast(b.flipBits(bits, mask), b.getF32Type());
+    Value id = b.toFloat(b.flipBits(b.create<arith::TruncIOp>(b.getI32Type(), key), allOnes));
+    Value isEmpty = b.equal(bits, 0);
+    Value isNotANumber = b.equal(bits, allOnes);
+    return {b.select(isEmpty, b.f32(-infinity), b.select(isNotANumber, b.f32(infinity), score)),
+            b.select(isEmpty, b.f32(infinity), b.select(isNotANumber, b.f32(-1), id))};
+  });
+  return bestOfLanes(team, {heats[0], heats[1]});
+}
+
+} // namespace diecast

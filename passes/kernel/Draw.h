@@ -1,0 +1,40 @@
+// The part of sampling that is done for each logit, by whoever computes it.
+#pragma once
+
+#include "passes/kernel/Candidates.h"
+
+namespace diecast {
+
+/// Applies bias and penalties to the logit of a token, and enters it in the draw of its row.
+void enterDraw(ProgramBuilder &b, mlir::Value logits, mlir::Value row, mlir::Value token,
+               mlir::Value logit);
+
+/// How many of the logits name a token, and so can be drawn.
+int64_t drawnAmong(mlir::Value logits);
+
+/// The winner among all that were entered, with the id -1 if any was NaN. It readies the next draw.
+Candidate takeWinner(Team &team, mlir::Value logits, mlir::Value row);
+
+/// The adjusted logits, which are kept only for a draw that truncates.
+mlir::Value adjustedLogits(ProgramBuilder &b, mlir::Value logits);
+
+/// The random part of a draw.
+class Race {
+public:
+  Race(ProgramBuilder &b, mlir::Value row);
+
+  /// The largest of these over any set of tokens is a draw from the softmax of that set.
+  mlir::Value score(mlir::Value logit, mlir::Value token, mlir::Value isNoisy = {}) const;
+
+  const mlir::Value temperature;
+
+private:
+  mlir::Value randomBits(mlir::Value token) const;
+  mlir::Value gumbelNoise(mlir::Value token) const;
+
+  ProgramBuilder &b;
+  mlir::Value draws;
+  std::array<mlir::Value, 2> seed;
+};
+
+} // namespace diecast

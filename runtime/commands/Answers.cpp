@@ -1,0 +1,97 @@
+// What generate and chat share.
+#include "runtime/commands/Answers.h"
+
+#include "runtime/support/Text.h"
+
+#include <cmath>
+#include <random>
+#include <utility>
+
+namespace diecast::runtime {
+
+void Answers::noteOnce(const std::string &text) {
+  if (noted.insert(text).second)
+    note(text);
+}
+
+Result<CheckedRequest> Answers::check(CheckedRequest request) const {
+  const format::Manifest &manifest = session.manifest;
+  DIECAST_TRY(
+      checkRequest(manifest, request.prompt, applyDefaults(request.settings, manifest.sampling)));
+  if (!request.settings.stops.empty() && !session.hasTokenizer())
+    return fail("a stop string needs a tokenizer; compile the model with --tokenizer DIR");
+  return request;
+}
+
+Result<Completion> Answers::start(CheckedRequest request) {
+  auto engine = session.engine();
+  DIECAST_TRY(engine);
+  std::optional<tokenizer::StreamDecoder> decoder;
+  if (session.hasTokenizer()) {
+    auto tokenizer = session.tokenizer();
+    DIECAST_TRY(tokenizer);
+    decoder.emplace(**tokenizer,
+                    std::span(request.prompt).first(request.isReply ? 0 : request.prompt.size()));
+  }
+
+  const format::SamplingDefaults &defaults = session.manifest.sampling;
+  if (std::string list = describeDefaults(request.settings, defaults); !list.empty())
+    noteOnce("the model's defaults: " + list);
+  for (const std::string &setting : defaults.others)
+    noteOnce(concat("warning: ", setting, " of generation_config.json is not applied"));
+  Sampling sampling = applyDefaults(request.settings, defaults);
+  if (!request.settings.seed && sampling.temperature != 0) {
+    sampling.seed = std::random_device()();
+    note(concat("seed ", sampling.seed));
+  }
+
+  totals.start = totals.start.value_or(Clock::now());
+  auto sequence = (*engine)->submit(std::move(request.prompt), std::move(sampling));
+  DIECAST_TRY(sequence);
+  return Completion(**engine, *sequence, std::move(decoder), std::move(request.settings.stops));
+}
+
+void Answers::update(Completion &completion) {
+  if (completion.isDone())
+    return;
+  size_t before = completion.ids().size();
+  completion.update();
+  if (completion.ids().size() > before) {
+    totals.lastToken = Clock::now();
+    if (totals.newTokens == 0)
+      totals.firstToken = totals.lastToken;
+    totals.newTokens += completion.ids().size() - before;
+  }
+  if (!completion.isDone())
+    return;
+  const Sequence &sequence = completion.sequence();
+  totals.promptTokens += sequence.promptTokens;
+  totals.cachedTokens += sequence.cachedTokens;
+  if (completion.ranOut() && std::ssize(sequence.ids) == session.manifest.context)
+    noteOnce(concat("stopped at the end of the context, ", session.manifest.context, " positions"));
+}
+
+Status Answers::noteTotals() {
+  Totals last = std::exchange(totals, {});
+  if (!last.start)
+    return ok();
+  auto device = session.device();
+  DIECAST_TRY(device);
+  std::string line = concat(last.promptTokens, " prompt tokens (", last.cachedTokens, " cached), ",
+                            last.newTokens, " new");
+  auto seconds = [](Clock::duration time) { return std::chrono::duration<double>(time).count(); };
+  auto tenths = [](double number) { return std::round(number * 10) / 10; };
+  if (last.newTokens > 0 && !(*device)->isSimulated()) {
+    line += concat("; first token after ", tenths(1000 * seconds(last.firstToken - *last.start)),
+                   " ms");
+    if (last.newTokens > 1)
+      line += concat(", then ",
+                     tenths(static_cast<double>(last.newTokens - 1) /
+                            seconds(last.lastToken - last.firstToken)),
+                     " tokens/s");
+  }
+  note(line);
+  return ok();
+}
+
+} // namespace diecast::runtime

@@ -1,0 +1,135 @@
+// The chat command: a line of the standard input is a message, and the answer streams back.
+#include "runtime/commands/Answers.h"
+#include "runtime/support/LineReader.h"
+#include "runtime/support/Text.h"
+
+#include <atomic>
+#include <csignal>
+#include <random>
+#include <unistd.h>
+
+namespace diecast::runtime {
+namespace {
+
+/// While one of these lives, Ctrl-C only raises a flag.
+class InterruptCatcher {
+public:
+  InterruptCatcher() {
+    caught = false;
+    sigaction(SIGINT, nullptr, &before);
+    struct sigaction action = {};
+    action.sa_handler = [](int) { caught = true; };
+    action.sa_flags = SA_RESTART;
+    if (before.sa_handler != SIG_IGN)
+      sigaction(SIGINT, &action, nullptr);
+  }
+  InterruptCatcher(const InterruptCatcher &) = delete;
+  InterruptCatcher &operator=(const InterruptCatcher &) = delete;
+  ~InterruptCatcher() { sigaction(SIGINT, &before, nullptr); }
+
+  static inline std::atomic<bool> caught = false;
+
+private:
+  struct sigaction before = {};
+};
+
+class Conversation {
+public:
+  Conversation(Session &session, const chat::Chat &chat, Engine &engine)
+      : arguments(session.arguments), chat(chat), engine(engine), answers(session),
+        messages(openingMessages(arguments)), settings(arguments.settings) {
+    if (!settings.seed && applyDefaults(settings, session.manifest.sampling).temperature != 0) {
+      settings.seed = std::random_device()();
+      note(concat("seed ", *settings.seed));
+    }
+  }
+
+  Status run();
+
+private:
+  /// The whole conversation is rendered again, since a template may rewrite earlier turns.
+  Result<CheckedRequest> prepareTurn();
+  Status answer(CheckedRequest request);
+
+  const Arguments &arguments;
+  const chat::Chat &chat;
+  Engine &engine;
+  Answers answers;
+  std::vector<chat::Message> messages;
+  GenerationSettings settings;
+};
+
+Result<CheckedRequest> Conversation::prepareTurn() {
+  auto ids = chat.encode(messages, {.arguments = arguments.templateArguments});
+  DIECAST_TRY(ids);
+  return answers.check({std::move(*ids), settings, /*isReply=*/true});
+}
+
+Status Conversation::answer(CheckedRequest request) {
+  InterruptCatcher interrupts;
+  auto completion = answers.start(std::move(request));
+  DIECAST_TRY(completion);
+  for (size_t printed = 0; !completion->isDone();) {
+    if (InterruptCatcher::caught)
+      engine.cancel(completion->sequence());
+    else
+      DIECAST_TRY(engine.advance());
+    answers.update(*completion);
+    DIECAST_TRY(print(std::string_view(completion->text()).substr(printed)));
+    printed = completion->text().size();
+  }
+  if (completion->sequence().finish == Finish::NotANumber)
+    return explainNotANumber();
+  messages.push_back({"assistant", completion->text()});
+  // Each answer has noise of its own, and the first seed still repeats them all.
+  if (settings.seed)
+    ++*settings.seed;
+  DIECAST_TRY(print("\n"));
+  return answers.noteTotals();
+}
+
+Status Conversation::run() {
+  bool isTerminal = isatty(STDIN_FILENO) != 0;
+  if (isTerminal)
+    note("Ctrl-C stops an answer, /clear starts afresh, and Ctrl-D leaves");
+  LineReader input(File::standardInput());
+  size_t refused = 0;
+  while (true) {
+    if (isTerminal)
+      std::fputs("> ", stderr);
+    auto line = input.next();
+    DIECAST_TRY(line);
+    if (!*line)
+      break;
+    if (**line == "/clear") {
+      messages = openingMessages(arguments);
+      continue;
+    }
+    messages.push_back({"user", **line});
+    if (auto request = prepareTurn()) {
+      DIECAST_TRY(answer(std::move(*request)));
+    } else {
+      messages.pop_back();
+      ++refused;
+      note(
+          concat("the message was not sent: ", request.error().message, " (/clear starts afresh)"));
+    }
+  }
+  if (isTerminal)
+    std::fputs("\n", stderr);
+  else if (refused != 0)
+    return fail(refused, " of the messages could not be sent");
+  return ok();
+}
+
+} // namespace
+
+Status runChat(Session &session) {
+  auto chat = session.chat();
+  DIECAST_TRY(chat);
+  auto engine = session.engine();
+  DIECAST_TRY(engine);
+  return Conversation(session, **chat, **engine).run();
+}
+
+} // namespace diecast::runtime

@@ -1,0 +1,40 @@
+// The text of a sequence: detokenized as it grows, and cut at a stop string.
+#pragma once
+
+#include "runtime/engine/Engine.h"
+#include "runtime/engine/StopFilter.h"
+#include "runtime/tokenizer/Tokenizer.h"
+
+namespace diecast::runtime {
+
+class Completion {
+public:
+  /// Without a decoder there is no text.
+  Completion(Engine &engine, std::shared_ptr<const Sequence> sequence,
+             std::optional<tokenizer::StreamDecoder> decoder, std::vector<std::string> stops)
+      : engine(&engine), followed(std::move(sequence)), decoder(std::move(decoder)),
+        filter(std::move(stops)) {}
+
+  /// Takes in the sequence's new tokens, and cancels it at a stop string.
+  void update();
+
+  const Sequence &sequence() const { return *followed; }
+  /// What may be shown so far. It only grows.
+  const std::string &text() const { return shown; }
+  /// The new ids so far, up to the one that completed a stop string.
+  std::span<const int32_t> ids() const { return followed->newIds().first(taken); }
+  bool isDone() const { return done; }
+  /// Whether it ended for want of tokens, and not at an EOS or a stop string.
+  bool ranOut() const { return followed->finish == Finish::Length && !filter.stopped(); }
+
+private:
+  Engine *engine;
+  std::shared_ptr<const Sequence> followed;
+  std::optional<tokenizer::StreamDecoder> decoder;
+  StopFilter filter;
+  std::string shown;
+  size_t taken = 0;
+  bool done = false;
+};
+
+} // namespace diecast::runtime

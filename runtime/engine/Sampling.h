@@ -1,0 +1,40 @@
+// What a request asks of the sampler, and how the device is told.
+#pragma once
+
+#include "runtime/format/DeviceState.h"
+
+#include <limits>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace diecast::runtime {
+
+/// Each initial value switches its setting off.
+struct Sampling {
+  /// The end of the context lowers this.
+  int64_t maxTokens = std::numeric_limits<int64_t>::max();
+  /// 0 is greedy.
+  double temperature = 0;
+  uint64_t seed = 0;
+  bool ignoreEos = false;
+  int64_t topK = 0;
+  double topP = 1;
+  double minP = 0;
+  double repetitionPenalty = 1;
+  double frequencyPenalty = 0;
+  double presencePenalty = 0;
+  std::map<int32_t, double> biases = {};
+  /// How many of the likeliest tokens to report beside each new one.
+  std::optional<int32_t> logprobs = {};
+};
+
+/// The state of a sequence before its first draw, but for its position and its limit.
+format::SequenceState stateFor(const Sampling &sampling);
+
+/// Rows of `width` for the History and the Biases.
+std::vector<int32_t> historyOf(std::span<const int32_t> prompt, size_t width);
+std::vector<float> biasesOf(const Sampling &sampling, size_t width);
+
+} // namespace diecast::runtime

@@ -1,0 +1,181 @@
+// Several sequences in one engine: slots, the pool of pages, and the reuse of prefixes.
+#include "runtime/engine/Memory.h"
+#include "test/artifact/EngineFixture.h"
+
+#include <random>
+
+namespace diecast::test {
+namespace {
+
+constexpr uint64_t toyPageBytes = format::pageSize * sizeof(int32_t);
+
+Ids joined(Ids first, const Ids &second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+class BatchingTest : public EngineFixture {
+protected:
+  BatchingTest() { manifest.batch = toySlots; }
+
+  void useWindow(int32_t window) {
+    manifest.window = device.window = window;
+    plan = toyPlan(/*onlySmallChunks=*/true);
+  }
+
+  size_t cachedTokensOf(const Ids &prompt) {
+    Handle sequence = submit(prompt, {.maxTokens = 5});
+    drain();
+    EXPECT_EQ(outcomeOf(sequence).first, continuationOf(prompt, 5, device.window));
+    return sequence->cachedTokens;
+  }
+
+  /// Requests that extend, cut and repeat one another, arriving and leaving at any time.
+  size_t serveAtRandom(uint32_t seed) {
+    std::mt19937 random(seed);
+    device.eosId = 17;
+    std::vector<Handle> all;
+    for (int turn = 0; turn < 4000; ++turn) {
+      if (!engine->hasWaiting() && random() % 4 == 0) {
+        Ids prompt = all.empty()
+                         ? Ids()
+                         : all[all.size() - 1 - random() % std::min<size_t>(all.size(), 6)]->ids;
+        prompt.resize(std::min<size_t>(prompt.size(), random() % 400) % 220);
+        prompt = joined(prompt, promptOf(1 + random() % 70, static_cast<int32_t>(random() % 3)));
+        all.push_back(submit(prompt, {.maxTokens = static_cast<int64_t>(random() % 90)}));
+      }
+      if (!all.empty() && random() % 40 == 0)
+        engine->cancel(*all[all.size() - 1 - random() % std::min<size_t>(all.size(), 5)]);
+      advance();
+    }
+    drain();
+    size_t cached = 0;
+    for (const Handle &sequence : all) {
+      Ids prompt(sequence->ids.begin(), sequence->ids.begin() + sequence->promptTokens);
+      EXPECT_EQ(outcomeOf(sequence).first,
+                continuationOf(prompt, sequence->newIds().size(), device.window));
+      EXPECT_EQ(sequence->finish == Finish::Eos &&
+                    toyNext(sequence->ids, device.window) != device.eosId,
+                false);
+      cached += sequence->cachedTokens;
+    }
+    return cached;
+  }
+};
+
+TEST_F(BatchingTest, EverySequenceEqualsItsSoloRunWhateverThePoolAndTheWindow) {
+  for (int32_t window : {0, 2, 64, 100})
+    for (uint64_t sparePages : {0, 2, 30})
+      for (bool reuses : {false, true}) {
+        SCOPED_TRACE(testing::Message() << window << " " << sparePages << " " << reuses);
+        engine.reset();
+        ASSERT_TRUE(device.wait(*device.mark()));
+        if (window != 0)
+          useWindow(window);
+        uint64_t pages = runtime::pagesPerSequence(manifest, plan) + sparePages;
+        start({.kvMemory = pages * toyPageBytes, .reusesPrefixes = reuses});
+        EXPECT_EQ(serveAtRandom(window + sparePages) > 0, reuses);
+      }
+}
+
+TEST_F(BatchingTest, AFullBatchTakesOneLaunchAStepAndAFreedSlotIsRefilledAtOnce) {
+  start({.reusesPrefixes = false});
+  for (int64_t limit : {30, 10, 30, 30, 19})
+    submit(promptOf(3), {.maxTokens = limit});
+  drain();
+  std::vector<int32_t> sizes;
+  for (const FakeDevice::Step &step : device.steps)
+    if (step.kind == format::EntryKind::Decode)
+      sizes.push_back(step.sequences);
+  // The first sequence starts a step early. The host hears of an end a step late.
+  EXPECT_EQ(sizes.size(), 30U);
+  EXPECT_GE(std::ranges::count(sizes, toySlots), 26);
+  EXPECT_EQ(device.drains, 1);
+}
+
+TEST_F(BatchingTest, ALongPromptIsPrefilledBetweenDecodeSteps) {
+  start();
+  Handle first = submit(promptOf(3), {.maxTokens = 50});
+  while (first->newIds().size() < 5)
+    advance();
+  submit(promptOf(290, 100), {.maxTokens = 1});
+  drain();
+  std::string kinds;
+  for (const FakeDevice::Step &step : device.steps)
+    kinds += step.kind == format::EntryKind::Decode ? 'd' : 'P';
+  EXPECT_NE(kinds.find("dPdPdPd"), std::string::npos) << kinds;
+}
+
+TEST_F(BatchingTest, AShortageOfPagesMakesANewRequestWaitAndStallsNoOther) {
+  start({.kvMemory = 5 * toyPageBytes});
+  Handle first = submit(promptOf(10), {.maxTokens = 200});
+  Handle second = submit(promptOf(10, 100), {.maxTokens = 100});
+  while (!first->finish) {
+    EXPECT_TRUE(second->newIds().empty());
+    advance();
+  }
+  EXPECT_EQ(device.steps.size(), 200U);
+  drain();
+  EXPECT_EQ(outcomeOf(second).first, continuationOf(promptOf(10, 100), 100));
+}
+
+TEST_F(BatchingTest, SequencesThatShareAPrefixNeedItsPagesOnce) {
+  start({.kvMemory = 7 * toyPageBytes});
+  for (int32_t last = 0; last < toySlots; ++last)
+    submit(joined(promptOf(192), {last}), {.maxTokens = 20});
+  drain();
+  EXPECT_TRUE(std::ranges::count(device.steps, toySlots, &FakeDevice::Step::sequences) > 10);
+}
+
+TEST_F(BatchingTest, ASecondTurnPrefillsOnlyWhatIsNew) {
+  start();
+  Ids turn = joined(promptOf(100), generate(promptOf(100), {.maxTokens = 50}).first);
+  // The last token that was drawn has not run.
+  EXPECT_EQ(cachedTokensOf(joined(turn, promptOf(20))), 149U);
+  // An earlier turn that is rewritten keeps only its whole pages before the change.
+  turn[90] = 0;
+  EXPECT_EQ(cachedTokensOf(turn), 64U);
+  EXPECT_EQ(cachedTokensOf(turn), 149U);
+}
+
+TEST_F(BatchingTest, AWindowFreesOldPagesAndStillReusesTheLatest) {
+  useWindow(40);
+  ASSERT_EQ(runtime::pagesPerSequence(manifest, plan), 2U);
+  start({.kvMemory = 2 * toyPageBytes});
+  EXPECT_EQ(cachedTokensOf(promptOf(250)), 0U);
+  EXPECT_EQ(cachedTokensOf(promptOf(280)), 250U);
+  EXPECT_EQ(cachedTokensOf(promptOf(100)), 0U);
+}
+
+TEST_F(BatchingTest, NanLogitsEndOnlyTheirOwnSequence) {
+  start();
+  device.nanAfter = 6;
+  Handle broken = submit(promptOf(4), {});
+  Handle sound = submit(promptOf(10), {.maxTokens = 9});
+  drain();
+  EXPECT_EQ(broken->finish, Finish::NotANumber);
+  EXPECT_EQ(outcomeOf(sound), Outcome(continuationOf(promptOf(10), 9), Finish::Length));
+}
+
+TEST_F(BatchingTest, TheDefaultPoolIsWhatFitsUpToTheBatch) {
+  auto pages = [&] { return *runtime::choosePageCount(manifest, plan, device, {}, toySlots); };
+  EXPECT_EQ(pages(), 20U);
+  device.capacity = (runtime::fixedBytes(plan) + 12 * toyPageBytes + 100) * 16 / 15;
+  EXPECT_EQ(pages(), 12U);
+  device.capacity = runtime::fixedBytes(plan) + 5 * toyPageBytes;
+  EXPECT_EQ(pages(), 5U);
+}
+
+TEST(PagePoolTest, RemembersNoMorePrefixesThanItsPagesNeed) {
+  runtime::PagePool pool(8, {});
+  for (int32_t first = 0; first < 1000; ++first) {
+    Ids ids = promptOf(100, first);
+    auto lease = pool.lease(ids, 100);
+    lease->cover(0, 100);
+    lease->publish(ids, /*hasEnded=*/true);
+  }
+  EXPECT_EQ(pool.prefixCount(), 8U);
+}
+
+} // namespace
+} // namespace diecast::test
