@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 
 sys.path.append(str(Path(__file__).resolve().parents[2]))
 
-from tools.bench import machine, options, pretrained, speed
+from tools.bench import generation, machine, options, pretrained, speed
 from tools.bench.__main__ import main, read_tuning
 from tools.bench.checkpoint import write_checkpoint
 from tools.bench.engines import Engine, LlamaBench, Work
@@ -93,7 +93,7 @@ class Scripted(Engine):
 
 def measure(engines, rounds, tuning, skipped):
     jobs = [(speed.Entry(engine, "bf16", Path()), WORK) for engine in engines]
-    series = speed.measure(jobs, rounds, tuning, skipped)
+    series = speed.measure(jobs, rounds, tuning, skipped, bandwidth=lambda: 1e9)
     assert not any(engine.open for engine in engines)
     return series
 
@@ -156,12 +156,13 @@ def test_llama_bench_decodes_after_the_prompt(tmp_path, usage, depth):
 
 
 def test_report_compares_like_with_like():
-    def series(engine, format, prefill, decode, prompt=1024, weights=None):
+    def series(engine, format, prefill, decode, prompt=1024, weights=None, sequences=1):
         seconds = {"prefill": prefill, "decode": decode}
-        return speed.Series(engine, format, prompt, {"prefill": {}, "decode": {}}, seconds, weights)
+        settings, read = {"prefill": {}, "decode": {}}, [40e9] * len(decode)
+        return speed.Series(engine, format, prompt, settings, seconds, weights, [], sequences, read)
 
     results = Results("./dev bench", "llama-3.2-1b", SHAPES["llama-3.2-1b"], 32)
-    peaks = {"read": 40e9, "int8": 1e12, "int4": 2e12, "bf16": 1e12}
+    peaks = {"read": 10e9, "int8": 1e12, "int4": 2e12, "bf16": 1e12}
     results.machine = machine.Machine("a CPU", [0], 0, peaks, dict.fromkeys(peaks, "a loop"))
     results.speed = [
         series("diecast", "int4-32", [2, 8, 1], [0.02] * 3, weights=600_000_000),
@@ -176,6 +177,10 @@ def test_report_compares_like_with_like():
         series("diecast", "bf16", [1], [0.020], prompt=84),
         series("diecast", "bf16", [1], [0.024], prompt=3984),
     ]
+    results.batch = [
+        series("a", "bf16", [1], [0.02]),
+        series("a", "bf16", [1], [0.04], sequences=8),
+    ]
     results.skipped = {"f": "one | two\nthree"}
     text = markdown(results)
     # The layers hold 973 million weights, and a position 32 KiB of keys and values.
@@ -184,9 +189,18 @@ def test_report_compares_like_with_like():
         "| 50.00 (50.00 to 50.00) | 1.25 x b | 79% |"
     ) in text
     assert "| 0.50 x c | 50% | 50.00 (50.00 to 50.00) | 1.25 x b |" in text
+    assert "| a | 8 | 200.0 (200.0 to 200.0) | 4.00 x |" in text
     assert "| 4000 | 24.00 (" in text
     assert "4.00 ms, which is 1.25 times the 3.19 ms" in text
     assert r"| f | one \| two three |" in text
+
+
+def test_the_sampler_is_measured_against_the_layers_of_its_own_run():
+    def profile(slowness, head, commit):
+        seconds = {"gemv_64x8_0": 8, "gemv_50x8_0": head, "commit_0": commit}
+        return {name: {"seconds": value * slowness} for name, value in seconds.items()}
+
+    assert generation.added_share(profile(1, 2, 0), profile(3, 2.2, 0.3), 50) == pytest.approx(0.05)
 
 
 def test_perplexity_weighs_every_predicted_id_alike():

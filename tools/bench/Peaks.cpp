@@ -18,11 +18,12 @@
 
 namespace {
 
-constexpr const char *usage = R"(Usage: diecast-peaks
+constexpr const char *usage = R"(Usage: diecast-peaks [--read LOOP]
 
 Times loops of loads and of multiply-adds, with one thread on each CPU that it may use (choose them
 with taskset). Prints a line of JSON for each loop that the processor can run: bytes per second for
-the kind "read", and operations per second, two to a multiply-add, for the others.
+the kind "read", and operations per second, two to a multiply-add, for the others. With --read,
+it runs only the loop of loads that has this name.
 )";
 
 constexpr int attempts = 5;
@@ -86,7 +87,8 @@ void readAll(const char *data, size_t size, size_t streams, size_t ahead) {
   asm volatile("vzeroupper");
 }
 
-bool measureBandwidth(const std::vector<int> &cpus) {
+/// With all loops, or with the one that is named.
+bool measureBandwidth(const std::vector<int> &cpus, const char *only) {
   // The C library reports one L3 cache, and as few as four cores may share each.
   size_t caches = std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), 0L) * ((cpus.size() + 3) / 4);
   size_t wanted = std::clamp(8 * caches, size_t{1} << 30, size_t{8} << 30);
@@ -113,8 +115,9 @@ bool measureBandwidth(const std::vector<int> &cpus) {
       std::string loop = std::to_string(streams) + (streams == 1 ? " stream" : " streams");
       if (ahead != 0)
         loop += ", prefetching " + std::to_string(ahead) + " bytes ahead";
-      report(cpus, "read", loop, static_cast<double>(share),
-             [&](size_t thread) { reader(shareOf(thread), share, streams, ahead); });
+      if (!only || loop == only)
+        report(cpus, "read", loop, static_cast<double>(share),
+               [&](size_t thread) { reader(shareOf(thread), share, streams, ahead); });
     }
   munmap(memory, stride * cpus.size());
   return true;
@@ -192,7 +195,8 @@ int fail(const char *message) {
 } // namespace
 
 int main(int argc, char **argv) {
-  if (argc > 1) {
+  const char *only = argc == 3 && std::strcmp(argv[1], "--read") == 0 ? argv[2] : nullptr;
+  if (argc > 1 && !only) {
     bool version = std::strcmp(argv[1], "--version") == 0;
     bool known = version || std::strcmp(argv[1], "--help") == 0;
     std::fputs(version ? "diecast-peaks " DIECAST_VERSION "\n" : usage, known ? stdout : stderr);
@@ -203,8 +207,9 @@ int main(int argc, char **argv) {
   std::vector<int> cpus = allowedCpus();
   if (cpus.empty())
     return fail("cannot tell which CPUs this process may use");
-  if (!measureBandwidth(cpus))
+  if (!measureBandwidth(cpus, only))
     return fail("cannot allocate a buffer several times the size of the caches");
-  measureArithmetic(cpus);
+  if (!only)
+    measureArithmetic(cpus);
   return 0;
 }

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from . import machine, pretrained, speed
+from . import generation, machine, pretrained, speed
 from .checkpoint import write_checkpoint
 from .engines import Checkpoint, Diecast, Engine, LlamaBench, LlamaCpp, Transformers, Work
 from .options import PEERS, parse
@@ -35,6 +35,7 @@ class Benchmark:
         self.options = options
         self.results = Results(command, options.shape, SHAPES[options.shape], options.new_tokens)
         self.compiler = options.programs / "diecast"
+        self.peaks = options.programs / "diecast-peaks"
 
     @contextlib.contextmanager
     def or_skip(self, name: str) -> Iterator[None]:
@@ -74,23 +75,46 @@ class Benchmark:
             engines.append(LlamaBench(f"llama-bench-{number}", program, LlamaCpp(options.cache)))
         return engines
 
-    def time(self, entries: list[Entry], lengths: list[int], tuning: Tuning) -> list[speed.Series]:
+    def work(self, prompt_tokens: int, sequences: int = 1) -> Work:
         options, vocabulary = self.options, self.results.config["vocab_size"]
-        jobs = [
-            (entry, Work(length, options.new_tokens, options.threads, vocabulary))
-            for entry in entries
-            for length in lengths
-        ]
-        return speed.measure(jobs, options.rounds, tuning, self.results.skipped)
+        return Work(prompt_tokens, options.new_tokens, options.threads, vocabulary, sequences)
+
+    def time(self, jobs: list[tuple[Entry, Work]], tuning: Tuning) -> list[speed.Series]:
+        options, results = self.options, self.results
+        assert results.machine
+        bandwidth = partial(machine.read_bandwidth, self.peaks, results.machine)
+        series = speed.measure(jobs, options.rounds, tuning, results.skipped, bandwidth)
+        if options.tuning:
+            write_json(options.tuning, {"format_version": 1, "settings": tuning})
+        return series
+
+    def prepare_batches(self, entries: list[Entry]) -> list[tuple[Entry, Work]]:
+        """Diecast and llama.cpp in the first format, each alone and in a batch."""
+        format, jobs = self.options.formats[0], []
+        work = partial(self.work, generation.BATCH_PROMPT_TOKENS)
+        for entry in entries:
+            if entry.format == format and isinstance(entry.engine, Diecast | LlamaCpp):
+                batched = [entry]
+                if isinstance(entry.engine, Diecast):
+                    engine = Diecast(self.compiler, self.options.context, generation.BATCH)
+                    batched = self.prepare([engine], self.random_checkpoint(), [format])
+                jobs += [(entry, work()), *((other, work(generation.BATCH)) for other in batched)]
+        return jobs
+
+    def measure_generation(self, artifact: Path) -> None:
+        work = self.work(generation.BATCH_PROMPT_TOKENS)
+        with self.or_skip(f"{Diecast.name} generation"):
+            rounds = range(self.options.rounds)
+            self.results.sampler_cost = [generation.sampler_cost(artifact, work) for _ in rounds]
+            self.results.second_turn = generation.second_turn(artifact, work)
 
     def measure_speed(self, entries: list[Entry], tuning: Tuning) -> None:
         # Only those that are compared with each other are in memory together.
         for length in self.options.prompt_tokens:
             for bits in dict.fromkeys(FORMATS[entry.format].bits for entry in entries):
                 rivals = [entry for entry in entries if FORMATS[entry.format].bits == bits]
-                self.results.speed += self.time(rivals, [length], tuning)
-                if self.options.tuning:
-                    write_json(self.options.tuning, {"format_version": 1, "settings": tuning})
+                jobs = [(entry, self.work(length)) for entry in rivals]
+                self.results.speed += self.time(jobs, tuning)
 
     def measure_quality(self, model: Checkpoint, artifacts: list[Entry]) -> None:
         options, results = self.options, self.results
@@ -126,10 +150,13 @@ class Benchmark:
     def run(self, tuning: Tuning) -> None:
         options, results, parts = self.options, self.results, set(self.options.parts)
         entries: list[Entry] = []
-        if parts & {"speed", "position"}:
+        if parts & {"speed", "position", "generation"}:
             formats = options.formats if "speed" in parts else options.formats[:1]
-            engines = self.engines(options.context, with_peers="speed" in parts)
+            engines = self.engines(
+                options.context, with_peers=bool(parts & {"speed", "generation"})
+            )
             entries = self.prepare(engines, self.random_checkpoint(), formats)
+        batches = self.prepare_batches(entries) if "generation" in parts else []
         model, artifacts = None, []
         if parts & {"startup", "quality"}:
             with self.or_skip(pretrained.MODEL):
@@ -144,12 +171,17 @@ class Benchmark:
         # Every program that is started from here on inherits these CPUs.
         os.sched_setaffinity(0, options.cpus)
         if entries:
-            results.machine = machine.measure(options.programs / "diecast-peaks")
+            results.machine = machine.measure(self.peaks)
         if "speed" in parts:
             self.measure_speed(entries, tuning)
+        ours = [entry for entry in entries if entry.engine.name == Diecast.name][:1]
         if "position" in parts:
-            ours = [entry for entry in entries if entry.engine.name == Diecast.name]
-            results.position = self.time(ours[:1], options.position_prompts, tuning)
+            jobs = [(entry, self.work(n)) for entry in ours for n in options.position_prompts]
+            results.position = self.time(jobs, tuning)
+        if batches:
+            results.batch = self.time(batches, tuning)
+        if "generation" in parts and ours:
+            self.measure_generation(ours[0].model)
         if "startup" in parts:
             for entry in artifacts:
                 with self.or_skip(f"{entry.name} startup"):

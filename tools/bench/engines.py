@@ -40,6 +40,7 @@ class Work:
     new_tokens: int
     threads: int
     vocabulary: int
+    sequences: int = 1
 
 
 class Runner(Protocol):
@@ -77,7 +78,10 @@ class PeerRunner:
         self.work = work
         self.random = random.Random(0)
         context = work.prompt_tokens + work.new_tokens
-        self.worker = peer.load(path=model, threads=work.threads, context=context, **setting)
+        batch = {"sequences": work.sequences} if work.sequences > 1 else {}
+        self.worker = peer.load(
+            path=model, threads=work.threads, context=context, **setting, **batch
+        )
         # Brings the weights into memory, as an artifact's own warm-up does.
         self.worker.call("generate", prompt=[0] * min(16, work.prompt_tokens), new_tokens=2)
 
@@ -90,19 +94,33 @@ class PeerRunner:
         self.worker.close()
 
 
+def bench_artifact(model: Path, work: Work, *flags: object, **environment: str) -> Sample:
+    command = [model, "bench", "--json", "--threads", work.threads, "--repeats", 1, *flags]
+    command += ["--prompt-tokens", work.prompt_tokens, "--new-tokens", work.new_tokens]
+    return dict(json.loads(run(*command, "--concurrency", work.sequences, environment=environment)))
+
+
 class Diecast(Engine):
     name = "diecast"
     formats = tuple(FORMATS)
 
-    def __init__(self, compiler: Path, context: int) -> None:
+    def __init__(self, compiler: Path, context: int, batch: int = 1) -> None:
         self.compiler = compiler
+        self.batch = batch
         self.context = context
 
     def version(self) -> str:
         return run(self.compiler, "--version").split()[-1]
 
     def prepare(self, checkpoint: Checkpoint, format: str) -> Path:
-        options: list[object] = ["--target", "cpu", "--context", self.context]
+        options: list[object] = [
+            "--target",
+            "cpu",
+            "--context",
+            self.context,
+            "--batch",
+            self.batch,
+        ]
         if format != "bf16":
             quant, group = format.split("-")
             options += ["--quant", quant, "--group-size", group]
@@ -111,12 +129,16 @@ class Diecast(Engine):
             run(self.compiler, "compile", checkpoint.folder, "-o", folder / "model", *options)
 
         built = self.compiler.stat().st_mtime_ns
-        return checkpoint.derive(f"diecast-{format}", make, options, built, processor()) / "model"
+        name = f"diecast-{format}" + (f"-batch{self.batch}" if self.batch > 1 else "")
+        return checkpoint.derive(name, make, options, built, processor()) / "model"
 
     def start(self, model: Path, work: Work, setting: Setting) -> Runner:
-        command = [model, "bench", "--json", "--temperature", 0, "--threads", work.threads]
-        command += ["--prompt-tokens", work.prompt_tokens, "--new-tokens", work.new_tokens]
-        return CommandRunner(lambda: json.loads(run(*command, "--repeats", 1)))
+        def sample() -> Sample:
+            result = bench_artifact(model, work, "--temperature", 0)
+            prefill = work.sequences * work.prompt_tokens / result["prefill_tokens_per_s"]
+            return result | {"time_to_first_token_s": prefill}
+
+        return CommandRunner(sample)
 
 
 class PythonEngine(Engine):

@@ -50,3 +50,8 @@ def measure(program: Path) -> Machine:
                 machine.peaks[kind] = trial["per_s"]
                 machine.loops[kind] = trial["loop"]
     return machine
+
+
+def read_bandwidth(program: Path, machine: Machine) -> float:
+    """With the fastest loop, as it is just now. On a shared host it changes within seconds."""
+    return float(json.loads(run(program, "--read", machine.loops["read"]))["per_s"])

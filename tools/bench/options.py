@@ -6,13 +6,14 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from .engines import Diecast, LlamaCpp, OnnxRuntime, OpenVino, Transformers
+from .generation import TURN_TOKENS
 from .machine import cpus_by_core
 from .support import ROOT
 from .workload import FORMATS, SHAPES
 
 PEERS = (LlamaCpp, OnnxRuntime, OpenVino, Transformers)
 ENGINES = [Diecast.name, *(peer.name for peer in PEERS)]
-PARTS = ["speed", "position", "startup", "quality"]
+PARTS = ["speed", "position", "generation", "startup", "quality"]
 # A text travels as one argument of `tokenize`, and Linux limits those.
 TEXT_BYTES = 128 * 1024 - 1
 
@@ -94,6 +95,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         if len(options.positions) != 2 or options.position_prompts[0] < 1:
             parser.error("--positions takes two different numbers above half of --new-tokens")
         lengths += options.position_prompts
+    if "generation" in options.parts:
+        lengths.append(TURN_TOKENS)
     needed = max(lengths, default=0) + options.new_tokens
     limit = SHAPES[options.shape]["max_position_embeddings"]
     if needed > limit:

@@ -5,8 +5,8 @@ from statistics import median
 
 from matplotlib.figure import Figure
 
-from .results import Results, rates
-from .speed import PHASES
+from .results import Results
+from .speed import PHASES, rates
 
 
 def plot(results: Results, path: Path) -> None:

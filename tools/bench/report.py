@@ -6,8 +6,8 @@ from statistics import median
 from . import pretrained
 from .engines import Setting
 from .machine import Machine
-from .results import Results, rates
-from .speed import PHASES, Series
+from .results import Results
+from .speed import PHASES, Series, rates
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -97,6 +97,36 @@ def position_section(results: Results) -> Iterator[str]:
     )
 
 
+def generation_section(results: Results) -> Iterator[str]:
+    if results.batch:
+        first = results.batch[0]
+        yield f"## {results.shape}, {first.format}: batches after {first.prompt_tokens} tokens"
+        alone = {
+            row.engine: median(rates(row, "decode")) for row in results.batch if row.sequences == 1
+        }
+        rows = (
+            [
+                row.engine,
+                str(row.sequences),
+                spread(rates(row, "decode"), 1),
+                f"{median(rates(row, 'decode')) / alone[row.engine]:.2f} x"
+                if row.engine in alone
+                else "",
+            ]
+            for row in results.batch
+        )
+        yield table(["Engine", "Sequences", "Decode, summed", "To one sequence"], rows)
+    if results.sampler_cost:
+        percent = spread([100 * cost for cost in results.sampler_cost], 2)
+        yield f"Top-k, top-p and all penalties add {percent} percent to a greedy step."
+    if turn := results.second_turn:
+        yield (
+            f"A second turn of {turn.prompt_tokens} tokens, after {turn.earlier_tokens}, prefilled "
+            f"{turn.prefilled_tokens} of them. "
+            f"Its first token took {turn.first_token_s * 1000:.0f} ms."
+        )
+
+
 def quality_section(results: Results) -> Iterator[str]:
     yield f"## {pretrained.MODEL}: perplexity"
     yield f"{results.quality_tokens} tokens, in disjoint windows of {pretrained.WINDOW}."
@@ -120,6 +150,7 @@ def markdown(results: Results) -> str:
     blocks += speed_section(results)
     if len(results.position) == 2:
         blocks += position_section(results)
+    blocks += generation_section(results)
     if results.startup_seconds:
         blocks.append(f"## {pretrained.MODEL}: process start to first token")
         rows = ([name, milliseconds(times)] for name, times in results.startup_seconds.items())

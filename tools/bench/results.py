@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from statistics import median
 
+from .generation import SecondTurn
 from .machine import Machine
-from .speed import Series
+from .speed import Series, rates
 from .workload import FORMATS, Config, cache_bytes, prefill_operations, weight_bytes
 
 
@@ -27,6 +28,11 @@ class Results:
     speed: list[Series] = field(default_factory=list)
     # One format at a near position and at a far one.
     position: list[Series] = field(default_factory=list)
+    # Engines alone and in a batch.
+    batch: list[Series] = field(default_factory=list)
+    # What the whole sampler adds to a greedy step, as a share of it, in each round.
+    sampler_cost: list[float] = field(default_factory=list)
+    second_turn: SecondTurn | None = None
     startup_seconds: dict[str, list[float]] = field(default_factory=dict)
     quality_tokens: int = 0
     quality: list[Quality] = field(default_factory=list)
@@ -62,17 +68,12 @@ class Results:
     def share_of_bandwidth(self, series: Series) -> float:
         weights = series.weight_bytes_per_token or weight_bytes(self.config, FORMATS[series.format])
         per_token = weights + cache_bytes(self.config, self.mean_position(series))
-        return per_token * median(rates(series, "decode")) / self.peak("read")
+        pairs = zip(rates(series, "decode"), series.read_per_s, strict=True)
+        return median(per_token * rate / bandwidth for rate, bandwidth in pairs)
 
     def cost_of_position(self) -> tuple[float, float]:
         """The extra seconds per token at the far position, and those of reading its extra cache."""
         near, far = self.position
         extra = median(far.seconds["decode"]) - median(near.seconds["decode"])
         extra_bytes = cache_bytes(self.config, far.prompt_tokens - near.prompt_tokens)
-        return extra, extra_bytes / self.peak("read")
-
-
-def rates(series: Series, phase: str) -> list[float]:
-    """Tokens per second in each round."""
-    tokens = series.prompt_tokens if phase == "prefill" else 1
-    return [tokens / seconds for seconds in series.seconds[phase]]
+        return extra, extra_bytes / median(near.read_per_s + far.read_per_s)

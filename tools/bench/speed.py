@@ -1,6 +1,7 @@
 """Finds each engine's fastest settings, then times the engines in turn over several rounds."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,11 +32,20 @@ class Series:
     engine: str
     format: str
     prompt_tokens: int
-    # By phase. Seconds are to the first token for prefill, and per token for decode.
+    # By phase. Seconds are until all have a first token for prefill, and per step for decode.
     settings: dict[str, Setting] = field(default_factory=dict)
     seconds: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in PHASES})
     weight_bytes_per_token: int | None = None
     tried: list[dict[str, object]] = field(default_factory=list)
+    sequences: int = 1
+    # The machine's read bandwidth right after each sample.
+    read_per_s: list[float] = field(default_factory=list)
+
+
+def rates(series: Series, phase: str) -> list[float]:
+    """Tokens per second in each round, of all sequences together."""
+    tokens = series.sequences * (series.prompt_tokens if phase == "prefill" else 1)
+    return [tokens / seconds for seconds in series.seconds[phase]]
 
 
 @dataclass(eq=False)
@@ -99,7 +109,11 @@ def replay(
 
 
 def measure(
-    jobs: list[tuple[Entry, Work]], rounds: int, tuning: Tuning, skipped: dict[str, str]
+    jobs: list[tuple[Entry, Work]],
+    rounds: int,
+    tuning: Tuning,
+    skipped: dict[str, str],
+    bandwidth: Callable[[], float],
 ) -> list[Series]:
     """Adds new choices to `tuning`, and failures to `skipped`."""
 
@@ -110,15 +124,18 @@ def measure(
     running: list[tuple[Entry, Work, Series, dict[str, Trial]]] = []
     with contextlib.ExitStack() as open_:
         for entry, work in jobs:
-            series = Series(entry.engine.name, entry.format, work.prompt_tokens)
+            series = Series(
+                entry.engine.name, entry.format, work.prompt_tokens, sequences=work.sequences
+            )
+            key = entry.name if work.sequences == 1 else f"{entry.name} batch {work.sequences}"
             try:
                 if not entry.engine.choices(entry.format):
                     trials = replay(entry, work, {phase: {} for phase in PHASES}, open_)
-                elif entry.name in tuning:
-                    trials = replay(entry, work, tuning[entry.name], open_)
+                elif key in tuning:
+                    trials = replay(entry, work, tuning[key], open_)
                 else:
                     trials = tune(entry, work, series, open_)
-                    tuning[entry.name] = {phase: trials[phase].setting for phase in PHASES}
+                    tuning[key] = {phase: trials[phase].setting for phase in PHASES}
             except Unavailable as error:
                 skip(entry, work, error)
                 continue
@@ -136,10 +153,10 @@ def measure(
                     skip(entry, work, error)
                     running.remove(job)
                     continue
+                series.read_per_s.append(bandwidth())
                 for phase, trial in trials.items():
                     series.seconds[phase].append(trial.seconds(phase))
                 series.weight_bytes_per_token = trial.sample.get("weight_bytes_per_token")
-                prefill = work.prompt_tokens / series.seconds["prefill"][-1]
-                decode = 1 / series.seconds["decode"][-1]
+                prefill, decode = (rates(series, phase)[-1] for phase in PHASES)
                 note(f"round {round + 1}, {entry.name}: {prefill:.1f} / {decode:.2f} tokens/s")
     return [series for _, _, series, _ in running]

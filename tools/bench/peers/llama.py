@@ -36,14 +36,17 @@ class Model:
         flash_attention: bool = True,
         micro_batch: int = 512,
         repack: bool = True,
+        sequences: int = 1,
     ) -> None:
+        self.sequences = sequences
         loading = api.llama_model_default_params()
         loading.use_extra_bufts = repack
         model = api.llama_model_load_from_file(os.fsencode(path), loading)
         if not model:
             raise RuntimeError(f"llama.cpp cannot load {path}")
         options = api.llama_context_default_params()
-        options.n_ctx = options.n_batch = context
+        options.n_ctx = options.n_batch = context * sequences
+        options.n_seq_max = sequences
         options.n_ubatch = micro_batch
         options.n_threads = options.n_threads_batch = threads
         options.flash_attn_type = int(flash_attention)
@@ -51,17 +54,21 @@ class Model:
         if not self.context:
             raise RuntimeError(f"llama.cpp cannot make a context of {context} positions")
         self.vocabulary = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model))
-        self.batch = api.llama_batch_init(context, 0, 1)
+        self.batch = api.llama_batch_init(context * sequences, 0, 1)
 
-    def feed(self, ids: list[int], position: int, logits_of_all: bool = False) -> None:
+    def feed(self, rows: list[list[int]], position: int, logits_of_all: bool = False) -> None:
+        """Each row continues one sequence."""
         if position == 0:
             api.llama_memory_clear(api.llama_get_memory(self.context), False)
         batch = self.batch
-        batch.n_tokens = len(ids)
-        for index, token in enumerate(ids):
-            batch.token[index], batch.pos[index] = token, position + index
-            batch.n_seq_id[index], batch.seq_id[index][0] = 1, 0
-            batch.logits[index] = logits_of_all or index == len(ids) - 1
+        batch.n_tokens = 0
+        for sequence, ids in enumerate(rows):
+            for offset, token in enumerate(ids):
+                index = batch.n_tokens
+                batch.token[index], batch.pos[index] = token, position + offset
+                batch.n_seq_id[index], batch.seq_id[index][0] = 1, sequence
+                batch.logits[index] = logits_of_all or offset == len(ids) - 1
+                batch.n_tokens += 1
         if status := api.llama_decode(self.context, batch):
             raise RuntimeError(f"llama_decode returned {status}")
 
@@ -71,16 +78,19 @@ class Model:
 
     def generate(self, prompt: list[int], new_tokens: int) -> dict[str, float]:
         watch = Stopwatch()
-        ids, position = prompt, 0
+        rows = [prompt[shift:] + prompt[:shift] for shift in range(self.sequences)]
+        position = 0
         for _ in range(new_tokens):
-            self.feed(ids, position)
-            ids, position = [int(self.logits(-1).argmax())], position + len(ids)
+            self.feed(rows, position)
+            length = len(rows[0])
+            position += length
+            rows = [[int(self.logits((row + 1) * length - 1).argmax())] for row in range(len(rows))]
             watch.token()
         return watch.result(new_tokens)
 
     def loss(self, ids: list[int]) -> float:
         """The summed negative log-likelihood of each id after the first."""
-        self.feed(ids, 0, logits_of_all=True)
+        self.feed([ids], 0, logits_of_all=True)
         total = 0.0
         for index, following in enumerate(ids[1:]):
             row = self.logits(index)
