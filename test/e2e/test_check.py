@@ -50,6 +50,15 @@ def test_a_config_without_weights(check, tmp_path, name, parameters, fits):
     assert ("more than an 80 GB H100" in result.stdout) != fits
 
 
+def test_the_cache_of_a_batch_and_of_a_window(tiny_model, check):
+    def cache(*flags, **settings):
+        folder = tiny_model(family="mistral", max_position_embeddings=4096, **settings)
+        return memory(check(folder, "--target", "cpu", *flags))["KV cache"]
+
+    assert cache("--batch", 3, sliding_window=None) == 3 * 4096 * 2 * 2 * 64 * 2
+    assert cache(sliding_window=100) < 1024 * 2 * 2 * 64 * 2
+
+
 def test_all_faults_at_once(own_model, check):
     folder = own_model()
     faults = {"hidden_act": "xielu", "head_dim": 20, "num_local_experts": 8}

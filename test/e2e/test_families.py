@@ -20,7 +20,7 @@ from e2e.models import (
     relative_error,
     write_tensors,
 )
-from e2e.programs import run
+from e2e.programs import join_ids, run
 
 CONTEXT = ("--context", 256)
 # Past every window, and decode then enters a new page.
@@ -77,6 +77,21 @@ def test_quantized(tiny_model, for_cpu, name):
     assert relative_error(found, reference.exact) < 4 * relative_error(
         reference.rough, reference.exact
     )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["mistral", "falcon7b", "phi3", "gemma2", "gemma3", "gpt2"])
+def test_in_a_batch(tiny_model, for_each_target, name):
+    folder = tiny_model(**FAMILIES[name])
+    prompts = [random_ids(length) for length in (190, 3, 126, 250)]
+    given = [word for prompt in prompts for word in ("--ids", join_ids(prompt))]
+    flags = ("--max-tokens", 6, "--temperature", 0, "--ignore-eos", "--json")
+    artifact = for_each_target(folder, "--batch", 3, *CONTEXT)
+    lines = artifact.run("generate", *given, *flags).stdout.splitlines()
+    for prompt, line in zip(prompts, lines, strict=True):
+        new_ids = json.loads(line)["ids"]
+        assert len(new_ids) == 6
+        Reference.of(folder, prompt + new_ids).check_greedy(new_ids)
 
 
 def test_pages_before_the_window_are_not_read(own_model, for_each_target):
