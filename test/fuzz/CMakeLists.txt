@@ -13,11 +13,12 @@ function(diecast_fuzzer name source)
   endif()
 endfunction()
 
-add_library(DiecastFuzzing OBJECT EXCLUDE_FROM_ALL Fuzzing.cpp)
+add_library(DiecastFuzzing OBJECT EXCLUDE_FROM_ALL Fuzzing.cpp Mutators.cpp)
 target_include_directories(DiecastFuzzing SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
 target_link_libraries(DiecastFuzzing PUBLIC LLVM)
 
 set(runtime ${PROJECT_SOURCE_DIR}/runtime)
+diecast_fuzzer(onnx Onnx.cpp LIBRARIES DiecastOnnx)
 diecast_fuzzer(safetensors Safetensors.cpp LIBRARIES DiecastCheckpoint)
 diecast_fuzzer(template Template.cpp LIBRARIES DiecastChatCompiler DiecastTokenizerCompiler)
 diecast_fuzzer(tokenizer Tokenizer.cpp LIBRARIES DiecastTokenizer DiecastTokenizerCompiler)

@@ -7,7 +7,7 @@
 
 namespace diecast::fuzzing {
 
-/// If an input is a JSON object, alone or before a zero byte, most mutations keep that valid.
+/// If an input is Protobuf, or a JSON object before a zero byte, most mutations keep that valid.
 void fuzz(llvm::StringRef input);
 
 /// Aborts unless `condition` holds.

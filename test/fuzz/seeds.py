@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +17,31 @@ def joined(head: dict, tail: bytes, width: int = 0) -> bytes:
 
 def tensor(dtype: str, shape: list[int], start: int, end: int) -> dict:
     return {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
+
+
+def onnx() -> Iterator[bytes]:
+    """Fused decoders and real exports. Their matrices lie in the file that the fuzzer writes."""
+    from e2e.models import write_model
+    from exports import graphs, producers
+    from exports.conftest import MODELS
+
+    class Small(graphs.Decoder):
+        POSITIONS, VOCABULARY = 16, 32
+
+    attentions = graphs.grouped(packed=True, tables={}), graphs.multi_head(), graphs.standard
+    models = [Small(attend, kv_heads=4).model for attend in attentions]
+    for name in ("mistral", "gpt2"):
+        with tempfile.TemporaryDirectory() as folder:
+            write_model(Path(folder), dtype="float32", num_hidden_layers=1, **MODELS[name])
+            file = producers.torch_export(Path(folder), Path(folder, "model.onnx"))
+            models.append(graphs.Graph.load(file).model)
+    for model in models:
+        for stored in model.graph.initializer:
+            if len(stored.raw_data) > 1024:
+                stored.ClearField("raw_data")
+                stored.data_location = stored.EXTERNAL
+                stored.external_data.add(key="location", value="data")
+        yield model.SerializeToString()
 
 
 def safetensors() -> Iterator[bytes]:
@@ -60,4 +86,4 @@ def template() -> Iterator[bytes]:
         yield joined(variables, ("{% set ns = namespace(v='') %}" + source).encode())
 
 
-SEEDS = {seeds.__name__: seeds for seeds in (safetensors, template, tokenizer, weights)}
+SEEDS = {seeds.__name__: seeds for seeds in (onnx, safetensors, template, tokenizer, weights)}
