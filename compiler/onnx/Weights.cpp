@@ -142,8 +142,6 @@ Tensor Weights::matrix(const Data &data, bool isExact) {
   mlir::Type element = matrixType;
   mlir::Attribute encoding;
   if (const Quantization *quantization = tensor.quantization.get()) {
-    if (quantization->zeroPoints)
-      refuse("has zero points, which are not supported yet; quantize symmetrically");
     encoding =
         llm::QuantizedAttr::get(builder.getContext(), quantization->bits, quantization->groupSize,
                                 quantization->zeroPoints.has_value());

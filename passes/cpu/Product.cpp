@@ -15,7 +15,8 @@ constexpr int64_t cacheLineBytes = 64;
 constexpr int64_t runDepth = 32;
 
 // What follows a block of int8 input. Weights are stored plus a zero point, which a sum that starts
-// at -zeroPoint * sum(input) takes out again.
+// at -zeroPoint * sum(input) takes out again. For panels with zero points of their own, the starts
+// are yet to be multiplied by those.
 constexpr int64_t scaleAt = 0;
 constexpr int64_t startAt = 4;
 constexpr int64_t sixteenfoldStartAt = 8;
@@ -72,7 +73,8 @@ void PanelProduct::storeInput(ValueRange vectors, Value address) {
     b.storeAt(b.create<arith::TruncIOp>(b.vectorOf(inputType), integers),
               b.offset(address, elementBytes(index * laneCount)));
   }
-  Value start = b.create<arith::MulIOp>(b.sumOfLanes(total), b.i32(-layout.zeroPoint()));
+  int64_t zeroPoint = layout.format.hasZeroPoints ? 1 : layout.zeroPoint();
+  Value start = b.create<arith::MulIOp>(b.sumOfLanes(total), b.i32(-zeroPoint));
   Value trailer = b.offset(address, elementBytes(vectors.size() * laneCount));
   b.storeAt(scale, b.offset(trailer, scaleAt));
   b.storeAt(start, b.offset(trailer, startAt));
@@ -111,7 +113,7 @@ void PanelProduct::runPass(const Operands &operands, ArrayRef<Strip> strips, boo
   if (inputType.isF32() && layout.format.type == format::ElementType::BF16)
     highHalves = b.splat(b.opaque(0xFFFF0000), width);
   int64_t blockBytes = operands.blockDepth / layout.stepDepth() * layout.stepBytes() +
-                       (layout.hasGroups() ? format::panelScaleBytes : 0);
+                       (layout.hasGroups() ? layout.headerBytes() : 0);
   Values sums = b.loop(operands.blocks, initial, [&](Value block, ValueRange carried) {
     Value position = b.mul(b.create<arith::ExtSIOp>(b.getI64Type(), block), blockBytes);
     Pass pass{operands,
@@ -162,6 +164,14 @@ Value PanelProduct::scalesOf(const Operands &operands, Strip strip, Value positi
   Type half = b.getF16Type();
   Value scales = b.offset(operands.panels[strip.panel].start, position);
   return b.widen(b.loadAt(b.vectorOf(half, width), b.offset(scales, strip.firstRow * 2)), half);
+}
+
+Value PanelProduct::zeroPointsOf(const Pass &pass, Strip strip) {
+  Value panel = pass.operands.panels[strip.panel].start;
+  Value header = layout.hasGroups() ? b.offset(panel, pass.position) : panel;
+  Value bytes = b.loadAt(b.vectorOf(b.getI8Type(), width),
+                         b.offset(header, format::panelScaleBytes + strip.firstRow));
+  return b.create<arith::ExtUIOp>(b.vectorOf(b.getI32Type(), width), bytes);
 }
 
 bool PanelProduct::isSixteenfold(Strip strip) const {
@@ -228,14 +238,18 @@ SmallVector<Value> PanelProduct::addIntegerBlock(const Pass &pass, Values sums) 
       integers.push_back(inputAt(pass, row,
                                  trailer + (isSixteenfold(strip) ? sixteenfoldStartAt : startAt),
                                  b.getI32Type()));
+  if (layout.format.hasZeroPoints)
+    for (auto [index, start] : llvm::enumerate(integers))
+      start = b.create<arith::MulIOp>(start,
+                                      zeroPointsOf(pass, pass.strips[index % pass.strips.size()]));
   if (layout.hasGroups())
-    prefetch(pass, 0, format::panelScaleBytes);
+    prefetch(pass, 0, layout.headerBytes());
   integers =
       b.loop(pass.operands.blockDepth / runDepth, integers, [&](Value index, ValueRange soFar) {
         Pass run = pass;
         Value skipped = b.mul(b.createOrFold<arith::ExtSIOp>(b.getI64Type(), index),
                               runDepth / layout.stepDepth() * layout.stepBytes());
-        run.position = b.add(b.add(pass.position, skipped), format::panelScaleBytes);
+        run.position = b.add(b.add(pass.position, skipped), layout.headerBytes());
         run.input = b.offset(pass.input, index, elementBytes(runDepth));
         if (b.features.vnni)
           return dotWithVnni(run, soFar);

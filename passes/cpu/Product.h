@@ -79,6 +79,7 @@ private:
   Value stepOf(const Pass &pass, Strip strip, int64_t k);
   void prefetch(const Pass &pass, int64_t offset, int64_t bytes);
   Value scalesOf(const Operands &operands, Strip strip, Value position);
+  Value zeroPointsOf(const Pass &pass, Strip strip);
   /// Whether the weights of this strip are used where they lie, in the high half of a byte.
   bool isSixteenfold(Strip strip) const;
   Value as(mlir::Type element, Value vector);

@@ -6,9 +6,16 @@ import sys
 import warnings
 from pathlib import Path
 
+import onnx
 import torch
 import transformers
 from e2e.programs import run
+from onnxruntime.quantization.matmul_nbits_quantizer import (
+    DefaultWeightOnlyQuantConfig,
+    MatMulNBitsQuantizer,
+)
+
+sys.path.append(str(Path(__file__).resolve().parents[2]))
 
 from tools.bench.support import cached, digest
 
@@ -103,6 +110,14 @@ def torch_export(
         )
     logging.disable(logging.NOTSET)
     return path
+
+
+def in_blocks(path, output, bits=4, block=32, symmetric=True, ops=("MatMul",)):
+    config = DefaultWeightOnlyQuantConfig(block, symmetric, op_types_to_quantize=ops, bits=bits)
+    quantizer = MatMulNBitsQuantizer(onnx.load(path), bits, block, algo_config=config)
+    quantizer.process()
+    onnx.save(quantizer.model.model, output)
+    return output
 
 
 def offline() -> dict[str, str]:
