@@ -85,6 +85,9 @@ void giveScaled(Step &step, const Data &data, const Data &number, float factor) 
 void translateMul(Step &step) {
   if (translateRescaling(step))
     return;
+  for (size_t side : {0, 1})
+    if (step.findFormula(side) && step.partnerFactor)
+      liftAsWaves(step.state, step.formula(side), step.partnerFactor);
   for (size_t side : {1, 0})
     if (std::optional<float> factor = numberOf(step.data(side)))
       return giveScaled(step, step.data(1 - side), step.data(side), *factor);
@@ -166,11 +169,14 @@ void translateIsNaN(Step &step) {
 
 /// Floats keep all their bits. Cast, and CastLike.
 void translateCast(Step &step) {
-  DataType type = static_cast<DataType>(step.node.integer("to", 1));
+  Evaluator &evaluator = step.state.evaluator;
+  auto type =
+      step.find<TokenIds>(1) ? DataType::I64 : static_cast<DataType>(step.node.integer("to", 1));
   if (step.findFormula(1))
-    type = step.state.evaluator.evaluate(step.formula(1), {}).type();
+    type = evaluator.evaluate(step.formula(1), {}).type();
   if (step.node.op == "CastLike" && step.findFormula(0) && !step.findFormula(1))
-    return step.give(step.inputs[0]);
+    return step.give(evaluator.apply(
+        step.node, {step.formula(0), evaluator.literal(Array::filled(type, {}, 0))}, 0));
   if (step.find<TokenIds>(0) ? !isFloat(type) && bitsOf(type) >= 32 : isFloat(type))
     return step.give(step.data(0));
   if (type != DataType::Bool)
@@ -250,12 +256,8 @@ DataRule reduction(Tensor (*function)(Tensor)) {
 Data normalize(Step &step, const Data &input, bool centres, size_t gain, double usualEpsilon) {
   if (resolveAxis(step.node.integer("axis", -1), input.view.rank()) != input.view.rank() - 1)
     refuse("works along several axes, which is not supported");
-  auto epsilon = static_cast<float>(step.node.number("epsilon", usualEpsilon));
-  Data normed = step.emitter().mapRows(input, [&](Tensor x) {
-    x = centres ? x - meanOfRows(x) : x;
-    return x * (meanOfRows(x * x) + epsilon).apply<math::RsqrtOp>();
-  });
-  normed = step.emitter().map({normed, step.data(gain)}, [](Operands x) { return x[0] * x[1]; });
+  Data normed = normalizeRows(step.emitter(), input, centres,
+                              step.node.number("epsilon", usualEpsilon), step.data(gain));
   return centres ? plusOptional(step, normed, gain + 1) : normed;
 }
 
@@ -304,6 +306,15 @@ DataRule swish(double usualAlpha) {
 }
 
 } // namespace
+
+Data normalizeRows(Emitter &emitter, const Data &input, bool centres, float epsilon,
+                   const Data &gain) {
+  Data normed = emitter.mapRows(input, [&](Tensor x) {
+    x = centres ? x - meanOfRows(x) : x;
+    return x * (meanOfRows(x * x) + epsilon).apply<math::RsqrtOp>();
+  });
+  return emitter.map({normed, gain}, [](Operands x) { return x[0] * x[1]; });
+}
 
 void addArithmeticRules(DataRules &rules) {
   rules.insert({

@@ -30,6 +30,10 @@ struct RotaryTables {
   bool isInterleaved;
 };
 
+/// If the two are rows of stored tables that hold the cosines and sines of a ramp, in either order,
+/// has `lift` give them as that.
+void liftAsWaves(Translation &state, const Formula *one, const Formula *other);
+
 /// Turns the front of each head of [1, heads, tokens, size].
 Data rotateHeads(Translation &state, const Data &heads, const RotaryTables &tables);
 

@@ -106,7 +106,8 @@ Heads packedHeads(Step &step, int64_t heads, int64_t kvHeads) {
 void translateGroupQueryAttention(Step &step) {
   const Node &node = step.node;
   Prober &prober = step.state.prober;
-  refuseInputs(step, 11, SIZE_MAX, "sinks, or scales or norms of its own");
+  refuseInputs(step, 11, 14, "sinks or the scales of a quantized cache");
+  refuseInputs(step, 16, SIZE_MAX, "something unknown");
   if (node.integer("smooth_softmax", 0) == 1 || node.integer("qk_output", 0) != 0)
     refuse("has smooth_softmax or qk_output, which are not supported");
   if (!prober.equals(step.formula(5), [](Probe probe) { return probe.total() - 1; }) ||
@@ -115,6 +116,11 @@ void translateGroupQueryAttention(Step &step) {
 
   Heads heads = (step.has(1) ? separateHeads : packedHeads)(step, node.integer("num_heads", 0),
                                                             node.integer("kv_num_heads", 0));
+  if (step.has(14) || step.has(15)) {
+    double epsilon = node.number("qk_norm_epsilon", 1e-6);
+    heads.queries = normalizeRows(step.emitter(), heads.queries, false, epsilon, step.data(14));
+    heads.keys = normalizeRows(step.emitter(), heads.keys, false, epsilon, step.data(15));
+  }
   if (node.integer("do_rotary", 0) == 1) {
     if (step.has(9))
       expectPositions(step, 9);

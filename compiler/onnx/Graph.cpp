@@ -1,8 +1,8 @@
 // Questions about nodes and types, and the order of a graph's nodes.
 #include "compiler/onnx/Graph.h"
 
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/StringSet.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringMap.h"
 
 #include <cmath>
 #include <queue>
@@ -41,7 +41,7 @@ bool isFloat(DataType type) {
 }
 
 int64_t countElements(llvm::ArrayRef<int64_t> shape) {
-  constexpr int64_t mostElements = int64_t{1} << 56;
+  constexpr int64_t mostElements = int64_t{1} << 53;
   if (shape.size() > mostAxes)
     refuse("has a tensor of {0} axes, and the limit is {1}", shape.size(), mostAxes);
   int64_t count = 1;

@@ -130,6 +130,20 @@ Array evaluateGather(const IndexCall &call) {
       }};
 }
 
+Array evaluateGatherElements(const IndexCall &call) {
+  const Array &table = call[0], &indices = call[1];
+  int64_t axis = resolveAxis(call.node.integer("axis", 0), table.rank());
+  Shape bounds = table.shape(), by = table.strides();
+  int64_t size = std::exchange(bounds[axis], INT64_MAX), stride = std::exchange(by[axis], 0);
+  if (!llvm::all_of_zip(indices.shape(), bounds, std::less_equal()))
+    refuse("cannot index {0} by {1}", spellShape(table.shape()), spellShape(indices.shape()));
+  Array places(DataType::I64, table.shape(), 1, [](int64_t index) { return index; });
+  Array starts = places.strided(indices.shape(), 0, by);
+  return {table.type(), indices.shape(), table.cost() + indices.cost() + 2, [=](int64_t index) {
+            return table[toInteger(starts[index]) + resolveIndex(indices[index], size) * stride];
+          }};
+}
+
 /// The last axis of `indices` holds coordinates along the first axes of `table`.
 struct Coordinates {
   Coordinates(const Array &table, const Array &indices) : sizes(table.shape()), indices(indices) {
@@ -281,6 +295,7 @@ void addLayoutRules(std::map<llvm::StringRef, IndexRule> &rules) {
        }},
       {"Flatten", evaluateFlatten},
       {"Gather", evaluateGather},
+      {"GatherElements", evaluateGatherElements},
       {"GatherND", evaluateGatherND},
       {"Reshape", evaluateReshape},
       {"ScatterND", evaluateScatterND},

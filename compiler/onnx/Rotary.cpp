@@ -1,4 +1,4 @@
-// RoPE as an operator takes tables of cosines and sines. Kernels that compute those from
+// RoPE often takes its cosines and sines from tables. Kernels that compute those from
 // frequencies fuse better, so the frequencies are recovered, and held against the tables.
 #include "compiler/onnx/Attention.h"
 
@@ -8,6 +8,20 @@ namespace diecast::onnx {
 namespace {
 
 using Row = Prober::Row;
+
+/// Whether the formula only picks from a stored tensor. Any one of its rows may then be odd.
+bool isFromTable(const Formula *formula) {
+  while (formula && formula->node && !formula->inputs.empty() &&
+         (isSlicing(formula->node->op) ||
+          llvm::is_contained({"Cast", "Reshape", "Squeeze", "Unsqueeze"}, formula->node->op)))
+    formula = formula->inputs.front();
+  return formula && formula->constant;
+}
+
+bool isRowForEachToken(const View &view) {
+  return view.along() == Along::Tokens && isStatic(view.axes.back()) &&
+         featuresOf(view.flat()) == featuresOf(view.axes.back()) && featuresOf(view.flat()) != 0;
+}
 
 class FrequencyFit {
 public:
@@ -35,16 +49,22 @@ public:
            holds(tables.sines, [](double x) { return std::sin(x); });
   }
 
+  /// Cosines and sines, in which column i has the frequency `columns[i]`.
+  std::pair<Tensor, Tensor> emit(llvm::ArrayRef<int64_t> columns) {
+    state.bakedNumbers.insert({rowAt(tables.cosines, 1), rowAt(tables.sines, 1)});
+    Tensor angles = state.emitter.ramp(
+        llvm::map_to_vector(columns, [&](int64_t column) -> float { return frequencies[column]; }));
+    Tensor cosines = angles.apply<mlir::math::CosOp>() * amplitude;
+    return {cosines, angles.apply<mlir::math::SinOp>() * amplitude};
+  }
+
+private:
   Row rowAt(const Formula *table, int64_t position) {
     if (!tables.areByPosition)
       return state.prober.rowAt(table, position);
     return state.evaluator.read(state.evaluator.evaluate(table, {}), position * width, width);
   }
 
-  std::vector<double> frequencies;
-  double amplitude = 1;
-
-private:
   bool holds(const Formula *table, double (*function)(double)) {
     double rounding = first.type() == DataType::F16    ? 0x1p-9
                       : first.type() == DataType::BF16 ? 0x1p-6
@@ -56,10 +76,15 @@ private:
                amplitude * (rounding + std::abs(angle) * 0x1p-22);
       });
     };
-    if (!tables.areByPosition)
-      return state.prober.allRows(table, fits);
-    return llvm::all_of(llvm::seq(state.prober.context()),
-                        [&](int64_t position) { return fits(position, rowAt(table, position)); });
+    if (!tables.areByPosition && !state.prober.allRows(table, fits))
+      return false;
+    if (!tables.areByPosition && !isFromTable(table))
+      return true;
+    const Array &all = state.evaluator.evaluate(table, {0, state.prober.context()});
+    return all.count() >= state.prober.context() * width &&
+           llvm::all_of(llvm::seq(state.prober.context()), [&](int64_t position) {
+             return fits(position, state.evaluator.read(all, position * width, width));
+           });
   }
 
   Translation &state;
@@ -67,6 +92,8 @@ private:
   const Array &first;
   int64_t width;
   int64_t rows;
+  std::vector<double> frequencies;
+  double amplitude = 1;
 };
 
 /// Each of [tokens, 1, n] for both of its partners.
@@ -82,13 +109,9 @@ std::pair<Tensor, Tensor> emitTables(Translation &state, const RotaryTables &tab
                                      int64_t width) {
   Emitter &emitter = state.emitter;
   if (FrequencyFit fit(state, tables); fit.run()) {
-    state.bakedNumbers.insert({fit.rowAt(tables.cosines, 1), fit.rowAt(tables.sines, 1)});
-    std::vector<float> slopes;
-    for (int64_t index = 0; index < 2 * width; ++index)
-      slopes.push_back(fit.frequencies[tables.isInterleaved ? index / 2 : index % width]);
-    Tensor angles = emitter.ramp(slopes);
-    Tensor cosines = angles.apply<mlir::math::CosOp>() * fit.amplitude;
-    return {cosines, angles.apply<mlir::math::SinOp>() * fit.amplitude};
+    return fit.emit(llvm::map_to_vector(llvm::seq(2 * width), [&](int64_t index) {
+      return tables.isInterleaved ? index / 2 : index % width;
+    }));
   }
   auto read = [&](const Formula *formula) {
     Data table = lift(state, formula);
@@ -108,13 +131,29 @@ Tensor quarterTurn(Tensor x) {
 
 } // namespace
 
+void liftAsWaves(Translation &state, const Formula *one, const Formula *other) {
+  for (const Formula *formula : {one, other})
+    if (!formula->mayVary || state.lifted.contains(formula) || !isFromTable(formula))
+      return;
+  View view = state.prober.viewOf(one);
+  if (!isRowForEachToken(view) || view != state.prober.viewOf(other))
+    return;
+  if (state.prober.rowAt(one, 0).front() == 0)
+    std::swap(one, other);
+  RotaryTables tables{one, other, /*areByPosition=*/false, /*isInterleaved=*/false};
+  if (FrequencyFit fit(state, tables); fit.run()) {
+    auto [cosines, sines] = fit.emit(llvm::to_vector(llvm::seq(featuresOf(view.flat()))));
+    state.lifted.emplace(one, Emitter::wrap(cosines, view));
+    state.lifted.emplace(other, Emitter::wrap(sines, view));
+  }
+}
+
 Data rotateHeads(Translation &state, const Data &heads, const RotaryTables &tables) {
   View view = state.prober.viewOf(tables.cosines);
   int64_t width = view.rank() == 0 ? 0 : featuresOf(view.axes.back()), size = widthOf(heads);
   bool hasRows = tables.areByPosition
                      ? view.rank() == 2 && !tables.cosines->mayVary && !tables.sines->mayVary
-                     : view.along() == Along::Tokens && isStatic(view.axes.back()) &&
-                           featuresOf(view.flat()) == width;
+                     : isRowForEachToken(view);
   if (!hasRows || view != state.prober.viewOf(tables.sines) || width == 0 || 2 * width > size ||
       !isPerToken(heads) || heads.view.axes[2] != axisAlong(Along::Tokens))
     refuse("has tables of cosines and sines that do not fit its heads");

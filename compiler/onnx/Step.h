@@ -48,6 +48,8 @@ struct Step {
   llvm::SmallVector<Value, 3> inputs;
   /// How many slices the first input is cut into, if nothing else reads it.
   int64_t sliceCount = 0;
+  /// If the node is a product that is added to another, a formula that is a factor of that one.
+  const Formula *partnerFactor = nullptr;
   llvm::SmallVector<Value, 1> outputs = llvm::SmallVector<Value, 1>(node.outputs.size());
 
   Emitter &emitter() const { return state.emitter; }
@@ -89,6 +91,9 @@ void addArithmeticRules(DataRules &rules);
 void addAttentionRules(DataRules &rules);
 void addQuantizedRules(DataRules &rules);
 
+/// An RMS norm along the last axis, of what is first centred if `centres`.
+Data normalizeRows(Emitter &emitter, const Data &input, bool centres, float epsilon,
+                   const Data &gain);
 /// Whether the operator keeps a part of its first input.
 bool isSlicing(llvm::StringRef op);
 /// The Mul of a matmul with dynamically quantized input, if the step is that.

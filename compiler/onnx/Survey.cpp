@@ -5,7 +5,7 @@
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/StringSet.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/Support/BLAKE3.h"
 
 namespace diecast::onnx {
@@ -29,6 +29,7 @@ llvm::StringRef attributesOf(llvm::StringRef op) {
       {"Elu", "alpha"},
       {"Flatten", "axis"},
       {"Gather", "axis"},
+      {"GatherElements", "axis"},
       {"GatherND", "batch_dims"},
       {"Gelu", "approximate"},
       {"Gemm", "alpha beta transA transB"},
@@ -59,8 +60,8 @@ llvm::StringRef attributesOf(llvm::StringRef op) {
       {"com.microsoft.FusedMatMul", "alpha transA transB transBatchA transBatchB"},
       {"com.microsoft.GatherBlockQuantized", "bits block_size gather_axis quantize_axis"},
       {"com.microsoft.GroupQueryAttention",
-       "do_rotary kv_num_heads local_window_size num_heads "
-       "qk_output rotary_interleaved scale smooth_softmax softcap"},
+       "do_rotary kv_num_heads local_window_size num_heads qk_norm_epsilon qk_output "
+       "rotary_interleaved scale sliding_window_cache smooth_softmax softcap"},
       {"com.microsoft.MatMulNBits", "K N accuracy_level bits block_size"},
       {"com.microsoft.MultiHeadAttention", "num_heads scale unidirectional"},
       {"com.microsoft.QuickGelu", "alpha"},
@@ -78,7 +79,7 @@ public:
   explicit OperatorCheck(const Graph &graph) {
     for (const Input &input : graph.inputs)
       if (!llvm::is_contained({"attention_mask", "position_ids", "cache_position"}, input.name))
-        activations.insert(input.name);
+        activations[input.name] = true;
     visit(graph);
   }
 
@@ -97,7 +98,7 @@ public:
 private:
   void visit(const Graph &graph) {
     for (const Node &node : graph.nodes) {
-      auto isActivation = [&](const std::string &name) { return activations.contains(name); };
+      auto isActivation = [&](const std::string &name) { return activations.lookup(name); };
       bool readsActivations = llvm::any_of(node.inputs, isActivation);
       bool isStructure = llvm::is_contained({"Constant", "Dropout", "Identity", "If"}, node.op);
       if (!isStructure && !findDataRule(node.op) && (readsActivations || !findIndexRule(node.op)))
@@ -110,10 +111,10 @@ private:
         });
       if (node.op == "CastLike")
         readsActivations = !node.inputs.empty() && isActivation(node.inputs.front());
-      if (readsActivations && node.op != "Shape" && node.op != "Size")
-        for (const std::string &output : node.outputs)
-          if (!output.empty())
-            activations.insert(output);
+      // The two branches of an If may use one name for different things.
+      for (const std::string &output : node.outputs)
+        activations[output] =
+            readsActivations && !output.empty() && node.op != "Shape" && node.op != "Size";
     }
   }
 
@@ -131,7 +132,7 @@ private:
     ++faults.try_emplace(node.op.substr(0, 100) + detail, &node, 0).first->second.second;
   }
 
-  llvm::StringSet<> activations;
+  llvm::StringMap<bool> activations;
   /// The first node with each fault, and how many have it.
   llvm::MapVector<std::string, std::pair<const Node *, int64_t>, std::map<std::string, unsigned>>
       faults;

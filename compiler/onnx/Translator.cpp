@@ -24,6 +24,19 @@ llvm::StringMap<int64_t> countSlices(const Graph &graph) {
   return counts;
 }
 
+/// For each product that is added to another, that other one. Both are by their outputs.
+llvm::StringMap<const Node *> pairProducts(const Graph &graph) {
+  llvm::StringMap<const Node *> products, partners;
+  for (const Node &node : graph.nodes) {
+    if (node.op == "Mul")
+      products[node.outputs.front()] = &node;
+    if (node.op == "Add" && node.inputs.size() == 2)
+      for (size_t side : {0, 1})
+        partners[node.inputs[side]] = products.lookup(node.inputs[1 - side]);
+  }
+  return partners;
+}
+
 class GraphWalk {
 public:
   GraphWalk(Translation &state, const Request &request) : state(state), request(request) {}
@@ -38,11 +51,14 @@ public:
       if (bitsOf(constant.type) != 0)
         values[name] = state.evaluator.constant(constant);
     llvm::StringMap<int64_t> slices = countSlices(graph);
+    llvm::StringMap<const Node *> partners = pairProducts(graph);
     for (const Node &node : graph.nodes) {
       node.blame([&] {
         Step step{state, node, {}, node.inputs.empty() ? 0 : slices.lookup(node.inputs.front())};
         for (const std::string &name : node.inputs)
           step.inputs.push_back(name.empty() ? Value() : valueOf(name));
+        if (const Node *partner = partners.lookup(node.outputs.front()))
+          step.partnerFactor = findFormulaAmong(partner->inputs);
         translate(step);
         for (auto [name, value] : llvm::zip_equal(node.outputs, step.outputs))
           values[name] = std::move(value);
@@ -108,6 +124,13 @@ private:
   const Data *findData(const std::string &name) const {
     auto found = values.find(name);
     return found == values.end() ? nullptr : std::get_if<Data>(&found->second);
+  }
+
+  const Formula *findFormulaAmong(llvm::ArrayRef<std::string> names) const {
+    for (const std::string &name : names)
+      if (Value value = values.lookup(name); std::holds_alternative<const Formula *>(value))
+        return std::get<const Formula *>(value);
+    return nullptr;
   }
 
   Value valueOf(const std::string &name) const {
@@ -178,6 +201,21 @@ private:
   llvm::StringMap<Value> values;
 };
 
+/// The passes follow such chains by recursion. The residual stream of the deepest model fits.
+void checkChains(mlir::Block &block) {
+  constexpr int64_t longestChain = 5000;
+  llvm::DenseMap<mlir::Operation *, int64_t> lengths;
+  for (mlir::Operation &op : block) {
+    int64_t length = 0;
+    for (mlir::Value operand : op.getOperands())
+      length = std::max(length, lengths.lookup(operand.getDefiningOp()) + 1);
+    if (length > longestChain)
+      refuse("{0} ends a chain of more than {1} operations without a matmul, which is the limit",
+             mlir::cast<mlir::NameLoc>(op.getLoc()).getName().getValue(), longestChain);
+    lengths[&op] = mlir::isa<llm::MatmulOp>(op) ? 0 : length;
+  }
+}
+
 std::string spellNumbers(const std::set<std::vector<double>> &lists) {
   std::string text;
   for (const std::vector<double> &list : lists) {
@@ -218,6 +256,7 @@ Translated translate(mlir::MLIRContext &context, const Model &model, const Reque
   for (mlir::Operation &op : llvm::make_early_inc_range(llvm::reverse(forward.front())))
     if (mlir::isOpTriviallyDead(&op))
       op.erase();
+  checkChains(forward.front());
 
   result.model.vocabularySize = logits.lastSize();
   result.model.figures = {{"layers", state.layerCount},

@@ -1,14 +1,11 @@
 """Exports of tiny models, each made once in a run. Do not change their files."""
 
 import re
-import sys
 from functools import cache
 from pathlib import Path
 
 import pytest
 from e2e.programs import run
-
-sys.path.append(str(Path(__file__).resolve().parents[2]))
 
 SIZES = {"hidden_size": 64, "num_attention_heads": 4, "max_position_embeddings": 128}
 GROUPED = SIZES | {"intermediate_size": 96, "num_key_value_heads": 2, "head_dim": 16}
@@ -18,7 +15,8 @@ MODELS = {
     "mistral": GROUPED | {"family": "mistral", "sliding_window": 21},
     "qwen2": GROUPED | {"family": "qwen2"},
     "qwen3": GROUPED | {"family": "qwen3"},
-    "phi3": GROUPED | {"family": "phi3", "partial_rotary_factor": 0.5, "pad_token_id": None},
+    "phi3": GROUPED
+    | {"family": "phi3", "partial_rotary_factor": 0.5, "original_max_position_embeddings": 128},
     "gemma2": GROUPED
     | {"family": "gemma2", "sliding_window": 21, "query_pre_attn_scalar": 20}
     | {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 5.0},

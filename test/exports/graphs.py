@@ -50,6 +50,11 @@ class Graph:
         )
         return outputs[0]
 
+    @staticmethod
+    def drop_attribute(node: onnx.NodeProto, name: str):
+        for attribute in [each for each in node.attribute if each.name == name]:
+            node.attribute.remove(attribute)
+
     def after(self, node: onnx.NodeProto, change):
         """Gives the readers of a node's output `change(output)` instead."""
         read = node.output[0]
@@ -60,7 +65,7 @@ class Graph:
 class Decoder(Graph):
     """Two layers in the manner of onnxruntime-genai's builder. `attend` makes their attention."""
 
-    HIDDEN, HEADS, SIZE, POSITIONS, VOCABULARY = 64, 4, 16, 128, 320
+    HIDDEN, WIDE, HEADS, SIZE, POSITIONS, VOCABULARY = 64, 96, 4, 16, 128, 320
 
     def __init__(self, attend, kv_heads=2, centres=False, activation=f"{CONTRIB}.FastGelu"):
         opsets = [helper.make_opsetid("", 23), helper.make_opsetid(CONTRIB, 1)]
@@ -76,9 +81,9 @@ class Decoder(Graph):
         normed = self.add("RMSNormalization", x, self.weights(self.HIDDEN, mean=1))
         for layer in range(2):
             mixed = attend(self, normed, *self.caches(layer))
-            normed, x = self.skip_norm(x, self.linear(mixed, self.HIDDEN))
-            wide = self.add(activation, self.linear(normed, 96))
-            normed, x = self.skip_norm(x, self.linear(wide, self.HIDDEN, 96))
+            normed, x = self.skip_norm(x, self.linear(mixed, self.HIDDEN, self.HEADS * self.SIZE))
+            wide = self.add(activation, self.linear(normed, self.WIDE))
+            normed, x = self.skip_norm(x, self.linear(wide, self.HIDDEN, self.WIDE))
         self.add("Identity", self.linear(normed, self.VOCABULARY), outputs=["logits"])
 
     def caches(self, layer: int):
@@ -91,8 +96,8 @@ class Decoder(Graph):
             )
         return names[0], [f"mixed{layer}", *names[1]]
 
-    def linear(self, x: str, width: int, depth: int = HIDDEN) -> str:
-        return self.add("MatMul", x, self.weights(depth, width))
+    def linear(self, x: str, width: int, depth: int = 0) -> str:
+        return self.add("MatMul", x, self.weights(depth or self.HIDDEN, width))
 
     def project(self, x: str) -> list[str]:
         counts = (self.HEADS, self.kv_heads, self.kv_heads)
@@ -111,8 +116,9 @@ class Decoder(Graph):
         before = self.add("Sub", total, self.integers(1))
         return [self.add("Cast", each, to=TensorProto.INT32) for each in (before, total)]
 
-    def tables(self, turned: int = SIZE, amplitude: float = 1, bend: float = 1) -> list[str]:
+    def tables(self, turned: int = 0, amplitude: float = 1, bend: float = 1) -> list[str]:
         """With a `bend` other than 1, the angles are no multiples of the position."""
+        turned = turned or self.SIZE
         frequencies = 500.0 ** (-np.arange(0, turned, 2) / turned)
         angles = np.outer(np.arange(self.POSITIONS) ** bend, frequencies)
         return [self.constant(amplitude * function(angles)) for function in (np.cos, np.sin)]
@@ -137,7 +143,7 @@ def grouped(packed=False, tables=None, **attributes):
     return attend
 
 
-def multi_head(turned=Decoder.SIZE, **attributes):
+def multi_head(turned, **attributes):
     def attend(graph: Decoder, x, past, outputs):
         q, k, v = graph.project(x)
         inputs = ("position_ids", *graph.tables(turned))

@@ -150,6 +150,15 @@ def chain(graph: Graph):
         add.input[1] = graph.add("Abs", add.input[1])
 
 
+def chain_of_activations(graph: Graph):
+    def lengthen(x):
+        for _ in range(6000):
+            x = graph.add("Tanh", x)
+        return x
+
+    graph.after(graph.maker("logits"), lengthen)
+
+
 def set_field(message, **values):
     for name, value in values.items():
         setattr(message, name, value)
@@ -170,6 +179,7 @@ def set_field(message, **values):
         (lambda g: g.graph.initializer[0].dims.extend([1] * 8), "the limit is 8"),
         (nest, "nest more than 8 deep"),
         (chain, "a chain of more than 400"),
+        (chain_of_activations, "a chain of more than 5000"),
     ],
 )
 def test_graphs_that_are_no_decoders(llama, refusal, tmp_path, edit, message):

@@ -144,6 +144,22 @@ def test_other_masks_are_refused(llama, refusal, tmp_path, bias, message):
     assert message in found
 
 
+@pytest.mark.parametrize("damage", [0, long(0.5)])
+def test_tables_of_angles(exported, llama, matches_runtime, launches, tmp_path, damage):
+    """As transformers had them before 4.38. With one odd row, they have no frequencies."""
+    angles = np.tile(np.outer(np.arange(128), 900.0 ** -np.linspace(0, 1, 8)), 2)
+    older = list(llama.graph.node)
+    total = llama.add("Shape", "attention_mask", start=1)
+    for op, table in ("Cos", np.cos(angles)), ("Sin", np.sin(angles)):
+        table[53] += damage
+        scaled = next(node for node in older if llama.nodes(op)[0].output[0] in node.input)
+        rows = llama.add("Slice", llama.constant(table), llama.integers([0]), total)
+        scaled.op_type, scaled.input[:] = "Gather", [rows, "position_ids"]
+    llama.graph.node.sort(key=lambda node: not node.name.startswith("new_"))
+    matches_runtime(llama.save(tmp_path / "model.onnx"))
+    assert (launches(tmp_path / "model.onnx") == launches(exported("llama"))) == (damage == 0)
+
+
 def test_a_far_window_is_found(llama, diecast, tmp_path):
     add_to_scores(llama, lambda d: hiding(llama, llama.add("Greater", d, llama.integers(4095))))
     flags = ("--context", 100_000, "--stop-after", "import", "-o", "-")
@@ -199,7 +215,10 @@ def merge(first: Graph, later: Graph) -> Graph:
     """As Optimum does: one If, whose branches capture the weights and the inputs."""
     branches = {}
     for key, part in ("else_branch", first), ("then_branch", later):
-        names = {name: f"{key}.{name}" for node in part.graph.node for name in node.output if name}
+        # Each branch numbers its values in its own order, so they use names differently.
+        made = [name for node in part.graph.node for name in node.output]
+        order = reversed(made) if part is first else made
+        names = {name: f"value{index}" for index, name in enumerate(order)}
         for node in part.graph.node:
             node.input[:] = [names.get(name, name) for name in node.input]
             node.output[:] = [names.get(name, name) for name in node.output]

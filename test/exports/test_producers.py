@@ -9,6 +9,7 @@ from e2e.programs import run
 
 from exports import oracle
 from exports.conftest import MODELS
+from exports.graphs import Graph
 from exports.producers import genai_export, offline, optimum_export, python_with, torch_export
 
 DESCRIBED = ["llama", "tied", "mistral", "qwen2", "qwen3", "phi3", "gemma2", "falcon", "gpt2"]
@@ -71,7 +72,7 @@ def test_torchscript_options(exported, check, name, options):
         ("llama", {"attention": "sdpa", "opset": 23}),
         ("llama", {"optimize": False}),
         ("gpt2", {}),
-        ("falcon", {"attention": "sdpa"}),
+        ("falcon", {}),
         ("mistral", {"attention": "sdpa", "opset": 23}),
         ("qwen3", {"opset": 23}),
     ],
@@ -156,8 +157,27 @@ def test_a_decoder_that_optimum_merged(source, check, tmp_path, name):
 
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["llama", "tied", "mistral", "qwen2", "qwen3", "phi3", "gemma2"])
-def test_genai(source, check, tmp_path, name):
-    check(name, genai_export(source(name), tmp_path))
+def test_genai(source, check, launches, tmp_path, name):
+    path = genai_export(source(name), tmp_path)
+    if name != "gemma2":
+        return check(name, path)
+    # This attribute only says how a cache is stored, and is newer than the oracle.
+    graph = Graph.load(path)
+    for node in graph.nodes("GroupQueryAttention"):
+        graph.drop_attribute(node, "sliding_window_cache")
+    older = graph.save(tmp_path / "older.onnx")
+    check(name, older)
+    assert launches(path) == launches(older)
+
+
+@pytest.mark.long
+def test_genai_with_norms_inside_attention(source, compiled, launches, tmp_path):
+    """ONNX Runtime runs this only on a GPU, so the oracle is transformers."""
+    path = genai_export(source("qwen3"), tmp_path, "fp16", "cuda")
+    assert len(Graph.load(path).nodes("GroupQueryAttention")[0].input) == 16
+    found = compiled(path).score(oracle.IDS, oracle.PREFILL)
+    Reference.of(source("qwen3"), oracle.IDS).check_logits(found, oracle.PREFILL)
+    assert launches(path) == launches(source("qwen3"))
 
 
 @pytest.mark.long
