@@ -143,7 +143,7 @@ def grouped(packed=False, tables=None, **attributes):
     return attend
 
 
-def multi_head(turned, **attributes):
+def multi_head(turned=0, **attributes):
     def attend(graph: Decoder, x, past, outputs):
         q, k, v = graph.project(x)
         inputs = ("position_ids", *graph.tables(turned))
