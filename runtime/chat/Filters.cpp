@@ -291,8 +291,10 @@ Value sumFilter(const Call &call) {
   Value sum = call[1].is(Kind::Absent) ? Value::count(0) : call[1];
   for (const Value &item : call.subject.iterate()) {
     // The versions of Python differ in how they round such a sum.
-    if (sum.is(Kind::Float) || sum.isText())
-      sum.failToBe("integers or lists to sum");
+    if (sum.is(Kind::Float))
+      unsupported("a sum of floats");
+    if (sum.isText())
+      sum.failToBe("numbers or lists to sum");
     sum = calculate("+", sum, followPath(item, call[0]));
   }
   return sum;
