@@ -18,11 +18,13 @@ add_library(DiecastRuntime STATIC
   commands/Conversation.cpp
   commands/Generate.cpp
   commands/Inspect.cpp
+  commands/JsonSettings.cpp
   commands/OutputFile.cpp
   commands/Peer.cpp
   commands/Perplexity.cpp
   commands/PromptLine.cpp
   commands/Record.cpp
+  commands/Requests.cpp
   commands/Score.cpp
   commands/Session.cpp
   commands/Settings.cpp
@@ -42,6 +44,7 @@ add_library(DiecastRuntime STATIC
   engine/PrefixTree.cpp
   engine/Sampling.cpp
   engine/Scoring.cpp
+  engine/Service.cpp
   engine/Slots.cpp
   engine/StopFilter.cpp
   support/File.cpp
@@ -55,11 +58,15 @@ target_include_directories(DiecastRuntime SYSTEM PRIVATE
 target_compile_options(DiecastRuntime PRIVATE -Os)
 target_link_libraries(DiecastRuntime PUBLIC DiecastChat DiecastFormat DiecastTokenizer)
 
+add_subdirectory(server)
+
 # lib/diecast holds all that `diecast compile` needs to link an artifact. runtime.o is a partial
 # link of the runtime with what it uses of the static libraries, which leaves only glibc.
 set(DIECAST_LINK_INPUTS ${PROJECT_BINARY_DIR}/lib/diecast)
-add_executable(DiecastLinkInputs commands/Main.cpp commands/Targets.cpp)
-target_link_libraries(DiecastLinkInputs PRIVATE DiecastRuntime -l:libstdc++.a -lgcc -lgcc_eh)
+add_executable(DiecastLinkInputs api/Library.cpp commands/Main.cpp commands/Targets.cpp)
+target_link_libraries(DiecastLinkInputs PRIVATE DiecastServer -l:libstdc++.a -lgcc -lgcc_eh)
+# CMake takes it for a program, but it also goes into shared libraries.
+target_compile_options(DiecastLinkInputs PRIVATE -fPIC -Os)
 target_link_options(DiecastLinkInputs PRIVATE -r -nostdlib LINKER:--strip-debug)
 set_target_properties(DiecastLinkInputs PROPERTIES
   OUTPUT_NAME runtime.o RUNTIME_OUTPUT_DIRECTORY ${DIECAST_LINK_INPUTS} SKIP_BUILD_RPATH ON)
@@ -73,3 +80,5 @@ foreach(name Scrt1.o crti.o crtn.o crtbeginS.o crtendS.o libc_nonshared.a
   endif()
   configure_file(${path} ${DIECAST_LINK_INPUTS}/${name} COPYONLY)
 endforeach()
+configure_file(api/Exports.map ${DIECAST_LINK_INPUTS}/Exports.map COPYONLY)
+configure_file(api/diecast.h ${PROJECT_BINARY_DIR}/include/diecast.h COPYONLY)

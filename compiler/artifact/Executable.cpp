@@ -21,7 +21,7 @@ namespace diecast {
 /// Returns the bytes of an executable made of the runtime and `objects`. `target` is the symbol
 /// that selects the device.
 static llvm::Expected<std::string> linkWithRuntime(llvm::ArrayRef<std::string> objects,
-                                                   const char *target) {
+                                                   const char *target, bool isLibrary) {
   auto folder = findLinkInputs();
   if (!folder)
     return folder.takeError();
@@ -45,8 +45,6 @@ static llvm::Expected<std::string> linkWithRuntime(llvm::ArrayRef<std::string> o
   });
 
   std::vector<std::string> words = {"ld.lld",
-                                    "-pie",
-                                    "--dynamic-linker=/lib64/ld-linux-x86-64.so.2",
                                     "--eh-frame-hdr",
                                     "--gc-sections",
                                     "--icf=all",
@@ -56,12 +54,19 @@ static llvm::Expected<std::string> linkWithRuntime(llvm::ArrayRef<std::string> o
                                     "--threads=1",
                                     std::string("--defsym=") + format::targetSymbol + "=" + target,
                                     "--output=" + std::string(output)};
+  // A library shows one symbol, so that nothing of one model can bind to another's.
+  if (isLibrary)
+    words.insert(words.end(),
+                 {"-shared", "-zdefs", "--version-script=" + *folder + "/Exports.map"});
+  else
+    words.insert(words.end(),
+                 {"-pie", "--dynamic-linker=/lib64/ld-linux-x86-64.so.2", *folder + "/Scrt1.o"});
   for (const MemoryFile &input : inputs)
     words.push_back(input.path());
   // The start files bracket everything else. The libraries only lend their symbols' versions.
-  for (const char *name : {"Scrt1.o", "crti.o", "crtbeginS.o", "runtime.o", "libm.so.6",
-                           "libdl.so.2", "libpthread.so.0", "libc.so.6", "libc_nonshared.a",
-                           "ld-linux-x86-64.so.2", "crtendS.o", "crtn.o"})
+  for (const char *name :
+       {"crti.o", "crtbeginS.o", "runtime.o", "libm.so.6", "libdl.so.2", "libpthread.so.0",
+        "libc.so.6", "libc_nonshared.a", "ld-linux-x86-64.so.2", "crtendS.o", "crtn.o"})
     words.push_back(*folder + "/" + name);
 
   std::vector<const char *> arguments;
@@ -102,7 +107,7 @@ llvm::Error writeExecutable(const ArtifactParts &parts, llvm::StringRef path) {
                                                          parts.code, format::payloadAlignment);
   auto program = linkWithRuntime(
       {makeDataObject(".rodata", format::payloadSymbol, payload, format::payloadAlignment), code},
-      parts.manifest.cpu ? format::cpuTargetSymbol : format::gpuTargetSymbol);
+      parts.manifest.cpu ? format::cpuTargetSymbol : format::gpuTargetSymbol, parts.isLibrary);
   if (!program)
     return program.takeError();
   if (std::error_code error = writeProgram(path, *program))

@@ -19,6 +19,8 @@ struct ArtifactParts {
   llvm::ArrayRef<uint8_t> tokenizer;
   /// Empty for a model without one.
   llvm::ArrayRef<uint8_t> chatTemplate = {};
+  /// Whether to link a shared library with the C API, and no program.
+  bool isLibrary = false;
 };
 
 /// Writes the executable to `path`, in place: it makes no other file in that folder, and keeps the

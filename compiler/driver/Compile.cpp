@@ -43,7 +43,7 @@ public:
     frontend.noteChoices();
     stopwatch.endPhase(importPhase);
     DIECAST_CHECK(lower());
-    DIECAST_CHECK(options.emit == "exe" ? writeArtifact() : writeText());
+    DIECAST_CHECK(options.emitsText() ? writeText() : writeArtifact());
     // Publishing holds back this thread's signals, so no other may be left to take a Ctrl-C.
     frontend.context.disableMultithreading();
     DIECAST_CHECK(outputs.publish(tuner.draft()));
@@ -113,7 +113,7 @@ private:
     manifest.fingerprints.layout = fingerprintLayout(recipes);
     manifest.weightBytesPerToken = countBytesPerToken(recipes, frontend.model.lookupTables);
     DIECAST_CHECK(writeExecutable({manifest, exportPlan(module()), code, frontend.vocabulary.blob,
-                                   frontend.chatTemplate.blob},
+                                   frontend.chatTemplate.blob, options.emit == "lib"},
                                   outputs.main()->draftPath()));
     stopwatch.endPhase("link");
     stopwatch.report();

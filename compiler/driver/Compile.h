@@ -33,6 +33,8 @@ struct CompileOptions {
   std::vector<std::string> disabledFusions;
   bool autotune = false;
   std::string tuningFile;
+
+  bool emitsText() const { return emit != "exe" && emit != "lib"; }
 };
 
 /// "import", then the passes in order.

@@ -25,17 +25,17 @@ llvm::Error Outputs::create() {
   llvm::sys::fs::file_status status;
   bool isStream = isStdout() || (!llvm::sys::fs::status(options.output, status) &&
                                  llvm::sys::fs::is_other(status));
-  if (options.emit != "exe" && isStream)
+  if (options.emitsText() && isStream)
     return llvm::Error::success();
   if (isStdout())
-    return makeError("an executable cannot go to stdout; name a file with -o");
+    return makeError("an executable cannot go to stdout, nor can a library; name a file with -o");
   // An executable looks for its weights beside its real self, not beside a link to it.
   llvm::SmallString<256> resolved;
   bool followsLink = llvm::sys::fs::is_symlink_file(options.output) &&
                      !llvm::sys::fs::real_path(options.output, resolved);
   outputPath = followsLink ? std::string(resolved) : options.output;
-  DIECAST_CHECK(createOutput(outputPath, options.emit == "exe", output));
-  if (options.emit != "exe" || options.randomWeightsSeed)
+  DIECAST_CHECK(createOutput(outputPath, !options.emitsText(), output));
+  if (options.emitsText() || options.randomWeightsSeed)
     return llvm::Error::success();
   return createOutput(weightsPath(), false, weightsOutput);
 }

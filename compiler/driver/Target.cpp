@@ -75,8 +75,6 @@ static llvm::Expected<Target> chooseCpu(const CompileOptions &options) {
 }
 
 llvm::Expected<Target> chooseTarget(const CompileOptions &options) {
-  if (options.emit == "lib")
-    return makeError("--emit lib is not supported yet; use --emit exe");
   if (options.quant == "fp8")
     return makeError("--quant fp8 is not supported yet; use int8 or int4, with --target cpu");
   if (options.quant == "none" && !options.groupSize.empty())

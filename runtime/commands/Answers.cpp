@@ -4,7 +4,6 @@
 #include "runtime/support/Text.h"
 
 #include <cmath>
-#include <random>
 #include <utility>
 
 namespace diecast::runtime {
@@ -14,41 +13,22 @@ void Answers::noteOnce(const std::string &text) {
     note(text);
 }
 
-Result<CheckedRequest> Answers::check(CheckedRequest request) const {
-  const format::Manifest &manifest = session.manifest;
-  DIECAST_TRY(
-      checkRequest(manifest, request.prompt, applyDefaults(request.settings, manifest.sampling)));
-  if (!request.settings.stops.empty() && !session.hasTokenizer())
-    return fail("a stop string needs a tokenizer; compile the model with --tokenizer DIR");
-  return request;
-}
-
 Result<Completion> Answers::start(CheckedRequest request) {
   auto engine = session.engine();
   DIECAST_TRY(engine);
-  std::optional<tokenizer::StreamDecoder> decoder;
-  if (session.hasTokenizer()) {
-    auto tokenizer = session.tokenizer();
-    DIECAST_TRY(tokenizer);
-    decoder.emplace(**tokenizer,
-                    std::span(request.prompt).first(request.isReply ? 0 : request.prompt.size()));
-  }
-
   const format::SamplingDefaults &defaults = session.manifest.sampling;
   if (std::string list = describeDefaults(request.settings, defaults); !list.empty())
     noteOnce("the model's defaults: " + list);
   for (const std::string &setting : defaults.others)
     noteOnce(concat("warning: ", setting, " of generation_config.json is not applied"));
-  Sampling sampling = applyDefaults(request.settings, defaults);
-  if (!request.settings.seed && sampling.temperature != 0) {
-    sampling.seed = std::random_device()();
-    note(concat("seed ", sampling.seed));
-  }
+  bool hasSeed = request.settings.seed.has_value();
+  auto order = orderFor(session, std::move(request));
+  DIECAST_TRY(order);
+  if (!hasSeed && order->sampling.temperature != 0)
+    note(concat("seed ", order->sampling.seed));
 
   totals.start = totals.start.value_or(Clock::now());
-  auto sequence = (*engine)->submit(std::move(request.prompt), std::move(sampling));
-  DIECAST_TRY(sequence);
-  return Completion(**engine, *sequence, std::move(decoder), std::move(request.settings.stops));
+  return Completion::start(**engine, std::move(*order));
 }
 
 void Answers::update(Completion &completion) {

@@ -1,27 +1,17 @@
 // What generate and chat share: starting a completion, and the closing line on how fast it came.
 #pragma once
 
-#include "runtime/commands/Session.h"
-#include "runtime/engine/Completion.h"
+#include "runtime/commands/Requests.h"
 
 #include <chrono>
 #include <set>
 
 namespace diecast::runtime {
 
-/// A request that has passed every check, so that only the model or the device can fail it.
-struct CheckedRequest {
-  std::vector<int32_t> prompt;
-  GenerationSettings settings;
-  /// Whether the text is a message of its own, and not the prompt's continuation.
-  bool isReply = false;
-};
-
 class Answers {
 public:
   explicit Answers(Session &session) : session(session) {}
 
-  Result<CheckedRequest> check(CheckedRequest request) const;
   /// Prints the defaults and the seed that the request is given.
   Result<Completion> start(CheckedRequest request);
   /// Updates the completion, and counts what is new in it.

@@ -114,6 +114,7 @@ struct CommandInfo {
 constexpr CommandInfo commandTable[] = {
     {Command::Generate, "generate", "PROMPT...", "continue each prompt, streaming the new text"},
     {Command::Chat, "chat", "", "hold a conversation, one line for each message"},
+    {Command::Serve, "serve", "", "answer requests over HTTP, as the OpenAI API does"},
     {Command::Score, "score", "(--text FILE | --ids 1,2,3 --logits FILE.npy)",
      "measure perplexity, or write the logits of each position"},
     {Command::Tokenize, "tokenize", "TEXT", "print the token ids of a text as a JSON array"},
@@ -123,11 +124,12 @@ constexpr CommandInfo commandTable[] = {
 
 constexpr unsigned bit(Command command) { return 1U << static_cast<unsigned>(command); }
 constexpr unsigned inGenerate = bit(Command::Generate);
+constexpr unsigned inServe = bit(Command::Serve);
 constexpr unsigned inScore = bit(Command::Score);
 constexpr unsigned inBench = bit(Command::Bench);
 constexpr unsigned inAnswers = inGenerate | bit(Command::Chat);
 constexpr unsigned inSampling = inAnswers | inBench;
-constexpr unsigned inModelRuns = inSampling | inScore;
+constexpr unsigned inModelRuns = inSampling | inScore | inServe;
 constexpr unsigned everywhere = ~0U;
 
 struct OptionInfo {
@@ -197,6 +199,20 @@ constexpr OptionInfo optionTable[] = {
     {"--stop", "TEXT", inAnswers, "end before this text; may be repeated", readStop},
     {"--ignore-eos", "", inAnswers, "go on past an end-of-sequence token",
      [](Arguments &to, std::string_view) { return assign(to.settings.ignoreEos, true); }},
+    {"--host", "ADDRESS", inServe, "where to listen (default: 127.0.0.1, this machine only)",
+     [](Arguments &to, std::string_view text) {
+       return text.empty() ? fail("an address such as 0.0.0.0") : assign(to.host, text);
+     }},
+    {"--port", "N", inServe, "0 takes any free one (default: 8000)",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<int>(text, 0, to.port, 65535);
+     }},
+    {"--model-name", "NAME", inServe, "what requests call the model (default: its own name)",
+     [](Arguments &to, std::string_view text) { return assign(to.modelName, text); }},
+    {"--max-queue", "N", inServe, "sequences that may wait beyond the batch (default: 256)",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<int32_t>(text, 0, to.maxQueue, 16384);
+     }},
     {"--logits", "FILE.npy", inScore, "where to write f32 [tokens, vocabulary]",
      [](Arguments &to, std::string_view text) { return assign(to.logitsPath, text); }},
     {"--prefill", "K", inScore, "prefill the first K ids and decode the rest (default: all)",
@@ -252,8 +268,6 @@ constexpr OptionInfo optionTable[] = {
 };
 
 Error refuseName(std::string_view kind, std::string_view name) {
-  if (name == "serve")
-    return fail(name, " is not supported yet");
   return fail("unknown ", kind, " '", name, "'",
               kind == "option" ? "; put -- before a prompt that starts with a dash" : "");
 }
@@ -366,7 +380,7 @@ Result<Arguments> parseArguments(std::span<const char *const> words) {
   if (arguments.help || arguments.version)
     return arguments;
   if (arguments.command == Command::None)
-    return fail("a command is needed: generate, chat, score, tokenize, bench or info");
+    return fail("a command is needed: generate, chat, serve, score, tokenize, bench or info");
   for (const OptionInfo *option : given)
     if (!(option->commands & bit(arguments.command)))
       return fail(option->name, " is not an option of ", infoOf(arguments.command).name);

@@ -13,11 +13,13 @@
 
 namespace diecast::runtime {
 
-enum class Command : uint8_t { None, Generate, Chat, Score, Tokenize, Bench, Info };
+enum class Command : uint8_t { None, Generate, Chat, Serve, Score, Tokenize, Bench, Info };
 
 /// A conversation, as a JSON list.
 struct Messages {
   std::string json;
+  /// Empty, or a JSON object of variables for the template.
+  std::string variables = {};
 };
 
 /// Text, token ids or messages.
@@ -37,6 +39,11 @@ struct Arguments {
   bool chat = false;
   std::optional<std::string> system;
   std::vector<chat::Argument> templateArguments;
+
+  std::string host = "127.0.0.1";
+  int port = 8000;
+  std::optional<std::string> modelName;
+  int64_t maxQueue = 256;
 
   std::optional<std::string> logitsPath;
   std::optional<int64_t> prefillCount;

@@ -36,8 +36,8 @@ private:
 class Conversation {
 public:
   Conversation(Session &session, const chat::Chat &chat, Engine &engine)
-      : arguments(session.arguments), chat(chat), engine(engine), answers(session),
-        messages(openingMessages(arguments)), settings(arguments.settings) {
+      : session(session), arguments(session.arguments), chat(chat), engine(engine),
+        answers(session), messages(openingMessages(arguments)), settings(arguments.settings) {
     if (!settings.seed && applyDefaults(settings, session.manifest.sampling).temperature != 0) {
       settings.seed = std::random_device()();
       note(concat("seed ", *settings.seed));
@@ -51,6 +51,7 @@ private:
   Result<CheckedRequest> prepareTurn();
   Status answer(CheckedRequest request);
 
+  Session &session;
   const Arguments &arguments;
   const chat::Chat &chat;
   Engine &engine;
@@ -62,7 +63,7 @@ private:
 Result<CheckedRequest> Conversation::prepareTurn() {
   auto ids = chat.encode(messages, {.arguments = arguments.templateArguments});
   DIECAST_TRY(ids);
-  return answers.check({std::move(*ids), settings, /*isReply=*/true});
+  return checkLimits(session, {std::move(*ids), settings, /*isReply=*/true});
 }
 
 Status Conversation::answer(CheckedRequest request) {

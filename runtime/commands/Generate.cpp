@@ -12,18 +12,6 @@ namespace {
 /// Answers that are done wait for a slow one before them. This bounds their memory.
 constexpr size_t mostUnprinted = 4096;
 
-JsonText spellLogprobs(std::span<const Logprobs> all) {
-  std::vector<Record> tokens;
-  for (const Logprobs &logprobs : all) {
-    std::vector<Record> top;
-    top.reserve(logprobs.top.size());
-    for (auto [id, logprob] : logprobs.top)
-      top.push_back({{"id", int64_t{id}}, {"logprob", double{logprob}}});
-    tokens.push_back({{"logprob", double{logprobs.drawn}}, {"top", jsonArray(top)}});
-  }
-  return jsonArray(tokens);
-}
-
 class GenerateCommand {
 public:
   explicit GenerateCommand(Session &session)
@@ -44,7 +32,6 @@ private:
     size_t printed = 0;
   };
 
-  Result<CheckedRequest> check(const Request &request);
   Status openSource();
   /// Starts the next prompt. False if there is none, or none yet while the engine has work.
   Result<bool> startNext(Engine &engine);
@@ -65,36 +52,10 @@ private:
   size_t refused = 0;
 };
 
-Result<CheckedRequest> GenerateCommand::check(const Request &request) {
-  const auto *text = std::get_if<std::string>(&request.prompt);
-  const auto *messages = std::get_if<Messages>(&request.prompt);
-  bool isReply = messages || (text && arguments.chat);
-  auto encode = [&]() -> Result<std::vector<int32_t>> {
-    if (isReply) {
-      auto chat = session.chat();
-      DIECAST_TRY(chat);
-      chat::Options options{.arguments = arguments.templateArguments};
-      if (messages)
-        return (*chat)->encode(messages->json, options);
-      std::vector<chat::Message> conversation = openingMessages(arguments);
-      conversation.push_back({"user", *text});
-      return (*chat)->encode(conversation, options);
-    }
-    if (!text)
-      return std::get<std::vector<int32_t>>(request.prompt);
-    auto tokenizer = session.tokenizer();
-    DIECAST_TRY(tokenizer);
-    return (*tokenizer)->encode(*text);
-  };
-  auto ids = encode();
-  DIECAST_TRY(ids);
-  return answers.check({std::move(*ids), request.settings, isReply});
-}
-
 /// A bad prompt on the command line is found before the model is loaded.
 Status GenerateCommand::openSource() {
   for (const Prompt &prompt : arguments.prompts) {
-    auto request = check({prompt, arguments.settings});
+    auto request = encodeRequest(session, {prompt, arguments.settings});
     if (!request && arguments.prompts.size() > 1)
       return fail("prompt ", given.size() + 1, ": ", request.error().message);
     DIECAST_TRY(request);
@@ -135,7 +96,8 @@ Result<bool> GenerateCommand::startNext(Engine &engine) {
   if (!*text)
     return false;
   PromptLine line = readPromptLine(**text, arguments.settings);
-  Pending &added = start(line.request ? check(*line.request) : line.request.error());
+  Pending &added =
+      start(line.request ? encodeRequest(session, *line.request) : line.request.error());
   added.id = line.id;
   added.line = file->lineNumber();
   return true;

@@ -18,9 +18,9 @@ static Field describeGroupSize(const format::Manifest &manifest) {
   return field;
 }
 
-Status runInfo(Session &session) {
-  const format::Manifest &manifest = session.manifest;
-  const format::Plan &plan = session.payload.plan;
+Record describeModel(const format::Payload &payload) {
+  const format::Manifest &manifest = payload.manifest;
+  const format::Plan &plan = payload.plan;
 
   uint64_t weightBytes = 0;
   for (const format::Buffer &buffer : plan.buffers)
@@ -54,8 +54,8 @@ Status runInfo(Session &session) {
       describeGroupSize(manifest),
       {"target", std::string(manifest.cpu ? "cpu" : "h100")},
       {"instruction_set", manifest.cpu ? describeInstructionSet(*manifest.cpu) : "sm_90a"},
-      {"tokenizer", session.hasTokenizer()},
-      {"chat_template", !session.payload.chatTemplate.empty()},
+      {"tokenizer", !payload.tokenizer.empty()},
+      {"chat_template", !payload.chatTemplate.empty()},
       {"eos_ids", jsonArray(manifest.eosIds)},
       {"temperature", manifest.sampling.temperature},
       {"weight_bytes", weightBytes},
@@ -72,6 +72,11 @@ Status runInfo(Session &session) {
     record.push_back({"sms", manifest.smCount});
   if (manifest.randomWeightsSeed)
     record.push_back({"random_weights_seed", *manifest.randomWeightsSeed});
+  return record;
+}
+
+Status runInfo(Session &session) {
+  Record record = describeModel(session.payload);
   return print(session.arguments.json ? toJson(record) : toTable(record));
 }
 

@@ -12,9 +12,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-// The compiler defines this, under its name in Payload.h.
-extern "C" const uint8_t diecastPayload[];
-
 namespace diecast::runtime {
 
 /// Ends the process from a signal handler.
@@ -85,6 +82,8 @@ static Status runCommand(Session &session) {
     return runGenerate(session);
   case Command::Chat:
     return runChat(session);
+  case Command::Serve:
+    return runServe(session);
   case Command::Score:
     return runScore(session);
   case Command::Tokenize:

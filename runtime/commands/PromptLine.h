@@ -1,15 +1,9 @@
 // Reads one line of `generate --prompts`.
 #pragma once
 
-#include "runtime/commands/Arguments.h"
-#include "runtime/commands/Record.h"
+#include "runtime/commands/Requests.h"
 
 namespace diecast::runtime {
-
-struct Request {
-  Prompt prompt;
-  GenerationSettings settings;
-};
 
 struct PromptLine {
   /// The line's own "id", to be echoed.

@@ -14,14 +14,14 @@ static std::string spellJson(const auto &value) {
   return nlohmann::json(value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-static std::string spellValue(const Field &field) {
-  return std::visit([](const auto &value) { return spellJson(value); }, field.value);
+static std::string spellValue(const Value &value) {
+  return std::visit([](const auto &held) { return spellJson(held); }, value);
 }
 
 JsonText jsonObject(const Record &record) {
   std::string text;
   for (const Field &field : record)
-    text += concat(text.empty() ? "" : ", ", spellJson(field.name), ": ", spellValue(field));
+    text += concat(text.empty() ? "" : ", ", spellJson(field.name), ": ", spellValue(field.value));
   return {concat("{", text, "}")};
 }
 
@@ -29,6 +29,13 @@ JsonText jsonArray(const std::vector<Record> &records) {
   std::string text;
   for (const Record &record : records)
     text += concat(text.empty() ? "" : ", ", jsonObject(record).text);
+  return {concat("[", text, "]")};
+}
+
+JsonText jsonArray(const std::vector<Value> &values) {
+  std::string text;
+  for (const Value &value : values)
+    text += concat(text.empty() ? "" : ", ", spellValue(value));
   return {concat("[", text, "]")};
 }
 
@@ -41,7 +48,7 @@ std::string toTable(const Record &record) {
 
   std::string text;
   for (const Field &field : record) {
-    std::string value = spellValue(field);
+    std::string value = spellValue(field.value);
     if (const auto *string = std::get_if<std::string>(&field.value)) {
       value = *string;
     } else if (const auto *bytes = std::get_if<uint64_t>(&field.value);

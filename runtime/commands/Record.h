@@ -13,9 +13,11 @@ struct JsonText {
   std::string text = "null";
 };
 
+using Value = std::variant<JsonText, bool, int64_t, uint64_t, double, std::string>;
+
 struct Field {
   std::string name;
-  std::variant<JsonText, bool, int64_t, uint64_t, double, std::string> value;
+  Value value;
 };
 
 using Record = std::vector<Field>;
@@ -30,6 +32,7 @@ JsonText jsonArray(const std::vector<T> &numbers) {
 
 JsonText jsonObject(const Record &record);
 JsonText jsonArray(const std::vector<Record> &records);
+JsonText jsonArray(const std::vector<Value> &values);
 
 /// One line, with its newline.
 std::string toJson(const Record &record);

@@ -46,7 +46,7 @@ static EngineOptions engineOptionsFor(const Arguments &arguments) {
     options.sequences = arguments.concurrency;
     options.reusesPrefixes &= arguments.cachedTokens.has_value();
     options.interleaves = false;
-  } else if (arguments.command != Command::Generate) {
+  } else if (arguments.command != Command::Generate && arguments.command != Command::Serve) {
     options.sequences = 1;
   }
   return options;
@@ -88,6 +88,12 @@ Result<Engine *> Session::engine() {
     loadedEngine = std::move(*loaded);
   }
   return loadedEngine.get();
+}
+
+void Session::unload() {
+  loadedEngine.reset();
+  openedDevice.reset();
+  openedWeights.reset();
 }
 
 } // namespace diecast::runtime

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/commands/Arguments.h"
+#include "runtime/commands/Record.h"
 #include "runtime/device/Profile.h"
 #include "runtime/engine/Engine.h"
 #include "runtime/format/Payload.h"
@@ -29,6 +30,8 @@ public:
   Result<const chat::Chat *> chat();
   Result<Device *> device();
   Result<Engine *> engine();
+  /// Frees the engine, the device and the weights. Only the thread that loaded them may.
+  void unload();
 
 private:
   Result<std::unique_ptr<WeightSource>> openWeights() const;
@@ -46,8 +49,12 @@ Status print(std::string_view text);
 /// Anything else goes to the standard error, as one line after the program's name.
 void note(std::string_view text);
 
+/// What `info` prints.
+Record describeModel(const format::Payload &payload);
+
 Status runGenerate(Session &session);
 Status runChat(Session &session);
+Status runServe(Session &session);
 Status runScore(Session &session);
 Status runPerplexity(Session &session);
 Status runTokenize(Session &session);

@@ -8,6 +8,9 @@
 
 #include <memory>
 
+// The compiler defines this, under its name in Payload.h.
+extern "C" const uint8_t diecastPayload[];
+
 namespace diecast::runtime {
 
 /// `profile` is null unless one was asked for.

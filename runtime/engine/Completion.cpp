@@ -3,6 +3,12 @@
 
 namespace diecast::runtime {
 
+Result<Completion> Completion::start(Engine &engine, Order order) {
+  auto sequence = engine.submit(std::move(order.prompt), std::move(order.sampling));
+  DIECAST_TRY(sequence);
+  return Completion(engine, *sequence, std::move(order.decoder), std::move(order.stops));
+}
+
 void Completion::update() {
   if (done)
     return;

@@ -7,13 +7,18 @@
 
 namespace diecast::runtime {
 
+/// All that it takes to start a completion.
+struct Order {
+  std::vector<int32_t> prompt;
+  Sampling sampling = {};
+  /// Without a decoder there is no text.
+  std::optional<tokenizer::StreamDecoder> decoder = {};
+  std::vector<std::string> stops = {};
+};
+
 class Completion {
 public:
-  /// Without a decoder there is no text.
-  Completion(Engine &engine, std::shared_ptr<const Sequence> sequence,
-             std::optional<tokenizer::StreamDecoder> decoder, std::vector<std::string> stops)
-      : engine(&engine), followed(std::move(sequence)), decoder(std::move(decoder)),
-        filter(std::move(stops)) {}
+  static Result<Completion> start(Engine &engine, Order order);
 
   /// Takes in the sequence's new tokens, and cancels it at a stop string.
   void update();
@@ -27,7 +32,15 @@ public:
   /// Whether it ended for want of tokens, and not at an EOS or a stop string.
   bool ranOut() const { return followed->finish == Finish::Length && !filter.stopped(); }
 
+  /// Whether an EOS token ended it, and no stop string before that.
+  bool sawEos() const { return followed->finish == Finish::Eos && !filter.stopped(); }
+
 private:
+  Completion(Engine &engine, std::shared_ptr<const Sequence> sequence,
+             std::optional<tokenizer::StreamDecoder> decoder, std::vector<std::string> stops)
+      : engine(&engine), followed(std::move(sequence)), decoder(std::move(decoder)),
+        filter(std::move(stops)) {}
+
   Engine *engine;
   std::shared_ptr<const Sequence> followed;
   std::optional<tokenizer::StreamDecoder> decoder;

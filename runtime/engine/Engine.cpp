@@ -17,6 +17,8 @@ using format::StepStatus;
 
 /// However short a chunk is, it reads all the weights.
 constexpr int64_t leastChunkCost = 32;
+/// The rows of a prompt's logits that the host takes in between two decode steps.
+constexpr size_t scoresPerTurn = 32;
 
 Error explainNotANumber() {
   return fail("the model's logits are NaN: a weight is NaN, or activations overflow; check the "
@@ -78,7 +80,7 @@ Result<std::shared_ptr<const Sequence>> Engine::submit(std::vector<int32_t> prom
   if (std::optional<int32_t> &count = job->sampling.logprobs)
     count = static_cast<int32_t>(
         std::min<int64_t>({*count, format::topLogprobsLimit, manifest.drawnAmong}));
-  if (job->drawLimit > 0)
+  if (job->drawLimit > 0 || job->isScoring())
     waiting.push_back(job);
   else
     job->finish = Finish::Length;
@@ -101,7 +103,7 @@ void Engine::admit() {
     return;
   Job &job = *waiting.front();
   // The prompt's last token has to run for its logits, and the last one drawn never runs.
-  size_t reusable = options.reusesPrefixes ? job.promptTokens - 1 : 0;
+  size_t reusable = options.reusesPrefixes && !job.isScoring() ? job.promptTokens - 1 : 0;
   job.lease =
       pool.lease(std::span(job.ids).first(reusable), std::ssize(job.ids) + job.drawLimit - 1);
   if (!job.lease)
@@ -137,13 +139,55 @@ Result<bool> Engine::queueStep() {
     if (job->draws > 0 && job->draws < job->drawLimit)
       decoding.push_back(job);
   bool mayPrefill = decoding.empty() || prefillCredit > 0 || !options.interleaves;
-  if (!running.empty() && running.back()->draws == 0 && mayPrefill)
-    DIECAST_TRY(queueChunk(running.back()));
-  else if (!decoding.empty())
+  if (running.empty() || running.back()->draws > 0 || !mayPrefill) {
+    if (decoding.empty())
+      return false;
     DIECAST_TRY(queueDecode(std::move(decoding)));
-  else
+    return true;
+  }
+  std::shared_ptr<Job> newest = running.back();
+  if (newest->isScoring() && newest->promptLogprobs.size() < newest->position) {
+    DIECAST_TRY(takeScores(*newest));
     return false;
+  }
+  DIECAST_TRY(newest->isScoring() ? queueScores(*newest) : queueChunk(newest));
   return true;
+}
+
+/// The prompt's last token predicts none of the prompt, and is left to an ordinary chunk.
+Status Engine::queueScores(Job &job) {
+  std::span<const int32_t> rest =
+      std::span(job.ids).first(job.promptTokens - 1).subspan(job.position);
+  const format::Entry &entry = slots.entryFor(EntryKind::Score, rest.size());
+  std::span ids = rest.first(std::min<size_t>(entry.tokens, rest.size()));
+  format::SequenceState state{.position = static_cast<int32_t>(job.position)};
+  job.scoresFrom = job.position;
+  job.position += ids.size();
+  DIECAST_TRY(slots.cover(job.slot, *job.lease, state.position, state.position + std::ssize(ids)));
+  DIECAST_TRY(slots.queueChunk(entry, job.slot, ids, state));
+  prefillCredit = 0;
+  return recordStep({});
+}
+
+/// Decode steps leave the Scores alone, and no other prompt starts before this one is through.
+Status Engine::takeScores(Job &job) {
+  uint64_t stride = slots.executor.buffer(BufferKind::Scores).columns;
+  std::vector<float> logits(manifest.vocabularySize);
+  size_t end = std::min(job.position, job.promptLogprobs.size() + scoresPerTurn);
+  prefillCredit = 0;
+  for (size_t position = job.promptLogprobs.size(); position < end; ++position) {
+    DIECAST_TRY(
+        slots.executor.read(BufferKind::Scores, (position - job.scoresFrom) * stride, logits));
+    if (std::ranges::any_of(logits, [](float logit) { return !std::isfinite(logit); })) {
+      finish(job, Finish::NotANumber);
+      return ok();
+    }
+    job.promptLogprobs.push_back(logprobsOf(
+        logits, job.ids[position + 1], job.sampling.logprobs.value_or(0), manifest.drawnAmong));
+  }
+  if (!job.isScoring() && job.drawLimit == 0)
+    finish(job, Finish::Length);
+  return ok();
 }
 
 /// Where a prompt is cut depends on nothing but itself and what it reuses.
@@ -195,22 +239,28 @@ Status Engine::takeResult(Job &job) {
   int64_t draw = std::ssize(job.newIds());
   const format::StepResult &result = slots.executor.result(job.slot, draw);
   auto status = static_cast<StepStatus>(result.status);
-  if (status == StepStatus::NotANumber || status == StepStatus::Eos) {
-    finish(job, status == StepStatus::Eos ? Finish::Eos : Finish::NotANumber);
+  if (status == StepStatus::NotANumber) {
+    finish(job, Finish::NotANumber);
     return ok();
   }
   StepStatus expected = draw + 1 < job.drawLimit ? StepStatus::Running : StepStatus::Limit;
-  if (status != expected || result.token < 0 || result.token >= manifest.drawnAmong)
+  if ((status != expected && status != StepStatus::Eos) || result.token < 0 ||
+      result.token >= manifest.drawnAmong)
     return fail("internal error: the sampler gave id ", result.token, " and status ", result.status,
                 " for draw ", draw + 1, " of ", job.drawLimit);
 
-  job.ids.push_back(result.token);
   if (job.sampling.logprobs) {
     Logprobs &logprobs = job.logprobs.emplace_back();
+    logprobs.id = result.token;
     logprobs.drawn = result.logprob;
     for (int32_t rank = 0; rank < *job.sampling.logprobs; ++rank)
       logprobs.top.emplace_back(result.topTokens[rank], result.topLogprobs[rank]);
   }
+  if (status == StepStatus::Eos) {
+    finish(job, Finish::Eos);
+    return ok();
+  }
+  job.ids.push_back(result.token);
   if (status == StepStatus::Limit)
     finish(job, Finish::Length);
   else

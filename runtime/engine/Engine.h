@@ -1,6 +1,7 @@
 // A loaded model that takes any number of sequences through its slots, and scores token ids.
 #pragma once
 
+#include "runtime/engine/Scoring.h"
 #include "runtime/engine/Slots.h"
 #include "runtime/format/Manifest.h"
 
@@ -11,13 +12,6 @@ namespace diecast::runtime {
 
 enum class Finish : uint8_t { Eos, Length, Cancelled, NotANumber };
 
-/// Under the model's own distribution, before any setting of the sampler.
-struct Logprobs {
-  float drawn = 0;
-  /// Ids and their log-probabilities, the likeliest first.
-  std::vector<std::pair<int32_t, float>> top;
-};
-
 /// A request, as far as it has come.
 struct Sequence {
   /// The prompt, and then each new token but a stopping EOS.
@@ -25,8 +19,10 @@ struct Sequence {
   size_t promptTokens = 0;
   /// How many of the prompt's tokens did not need prefill.
   size_t cachedTokens = 0;
-  /// For each new token, if they were asked for.
+  /// If they were asked for: for each new token, and then for a stopping EOS.
   std::vector<Logprobs> logprobs;
+  /// If they were asked for: for each token of the prompt but the first.
+  std::vector<Logprobs> promptLogprobs;
   std::optional<Finish> finish;
 
   std::span<const int32_t> newIds() const { return std::span(ids).subspan(promptTokens); }
@@ -70,6 +66,7 @@ public:
   Status advance();
   bool isIdle() const { return waiting.empty() && running.empty(); }
   bool hasWaiting() const { return !waiting.empty(); }
+  size_t runningCount() const { return running.size(); }
 
   /// The first `prefillCount` ids go through prefill kernels and the rest through decode steps. The
   /// engine must be idle.
@@ -84,6 +81,12 @@ private:
     /// The positions and draws that have been queued.
     size_t position = 0;
     int64_t draws = 0;
+    /// The position of the first row of the Scores.
+    size_t scoresFrom = 0;
+
+    bool isScoring() const {
+      return sampling.scoresPrompt && promptLogprobs.size() + 1 < promptTokens;
+    }
   };
   using Jobs = std::vector<std::shared_ptr<Job>>;
 
@@ -101,6 +104,8 @@ private:
   /// False if there was nothing to queue.
   Result<bool> queueStep();
   Status queueChunk(const std::shared_ptr<Job> &job);
+  Status queueScores(Job &job);
+  Status takeScores(Job &job);
   Status queueDecode(Jobs jobs);
   Status recordStep(Jobs jobs);
   Status takeResult(Job &job);

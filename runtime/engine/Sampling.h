@@ -28,6 +28,8 @@ struct Sampling {
   std::map<int32_t, double> biases = {};
   /// How many of the likeliest tokens to report beside each new one.
   std::optional<int32_t> logprobs = {};
+  /// Whether the prompt's tokens get them too. Such a prompt reuses no prefix.
+  bool scoresPrompt = false;
 };
 
 /// The state of a sequence before its first draw, but for its position and its limit.

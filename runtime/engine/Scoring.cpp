@@ -57,6 +57,22 @@ Distribution summarizeLogits(std::span<const float> logits) {
   return {most + std::log(total), best};
 }
 
+Logprobs logprobsOf(std::span<const float> logits, int32_t id, size_t count, size_t among) {
+  std::vector<std::pair<int32_t, float>> top;
+  for (size_t index = 0; count != 0 && index < among; ++index) {
+    float logit = logits[index];
+    if (top.size() == count && !(logit > top.back().second))
+      continue;
+    auto place = std::ranges::find_if(top, [=](const auto &kept) { return kept.second < logit; });
+    top.emplace(place, static_cast<int32_t>(index), logit);
+    top.resize(std::min(top.size(), count));
+  }
+  double total = summarizeLogits(logits).logTotal;
+  for (auto &kept : top)
+    kept.second = static_cast<float>(kept.second - total);
+  return {id, static_cast<float>(logits[id] - total), std::move(top)};
+}
+
 double klDivergence(std::span<const float> referenceLogits, Distribution reference,
                     std::span<const float> otherLogits, Distribution other) {
   // The differences are centred first, or their rounding would swamp a small divergence.

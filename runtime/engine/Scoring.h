@@ -1,8 +1,10 @@
-// The arithmetic of perplexity, and of comparing two models' logits.
+// The arithmetic of log-probabilities, and of comparing two models' logits.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
+#include <vector>
 
 namespace diecast::runtime {
 
@@ -15,6 +17,18 @@ struct Distribution {
 };
 
 Distribution summarizeLogits(std::span<const float> logits);
+
+/// Under the model's own distribution, before any setting of the sampler.
+struct Logprobs {
+  int32_t id = 0;
+  float drawn = 0;
+  /// Ids and their log-probabilities, the likeliest first.
+  std::vector<std::pair<int32_t, float>> top;
+};
+
+/// Of `id`, and of the `count` likeliest among the first `among`. Lower ids come first among
+/// equals.
+Logprobs logprobsOf(std::span<const float> logits, int32_t id, size_t count, size_t among);
 
 /// KL(reference || other) in nats. Each Distribution is that of the logits beside it.
 double klDivergence(std::span<const float> referenceLogits, Distribution reference,

@@ -62,6 +62,19 @@ std::string repairRun(std::string_view bytes) {
 
 } // namespace
 
+std::string Tokenizer::bytesOf(int32_t id) const {
+  Blob blob = tables->blob;
+  const Vocabulary &vocabulary = tables->header.vocabulary;
+  const Decoding &decoding = tables->header.decoding;
+  const AddedToken *added = tables->addedToken(id);
+  std::string_view piece = added ? added->piece.text(blob) : tokenText(blob, vocabulary, id);
+  if (vocabulary.byteLevel)
+    return std::string(piece);
+  if (auto byte = decoding.byteFallback ? fallbackByte(piece) : std::nullopt)
+    return {*byte};
+  return replaceMarkers(piece, decoding.marker.text(blob), decoding.replacement.text(blob));
+}
+
 StreamDecoder::StreamDecoder(const Tokenizer &tokenizer, std::span<const int32_t> prompt,
                              DecodeOptions options)
     : tables(tokenizer.tables), options(options),

@@ -46,6 +46,10 @@ public:
   /// Always valid UTF-8: bytes that form no character become U+FFFD. Ids of no token are skipped.
   std::string decode(std::span<const int32_t> ids, DecodeOptions options = {}) const;
 
+  /// What one token adds in the middle of a text, which may be part of a character. A special token
+  /// gives its spelling.
+  std::string bytesOf(int32_t id) const;
+
 private:
   friend class StreamDecoder;
   explicit Tokenizer(std::shared_ptr<const Tables> tables) : tables(std::move(tables)) {}

@@ -2,7 +2,9 @@
 #include "runtime/engine/Memory.h"
 #include "test/artifact/EngineFixture.h"
 
+#include <cmath>
 #include <random>
+#include <utility>
 
 namespace diecast::test {
 namespace {
@@ -62,6 +64,29 @@ protected:
     return cached;
   }
 };
+
+TEST_F(BatchingTest, APromptIsScoredWhileOthersRun) {
+  start();
+  Ids prompt = continuationOf(promptOf(3), 280);
+  Handle other = submit(promptOf(5), {.maxTokens = 200});
+  Handle scored = submit(prompt, {.maxTokens = 3, .logprobs = 1, .scoresPrompt = true});
+  for (size_t rows = 0, tokens = 0; scored->promptLogprobs.size() + 1 < prompt.size(); advance()) {
+    if (std::exchange(tokens, other->ids.size()) < other->ids.size())
+      rows = scored->promptLogprobs.size();
+    ASSERT_LE(scored->promptLogprobs.size() - rows, 64U);
+  }
+  drain();
+  EXPECT_EQ(outcomeOf(other).first, continuationOf(promptOf(5), 200));
+  EXPECT_EQ(outcomeOf(scored).first, continuationOf(prompt, 3));
+  // The toy's logit is 1 for its next token, and 0 for the others.
+  double logTotal = std::log(toyVocabulary - 1 + std::exp(1));
+  for (size_t position = 1; position < prompt.size(); ++position) {
+    const runtime::Logprobs &logprobs = scored->promptLogprobs[position - 1];
+    int32_t best = toyNext(std::span(prompt).first(position));
+    EXPECT_EQ(logprobs.top.at(0).first, best);
+    EXPECT_NEAR(logprobs.drawn, (best == prompt[position]) - logTotal, 1e-5);
+  }
+}
 
 TEST_F(BatchingTest, EverySequenceEqualsItsSoloRunWhateverThePoolAndTheWindow) {
   for (int32_t window : {0, 2, 64, 100})

@@ -52,7 +52,7 @@ def test_tokenize_gets_its_text_byte_for_byte(alone, tokenizer, text):
     [
         ("", "command"),
         ("frobnicate", "frobnicate"),
-        ("serve", "not supported"),
+        ("serve --port 65536", "--port takes a whole number from 0 to 65535"),
         ("generate", "--prompts"),
         ("generate a --prompts file", "either"),
         ("generate a --top-p 1.1", "--top-p takes a number from 0 to 1"),

@@ -26,7 +26,7 @@ class Checkout:
     def __init__(self, home: Path):
         self.home, self.root = home, home / "a checkout"
         self.root.mkdir()
-        for name in ["dev", "environment.yml", "environment-test.yml"]:
+        for name in ["dev", "environment.yml", "environment-server.yml", "environment-test.yml"]:
             shutil.copy(ROOT / name, self.root)
         (home / "bin").mkdir()
         for tool in SYSTEM_TOOLS.split():
@@ -74,23 +74,23 @@ def test_runs_at_the_same_time_install_once(checkout):
     for process in processes:
         process.communicate(timeout=60)
         assert process.returncode == 0
-    assert len(checkout.calls("conda")) == 1
+    assert len(checkout.calls("conda")) == 2
     assert [call.split()[-1] for call in checkout.calls("ninja")] == ["a-target"] * 3
 
 
 def test_only_a_change_of_packages_installs_again(checkout):
     file = checkout.root / "environment.yml"
     original = file.read_text()
-    for addition, installs in [("", 1), ("# A remark.\n", 1), ("  - zstd\n", 2), ("", 2)]:
+    for addition, installs in [("", 2), ("# A remark.\n", 2), ("  - zstd\n", 3), ("", 3)]:
         file.write_text(original + addition)
         checkout.run("build")
         assert len(checkout.calls("conda")) == installs
 
 
 def test_a_failed_install_is_not_used(checkout):
-    assert "cannot install environment.yml" in checkout.run("build", status=1, failing="conda")
+    assert "cannot install environment" in checkout.run("build", status=1, failing="conda")
     checkout.run("build")
-    assert len(checkout.calls("conda")) == 2
+    assert len(checkout.calls("conda")) == 3
 
 
 def test_micromamba_is_fetched_and_checked(bare):
@@ -103,7 +103,7 @@ def test_micromamba_is_fetched_and_checked(bare):
     checksum = hashlib.sha256(INSTALLER.encode()).hexdigest()
     bare.add_script("release/micromamba-linux-64.sha256", checksum)
     bare.run("build")
-    assert len(bare.calls("micromamba")) == 1
+    assert len(bare.calls("micromamba")) == 2
 
 
 @pytest.mark.parametrize("failing", ["", "ninja", "ctest", "python"])

@@ -70,3 +70,16 @@ def for_cpu(compiled: Callable[..., Artifact]) -> Callable[..., Artifact]:
 def for_each_target(request: pytest.FixtureRequest) -> Callable[..., Artifact]:
     """As `compiled`, for a test that runs once on each target."""
     return request.getfixturevalue("for_cpu" if request.param == "cpu" else "compiled")
+
+
+@pytest.fixture(scope="session")
+def talking_model(
+    tiny_model: Callable[..., Path], tmp_path_factory: pytest.TempPathFactory
+) -> Path:
+    """A tiny model with a token for each byte, and a chat template that shows all it is given."""
+    source = tiny_model(tokenizer=True, vocab_size=257, max_position_embeddings=1 << 17)
+    folder = Path(shutil.copytree(source, tmp_path_factory.mktemp("talking") / "model"))
+    (folder / "chat_template.jinja").write_text(
+        "{% for one in messages %}{{ one | tojson }}{% endfor %}{{ cue | default('>') }}"
+    )
+    return folder

@@ -206,7 +206,6 @@ def test_tensor(own_model, refused, name, tensor, message):
         ("--target cpu --sms 100", 1, "--sms is for --target h100"),
         ("--target cpu --emit ptx", 1, "--emit ptx is for --target h100"),
         ("--dtype f32", 1, "--dtype f32 is not supported"),
-        ("--emit lib", 1, "--emit lib is not supported"),
         ("--context 513", 1, "--context 513 is more than the 512"),
         ("--revision main", 1, "is a local path"),
         ("--tokenizer /nowhere", 1, "--tokenizer /nowhere"),

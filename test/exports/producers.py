@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx
 import torch
 import transformers
+from e2e.extras import python_with
 from e2e.programs import run
 from onnxruntime.quantization.matmul_nbits_quantizer import (
     DefaultWeightOnlyQuantConfig,
@@ -16,25 +17,6 @@ from onnxruntime.quantization.matmul_nbits_quantizer import (
 )
 
 sys.path.append(str(Path(__file__).resolve().parents[2]))
-
-from tools.bench.support import cached, digest
-
-# Only PyPI has these, and Optimum needs an older transformers than the oracle.
-PACKAGES = {
-    "optimum": ["optimum-onnx==0.1.0", "transformers==4.57.6", "accelerate==1.12.0"],
-    "genai": ["onnxruntime-genai==0.18.0", "onnxruntime==1.31.1", "onnx-ir==1.1.0"],
-}
-
-
-def python_with(name: str) -> Path:
-    """An interpreter that has PACKAGES[name] on top of this one's packages."""
-
-    def make(folder: Path):
-        run(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", folder)
-        run(folder / "bin/python", "-m", "pip", "install", *PACKAGES[name])
-
-    folder = Path(sys.prefix).with_name(f"{name}-{digest(PACKAGES[name], sys.prefix)}")
-    return cached(folder, make) / "bin/python"
 
 
 class FlatCache(torch.nn.Module):

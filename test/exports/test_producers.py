@@ -4,13 +4,14 @@ import onnx
 import pytest
 import tokenizers
 import torch
+from e2e.extras import python_with
 from e2e.models import Reference, load
 from e2e.programs import run
 
 from exports import oracle
 from exports.conftest import MODELS
 from exports.graphs import Graph
-from exports.producers import genai_export, offline, optimum_export, python_with, torch_export
+from exports.producers import genai_export, offline, optimum_export, torch_export
 
 DESCRIBED = ["llama", "tied", "mistral", "qwen2", "qwen3", "phi3", "gemma2", "falcon", "gpt2"]
 MERGE = """

@@ -86,4 +86,17 @@ def template() -> Iterator[bytes]:
         yield joined(variables, ("{% set ns = namespace(v='') %}" + source).encode())
 
 
-SEEDS = {seeds.__name__: seeds for seeds in (onnx, safetensors, template, tokenizer, weights)}
+def request() -> Iterator[bytes]:
+    shared = {"model": "m", "n": 2, "seed": -1, "stop": ["a"], "logit_bias": {"1": 2}, "top_k": -1}
+    shared |= {"stream": True, "stream_options": {"include_usage": True}, "tools": [], "top_p": 0.5}
+    for prompt in ("a", [1, 2], ["a", [1]]):
+        yield joined(shared | {"prompt": prompt, "echo": True, "logprobs": 2}, b"")
+    messages = [{"role": "developer", "content": [{"type": "text", "text": '"},'}], "name": "n"}]
+    chat = {"messages": [*messages, {"role": "assistant"}], "chat_template_kwargs": {"a": [{}]}}
+    yield joined(chat, b"")
+    yield joined(shared | chat | {"logprobs": True, "top_logprobs": 1, "max_tokens": 1}, b"")
+
+
+SEEDS = {
+    seeds.__name__: seeds for seeds in (onnx, request, safetensors, template, tokenizer, weights)
+}

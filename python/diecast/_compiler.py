@@ -1,0 +1,69 @@
+"""Runs `diecast compile`."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Literal
+
+from diecast._library import Error, StrPath
+
+
+def compile(
+    model: StrPath,
+    output: StrPath,
+    *,
+    target: Literal["h100", "cpu"] | None = None,
+    batch: int | None = None,
+    context: int | None = None,
+    dtype: Literal["auto", "bf16", "f16", "f32"] | None = None,
+    quant: Literal["none", "fp8", "int8", "int4"] | None = None,
+    group_size: int | Literal["channel"] | None = None,
+    cpu: str | None = None,
+    sms: int | None = None,
+    revision: str | None = None,
+    tokenizer: StrPath | None = None,
+    tuning: StrPath | None = None,
+    autotune: bool = False,
+    random_weights: int | None = None,
+    emit: Literal["lib", "exe", "ptx", "llvm", "mlir"] = "lib",
+    compiler: StrPath | None = None,
+) -> Path:
+    """Writes `output`, by default a library for `load`, and its weights beside it.
+
+    The keywords are the command's options. `compiler` is the `diecast` program: by default that of
+    this Python's environment, or else the first on PATH.
+    """
+    compiler = (
+        compiler or shutil.which("diecast", path=Path(sys.prefix, "bin")) or shutil.which("diecast")
+    )
+    if not compiler:
+        raise Error("cannot find the diecast program; put it on PATH, or pass it as compiler=")
+    options = {
+        "output": output,
+        "target": target,
+        "batch": batch,
+        "context": context,
+        "dtype": dtype,
+        "quant": quant,
+        "group-size": group_size,
+        "cpu": cpu,
+        "sms": sms,
+        "revision": revision,
+        "tokenizer": tokenizer,
+        "tuning": tuning,
+        "random-weights": random_weights,
+        "emit": emit,
+    }
+    words = [
+        f"--{name}={os.fspath(value) if isinstance(value, os.PathLike) else value}"
+        for name, value in options.items()
+        if value is not None
+    ]
+    command = [compiler, "compile", *words, *["--autotune"] * autotune, "--", model]
+    result = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
+    if result.returncode != 0:
+        raise Error(result.stderr.strip() or f"{compiler} ended with status {result.returncode}")
+    sys.stderr.write(result.stderr)
+    return Path(output)

@@ -1,0 +1,198 @@
+"""A loaded model, and the streams of its answers."""
+
+import ctypes
+import json
+import operator
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+from diecast._library import Api, Chunk, Error, Options, StrPath, api_of
+
+FinishReason = Literal["stop", "length", "cancelled"]
+Prompt = str | Iterable[int]
+Messages = Sequence[Mapping[str, Any]]
+
+_FINISH_REASONS: list[FinishReason | None] = [None, "stop", "length", "cancelled"]
+# Python sees Ctrl-C only between two calls of the library.
+_PATIENCE_MS = 100
+
+
+class Settings(TypedDict, total=False):
+    """What is left out takes the model's default."""
+
+    max_tokens: int
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
+    repetition_penalty: float
+    frequency_penalty: float
+    presence_penalty: float
+    logit_bias: dict[int, float]
+    logprobs: int
+    seed: int
+    stop: str | list[str]
+    ignore_eos: bool
+    chat_template_kwargs: dict[str, Any]
+
+
+@dataclass
+class Completion:
+    text: str = ""
+    ids: list[int] = field(default_factory=list)
+    finish_reason: FinishReason | None = None
+    prompt_tokens: int = 0
+    # For each id, if they were asked for: {"logprob": -0.4, "top": [{"id": 7, "logprob": -0.4}]}.
+    logprobs: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Stream:
+    """A request that is running. Iterating gives its text in pieces, and dropping it cancels it."""
+
+    def __init__(self, model: "Model", api: Api, handle: int):
+        # It keeps the model open.
+        self._model, self._api, self._handle = model, api, handle
+        self._lock = threading.Lock()
+        self.completion = Completion()
+        """All that has been read so far."""
+
+    def __del__(self) -> None:
+        self._api.release(self._handle)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        whole, chunk = self.completion, Chunk()
+        with self._lock:
+            while not whole.finish_reason:
+                if self._api.read(self._handle, _PATIENCE_MS, chunk) != 0:
+                    raise self._api.error()
+                whole.ids += chunk.ids[: chunk.id_count]
+                whole.logprobs += json.loads(chunk.logprobs or b"[]")
+                whole.prompt_tokens = chunk.prompt_tokens
+                whole.finish_reason = _FINISH_REASONS[chunk.finish]
+                if text := ctypes.string_at(chunk.text, chunk.text_bytes).decode():
+                    whole.text += text
+                    return text
+        raise StopIteration
+
+    def result(self) -> Completion:
+        """Reads to the end."""
+        try:
+            for _ in self:
+                pass
+        finally:
+            self.cancel()
+        return self.completion
+
+    def cancel(self) -> None:
+        """Any thread may call it. The stream ends within a step of the model."""
+        self._api.cancel(self._handle)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+
+
+def _close(api: Api, handle: int, owner: int) -> None:
+    # A forked child lacks the thread that closing waits for.
+    if os.getpid() == owner:
+        api.close(handle)
+
+
+class Model:
+    """Any thread may use it. Requests that run at the same time share the batch."""
+
+    def __init__(self, api: Api, handle: int):
+        self._api, self._handle, self._owner = api, handle, os.getpid()
+        self._lock = threading.Lock()
+        self._finalizer = weakref.finalize(self, _close, api, handle, self._owner)
+        self.info: dict[str, Any] = json.loads(api.info())
+        """As `info --json` prints it."""
+
+    def tokenize(self, text: str) -> list[int]:
+        content = text.encode()
+        count = len(content) + 1
+        with self._lock:
+            while True:
+                ids = (ctypes.c_int32 * count)()
+                count = self._api.tokenize(self._live(), content, len(content), ids, len(ids))
+                if count < 0:
+                    raise self._api.error()
+                if count <= len(ids):
+                    return list(ids[:count])
+
+    def generate(self, prompt: Prompt, **settings: Unpack[Settings]) -> Completion:
+        """Continues raw text, or token ids."""
+        return self.stream(prompt, **settings).result()
+
+    def chat(self, messages: str | Messages, **settings: Unpack[Settings]) -> Completion:
+        """Answers a conversation. A string is one message of the user."""
+        return self.stream_chat(messages, **settings).result()
+
+    def stream(self, prompt: Prompt, **settings: Unpack[Settings]) -> Stream:
+        if isinstance(prompt, str):
+            return self._submit({"prompt": prompt, **settings})
+        return self._submit({"ids": list(map(operator.index, prompt)), **settings})
+
+    def stream_chat(self, messages: str | Messages, **settings: Unpack[Settings]) -> Stream:
+        listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        return self._submit({"messages": list(map(dict, listed)), **settings})
+
+    def close(self) -> None:
+        """Frees the weights and the device. Streams that have not ended then raise Error."""
+        with self._lock:
+            self._finalizer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _live(self) -> int:
+        if not self._finalizer.alive:
+            raise Error("the model has been closed")
+        if os.getpid() != self._owner:
+            raise Error("the model belongs to the parent process; load it after the fork")
+        return self._handle
+
+    def _submit(self, request: dict[str, Any]) -> Stream:
+        line = json.dumps(request, allow_nan=False).encode()
+        with self._lock:
+            handle = self._api.submit(self._live(), line)
+        if not handle:
+            raise self._api.error()
+        return Stream(self, self._api, handle)
+
+
+def load(
+    library: StrPath,
+    *,
+    weights: StrPath | None = None,
+    device: int = 0,
+    threads: int | None = None,
+    kv_memory: int | None = None,
+    prefix_reuse: bool = True,
+) -> Model:
+    """Opens what `compile` wrote. The keywords are the executable's options; sizes are in bytes."""
+    api = api_of(library)
+    path = None if weights is None else os.fsencode(weights)
+    options = Options(path, kv_memory or 0, device, threads or 0, not prefix_reuse)
+    # ctypes wraps a number around without a word.
+    if (options.kv_memory, options.device, options.threads) != (
+        kv_memory or 0,
+        device,
+        threads or 0,
+    ):
+        raise Error("kv_memory, device or threads is out of range")
+    if not (handle := api.open(options)):
+        raise api.error()
+    return Model(api, handle)

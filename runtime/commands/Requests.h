@@ -1,0 +1,36 @@
+// The way from what a user asks for to what the engine takes.
+#pragma once
+
+#include "runtime/commands/Record.h"
+#include "runtime/commands/Session.h"
+#include "runtime/engine/Service.h"
+
+namespace diecast::runtime {
+
+struct Request {
+  Prompt prompt;
+  GenerationSettings settings;
+};
+
+/// A request that has passed every check, so that only the model or the device can fail it.
+struct CheckedRequest {
+  std::vector<int32_t> prompt;
+  GenerationSettings settings;
+  /// Whether the text is a message of its own, and not the prompt's continuation.
+  bool isReply = false;
+};
+
+/// Tokenizes the prompt, through the chat template if it is one of messages, and checks its limits.
+Result<CheckedRequest> encodeRequest(Session &session, const Request &request);
+Result<CheckedRequest> checkLimits(const Session &session, CheckedRequest request);
+/// Fills in the model's defaults, and a random seed if there is none.
+Result<Order> orderFor(Session &session, CheckedRequest request);
+
+/// Moves the session's engine to a thread of its own. Any thread may then call the functions above.
+/// The session must outlive the service.
+Result<std::unique_ptr<Service>> startService(Session &session, ServiceOptions options);
+
+/// As `generate --logprobs` prints them.
+JsonText spellLogprobs(std::span<const Logprobs> all);
+
+} // namespace diecast::runtime

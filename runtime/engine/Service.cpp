@@ -1,0 +1,220 @@
+// The engine's thread never waits for a reader: it leaves the news on a ticket and goes on.
+#include "runtime/engine/Service.h"
+
+#include "runtime/support/Text.h"
+
+namespace diecast::runtime {
+
+Result<Ticket::News> Ticket::take(std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex);
+  if (!changed.wait_for(lock, patience,
+                        [&] { return error || unfinished == 0 || (streams && !unread.empty()); }))
+    return News{};
+  if (error)
+    return *error;
+  News news{{}, unfinished == 0};
+  for (auto &entry : std::exchange(unread, {}))
+    news.progress.push_back(std::move(entry.second));
+  return news;
+}
+
+void Ticket::post(Progress progress) {
+  std::unique_lock lock(mutex);
+  unfinished -= progress.ending.has_value();
+  if (auto found = unread.find(progress.index); found != unread.end()) {
+    Progress &earlier = found->second;
+    earlier.text += progress.text;
+    earlier.ids.insert(earlier.ids.end(), progress.ids.begin(), progress.ids.end());
+    std::ranges::move(progress.logprobs, std::back_inserter(earlier.logprobs));
+    earlier.ending = progress.ending;
+  } else {
+    size_t index = progress.index;
+    unread.emplace(index, std::move(progress));
+  }
+  if (streams || unfinished == 0) {
+    lock.unlock();
+    changed.notify_all();
+  }
+}
+
+void Ticket::refuse(Error reason) {
+  std::lock_guard lock(mutex);
+  if (!error)
+    error = std::move(reason);
+  cancel();
+  changed.notify_all();
+}
+
+void Histogram::add(double seconds) {
+  ++counts[std::ranges::lower_bound(bounds, seconds) - std::begin(bounds)];
+  sum += seconds;
+}
+
+Result<std::unique_ptr<Service>> Service::start(std::function<Result<Engine *>()> load,
+                                                std::function<void()> unload,
+                                                ServiceOptions options) {
+  std::unique_ptr<Service> service(new Service(std::move(options)));
+  auto work = [self = service.get(), load = std::move(load)]() -> Status {
+    try {
+      auto engine = load();
+      DIECAST_TRY(engine);
+      return self->run(**engine);
+    } catch (const std::bad_alloc &) {
+      return fail("out of host memory");
+    } catch (const std::exception &exception) {
+      return fail(exception.what());
+    }
+  };
+  service->thread = std::thread([self = service.get(), work, unload = std::move(unload)] {
+    self->shutDown(work());
+    unload();
+  });
+  std::unique_lock lock(service->mutex);
+  service->changed.wait(lock, [&] { return service->isLoaded || service->failure; });
+  if (!service->isLoaded)
+    return *service->failure;
+  return service;
+}
+
+Service::~Service() {
+  {
+    std::lock_guard lock(mutex);
+    stopping = true;
+  }
+  changed.notify_all();
+  if (thread.joinable())
+    thread.join();
+}
+
+Result<std::shared_ptr<Ticket>> Service::submit(std::vector<Order> orders, bool streams) {
+  std::lock_guard lock(mutex);
+  if (failure)
+    return *failure;
+  if (orders.size() > options.capacity - totals.unfinished)
+    return std::shared_ptr<Ticket>();
+  auto ticket = std::make_shared<Ticket>(orders.size(), streams);
+  arrivals.push_back({std::move(orders), ticket, Clock::now()});
+  totals.unfinished += arrivals.back().orders.size();
+  changed.notify_all();
+  return ticket;
+}
+
+ServiceCounts Service::counts() const {
+  std::lock_guard lock(mutex);
+  return totals;
+}
+
+Status Service::health() const {
+  std::lock_guard lock(mutex);
+  return failure ? *failure : ok();
+}
+
+Status Service::run(Engine &engine) {
+  {
+    std::lock_guard lock(mutex);
+    isLoaded = true;
+  }
+  changed.notify_all();
+  while (true) {
+    auto goesOn = takeArrivals(engine);
+    DIECAST_TRY(goesOn);
+    if (!*goesOn)
+      return ok();
+    for (Task &task : tasks)
+      if (task.ticket->cancelled)
+        engine.cancel(task.completion.sequence());
+    DIECAST_TRY(engine.advance());
+    for (Task &task : tasks)
+      task.completion.update();
+
+    // Under the lock, so that a reader who sees an order end also finds its place free.
+    std::lock_guard lock(mutex);
+    totals.running = engine.runningCount();
+    for (Task &task : tasks)
+      report(task);
+    std::erase_if(tasks, [](const Task &task) { return task.completion.isDone(); });
+  }
+}
+
+Result<bool> Service::takeArrivals(Engine &engine) {
+  {
+    std::unique_lock lock(mutex);
+    changed.wait(lock, [&] { return stopping || !tasks.empty() || !arrivals.empty(); });
+    if (stopping)
+      return false;
+    arrived.swap(arrivals);
+  }
+  for (Arrival &arrival : arrived) {
+    for (size_t index = 0; index < arrival.orders.size(); ++index) {
+      auto completion = Completion::start(engine, std::move(arrival.orders[index]));
+      DIECAST_TRY(completion);
+      tasks.push_back({std::move(*completion), arrival.ticket, index, arrival.time});
+    }
+  }
+  arrived.clear();
+  return true;
+}
+
+static Ending endingOf(const Completion &completion, bool isCancelled) {
+  if (completion.sawEos())
+    return Ending::Eos;
+  if (completion.ranOut())
+    return Ending::Length;
+  return isCancelled ? Ending::Cancelled : Ending::StopString;
+}
+
+void Service::report(Task &task) {
+  const Completion &completion = task.completion;
+  const Sequence &sequence = completion.sequence();
+  std::span ids = completion.ids().subspan(task.tokens);
+  if (ids.empty() && !completion.isDone())
+    return;
+  totals.unfinished -= completion.isDone();
+  if (sequence.finish == Finish::NotANumber)
+    return task.ticket->refuse(explainNotANumber());
+
+  Progress progress{.index = task.index,
+                    .text = completion.text().substr(task.textBytes),
+                    .ids = {ids.begin(), ids.end()},
+                    .cachedTokens = sequence.cachedTokens};
+  size_t drawn = ids.size() + completion.sawEos();
+  if (!sequence.logprobs.empty()) {
+    std::span fresh = std::span(sequence.logprobs).subspan(task.tokens, drawn);
+    progress.logprobs.assign(fresh.begin(), fresh.end());
+  }
+  if (completion.isDone())
+    progress.ending = endingOf(completion, task.ticket->cancelled);
+
+  double seconds = std::chrono::duration<double>(Clock::now() - task.start).count();
+  if (task.tokens == 0 && (drawn != 0 || progress.ending != Ending::Cancelled)) {
+    progress.promptLogprobs = sequence.promptLogprobs;
+    totals.promptTokens += sequence.promptTokens;
+    totals.cachedTokens += sequence.cachedTokens;
+    if (drawn != 0)
+      totals.firstToken.add(seconds);
+  }
+  totals.newTokens += drawn;
+  if (progress.ending)
+    ++totals.endings[static_cast<size_t>(*progress.ending)];
+  if (progress.ending && progress.ending != Ending::Cancelled)
+    totals.lastToken.add(seconds);
+  task.textBytes = completion.text().size();
+  task.tokens = completion.ids().size();
+  task.ticket->post(std::move(progress));
+}
+
+void Service::shutDown(const Status &outcome) {
+  std::unique_lock lock(mutex);
+  failure = outcome ? fail("the model has been closed") : outcome.error();
+  for (const Task &task : std::exchange(tasks, {}))
+    task.ticket->refuse(*failure);
+  for (const std::vector<Arrival> *list : {&arrived, &arrivals})
+    for (const Arrival &arrival : *list)
+      arrival.ticket->refuse(*failure);
+  changed.notify_all();
+  lock.unlock();
+  if (!outcome && options.onFailure)
+    options.onFailure();
+}
+
+} // namespace diecast::runtime

@@ -1,0 +1,148 @@
+// An engine on a thread of its own, to which any thread can give work.
+#pragma once
+
+#include "runtime/engine/Completion.h"
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+namespace diecast::runtime {
+
+enum class Ending : uint8_t { Eos, StopString, Length, Cancelled };
+
+/// What one order has gained since the last look.
+struct Progress {
+  /// Among the orders that were submitted together.
+  size_t index = 0;
+  std::string text = {};
+  std::vector<int32_t> ids = {};
+  /// As in a Sequence. Those of the prompt come whole, in the order's first Progress.
+  std::vector<Logprobs> logprobs = {};
+  std::vector<Logprobs> promptLogprobs = {};
+  size_t cachedTokens = 0;
+  std::optional<Ending> ending = {};
+};
+
+/// Where the progress of some orders gathers. It may outlive the service.
+class Ticket {
+public:
+  /// Without `streams`, a reader is woken only once all the orders have ended.
+  Ticket(size_t orderCount, bool streams) : unfinished(orderCount), streams(streams) {}
+
+  struct News {
+    /// At most one for each order. Empty if the time ran out.
+    std::vector<Progress> progress;
+    bool isLast = false;
+  };
+  /// Fails for NaN logits, and if the service has failed or stopped.
+  Result<News> take(std::chrono::milliseconds patience);
+  /// The orders end within a step, and free their slots.
+  void cancel() { cancelled = true; }
+
+private:
+  friend class Service;
+  void post(Progress progress);
+  void refuse(Error reason);
+
+  std::atomic<bool> cancelled = false;
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::map<size_t, Progress> unread;
+  std::optional<Error> error;
+  size_t unfinished;
+  bool streams;
+};
+
+/// Counts durations, by the least of `bounds` that each is within.
+struct Histogram {
+  static constexpr double bounds[] = {0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5,
+                                      1,     2.5,  5,     10,   30,  60,   300};
+  uint64_t counts[std::size(bounds) + 1] = {};
+  double sum = 0;
+
+  void add(double seconds);
+};
+
+struct ServiceCounts {
+  size_t running = 0;
+  /// Those that run and those that wait.
+  size_t unfinished = 0;
+  uint64_t promptTokens = 0;
+  uint64_t cachedTokens = 0;
+  uint64_t newTokens = 0;
+  /// By Ending.
+  uint64_t endings[4] = {};
+  /// From the submission of each order.
+  Histogram firstToken, lastToken;
+};
+
+struct ServiceOptions {
+  /// The most orders that may be unfinished.
+  size_t capacity = SIZE_MAX;
+  /// Called on the service's thread if the engine fails.
+  std::function<void()> onFailure = {};
+};
+
+class Service {
+public:
+  /// `load` and `unload` run on the new thread, as a CUDA context is current on only one. This
+  /// returns once `load` has.
+  static Result<std::unique_ptr<Service>> start(std::function<Result<Engine *>()> load,
+                                                std::function<void()> unload,
+                                                ServiceOptions options = {});
+  /// Fails the tickets that are unfinished.
+  ~Service();
+
+  /// Takes all the orders or none. Null if there is no room for them.
+  Result<std::shared_ptr<Ticket>> submit(std::vector<Order> orders, bool streams);
+
+  ServiceCounts counts() const;
+  /// The reason, once the engine has failed.
+  Status health() const;
+
+private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Arrival {
+    std::vector<Order> orders;
+    std::shared_ptr<Ticket> ticket;
+    Clock::time_point time;
+  };
+
+  struct Task {
+    Completion completion;
+    std::shared_ptr<Ticket> ticket;
+    size_t index;
+    Clock::time_point start;
+    /// What the ticket has been given.
+    size_t textBytes = 0;
+    size_t tokens = 0;
+  };
+
+  explicit Service(ServiceOptions options) : options(std::move(options)) {}
+
+  Status run(Engine &engine);
+  /// Waits while there is nothing to do. False if the service is to stop.
+  Result<bool> takeArrivals(Engine &engine);
+  void report(Task &task);
+  void shutDown(const Status &outcome);
+
+  ServiceOptions options;
+  std::thread thread;
+  /// Only that thread touches these.
+  std::vector<Task> tasks;
+  std::vector<Arrival> arrived;
+
+  mutable std::mutex mutex;
+  std::condition_variable changed;
+  std::vector<Arrival> arrivals;
+  ServiceCounts totals;
+  std::optional<Error> failure;
+  bool isLoaded = false;
+  bool stopping = false;
+};
+
+} // namespace diecast::runtime

@@ -1,0 +1,15 @@
+find_path(DIECAST_HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
+
+add_library(DiecastServer STATIC
+  Http.cpp
+  Metrics.cpp
+  Query.cpp
+  Reply.cpp
+  Routes.cpp
+  Serve.cpp)
+# httplib takes longer to compile than all the rest, and seldom needs to be.
+set_source_files_properties(Http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_include_directories(DiecastServer SYSTEM PRIVATE
+  ${DIECAST_HTTPLIB_INCLUDE_DIR} ${DIECAST_JSON_INCLUDE_DIR})
+target_compile_options(DiecastServer PRIVATE -Os)
+target_link_libraries(DiecastServer PUBLIC DiecastRuntime)

@@ -1,0 +1,276 @@
+// A key is honoured, known to change nothing, or refused by name.
+#include "runtime/server/Query.h"
+
+#include "runtime/commands/JsonSettings.h"
+#include "runtime/support/Text.h"
+
+#include <nlohmann/json.hpp>
+
+namespace diecast::server {
+namespace {
+
+using Json = nlohmann::json;
+using runtime::partsOf;
+using runtime::spellingOf;
+
+constexpr size_t deepestNesting = 64;
+constexpr size_t mostChoices = 128;
+// The engine's thread works through these for each sequence, while all the others wait.
+constexpr size_t mostStops = 64;
+constexpr size_t mostStopBytes = 1024;
+constexpr size_t mostBiases = 4096;
+
+/// These only label a request for OpenAI's own books.
+constexpr std::string_view labelKeys[] = {
+    "user",         "metadata",         "safety_identifier",
+    "service_tier", "prompt_cache_key", "parallel_tool_calls"};
+
+/// Features that are missing, each with the value that asks for nothing.
+constexpr std::pair<std::string_view, std::string_view> idleValues[] = {
+    {"tools", "[]"},
+    {"tool_choice", R"("none")"},
+    {"tool_choice", R"("auto")"},
+    {"functions", "[]"},
+    {"function_call", R"("none")"},
+    {"response_format", R"({"type": "text"})"},
+    {"modalities", R"(["text"])"},
+    {"store", "false"},
+    {"suffix", R"("")"},
+    {"best_of", "1"},
+};
+
+/// Copying and comparing parsed values recurses.
+bool isTooDeep(std::string_view text) {
+  for (size_t index = 0, depth = 0; index < text.size(); ++index) {
+    char letter = text[index];
+    if (letter == '"')
+      for (++index; index < text.size() && text[index] != '"'; ++index)
+        index += text[index] == '\\';
+    depth -= depth > 0 && (letter == '}' || letter == ']');
+    if ((letter == '{' || letter == '[') && ++depth > deepestNesting)
+      return true;
+  }
+  return false;
+}
+
+Status readFlag(std::string_view key, const Json &value, bool &flag) {
+  if (!value.is_boolean())
+    return fail('"', key, "\" must be true or false");
+  flag = value.get<bool>();
+  return ok();
+}
+
+Status readCount(std::string_view key, const Json &value, size_t least, size_t most, auto &count) {
+  if (!value.is_number_unsigned() || value.get<size_t>() < least || value.get<size_t>() > most)
+    return fail('"', key, "\" must be a whole number from ", least, " to ", most);
+  count = value.get<size_t>();
+  return ok();
+}
+
+const Json &memberOf(const Json &object, std::string_view key) {
+  static const Json absent;
+  auto found = object.find(key);
+  return found == object.end() ? absent : *found;
+}
+
+/// Templates expect a string, where the API also allows a list of parts, or nothing.
+Result<std::string> textOf(const Json &content) {
+  if (content.is_string())
+    return content.get<std::string>();
+  if (!content.is_null() && !content.is_array())
+    return fail("its \"content\" must be a string, or an array of text parts");
+  std::string text;
+  for (size_t index = 0; index < content.size(); ++index) {
+    const Json &words = memberOf(content[index], "text");
+    if (memberOf(content[index], "type") != "text" || !words.is_string())
+      return fail(R"(only parts such as {"type": "text", "text": "Hello"} are supported)");
+    text += (index == 0 ? "" : "\n") + words.get<std::string>();
+  }
+  return text;
+}
+
+/// The message as a template wants it, with its keys in their order.
+Result<std::string> respellMessage(const Json &message, std::string_view spelling) {
+  const Json &given = memberOf(message, "role");
+  Json role = given == "developer" ? Json("system") : given;
+  if (role != "system" && role != "user" && role != "assistant" && role != "tool")
+    return fail("its \"role\" must be system, developer, user, assistant or tool");
+  if (memberOf(message, "content").is_null() && role != "assistant")
+    return fail("it has no \"content\"");
+  auto text = textOf(memberOf(message, "content"));
+  DIECAST_TRY(text);
+
+  std::string members = concat("\"role\":", role.dump(), ",\"content\":", Json(*text).dump());
+  std::vector<std::string_view> parts = partsOf(spelling);
+  for (size_t index = 0; index < parts.size(); index += 2) {
+    Json key = Json::parse(parts[index]);
+    // Clients send an earlier answer back with its empty fields, which a template would test for.
+    const Json &value = memberOf(message, key.get_ref<const std::string &>());
+    if (key != "role" && key != "content" && !value.empty())
+      members += concat(",", parts[index], ":", parts[index + 1]);
+  }
+  return concat("{", members, "}");
+}
+
+class QueryReader {
+public:
+  QueryReader(Endpoint endpoint, std::string_view text, const Json &body)
+      : text(text), body(body), query{endpoint} {}
+
+  Result<Query> read(std::string &faultyKey) {
+    for (const auto &item : body.items()) {
+      faultyKey = item.key().substr(0, 80);
+      if (!item.value().is_null())
+        DIECAST_TRY(readMember(item.key(), item.value()));
+    }
+    faultyKey = isChat() ? "messages" : "prompt";
+    if (query.prompts.empty())
+      return fail("the request needs \"", faultyKey, "\"");
+    faultyKey.clear();
+    if (!isChat() && !query.settings.maxTokens)
+      query.settings.maxTokens = 16;
+    return std::move(query);
+  }
+
+private:
+  bool isChat() const { return query.endpoint == Endpoint::Chat; }
+  Status readMember(const std::string &key, const Json &value);
+  Status readShared(const std::string &key, const Json &value);
+  Status readPrompts(const Json &value);
+  Status readMessages(const Json &value);
+  Status readStreamOptions(const Json &value);
+
+  std::string_view text;
+  const Json &body;
+  Query query;
+};
+
+Status QueryReader::readMember(const std::string &key, const Json &value) {
+  runtime::GenerationSettings &settings = query.settings;
+  if (!isChat() && key == "prompt")
+    return readPrompts(value);
+  if (!isChat() && key == "echo")
+    return readFlag(key, value, query.echoes);
+  if (isChat() && key == "messages")
+    return readMessages(value);
+  if (isChat() && key == "chat_template_kwargs")
+    return value.is_object() ? ok() : fail("\"chat_template_kwargs\" must be an object");
+  if (isChat() && key == "max_completion_tokens")
+    return readCount(key, value, 0, INT64_MAX, settings.maxTokens);
+  if (isChat() && key == "max_tokens" && settings.maxTokens)
+    return ok();
+  if (isChat() && key == "logprobs") {
+    bool isWanted = false;
+    DIECAST_TRY(readFlag(key, value, isWanted));
+    if (isWanted)
+      settings.logprobs = settings.logprobs.value_or(0);
+    return ok();
+  }
+  if (isChat() && key == "top_logprobs") {
+    if (memberOf(body, "logprobs") == true)
+      return readCount(key, value, 0, format::topLogprobsLimit, settings.logprobs);
+    return value == 0 ? ok() : fail(R"("top_logprobs" needs "logprobs": true)");
+  }
+  return readShared(key, value);
+}
+
+Status QueryReader::readShared(const std::string &key, const Json &value) {
+  runtime::GenerationSettings &settings = query.settings;
+  if (key == "model") {
+    if (!value.is_string())
+      return fail("\"model\" must be a string");
+    query.model = value.get<std::string>();
+    return ok();
+  }
+  if (key == "n")
+    return readCount(key, value, 1, mostChoices, query.choices);
+  if (key == "stream")
+    return readFlag(key, value, query.streams);
+  if (key == "stream_options")
+    return readStreamOptions(value);
+  // OpenAI's seeds have a sign, and -1 is how vLLM switches top-k off.
+  if (key == "seed" && value.is_number_integer()) {
+    settings.seed = value.get<uint64_t>();
+    return ok();
+  }
+  if (key == "top_k" && value.is_number_integer() && !value.is_number_unsigned() && value == -1) {
+    settings.topK = 0;
+    return ok();
+  }
+  if (key == "logit_bias" && value.size() > mostBiases)
+    return fail("\"logit_bias\" may have ", mostBiases, " entries at most");
+
+  auto isSetting = runtime::readSetting(key, value, settings);
+  DIECAST_TRY(isSetting);
+  auto isLong = [](const std::string &stop) { return stop.size() > mostStopBytes; };
+  if (key == "stop" &&
+      (settings.stops.size() > mostStops || std::ranges::any_of(settings.stops, isLong)))
+    return fail("\"stop\" may have ", mostStops, " strings of ", mostStopBytes, " bytes at most");
+  auto asksNothing = [&](const auto &idle) {
+    return idle.first == key && Json::parse(idle.second) == value;
+  };
+  if (*isSetting || std::ranges::count(labelKeys, key) != 0 ||
+      std::ranges::any_of(idleValues, asksNothing))
+    return ok();
+  return fail('"', key.substr(0, 80), "\" is not supported here; leave it out");
+}
+
+Status QueryReader::readPrompts(const Json &value) {
+  auto add = [&](const Json &prompt) {
+    if (prompt.is_string())
+      query.prompts.emplace_back(prompt.get<std::string>());
+    else if (auto ids = runtime::readTokenIds(prompt))
+      query.prompts.emplace_back(std::move(*ids));
+    else
+      return false;
+    return true;
+  };
+  if (add(value) || (value.is_array() && std::all_of(value.begin(), value.end(), add)))
+    return ok();
+  return fail("\"prompt\" must be a string, an array of token ids, or an array of either");
+}
+
+Status QueryReader::readMessages(const Json &value) {
+  if (!value.is_array() || value.empty())
+    return fail("\"messages\" must be an array of objects with a role and content");
+  runtime::Messages messages{"["};
+  std::vector<std::string_view> spellings = partsOf(spellingOf(text, "messages"));
+  for (size_t index = 0; index < value.size(); ++index) {
+    auto message = respellMessage(value[index], spellings[index]);
+    if (!message)
+      return fail("messages[", index, "]: ", message.error().message);
+    messages.json += *message + (index + 1 == value.size() ? "]" : ",");
+  }
+  if (memberOf(body, "chat_template_kwargs").is_object())
+    messages.variables = spellingOf(text, "chat_template_kwargs");
+  query.prompts.emplace_back(std::move(messages));
+  return ok();
+}
+
+Status QueryReader::readStreamOptions(const Json &value) {
+  if (!value.is_object())
+    return fail("\"stream_options\" must be an object");
+  for (const auto &item : value.items()) {
+    if (item.value().is_null() || item.value() == false)
+      continue;
+    if (item.key() != "include_usage")
+      return fail("of \"stream_options\", only \"include_usage\" is supported");
+    DIECAST_TRY(readFlag(item.key(), item.value(), query.streamsUsage));
+  }
+  return ok();
+}
+
+} // namespace
+
+Result<Query> readQuery(Endpoint endpoint, std::string_view body, std::string &faultyKey) {
+  faultyKey.clear();
+  if (isTooDeep(body))
+    return fail("the body is nested more than ", deepestNesting, " levels deep");
+  // The parser would take a zero byte for the end.
+  Json parsed = Json::parse(body, nullptr, /*allow_exceptions=*/false);
+  if (!parsed.is_object() || body.find('\0') != std::string_view::npos)
+    return fail("the body is not a JSON object in UTF-8");
+  return QueryReader(endpoint, body, parsed).read(faultyKey);
+}
+
+} // namespace diecast::server

@@ -1,0 +1,25 @@
+"""Packages that only the long tests need, installed from PyPI on first use."""
+
+import sys
+from pathlib import Path
+
+from e2e.programs import run
+from tools.bench.support import cached, digest
+
+# Each set has a folder of its own, since Optimum needs an older transformers than the oracle.
+PACKAGES = {
+    "optimum": ["optimum-onnx==0.1.0", "transformers==4.57.6", "accelerate==1.12.0"],
+    "genai": ["onnxruntime-genai==0.18.0", "onnxruntime==1.31.1", "onnx-ir==1.1.0"],
+    "clients": ["openai==3.51.0", "lm-eval[api]==0.4.13"],
+}
+
+
+def python_with(name: str) -> Path:
+    """An interpreter that has PACKAGES[name] on top of this one's packages."""
+
+    def make(folder: Path):
+        run(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", folder)
+        run(folder / "bin/python", "-m", "pip", "install", *PACKAGES[name])
+
+    folder = Path(sys.prefix).with_name(f"{name}-{digest(PACKAGES[name], sys.prefix)}")
+    return cached(folder, make) / "bin/python"

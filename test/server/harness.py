@@ -1,0 +1,110 @@
+"""Runs `OUT serve` on a free port of loopback, and talks to it with the standard library."""
+
+import contextlib
+import http.client
+import json
+import os
+import re
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from e2e.programs import Artifact
+
+TEXT, CHAT = "/v1/completions", "/v1/chat/completions"
+# It only turns a hang into a failure.
+PATIENCE = 1800
+
+
+def eventually(condition: Callable[[], object]):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def events_of(response: http.client.HTTPResponse) -> list[Any]:
+    assert (response.status, response.headers["Content-Type"]) == (200, "text/event-stream")
+    *events, done, rest = response.read().decode().split("\n\n")
+    assert (done, rest) == ("data: [DONE]", "")
+    return [json.loads(event.removeprefix("data: ")) for event in events]
+
+
+class Server:
+    def __init__(self, process: subprocess.Popen, port: int):
+        self.process, self.port = process, port
+
+    def connect(self) -> http.client.HTTPConnection:
+        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+
+    def send(self, path: str, body: Any = None, **headers: str) -> http.client.HTTPConnection:
+        connection = self.connect()
+        content = json.dumps(body) if isinstance(body, dict) else body
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        connection.request("GET" if body is None else "POST", path, content, headers)
+        return connection
+
+    def ask(self, path: str, body: Any = None, status: int = 200, **headers: str) -> Any:
+        with contextlib.closing(self.send(path, body, **headers)) as connection:
+            response = connection.getresponse()
+            answer = json.load(response)
+        assert response.status == status, answer
+        if status == 200:
+            return answer
+        assert answer["error"].keys() == {"message", "type", "param", "code"}
+        return answer["error"]
+
+    def stream(self, path: str, body: dict[str, Any]) -> list[Any]:
+        with contextlib.closing(self.send(path, body | {"stream": True})) as connection:
+            return events_of(connection.getresponse())
+
+    def socket(self) -> socket.socket:
+        return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
+
+    def metrics(self) -> dict[str, float]:
+        with contextlib.closing(self.send("/metrics")) as connection:
+            text = connection.getresponse().read().decode()
+        return {name: float(value) for name, value in re.findall(r"(?m)^diecast_(\S+) (.*)", text)}
+
+    def await_load(self, running: int, waiting: int = 0):
+        def has_it():
+            found = self.metrics()
+            return (found["sequences_running"], found["sequences_waiting"]) == (running, waiting)
+
+        eventually(has_it)
+
+    def resident_bytes(self) -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(re.search(r"VmRSS:\s*(\d+)", status)[1])
+
+
+@contextlib.contextmanager
+def serving(artifact: Artifact, *flags: Any, status: int = 0, **variables: Any) -> Iterator[Server]:
+    """Stops the server with SIGTERM, unless it has ended, and expects `status`."""
+    simulator = [artifact.simulator, "--fast", "--"] if artifact.simulator else []
+    command = [*simulator, artifact.path, "serve", "--port", 0, "--threads", 1, *flags]
+    environment = os.environ | {"DIECAST_API_KEY": ""} | variables
+    with subprocess.Popen(
+        list(map(str, command)),
+        env={name: str(value) for name, value in environment.items()},
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        watchdog = threading.Timer(2 * PATIENCE, process.kill)
+        watchdog.start()
+        try:
+            notes = ""
+            while not (found := re.search(r"at http://127.0.0.1:(\d+)/v1", notes)):
+                line = process.stderr.readline()
+                assert line, notes
+                notes += line
+            yield Server(process, int(found[1]))
+            process.terminate()
+            assert process.wait() == status, process.stderr.read()
+        finally:
+            watchdog.cancel()
+            process.kill()
