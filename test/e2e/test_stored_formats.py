@@ -1,0 +1,38 @@
+"""Files that each version of a format wrote must go on working. See test/data/README.md."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from e2e.models import Reference, random_ids
+
+STORED = Path(__file__).resolve().parents[1] / "data" / "stored"
+MODEL = STORED / "model"
+IDS = random_ids(9, 64)
+INT4 = ("--context", 16, "--quant", "int4")
+
+
+def versions(name: str):
+    paths = sorted(STORED.glob(f"v*/{name}"))
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.parent.name)
+
+
+@versions("h100-bf16.weights")
+def test_plain_weights(compiled, path):
+    logits = compiled(MODEL, "--context", 16).simulated("--fast").score(IDS, 5, "--weights", path)
+    Reference.of(MODEL, IDS).check_logits(logits, 5)
+
+
+@versions("cpu-int4.weights")
+def test_quantized_weights(for_cpu, path):
+    artifact = for_cpu(MODEL, *INT4, cpu="avx2")
+    np.testing.assert_array_equal(artifact.score(IDS, 5, "--weights", path), artifact.score(IDS, 5))
+
+
+@versions("tuning.json")
+def test_tuning(for_cpu, path):
+    plain, tuned = (for_cpu(MODEL, *INT4, *more, cpu="avx2") for more in ((), ("--tuning", path)))
+    assert plain.path.read_bytes() != tuned.path.read_bytes()
+    np.testing.assert_array_equal(plain.score(IDS, 5), tuned.score(IDS, 5))
