@@ -5,6 +5,10 @@ add_compile_definitions(DIECAST_VERSION="${PROJECT_VERSION}")
 if(DIECAST_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
                       -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS)
+elseif(DIECAST_SANITIZE)
+  add_compile_options(-fsanitize=${DIECAST_SANITIZE} -fno-sanitize-recover=all
+                      -O1 -gline-tables-only -UNDEBUG -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${DIECAST_SANITIZE})
 endif()
 # Headers are named from the top of the tree, generated ones too.
 include_directories(${PROJECT_SOURCE_DIR})

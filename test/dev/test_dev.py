@@ -119,6 +119,12 @@ def test_the_gpu_kit_is_packed_after_its_programs_are_built(checkout):
     assert checkout.calls("python") == ["python -P -m tools.gpu_kit kit.tar.gz"]
 
 
+def test_install_builds_first(checkout):
+    checkout.run("install")
+    assert checkout.calls("ninja")[0].endswith(" diecast diecast-sim")
+    assert checkout.calls("cmake")[-1].endswith(f"/build --prefix {checkout.home}/.local")
+
+
 def test_other_hosts_are_refused_at_once(checkout):
     checkout.add_script("bin/uname", "#!/usr/bin/env bash\necho Darwin arm64\n")
     assert "needs x86-64 Linux or WSL2, but this is Darwin" in checkout.run("demo", status=1)
