@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 
 sys.path.append(str(Path(__file__).resolve().parents[2]))
 
-from tools.bench import generation, machine, options, pretrained, speed
+from tools.bench import generation, machine, options, position, pretrained, speed
 from tools.bench.__main__ import main, read_tuning
 from tools.bench.checkpoint import write_checkpoint
 from tools.bench.engines import Engine, LlamaBench, Work
@@ -173,10 +173,8 @@ def test_report_compares_like_with_like():
         series("d", "int8-32", [0.1], [0.001]),
         series("e", "int4-32", [0.1], [0.001], prompt=2024),
     ]
-    results.position = [
-        series("diecast", "bf16", [1], [0.020], prompt=84),
-        series("diecast", "bf16", [1], [0.024], prompt=3984),
-    ]
+    results.positions = [100, 4000]
+    results.position_cost = [position.PositionCost(near=0.001, far=0.005, reading=0.0032)]
     results.batch = [
         series("a", "bf16", [1], [0.02]),
         series("a", "bf16", [1], [0.04], sequences=8),
@@ -190,8 +188,8 @@ def test_report_compares_like_with_like():
     ) in text
     assert "| 0.50 x c | 50% | 50.00 (50.00 to 50.00) | 1.25 x b |" in text
     assert "| a | 8 | 200.0 (200.0 to 200.0) | 4.00 x |" in text
-    assert "| 4000 | 24.00 (" in text
-    assert "4.00 ms, which is 1.25 times the 3.19 ms" in text
+    assert "| Attention at position 4000 | 5.00 (" in text
+    assert "The difference is 1.25 (1.25 to 1.25) times" in text
     assert r"| f | one \| two three |" in text
 
 
@@ -201,6 +199,17 @@ def test_the_sampler_is_measured_against_the_layers_of_its_own_run():
         return {name: {"seconds": value * slowness} for name, value in seconds.items()}
 
     assert generation.added_share(profile(1, 2, 0), profile(3, 2.2, 0.3), 50) == pytest.approx(0.05)
+
+
+def test_a_position_costs_what_attention_and_its_merge_take_in_a_step():
+    times = {
+        "gemv_64x8_0": (9, 8),
+        "attention_8_1": (3, 8),
+        "merge_8_1": (1, 8),
+        "commit_1": (2, 4),
+    }
+    profile = {name: {"seconds": s, "launches": count} for name, (s, count) in times.items()}
+    assert position.attention_seconds(profile) == 1
 
 
 def test_perplexity_weighs_every_predicted_id_alike():

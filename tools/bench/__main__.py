@@ -11,7 +11,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from . import generation, machine, pretrained, speed
+from . import generation, machine, position, pretrained, speed
 from .checkpoint import write_checkpoint
 from .engines import Checkpoint, Diecast, Engine, LlamaBench, LlamaCpp, Transformers, Work
 from .options import PEERS, parse
@@ -79,11 +79,13 @@ class Benchmark:
         options, vocabulary = self.options, self.results.config["vocab_size"]
         return Work(prompt_tokens, options.new_tokens, options.threads, vocabulary, sequences)
 
+    def bandwidth(self) -> float:
+        assert self.results.machine
+        return machine.read_bandwidth(self.peaks, self.results.machine)
+
     def time(self, jobs: list[tuple[Entry, Work]], tuning: Tuning) -> list[speed.Series]:
         options, results = self.options, self.results
-        assert results.machine
-        bandwidth = partial(machine.read_bandwidth, self.peaks, results.machine)
-        series = speed.measure(jobs, options.rounds, tuning, results.skipped, bandwidth)
+        series = speed.measure(jobs, options.rounds, tuning, results.skipped, self.bandwidth)
         if options.tuning:
             write_json(options.tuning, {"format_version": 1, "settings": tuning})
         return series
@@ -100,6 +102,16 @@ class Benchmark:
                     batched = self.prepare([engine], self.random_checkpoint(), [format])
                 jobs += [(entry, work()), *((other, work(generation.BATCH)) for other in batched)]
         return jobs
+
+    def measure_position(self, artifact: Path) -> None:
+        options, results = self.options, self.results
+        near, far = map(self.work, options.position_prompts)
+        with self.or_skip(f"{Diecast.name} position"):
+            results.positions = options.positions
+            results.position_cost = [
+                position.measure(artifact, results.config, near, far, self.bandwidth)
+                for _ in range(options.rounds)
+            ]
 
     def measure_generation(self, artifact: Path) -> None:
         work = self.work(generation.BATCH_PROMPT_TOKENS)
@@ -175,9 +187,8 @@ class Benchmark:
         if "speed" in parts:
             self.measure_speed(entries, tuning)
         ours = [entry for entry in entries if entry.engine.name == Diecast.name][:1]
-        if "position" in parts:
-            jobs = [(entry, self.work(n)) for entry in ours for n in options.position_prompts]
-            results.position = self.time(jobs, tuning)
+        if "position" in parts and ours:
+            self.measure_position(ours[0].model)
         if batches:
             results.batch = self.time(batches, tuning)
         if "generation" in parts and ours:

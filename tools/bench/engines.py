@@ -3,6 +3,7 @@
 import json
 import random
 import sys
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -98,6 +99,17 @@ def bench_artifact(model: Path, work: Work, *flags: object, **environment: str) 
     command = [model, "bench", "--json", "--threads", work.threads, "--repeats", 1, *flags]
     command += ["--prompt-tokens", work.prompt_tokens, "--new-tokens", work.new_tokens]
     return dict(json.loads(run(*command, "--concurrency", work.sequences, environment=environment)))
+
+
+# By kernel, as DIECAST_PROFILE has it.
+Profile = Mapping[str, Mapping[str, float]]
+
+
+def decode_profile(model: Path, work: Work, *flags: object) -> Profile:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "profile.json")
+        bench_artifact(model, work, *flags, DIECAST_PROFILE=str(path))
+        return dict(json.loads(path.read_text())["decode"])
 
 
 class Diecast(Engine):

@@ -1,12 +1,9 @@
 """What happens between forward passes: the cost of the sampler, and a second turn."""
 
-import json
-import tempfile
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .engines import Work, bench_artifact
+from .engines import Profile, Work, bench_artifact, decode_profile
 
 BATCH = 8
 BATCH_PROMPT_TOKENS = 128
@@ -16,9 +13,6 @@ WHOLE_SAMPLER = (
     *("--temperature", 0.8, "--top-k", 40, "--top-p", 0.95, "--repetition-penalty", 1.1),
     *("--frequency-penalty", 0.1, "--presence-penalty", 0.1),
 )
-
-# By kernel, as DIECAST_PROFILE has it for decode steps.
-Profile = Mapping[str, Mapping[str, float]]
 
 
 @dataclass
@@ -42,15 +36,9 @@ def added_share(greedy: Profile, sampled: Profile, vocabulary: int) -> float:
 
 
 def sampler_cost(artifact: Path, work: Work) -> float:
-    def profile(*flags: object) -> Profile:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "profile.json")
-            bench_artifact(
-                artifact, replace(work, new_tokens=128), *flags, DIECAST_PROFILE=str(path)
-            )
-            return dict(json.loads(path.read_text())["decode"])
-
-    return added_share(profile("--temperature", 0), profile(*WHOLE_SAMPLER), work.vocabulary)
+    work = replace(work, new_tokens=128)
+    greedy = decode_profile(artifact, work, "--temperature", 0)
+    return added_share(greedy, decode_profile(artifact, work, *WHOLE_SAMPLER), work.vocabulary)
 
 
 def second_turn(artifact: Path, work: Work) -> SecondTurn:

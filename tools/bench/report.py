@@ -84,17 +84,15 @@ def speed_section(results: Results) -> Iterator[str]:
 
 
 def position_section(results: Results) -> Iterator[str]:
-    yield f"## {results.shape}, {results.position[0].format}: decoding far into the context"
-    rows = (
-        [f"{results.mean_position(series):.0f}", milliseconds(series.seconds["decode"])]
-        for series in results.position
-    )
-    yield table(["Position", "Milliseconds per token"], rows)
-    extra, reading = results.cost_of_position()
-    yield (
-        f"The difference is {extra * 1000:.2f} ms, which is {extra / reading:.2f} times the "
-        f"{reading * 1000:.2f} ms that reading the extra cache takes at full bandwidth."
-    )
+    yield f"## {results.shape}: decoding far into the context"
+    costs, (near, far) = results.position_cost, results.positions
+    rows = [
+        [f"Attention at position {near}", milliseconds([cost.near for cost in costs])],
+        [f"Attention at position {far}", milliseconds([cost.far for cost in costs])],
+        ["Reading the extra cache", milliseconds([cost.reading for cost in costs])],
+    ]
+    yield table(["Work", "Milliseconds per token"], rows)
+    yield f"The difference is {spread([cost.ratio for cost in costs], 2)} times the reading."
 
 
 def generation_section(results: Results) -> Iterator[str]:
@@ -148,7 +146,7 @@ def markdown(results: Results) -> str:
     if results.machine:
         blocks += machine_section(results.machine)
     blocks += speed_section(results)
-    if len(results.position) == 2:
+    if results.position_cost:
         blocks += position_section(results)
     blocks += generation_section(results)
     if results.startup_seconds:

@@ -5,6 +5,7 @@ from statistics import median
 
 from .generation import SecondTurn
 from .machine import Machine
+from .position import PositionCost
 from .speed import Series, rates
 from .workload import FORMATS, Config, cache_bytes, prefill_operations, weight_bytes
 
@@ -26,8 +27,9 @@ class Results:
     machine: Machine | None = None
     versions: dict[str, str] = field(default_factory=dict)
     speed: list[Series] = field(default_factory=list)
-    # One format at a near position and at a far one.
-    position: list[Series] = field(default_factory=list)
+    # The first format at a near position and at a far one, in each round.
+    positions: list[int] = field(default_factory=list)
+    position_cost: list[PositionCost] = field(default_factory=list)
     # Engines alone and in a batch.
     batch: list[Series] = field(default_factory=list)
     # What the whole sampler adds to a greedy step, as a share of it, in each round.
@@ -70,10 +72,3 @@ class Results:
         per_token = weights + cache_bytes(self.config, self.mean_position(series))
         pairs = zip(rates(series, "decode"), series.read_per_s, strict=True)
         return median(per_token * rate / bandwidth for rate, bandwidth in pairs)
-
-    def cost_of_position(self) -> tuple[float, float]:
-        """The extra seconds per token at the far position, and those of reading its extra cache."""
-        near, far = self.position
-        extra = median(far.seconds["decode"]) - median(near.seconds["decode"])
-        extra_bytes = cache_bytes(self.config, far.prompt_tokens - near.prompt_tokens)
-        return extra, extra_bytes / median(near.read_per_s + far.read_per_s)
