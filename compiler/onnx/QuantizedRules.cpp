@@ -117,16 +117,25 @@ void translateDequantizeLinear(Step &step) {
   if (step.node.integer("block_size", 0) != 0)
     refuse("has blocks, which is not supported; quantize to MatMulNBits instead");
   const Formula *zeroPoints = step.has(2) ? step.formula(2) : nullptr;
-  if (step.findFormula(0))
+  const Formula *levels = step.findFormula(0);
+  if (levels && !levels->mayVary)
     return step.give(channelsOf(step, step.constant(0), step.formula(1), zeroPoints,
                                 step.node.integer("axis", 1)));
 
   // Rows of an embedding are looked up as integers first.
-  const Lookup *lookup = step.find<Lookup>(0);
-  if (!lookup || !step.state.prober.number(step.formula(1)))
+  const Constant *table = nullptr;
+  Value indices;
+  if (const Lookup *lookup = step.find<Lookup>(0)) {
+    table = lookup->table;
+    indices = lookup->ids;
+  } else if (levels && levels->node && levels->node->op == "Gather" && levels->inputs.size() == 2 &&
+             levels->inputs[0] && levels->inputs[1] && levels->node->integer("axis", 0) == 0) {
+    table = levels->inputs[0]->constant;
+    indices = levels->inputs[1];
+  }
+  if (!table || !step.state.prober.number(step.formula(1)))
     refuse("has quantized activations, which is not supported; quantize the weights alone");
-  Data table = channelsOf(step, *lookup->table, step.formula(1), zeroPoints, 0);
-  step.give(lookUp(step.state, table, lookup->ids));
+  step.give(lookUp(step.state, channelsOf(step, *table, step.formula(1), zeroPoints, 0), indices));
 }
 
 void translateDynamicQuantizeLinear(Step &step) {

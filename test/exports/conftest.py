@@ -11,7 +11,7 @@ SIZES = {"hidden_size": 64, "num_attention_heads": 4, "max_position_embeddings":
 GROUPED = SIZES | {"intermediate_size": 96, "num_key_value_heads": 2, "head_dim": 16}
 MODELS = {
     "llama": GROUPED,
-    "tied": GROUPED | {"tie_word_embeddings": True},
+    "tied": GROUPED | {"tie_word_embeddings": True, "intermediate_size": 128},
     "mistral": GROUPED | {"family": "mistral", "sliding_window": 21},
     "qwen2": GROUPED | {"family": "qwen2"},
     "qwen3": GROUPED | {"family": "qwen3"},
