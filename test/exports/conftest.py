@@ -16,6 +16,7 @@ MODELS = {
     "qwen2": GROUPED | {"family": "qwen2"},
     "qwen3": GROUPED | {"family": "qwen3"},
     "phi3": GROUPED
+    | {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 32}
     | {"family": "phi3", "partial_rotary_factor": 0.5, "original_max_position_embeddings": 128},
     "gemma2": GROUPED
     | {"family": "gemma2", "sliding_window": 21, "query_pre_attn_scalar": 20}

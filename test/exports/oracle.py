@@ -1,5 +1,6 @@
 """What ONNX Runtime computes from a model, and the check of an artifact against that."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,8 +13,14 @@ PREFILL, DECODED = 66, 6
 IDS = random_ids(PREFILL + DECODED)
 
 
+def stated_head_size(path: Path) -> int:
+    """onnxruntime-genai's builder leaves it out of the graph."""
+    config = json.loads(path.with_name("genai_config.json").read_text())
+    return config["model"]["decoder"]["head_size"]
+
+
 class Session:
-    def __init__(self, path: Path, head_size: int):
+    def __init__(self, path: Path):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -24,7 +31,7 @@ class Session:
         for name, cache in self.inputs.items():
             if name.startswith("past_key_values"):
                 _, heads, _, size = cache.shape
-                shape = (1, heads, 0, size if isinstance(size, int) else head_size)
+                shape = (1, heads, 0, size if isinstance(size, int) else stated_head_size(path))
                 self.cache[name] = np.zeros(shape, "f2" if "16" in cache.type else "f4")
 
     def step(self, ids: Sequence[int], past: int) -> np.ndarray:
@@ -42,10 +49,9 @@ class Session:
         return named["logits"][0].astype(np.float64)
 
 
-def runtime_logits(path: Path, ids=IDS, prefill=PREFILL, head_size=16) -> np.ndarray:
-    """The prompt goes in at once, and the rest a token at a time. `head_size` is for a model that
-    does not state it."""
-    session = Session(path, head_size)
+def runtime_logits(path: Path, ids=IDS, prefill=PREFILL) -> np.ndarray:
+    """The prompt goes in at once, and the rest a token at a time."""
+    session = Session(path)
     if not session.cache:
         return session.step(ids, 0)
     rows = [session.step(ids[:prefill], 0)]

@@ -5,7 +5,7 @@ import pytest
 import tokenizers
 import torch
 from e2e.extras import python_with
-from e2e.models import Reference, load
+from e2e.models import Reference, load, write_tokenizer
 from e2e.programs import run
 
 from exports import oracle
@@ -162,6 +162,8 @@ def test_genai(source, check, launches, tmp_path, name):
     path = genai_export(source(name), tmp_path)
     if name != "gemma2":
         return check(name, path)
+    # The builder has saved a tokenizer with an unknown token that the tiny vocabulary lacks.
+    write_tokenizer(tmp_path)
     # This attribute only says how a cache is stored, and is newer than the oracle.
     graph = Graph.load(path)
     for node in graph.nodes("GroupQueryAttention"):
