@@ -10,16 +10,24 @@
 namespace diecast::onnx {
 namespace {
 
-/// For each value that only slices read, how many they are.
+/// For each value that only slices read, how many they are. A transpose counts with its input.
 llvm::StringMap<int64_t> countSlices(const Graph &graph) {
   llvm::StringMap<int64_t> counts;
+  llvm::StringMap<llvm::StringRef> origins;
   for (const Node &node : graph.nodes) {
     for (auto [index, input] : llvm::enumerate(node.inputs)) {
-      if (index == 0 && isSlicing(node.op))
-        counts[input] += std::ssize(node.outputs);
+      llvm::StringRef origin = origins.contains(input) ? origins.at(input) : llvm::StringRef(input);
+      if (node.op == "Transpose")
+        origins[node.outputs.front()] = origin;
+      else if (index == 0 && isSlicing(node.op))
+        counts[origin] += std::ssize(node.outputs);
       else if (node.op != "Shape")
-        counts[input] = INT32_MIN;
+        counts[origin] = INT32_MIN;
     }
+  }
+  for (const auto &[name, origin] : origins) {
+    int64_t count = counts.lookup(origin);
+    counts[name] = count;
   }
   return counts;
 }
