@@ -47,6 +47,7 @@ def test_a_hub_cache_with_the_model_in_a_subfolder(llama, exported, source, for_
     assert (info["layers"], info["heads"], info["kv_heads"]) == (2, 4, 2)
 
 
+@pytest.mark.long
 def test_fine_tunes_swap_weights(llama, exported, for_cpu, tmp_path):
     """The twin has its numbers in lists, and not as raw bytes."""
     for tensor in llama.graph.initializer:

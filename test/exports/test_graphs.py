@@ -10,6 +10,10 @@ from exports import oracle
 from exports.graphs import CONTRIB, Decoder, Graph, grouped, multi_head, standard
 
 
+def long(*values, **options):
+    return pytest.param(*values, marks=pytest.mark.long, **options)
+
+
 @pytest.fixture
 def llama(exported):
     return Graph.load(exported("llama"))
@@ -94,19 +98,15 @@ def a_window_in_one_layer(graph: Graph):
         a_scaled_residual,
         another_epsilon,
         work_that_no_pattern_knows,
-        shuffled_features,
-        positions_that_count_in_threes,
-        a_window_in_one_layer,
+        long(shuffled_features),
+        long(positions_that_count_in_threes),
+        long(a_window_in_one_layer),
     ],
 )
 def test_an_edit_changes_the_result(exported, llama, matches_runtime, tmp_path, edit):
     edit(llama)
     edited = matches_runtime(llama.save(tmp_path / "edited.onnx"))
     assert relative_error(edited, oracle.runtime_logits(exported("llama"))) > 0.01
-
-
-def long(*values, **options):
-    return pytest.param(*values, marks=pytest.mark.long, **options)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def long(*values, **options):
         long(grouped(scale=0.4), {"centres": True}, id="no positions"),
         long(grouped(tables={"amplitude": 1.2}, rotary_interleaved=1), {}, id="interleaved"),
         long(grouped(tables={"bend": 0.9}), {"activation": f"{CONTRIB}.QuickGelu"}, id="tables"),
-        pytest.param(
+        long(
             multi_head(8, num_heads=4, rotary_embedding_dim=8, interleaved=1),
             {"kv_heads": 4, "centres": True},
             id="multi-head",

@@ -46,7 +46,7 @@ def check(source, matches_runtime, launches):
     return check_export
 
 
-@pytest.mark.parametrize("name", quick_among(MODELS, "llama", "gemma2", "falcon"))
+@pytest.mark.parametrize("name", quick_among(MODELS, "llama", "falcon"))
 def test_torchscript(exported, check, name):
     check(name, exported(name))
 
@@ -82,6 +82,7 @@ def test_dynamo(exported, check, name, options):
     check(name, exported(name, dynamo=True, **options))
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore")
 def test_without_a_cache(source, check, tmp_path):
     class Logits(torch.nn.Module):

@@ -51,7 +51,13 @@ def dequantize(graph, node):
 
 @pytest.mark.parametrize(
     ("bits", "block", "symmetric"),
-    [(4, 32, True), (4, 32, False), long(4, 64, False), long(4, 256, True), long(8, 128, False)],
+    [
+        long(4, 32, True),
+        (4, 32, False),
+        long(4, 64, False),
+        long(4, 256, True),
+        long(8, 128, False),
+    ],
 )
 def test_matmul_n_bits(exported, for_cpu, tmp_path, bits, block, symmetric):
     path = in_blocks(exported("llama"), tmp_path / "model.onnx", bits, block, symmetric)
