@@ -24,6 +24,8 @@ diecast_mlir_library(
   h100/kernels/ConvertToTile.cpp
   h100/kernels/KernelBuilder.cpp
   h100/kernels/Matmul.cpp
+  h100/kernels/RecordBuffers.cpp
+  h100/kernels/RoundInput.cpp
   h100/kernels/RowProgram.cpp
   h100/kernels/Rows.cpp
   h100/kernels/Swapped.cpp
@@ -33,6 +35,7 @@ diecast_mlir_library(
   h100/nvvm/ConvertToNVVM.cpp
   h100/nvvm/Maps.cpp
   h100/nvvm/Ptx.cpp
+  h100/nvvm/Records.cpp
   h100/pipeline/Early.cpp
   h100/pipeline/Pipeline.cpp
   h100/pipeline/Ring.cpp

@@ -13,11 +13,12 @@ def Recompose : Pass<"llm-recompose", "::mlir::func::FuncOp"> {
 }
 
 def Quantize : Pass<"llm-quantize", "::mlir::func::FuncOp"> {
-  let summary = "Marks the matrices of matmuls to be stored as integers";
+  let summary = "Marks the matrices of matmuls to be stored as integers or e4m3";
   let dependentDialects = ["::diecast::llm::LLMDialect"];
   let options = [
     Option<"bits", "bits", "int64_t", "0", "4 or 8; 0 changes nothing">,
     Option<"group", "group", "int64_t", "32", "elements that share a scale; 0 for a whole row">,
+    Option<"e4m3", "e4m3", "bool", "false", "whether 8 bits are a float">,
   ];
 }
 

@@ -37,8 +37,10 @@ constexpr int64_t candidateLimit = 6;
 struct BackendOptions {
   /// Set for the x86 target; otherwise the target is the H100.
   std::optional<format::CpuFeatures> cpu;
-  /// For x86: 8 or 4 to quantize the matrices of matmuls, and else 0.
+  /// 8 or 4 to quantize the matrices of matmuls, and else 0.
   int64_t weightBits = 0;
+  /// Whether 8 bits are an e4m3, which only the H100 takes.
+  bool weightsAreFloat = false;
   /// 32, 64, 128, or 0 for one scale in each row.
   int64_t groupSize = 32;
   int64_t context = 4096;

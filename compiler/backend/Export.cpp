@@ -21,6 +21,8 @@ format::ElementType elementTypeOf(Value buffer) {
 
 std::optional<format::PanelFormat> panelsOf(Value buffer) {
   auto weight = buffer.getDefiningOp<plan::WeightOp>();
+  if (weight && weight.getRecords())
+    return weight.getRecordsAttr().getLayout().format;
   if (!weight || !weight.getPanels())
     return std::nullopt;
   ArrayRef<int64_t> panels = *weight.getPanels();
@@ -125,6 +127,10 @@ private:
                     .rowBytes = static_cast<uint64_t>(plan::rowBytes(buffer)),
                     .boxRows = static_cast<uint32_t>(map.getType().getRows()),
                     .boxColumns = tile::panelColumns};
+    if (panelsOf(buffer)) {
+      argument.map->rows *= argument.map->rowBytes / format::recordLineBytes;
+      argument.map->rowBytes = format::recordLineBytes;
+    }
     return argument;
   }
 

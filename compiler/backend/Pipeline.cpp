@@ -34,7 +34,7 @@ std::vector<Stage> stagesFor(const BackendOptions &options) {
   batches.push_back(options.batch);
   add(createNormalize(), true);
   add(createRecompose(), true);
-  add(createQuantize({options.weightBits, options.groupSize}));
+  add(createQuantize({options.weightBits, options.groupSize, options.weightsAreFloat}));
   add(createSpecialize(
       {options.context, options.tokenCount, llvm::to_vector(options.eosIds), buckets, batches}));
   add(createOutline());

@@ -55,9 +55,8 @@ std::string describeMemory(const format::Plan &plan, const format::Manifest &man
          llvm::formatv("  for {0} sequence{1} of {2} positions", manifest.batch,
                        manifest.batch == 1 ? "" : "s", manifest.context));
   addRow("work space", workSpace);
-  // Such a card has a little under 80 GiB, of which the driver keeps some.
-  constexpr uint64_t cardBytes = uint64_t{79} << 30;
-  addRow("total", total, !manifest.cpu && total > cardBytes ? "  more than an 80 GB H100 has" : "");
+  addRow("total", total,
+         !manifest.cpu && total > runtime::h100MemoryBytes ? "  more than an 80 GB H100 has" : "");
   return text;
 }
 

@@ -8,6 +8,8 @@
 #include "compiler/driver/Stopwatch.h"
 #include "compiler/driver/Tuner.h"
 #include "compiler/weights/Packer.h"
+#include "runtime/engine/Memory.h"
+#include "runtime/support/Text.h"
 
 namespace diecast {
 namespace {
@@ -19,7 +21,7 @@ uint64_t countBytesPerToken(llvm::ArrayRef<PackedTensor> tensors,
   uint64_t bytes = 0;
   for (const PackedTensor &tensor : tensors) {
     if (lookupTables.contains(tensor.sources.front()))
-      bytes += tensor.rowBytes() / (tensor.panels ? format::panelRows : 1);
+      bytes += tensor.rowBytes() / tensor.matrixRowsInRow();
     else
       bytes += tensor.rows * tensor.rowBytes();
   }
@@ -112,7 +114,14 @@ private:
     format::Manifest &manifest = frontend.manifest;
     manifest.fingerprints.layout = fingerprintLayout(recipes);
     manifest.weightBytesPerToken = countBytesPerToken(recipes, frontend.model.lookupTables);
-    DIECAST_CHECK(writeExecutable({manifest, exportPlan(module()), code, frontend.vocabulary.blob,
+    format::Plan plan = exportPlan(module());
+    if (uint64_t bytes = runtime::leastBytes(manifest, plan);
+        !target.cpu && bytes > runtime::h100MemoryBytes)
+      printNote("warning: the weights and one sequence take {0}, more than an 80 GB H100 has; for "
+                "such a card, {1}",
+                describeBytes(bytes),
+                runtime::adviseToFit(manifest, plan, runtime::h100MemoryBytes));
+    DIECAST_CHECK(writeExecutable({manifest, std::move(plan), code, frontend.vocabulary.blob,
                                    frontend.chatTemplate.blob, options.emit == "lib"},
                                   outputs.main()->draftPath()));
     stopwatch.endPhase("link");

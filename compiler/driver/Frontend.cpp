@@ -91,6 +91,7 @@ std::vector<std::string> Frontend::inputFiles() const {
 
 llvm::Error Frontend::importModel() {
   manifest.weightBits = target.weightBits;
+  manifest.weightsAreFloat = target.weightsAreFloat;
   manifest.groupSize = target.groupSize;
   DIECAST_CHECK(importModule());
   describeModel();
@@ -122,10 +123,6 @@ llvm::Error Frontend::importOnnx(std::optional<format::ElementType> type) {
   if (!imported)
     return imported.takeError();
   if (imported->weightBits != 0) {
-    if (!target.cpu)
-      return makeError("{0} has int{1} weights, which are not supported on the H100 yet; use "
-                       "--target cpu, or an export that is not quantized",
-                       source.description, imported->weightBits);
     if (target.weightBits != 0)
       return makeError("{0} is quantized already, and is kept so; leave out --quant",
                        source.description);
@@ -182,9 +179,11 @@ void Frontend::describeModel() {
 std::string Frontend::describeMatrices() const {
   if (manifest.weightBits == 0)
     return spell(model.type).str();
+  std::string type =
+      (manifest.weightsAreFloat ? "fp" : "int") + std::to_string(manifest.weightBits);
   if (manifest.groupSize == 0)
-    return llvm::formatv("int{0} per channel", manifest.weightBits);
-  return llvm::formatv("int{0} with groups of {1}", manifest.weightBits, manifest.groupSize);
+    return type + " per channel";
+  return llvm::formatv("{0} with groups of {1}", type, manifest.groupSize);
 }
 
 void Frontend::noteChoices() const {
@@ -205,6 +204,7 @@ void Frontend::noteChoices() const {
 BackendOptions Frontend::backendOptions() const {
   return {.cpu = target.cpu,
           .weightBits = target.weightBits,
+          .weightsAreFloat = target.weightsAreFloat,
           .groupSize = target.groupSize,
           .context = manifest.context,
           .batch = manifest.batch,

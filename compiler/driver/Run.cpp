@@ -33,10 +33,10 @@ bool isHopper(int ordinal) {
 }
 
 std::string pickTarget(const CompileOptions &options, int device) {
-  if (!options.cpu.empty() || options.dtype == "f32" || options.quant.starts_with("int") ||
-      options.autotune || !options.tuningFile.empty())
+  if (!options.cpu.empty() || options.dtype == "f32" || options.autotune ||
+      !options.tuningFile.empty())
     return "cpu";
-  return options.smCount || isHopper(device) ? "h100" : "cpu";
+  return options.smCount || options.quant == "fp8" || isHopper(device) ? "h100" : "cpu";
 }
 
 /// A program can set a file's time of modification back, but not its time of change.
@@ -68,7 +68,7 @@ std::string describeRequest(const CompileOptions &options, const Target &target,
       digestOf({resolvePath(model), revision, resolvePath(tokenizerFolder),
                 target.cpu ? spell(*target.cpu) : targetName, dtype,
                 llvm::formatv("{0} {1} {2} {3} {4}", batch, context.value_or(0), target.smCount,
-                              target.weightBits, target.groupSize),
+                              quant, target.groupSize),
                 randomWeightsSeed ? std::to_string(*randomWeightsSeed) : "",
                 llvm::join(disabledFusions, " "), autotune ? "autotune" : "", tuningFile});
   std::string name = source.name.substr(0, 64);

@@ -46,10 +46,6 @@ static llvm::Expected<Target> chooseH100(const CompileOptions &options) {
     return makeError("--cpu {0} is for --target cpu; add that, or leave it out", options.cpu);
   if (options.dtype == "f32")
     return makeError("--dtype f32 is not supported on the H100; use bf16 or f16, or --target cpu");
-  if (options.quant != "none")
-    return makeError("--quant {0} is not supported on the H100 yet; leave it out, or use "
-                     "--target cpu",
-                     options.quant);
   if (options.autotune || !options.tuningFile.empty())
     return makeError("--autotune and --tuning are not supported on the H100 yet; leave them out, "
                      "or use --target cpu");
@@ -61,25 +57,33 @@ static llvm::Expected<Target> chooseH100(const CompileOptions &options) {
 static llvm::Expected<Target> chooseCpu(const CompileOptions &options) {
   if (options.smCount)
     return makeError("--sms is for --target h100; the executable takes --threads instead");
+  if (options.quant == "fp8")
+    return makeError("--quant fp8 is for --target h100; use int8 or int4");
   if (options.emit == "ptx")
     return makeError("--emit ptx is for --target h100; use --emit llvm");
   Target target;
   bool isNative = options.cpu.empty() || options.cpu == "native";
   DIECAST_CHECK((isNative ? detectCpu() : parseCpu(options.cpu)).moveInto(target.cpu));
-  if (options.quant == "none")
-    return target;
-  target.weightBits = options.quant == "int4" ? 4 : 8;
-  if (options.groupSize != "channel")
-    target.groupSize = options.groupSize.empty() ? 32 : std::stoi(options.groupSize);
   return target;
 }
 
 llvm::Expected<Target> chooseTarget(const CompileOptions &options) {
-  if (options.quant == "fp8")
-    return makeError("--quant fp8 is not supported yet; use int8 or int4, with --target cpu");
+  if (options.quant == "fp8" && (options.groupSize == "32" || options.groupSize == "64"))
+    return makeError("--quant fp8 takes --group-size channel or 128, not {0}", options.groupSize);
   if (options.quant == "none" && !options.groupSize.empty())
     return makeError("--group-size is for quantized weights; add --quant int8 or int4");
-  return options.target == "cpu" ? chooseCpu(options) : chooseH100(options);
+  Target target;
+  DIECAST_CHECK(
+      (options.target == "cpu" ? chooseCpu(options) : chooseH100(options)).moveInto(target));
+  if (options.quant == "none")
+    return target;
+  target.weightBits = options.quant == "int4" ? 4 : 8;
+  target.weightsAreFloat = options.quant == "fp8";
+  if (options.groupSize.empty())
+    target.groupSize = target.weightsAreFloat ? 0 : 32;
+  else if (options.groupSize != "channel")
+    target.groupSize = std::stoi(options.groupSize);
+  return target;
 }
 
 } // namespace diecast

@@ -12,6 +12,7 @@ struct Target {
   int64_t smCount = 132;
   /// 8 or 4 to quantize, and else 0.
   int64_t weightBits = 0;
+  bool weightsAreFloat = false;
   /// 0 for a whole row, and when not quantizing.
   int64_t groupSize = 0;
 };

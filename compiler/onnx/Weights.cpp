@@ -144,7 +144,7 @@ Tensor Weights::matrix(const Data &data, bool isExact) {
   if (const Quantization *quantization = tensor.quantization.get()) {
     encoding =
         llm::QuantizedAttr::get(builder.getContext(), quantization->bits, quantization->groupSize,
-                                quantization->zeroPoints.has_value());
+                                quantization->zeroPoints.has_value(), /*e4m3=*/false);
     name += " by " + (channels ? channels->scaledBy : quantization->scales.name);
     if (!channels && quantization->zeroPoints)
       name += " and " + quantization->zeroPoints->name;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/format/Panels.h"
+#include "runtime/format/Records.h"
 
 #include <optional>
 #include <string>
@@ -23,12 +24,15 @@ struct PackedTensor {
   /// If not 0, rows this far apart in the one source are partners, as RoPE's are.
   int64_t pairDistance = 0;
 
-  /// If set, the tensor is `rows` panels of `columns` bytes, and partners lie 16 rows apart.
+  /// If set, the tensor is `rows` panels of `columns` bytes. In those of x86, partners lie
+  /// 16 rows apart.
   std::optional<format::PanelFormat> panels = std::nullopt;
 
   int64_t rowBytes() const {
     return panels ? columns : columns * static_cast<int64_t>(format::byteWidth(type));
   }
+
+  int64_t matrixRowsInRow() const { return panels ? panels->rowsInPanel() : 1; }
 
   struct SourceRow {
     size_t source;
@@ -38,7 +42,7 @@ struct PackedTensor {
   /// Where packed row `row` comes from. Partners, be they two sources' rows or two rows of one,
   /// lie eight rows apart, which puts them in one thread's accumulator registers.
   std::optional<SourceRow> sourceOf(int64_t row) const {
-    int64_t apart = panels ? format::panelHalf : 8;
+    int64_t apart = panels && !panels->hasRecords ? format::panelHalf : 8;
     int64_t partner = row / apart % 2;
     int64_t pair = row / (2 * apart) * apart + row % apart;
     SourceRow found{0, row};

@@ -19,12 +19,13 @@ namespace {
 
 /// What a reader needs, beside the file, to get the matrices back.
 std::string describePanels(const PackedTensor &tensor, format::PanelFormat panels) {
-  llvm::json::Object description{
-      {"elements", panels.bits ? "int" + std::to_string(panels.bits) : spell(panels.type).str()},
-      {"group_size", panels.bits ? panels.groupSize : 0},
-      {"sources", tensor.sources},
-      {"shape", {tensor.sourceRows, tensor.sourceColumns}},
-      {"pair_distance", tensor.pairDistance}};
+  llvm::json::Object description{{"elements", panels.isFloat ? "e4m3"
+                                              : panels.bits  ? "int" + std::to_string(panels.bits)
+                                                             : spell(panels.type).str()},
+                                 {"group_size", panels.bits ? panels.groupSize : 0},
+                                 {"sources", tensor.sources},
+                                 {"shape", {tensor.sourceRows, tensor.sourceColumns}},
+                                 {"pair_distance", tensor.pairDistance}};
   if (panels.hasZeroPoints)
     description["zero_points"] = true;
   return llvm::formatv("{0}", llvm::json::Value(std::move(description)));
@@ -145,7 +146,8 @@ llvm::Error packWeights(llvm::ArrayRef<PackedTensor> tensors, const Checkpoint &
     metadata[llvm::StringRef(field.key)] = fingerprints.*field.member;
   for (const PackedTensor &tensor : tensors)
     if (tensor.panels)
-      metadata["diecast.panels." + tensor.name] = describePanels(tensor, *tensor.panels);
+      metadata[(tensor.panels->hasRecords ? "diecast.records." : "diecast.panels.") + tensor.name] =
+          describePanels(tensor, *tensor.panels);
 
   FileLayout layout = layOutFile(tensors, std::move(metadata));
   DIECAST_CHECK(output.resize(layout.header.size() + layout.dataBytes));
@@ -167,6 +169,8 @@ std::string fingerprintLayout(llvm::ArrayRef<PackedTensor> tensors) {
     if (const auto &panels = tensor.panels)
       lines.back() += llvm::formatv(" panels {0} {1} {2}{3}", spell(panels->type), panels->bits,
                                     panels->groupSize, panels->hasZeroPoints ? " zero points" : "");
+    if (tensor.panels && tensor.panels->hasRecords)
+      lines.back() += tensor.panels->isFloat ? " e4m3 records" : " records";
   }
   llvm::sort(lines);
   return fingerprint(llvm::join(lines, "\n"));

@@ -1,8 +1,6 @@
 // A panel is its rows cut into steps, with the steps of all rows at one depth side by side.
 #include "compiler/weights/PanelWriter.h"
 
-#include "compiler/weights/Quantizer.h"
-
 #include <algorithm>
 #include <cstring>
 
@@ -56,10 +54,10 @@ bool PanelWriter::quantize(std::span<const float> importance, char *panel) {
   return true;
 }
 
-void PanelWriter::write(std::span<const Integers> given, char *panel) {
+void PanelWriter::write(std::span<const QuantizedRow> given, char *panel) {
   levels.assign(panelRows * depth, layout.zeroPoint());
   for (int64_t row = 0; row < panelRows; ++row) {
-    const Integers &integers = given[row];
+    const QuantizedRow &integers = given[row];
     uint8_t *end = std::ranges::copy(integers.levels, &levels[row * depth]).out;
     if (!integers.zeroPoints.empty())
       std::fill_n(end, depth - std::ssize(integers.levels), integers.zeroPoints.back());

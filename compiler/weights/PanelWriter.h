@@ -1,6 +1,7 @@
 // Rearranges 32 rows of a matrix into one panel of runtime/format/Panels.h.
 #pragma once
 
+#include "compiler/weights/Quantizer.h"
 #include "runtime/format/Panels.h"
 
 #include <span>
@@ -24,15 +25,8 @@ public:
   /// Returns false if a number is too large to quantize.
   [[nodiscard]] bool write(std::span<const float> importance, char *panel);
 
-  /// A row that is quantized already. Whatever is left out at the end is padding.
-  struct Integers {
-    std::vector<uint8_t> levels;
-    /// The bits of an f16 for each group.
-    std::vector<uint16_t> scales;
-    std::vector<uint8_t> zeroPoints;
-  };
-  /// Fills a zeroed panel from its 32 rows.
-  void write(std::span<const Integers> given, char *panel);
+  /// Fills a zeroed panel from 32 rows that are quantized already.
+  void write(std::span<const QuantizedRow> given, char *panel);
 
 private:
   bool quantize(std::span<const float> importance, char *panel);

@@ -10,6 +10,15 @@ namespace diecast {
 /// Rows are quantized this many at a time, one in each lane of a vector.
 constexpr int64_t quantizerRows = 16;
 
+/// A row as any layout takes it. Whatever is left out at the end is padding.
+struct QuantizedRow {
+  /// Unsigned integers, or the bits of e4m3.
+  std::vector<uint8_t> levels;
+  /// The bits of an f16 for each group.
+  std::vector<uint16_t> scales;
+  std::vector<uint8_t> zeroPoints;
+};
+
 /// Guesses from a matrix alone how much an error in each of its columns costs. Columns of unusually
 /// small weights tend to meet the largest activations, and those of large weights matter anyway.
 class ColumnSurvey {

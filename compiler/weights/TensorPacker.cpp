@@ -3,7 +3,8 @@
 
 #include "compiler/import/Elements.h"
 #include "compiler/support/Failure.h"
-#include "compiler/weights/Quantizer.h"
+#include "compiler/weights/Float8.h"
+#include "compiler/weights/RecordWriter.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -21,13 +22,26 @@ static bool canFill(const StoredTensor &stored, const PackedTensor &tensor) {
          tensor.sourceRows == stored.shape[0] && tensor.sourceColumns == given->depth;
 }
 
+/// The depth in the whole groups that the search for scales takes.
+static int64_t searchedDepth(const PackedTensor &tensor) {
+  int64_t group = tensor.panels ? tensor.panels->groupSize : 0;
+  return static_cast<int64_t>(llvm::alignTo(tensor.sourceColumns, std::max<int64_t>(group, 32)));
+}
+
+static llvm::Error tooLargeToQuantize(const PackedTensor &tensor, format::PanelFormat format) {
+  return makeError("tensor {0} holds a number too large for {1}{2}; use --quant none",
+                   llvm::join(tensor.sources, " or "), format.isFloat ? "fp" : "int", format.bits);
+}
+
 /// A recipe that did not fit would give wrong tokens and no other sign.
 llvm::Error TensorPacker::checkRecipe(const PackedTensor &tensor) const {
   bool hasRoom = tensor.sourceColumns <= tensor.columns;
-  if (tensor.panels)
+  if (const auto &panels = tensor.panels)
     hasRoom =
-        tensor.columns == format::PanelLayout(*tensor.panels, tensor.sourceColumns).panelBytes() &&
-        tensor.rows * format::panelRows >= tensor.sourceRows * std::ssize(tensor.sources);
+        tensor.columns == (panels->hasRecords
+                               ? format::RecordLayout(*panels, tensor.sourceColumns).panelBytes()
+                               : format::PanelLayout(*panels, tensor.sourceColumns).panelBytes()) &&
+        tensor.rows * tensor.matrixRowsInRow() >= tensor.sourceRows * std::ssize(tensor.sources);
   for (const std::string &name : tensor.sources) {
     const StoredTensor *stored = checkpoint.find(name);
     if (!stored || !hasRoom || !canFill(*stored, tensor))
@@ -43,22 +57,31 @@ llvm::Expected<llvm::StringRef> TensorPacker::pack(const PackedTensor &tensor, i
   while (!tensor.panels && end > first && !tensor.sourceOf(end - 1))
     --end;
   packed.assign((end - first) * tensor.rowBytes(), '\0');
-  DIECAST_CHECK(
-      tensor.panels
-          ? packPanels(tensor, {*tensor.panels, tensor.sourceColumns}, first, end)
-          : gatherRows(tensor, first, end, {packed.data(), tensor.type, tensor.rowBytes()}));
+  if (!tensor.panels)
+    DIECAST_CHECK(gatherRows(tensor, first, end, {packed.data(), tensor.type, tensor.rowBytes()}));
+  else if (tensor.panels->hasRecords)
+    DIECAST_CHECK(packRecords(tensor, first, end));
+  else
+    DIECAST_CHECK(packPanels(tensor, {*tensor.panels, tensor.sourceColumns}, first, end));
   return packed;
 }
 
-llvm::Error TensorPacker::surveyColumns(const PackedTensor &tensor, format::PanelLayout layout) {
+/// It samples the rows of some x86 panels on any target, so that all get the same numbers.
+llvm::Error TensorPacker::surveyColumns(const PackedTensor &tensor) {
   constexpr int64_t mostPanels = 32;
-  int64_t depth = layout.blockCount() * layout.blockDepth();
+  if (surveyed == &tensor)
+    return llvm::Error::success();
+  PackedTensor sampled = tensor;
+  sampled.panels = format::PanelFormat();
+  int64_t panels =
+      llvm::divideCeilSigned(tensor.sourceRows * std::ssize(tensor.sources), format::panelRows);
+  int64_t depth = searchedDepth(tensor);
   ColumnSurvey survey(depth);
   std::vector<float> rows;
-  for (int64_t index = 0, count = std::min(tensor.rows, mostPanels); index < count; ++index) {
-    int64_t first = index * tensor.rows / count * format::panelRows;
+  for (int64_t index = 0, count = std::min(panels, mostPanels); index < count; ++index) {
+    int64_t first = index * panels / count * format::panelRows;
     rows.assign(format::panelRows * depth, 0);
-    DIECAST_CHECK(gatherRows(tensor, first, first + format::panelRows,
+    DIECAST_CHECK(gatherRows(sampled, first, first + format::panelRows,
                              {reinterpret_cast<char *>(rows.data()), format::ElementType::F32,
                               depth * int64_t{sizeof(float)}}));
     for (int64_t row = 0; row < format::panelRows; ++row)
@@ -71,37 +94,80 @@ llvm::Error TensorPacker::surveyColumns(const PackedTensor &tensor, format::Pane
 
 llvm::Error TensorPacker::packPanels(const PackedTensor &tensor, format::PanelLayout layout,
                                      int64_t first, int64_t end) {
-  if (checkpoint.find(tensor.sources.front())->quantization)
-    return copyPanels(tensor, layout, first, end);
-  if (layout.isQuantized() && surveyed != &tensor)
-    DIECAST_CHECK(surveyColumns(tensor, layout));
+  bool isGiven = checkpoint.find(tensor.sources.front())->quantization != nullptr;
+  if (layout.isQuantized() && !isGiven)
+    DIECAST_CHECK(surveyColumns(tensor));
   PanelWriter writer(layout);
   for (int64_t panel = first; panel < end; ++panel) {
+    char *to = &packed[(panel - first) * tensor.rowBytes()];
+    if (isGiven) {
+      std::vector<QuantizedRow> rows(format::panelRows);
+      DIECAST_CHECK(copyQuantized(tensor, panel * format::panelRows, rows));
+      writer.write(rows, to);
+      continue;
+    }
     DIECAST_CHECK(gatherRows(tensor, panel * format::panelRows, (panel + 1) * format::panelRows,
                              {writer.clearRows(), writer.rowType(), writer.rowBytes()}));
-    if (!writer.write(importance, &packed[(panel - first) * tensor.rowBytes()]))
-      return makeError("tensor {0} holds a number too large for int{1}; use --quant none",
-                       llvm::join(tensor.sources, " or "), layout.format.bits);
+    if (!writer.write(importance, to))
+      return tooLargeToQuantize(tensor, layout.format);
   }
   return llvm::Error::success();
 }
 
-llvm::Error TensorPacker::copyPanels(const PackedTensor &tensor, format::PanelLayout layout,
-                                     int64_t first, int64_t end) {
-  PanelWriter writer(layout);
+llvm::Error TensorPacker::packRecords(const PackedTensor &tensor, int64_t first, int64_t end) {
+  bool isGiven = checkpoint.find(tensor.sources.front())->quantization != nullptr;
+  RecordWriter writer({tensor.panels.value_or(format::PanelFormat()), tensor.sourceColumns});
   for (int64_t panel = first; panel < end; ++panel) {
-    std::vector<PanelWriter::Integers> rows(format::panelRows);
-    for (auto [index, row] : llvm::enumerate(rows))
-      if (auto source = tensor.sourceOf(panel * format::panelRows + index))
-        DIECAST_CHECK(
-            readIntegers(*checkpoint.find(tensor.sources[source->source]), source->row, row));
+    std::vector<QuantizedRow> rows(format::recordRows);
+    int64_t firstRow = panel * format::recordRows;
+    DIECAST_CHECK(isGiven ? copyQuantized(tensor, firstRow, rows)
+                          : quantize(tensor, firstRow, rows));
     writer.write(rows, &packed[(panel - first) * tensor.rowBytes()]);
   }
   return llvm::Error::success();
 }
 
-llvm::Error TensorPacker::readIntegers(const StoredTensor &stored, int64_t row,
-                                       PanelWriter::Integers &to) {
+llvm::Error TensorPacker::quantize(const PackedTensor &tensor, int64_t first,
+                                   std::span<QuantizedRow> rows) {
+  format::PanelFormat format = tensor.panels.value_or(format::PanelFormat());
+  int64_t depth = searchedDepth(tensor);
+  std::vector<float> values(rows.size() * depth);
+  DIECAST_CHECK(gatherRows(tensor, first, first + std::ssize(rows),
+                           {reinterpret_cast<char *>(values.data()), format::ElementType::F32,
+                            depth * int64_t{sizeof(float)}}));
+  if (format.isFloat) {
+    for (auto [index, row] : llvm::enumerate(rows))
+      if (!roundToE4M3(std::span(values).subspan(index * depth, depth), format.groupSize, row))
+        return tooLargeToQuantize(tensor, format);
+    return llvm::Error::success();
+  }
+
+  DIECAST_CHECK(surveyColumns(tensor));
+  int64_t groupSize = format.groupSize ? format.groupSize : depth;
+  std::vector<uint8_t> levels(quantizerRows * depth);
+  std::vector<uint16_t> scales(levels.size() / groupSize);
+  for (auto [index, row] : llvm::enumerate(rows)) {
+    size_t lane = index % quantizerRows;
+    if (lane == 0 && !quantizeRows(std::span(values).subspan(index * depth, levels.size()),
+                                   importance, format.bits, groupSize, levels, scales))
+      return tooLargeToQuantize(tensor, format);
+    row.levels.assign(&levels[lane * depth], &levels[lane * depth] + depth);
+    for (size_t place = lane; place < scales.size(); place += quantizerRows)
+      row.scales.push_back(scales[place]);
+  }
+  return llvm::Error::success();
+}
+
+llvm::Error TensorPacker::copyQuantized(const PackedTensor &tensor, int64_t first,
+                                        std::span<QuantizedRow> rows) {
+  for (auto [index, row] : llvm::enumerate(rows))
+    if (auto source = tensor.sourceOf(first + static_cast<int64_t>(index)))
+      DIECAST_CHECK(
+          readIntegers(*checkpoint.find(tensor.sources[source->source]), source->row, row));
+  return llvm::Error::success();
+}
+
+llvm::Error TensorPacker::readIntegers(const StoredTensor &stored, int64_t row, QuantizedRow &to) {
   const Quantization &given = *stored.quantization;
   auto readRow = [&](const StoredTensor &part) {
     staging.resize_for_overwrite(part.bytes / stored.shape[0]);

@@ -28,13 +28,16 @@ private:
   };
 
   llvm::Error checkRecipe(const PackedTensor &tensor) const;
-  llvm::Error surveyColumns(const PackedTensor &tensor, format::PanelLayout layout);
+  llvm::Error surveyColumns(const PackedTensor &tensor);
   llvm::Error packPanels(const PackedTensor &tensor, format::PanelLayout layout, int64_t first,
                          int64_t end);
-  /// For sources that are quantized already.
-  llvm::Error copyPanels(const PackedTensor &tensor, format::PanelLayout layout, int64_t first,
-                         int64_t end);
-  llvm::Error readIntegers(const StoredTensor &stored, int64_t row, PanelWriter::Integers &to);
+  llvm::Error packRecords(const PackedTensor &tensor, int64_t first, int64_t end);
+  /// These fill `rows` with the matrix's from `first` on. The second is for sources that are
+  /// quantized already.
+  llvm::Error quantize(const PackedTensor &tensor, int64_t first, std::span<QuantizedRow> rows);
+  llvm::Error copyQuantized(const PackedTensor &tensor, int64_t first,
+                            std::span<QuantizedRow> rows);
+  llvm::Error readIntegers(const StoredTensor &stored, int64_t row, QuantizedRow &to);
   llvm::Error gatherRows(const PackedTensor &tensor, int64_t first, int64_t end, Rows to);
   llvm::Error copyRows(const PackedTensor &tensor, PackedTensor::SourceRow start, int64_t count,
                        Rows to);

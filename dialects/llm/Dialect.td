@@ -61,9 +61,10 @@ def LLM_DrawAttr : LLM_Attr<"Draw", "draw"> {
 }
 
 def LLM_QuantizedAttr : LLM_Attr<"Quantized", "quantized"> {
-  let summary = "Encoding of a weight that is stored as integers; a group of 0 is a whole row";
+  let summary = "Encoding of a weight that is stored as integers or e4m3; a group of 0 is a row";
   let parameters = (ins "int64_t":$bits, "int64_t":$group,
-                        DefaultValuedParameter<"bool", "false">:$zeroPoints);
+                        DefaultValuedParameter<"bool", "false">:$zeroPoints,
+                        DefaultValuedParameter<"bool", "false">:$e4m3);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 

@@ -46,15 +46,17 @@ def Plan_WeightOp : Plan_BufferOp<"weight"> {
   let description = [{
     The rows of two sources, or the rows `pair` apart in one, are interleaved eight at a time.
     With `panels` [bits, group size], each row of the buffer is a panel of the x86 layout. A third
-    entry of 1 says that the panels have zero points.
+    entry of 1 says that the panels have zero points. With `records`, each row is a panel of the
+    H100's layout.
   }];
   let arguments = (ins StrAttr:$name, I64Attr:$rows, StrArrayAttr:$sources,
                        ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>:$shape,
                        OptionalAttr<I64Attr>:$pair,
-                       OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [DenseArrayMinCt<2>]>>:$panels);
+                       OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [DenseArrayMinCt<2>]>>:$panels,
+                       OptionalAttr<Tile_RecordAttr>:$records);
   let assemblyFormat = [{
-    $name `rows` $rows `from` $sources $shape (`pair` $pair^)? (`panels` $panels^)? attr-dict `:`
-    type($result)
+    $name `rows` $rows `from` $sources $shape (`pair` $pair^)? (`panels` $panels^)?
+    (`records` $records^)? attr-dict `:` type($result)
   }];
 }
 
@@ -77,7 +79,7 @@ def Plan_ScratchOp : Plan_BufferOp<"scratch"> {
 }
 
 def Plan_TensorMapOp : Plan_Op<"tensor_map", [HasParent<"EntryOp">]> {
-  let summary = "A TMA descriptor of the first `columns` columns of a buffer";
+  let summary = "A TMA descriptor of the first `columns` columns of a buffer, or of its records' lines";
   let arguments = (ins Tile_Buffer:$buffer, I64Attr:$columns);
   let results = (outs Tile_TensorMapType:$result);
   let assemblyFormat =

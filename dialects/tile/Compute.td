@@ -106,14 +106,15 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["sums", "result"]>]> {
 def Tile_MmaOp : Tile_Op<"mma"> {
   let summary = "Starts `sums + a * b` on the tensor cores";
   let description = [{
-    `a` is [M, K], and `b` is [N, K] or, if `transposed`, [K, N]. No `sums` means zeros.
+    `a` is [M, K], and `b` is [N, K] or, if `transposed`, [K, N]. No `sums` means zeros. With
+    `e4m3`, each 16-bit element of both operands is two numbers of that type.
   }];
   let arguments = (ins AnyTypeOf<[Tile_SharedType, Tile_Registers]>:$a, Tile_SharedType:$b,
                        Optional<AnyTypeOf<[Tile_Registers, Tile_PendingType]>>:$sums,
-                       UnitAttr:$transposed);
+                       UnitAttr:$transposed, UnitAttr:$e4m3);
   let results = (outs Tile_PendingType:$result);
   let assemblyFormat = [{
-    $a `,` $b (`transposed` $transposed^)? (`onto` $sums^)? attr-dict `:`
+    $a `,` $b (`transposed` $transposed^)? (`e4m3` $e4m3^)? (`onto` $sums^)? attr-dict `:`
     functional-type(operands, results)
   }];
   let hasVerifier = 1;
@@ -125,6 +126,31 @@ def Tile_MmaWaitOp : Tile_Op<"mma_wait", [TypesMatchWith<"the result is the pend
   let arguments = (ins Tile_PendingType:$pending);
   let results = (outs Tile_Registers:$result);
   let assemblyFormat = "$pending attr-dict `:` qualified(type($pending))";
+}
+
+class Tile_RecordOp<string mnemonic> : Tile_Op<mnemonic> {
+  let arguments = (ins Tile_SharedType:$records, Tile_RecordAttr:$record);
+  let assemblyFormat = [{
+    $record `from` $records attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_DequantizeOp : Tile_RecordOp<"dequantize"> {
+  let summary = "Each warpgroup takes one record to 64 rows of 16-bit weights, for `tile.mma`";
+  let results = (outs Tile_Registers:$result);
+}
+
+def Tile_SplitRecordOp : Tile_RecordOp<"split_record"> {
+  let summary = "Each warpgroup takes one record's e4m3 weights as they are, and their row's scale";
+  let results = (outs Tile_Registers:$words, Tile_Registers:$scales);
+}
+
+def Tile_PackE4M3Op : Tile_Op<"pack_e4m3", [Pure]> {
+  let summary = "Rounds two numbers to the nearest finite e4m3; the first is the low byte";
+  let arguments = (ins F32:$first, F32:$second);
+  let results = (outs I16:$result);
+  let assemblyFormat = "$first `,` $second attr-dict";
 }
 
 def Tile_DeinterleaveOp : Tile_Op<"deinterleave", [Pure, AllTypesMatch<["even", "odd"]>]> {
@@ -194,6 +220,11 @@ def Tile_FetchOp : Tile_Op<"fetch", [HasParent<"StreamOp">]> {
     qualified(type($result))
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int64_t getCopiedBytes() {
+      return getMap().getType().getRows() * std::ssize(getRows()) * getType().getColumns() * 2;
+    }
+  }];
 }
 
 def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator]> {

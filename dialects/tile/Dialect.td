@@ -74,6 +74,20 @@ def Tile_SettledAttr : Tile_Attr<"Settled", "settled"> {
   let summary = "Memory space of a buffer that no earlier kernel of the entry writes";
 }
 
+def Tile_RecordAttr : Tile_Attr<"Record", "record"> {
+  let summary = "What a record of quantized weights holds; see runtime/format/Records.h";
+  let parameters = (ins "int64_t":$bits, "int64_t":$group,
+                        DefaultValuedParameter<"bool", "false">:$zeroPoints,
+                        DefaultValuedParameter<"bool", "false">:$e4m3);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let extraClassDeclaration = [{
+    format::RecordLayout getLayout(int64_t depth = format::recordDepth) const {
+      return {{format::ElementType::BF16, getBits(), getGroup(), getZeroPoints(), getE4m3(), true},
+              depth};
+    }
+  }];
+}
+
 class Tile_Schedule<string name, string keyword> : Tile_Attr<name # "Schedule", keyword> {
   let assemblyFormat = "`<` struct(params) `>`";
 }
@@ -94,8 +108,8 @@ def Tile_GemmSchedule : Tile_Schedule<"Gemm", "gemm"> {
 }
 
 def Tile_SwappedSchedule : Tile_Schedule<"Swapped", "swapped"> {
-  let summary = "A block multiplies 64 weight rows by `tokens` tokens, over one of `splits` depths";
-  let parameters = (ins "int64_t":$tokens, "int64_t":$stepDepth, "int64_t":$stages,
+  let summary = "A block multiplies `rows` weight rows by `tokens` tokens, in one of `splits` depths";
+  let parameters = (ins "int64_t":$rows, "int64_t":$tokens, "int64_t":$stepDepth, "int64_t":$stages,
                         "int64_t":$splits);
 }
 

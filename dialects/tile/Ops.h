@@ -1,6 +1,8 @@
 // The tile dialect: one thread block's program.
 #pragma once
 
+#include "runtime/format/Records.h"
+
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -20,6 +22,9 @@ constexpr int64_t warpgroupRows = 64;
 /// The 16-bit columns in one 128-byte swizzle span.
 constexpr int64_t panelColumns = 64;
 constexpr int64_t sharedBytesLimit = 232448;
+
+/// The rows of a shared tile that a TMA box takes. Each starts at a whole period of the swizzle.
+constexpr int64_t boxStride(int64_t boxRows) { return (boxRows + 7) / 8 * 8; }
 
 bool isRegisterTile(mlir::Type type);
 

@@ -20,6 +20,14 @@ bool isAccumulator(const Geometry &tile) {
          tile.layout == LayoutAttr::getAccumulator(tile.layout.getContext(), tile.rows);
 }
 
+/// Whether `type` is the operand of `columns` that all the records of a shared tile make.
+bool holdsRecords(RankedTensorType type, int64_t columns, SharedType records, RecordAttr record) {
+  Geometry tile(type);
+  int64_t lines = tile.rows / warpgroupRows * boxStride(record.getLayout().recordLines());
+  return isAccumulator(tile) && tile.columns == columns &&
+         records == SharedType::get(type.getContext(), lines, panelColumns, type.getElementType());
+}
+
 template <typename Op>
 LogicalResult verifyWrite(Op op) {
   return isConstant(op.getBuffer()) ? op.emitOpError("writes a constant buffer") : success();
@@ -111,8 +119,24 @@ LogicalResult MmaOp::verify() {
                   ? depth % panelColumns == 0 &&
                         a == SharedType::get(getContext(), rows, depth, b.getElementType())
                   : depth % 16 == 0 && a == accumulator.clone({rows, depth}, b.getElementType());
-  if (!fits || columns != accumulator.getDimSize(1))
+  if (!fits || (getE4m3() && getTransposed()) || columns != accumulator.getDimSize(1))
     return emitOpError() << "cannot multiply " << a << " by " << b;
+  return success();
+}
+
+LogicalResult DequantizeOp::verify() {
+  if (!holdsRecords(getType(), format::recordDepth, getRecords().getType(), getRecord()))
+    return emitOpError("needs a record for each 64 rows of 128 columns in the accumulator layout");
+  return success();
+}
+
+LogicalResult SplitRecordOp::verify() {
+  RankedTensorType words = getWords().getType();
+  if (!getRecord().getE4m3() || getRecord().getLayout().groupCount() != 1 ||
+      !holdsRecords(words, format::recordDepth / 2, getRecords().getType(), getRecord()) ||
+      getScales().getType() !=
+          words.clone({words.getDimSize(0), 1}, Float32Type::get(getContext())))
+    return emitOpError("takes e4m3 records of one group to 64 words and an f32 scale for each row");
   return success();
 }
 
@@ -159,7 +183,7 @@ LogicalResult StreamOp::verifyRegions() {
 
 LogicalResult FetchOp::verify() {
   TensorMapType map = getMap().getType();
-  if (map.getRows() * std::ssize(getRows()) != getType().getRows() ||
+  if (boxStride(map.getRows()) * std::ssize(getRows()) != getType().getRows() ||
       map.getElementType() != getType().getElementType())
     return emitOpError() << getRows().size() << " boxes of " << map << " do not make " << getType();
   return success();

@@ -86,7 +86,7 @@ struct FuseProloguePass : impl::FusePrologueBase<FuseProloguePass> {
       }
       // On a GPU every block runs a matmul's prologue, which pays only for the norm of one token.
       if (auto matmul = dyn_cast<llm::FusedMatmulOp>(op);
-          matmul && (runsOnce || isSingleToken(matmul.getResult(0)))) {
+          matmul && (runsOnce || runsAsGemv(matmul) || roundsItsInput(matmul))) {
         Region &input = matmul.getInput();
         inlineProducers(input, [&](llm::MapOp producer) {
           return isView(producer) ||

@@ -37,7 +37,8 @@ bool feedsProduct(Operation *reader, Type element) {
 void ensureNarrowInput(llm::FusedMatmulOp matmul) {
   Value input = plainRead(matmul.getInput());
   Type element = weightElementType(matmul);
-  if (!input || isSingleToken(matmul.getResult(0)) || getElementTypeOrSelf(input) == element)
+  if (!input || runsAsGemv(matmul) || roundsItsInput(matmul) ||
+      getElementTypeOrSelf(input) == element)
     return;
   ScalarBuilder b(matmul.getLoc(), matmul);
   Value copy = buildCopy(b, llm::typeOf(input).clone(element), input);

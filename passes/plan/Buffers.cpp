@@ -67,7 +67,7 @@ Value Buffers::cache(Value tensor, StringRef name) {
 }
 
 Value Buffers::weight(ValueRange sources, IntegerAttr pair, int64_t rows, int64_t columns,
-                      Type element, DenseI64ArrayAttr panels) {
+                      Type element, Attribute panels) {
   auto names = llvm::map_to_vector(
       sources, [](Value source) { return source.getDefiningOp<llm::WeightOp>().getName(); });
   std::string name = llvm::join(names, "+");
@@ -83,7 +83,8 @@ Value Buffers::weight(ValueRange sources, IntegerAttr pair, int64_t rows, int64_
   Type type = matrixType(columns, element, tile::ConstantAttr::get(builder.getContext()));
   return buffer = builder.create<plan::WeightOp>(type, name, rows, builder.getStrArrayAttr(names),
                                                  ArrayRef<int64_t>{sourceRows, sourceColumns}, pair,
-                                                 panels);
+                                                 dyn_cast_if_present<DenseI64ArrayAttr>(panels),
+                                                 dyn_cast_if_present<tile::RecordAttr>(panels));
 }
 
 Value Buffers::rowMajorWeight(ValueRange sources, IntegerAttr pair) {

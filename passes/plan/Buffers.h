@@ -42,8 +42,9 @@ public:
 
 protected:
   virtual mlir::Value cache(mlir::Value tensor, llvm::StringRef name);
+  /// `panels` is an x86 layout, a `#tile.record`, or null for rows.
   mlir::Value weight(mlir::ValueRange sources, mlir::IntegerAttr pair, int64_t rows,
-                     int64_t columns, mlir::Type element, mlir::DenseI64ArrayAttr panels);
+                     int64_t columns, mlir::Type element, mlir::Attribute panels);
   mlir::Value state(plan::Role role, llvm::StringRef name, int64_t rows, mlir::Type type);
 
 private:

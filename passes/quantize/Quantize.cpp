@@ -20,7 +20,7 @@ struct QuantizePass : impl::QuantizeBase<QuantizePass> {
       getOperation().emitError("weights take 4 or 8 bits, in groups of 32, 64, 128 or 0 for a row");
       return signalPassFailure();
     }
-    // The last matmul is the head. No later layer averages its errors out, so it keeps 8 bits.
+    // The last matmul is the head. No later layer averages its errors out, so it is int8.
     llvm::StringMap<int64_t> bitsByName;
     StringRef head;
     for (auto matmul : getOperation().getOps<llm::MatmulOp>())
@@ -30,8 +30,8 @@ struct QuantizePass : impl::QuantizeBase<QuantizePass> {
 
     for (auto weight : getOperation().getOps<llm::WeightOp>())
       if (int64_t width = bitsByName.lookup(weight.getName()))
-        weight.getResult().setType(weight.getType().cloneWithEncoding(
-            llm::QuantizedAttr::get(&getContext(), width, group, /*zeroPoints=*/false)));
+        weight.getResult().setType(weight.getType().cloneWithEncoding(llm::QuantizedAttr::get(
+            &getContext(), width, group, /*zeroPoints=*/false, e4m3 && weight.getName() != head)));
   }
 };
 

@@ -1,6 +1,7 @@
 // Attaches a schedule to each op that becomes a kernel.
 
 #include "passes/Passes.h"
+#include "passes/h100/kernels/RecordBuffers.h"
 #include "passes/schedule/Schedules.h"
 #include "passes/support/Tensors.h"
 
@@ -29,18 +30,24 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
     MatmulShape shape{tokenCapacity(result), matmul.getDepth(), {}, false};
     for (llm::PartOp part : matmul.getPartOps()) {
       RankedTensorType weights = part.getWeightType();
-      if (weights.getElementTypeBitWidth() != 16 || weights.getEncoding()) {
+      if (weights.getElementTypeBitWidth() != 16) {
         part.emitError("the H100 multiplies only by bf16 or f16 weights; use --target cpu");
         return {};
       }
       shape.partRows.push_back(part.getFeatureCount() * std::ssize(part.getWeights()));
+      if (tile::RecordAttr record = recordOf(weights))
+        shape.recordBytes =
+            tile::boxStride(record.getLayout().recordLines()) * format::recordLineBytes;
       shape.hasPartners |= part.hasPartners();
       shape.draws |= isa_and_present<llm::DrawAttr>(part.getDestinationAttr());
     }
-    if (isSingleToken(result))
+    shape.hasE4M3Input = roundsItsInput(matmul);
+    if (runsAsGemv(matmul))
       return scheduleGemv(&getContext(), shape, smCount);
-    // Fewer tokens than a warpgroup has rows would leave most of a tile empty.
-    if (sequenceCapacity(matmul) > 1 || shape.tokens < tile::warpgroupRows)
+    // Fewer tokens than a warpgroup has rows would leave most of a tile empty, and only the first
+    // operand can come from registers.
+    if (shape.recordBytes != 0 || sequenceCapacity(matmul) > 1 ||
+        shape.tokens < tile::warpgroupRows)
       return scheduleSwappedGemm(&getContext(), shape, smCount);
     return scheduleGemm(&getContext(), shape, smCount);
   }

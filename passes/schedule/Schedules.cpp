@@ -36,6 +36,37 @@ int64_t estimateGemmClocks(const MatmulShape &shape, int64_t tokens, int64_t row
          (step * divideCeilSigned(shape.depth, tile::panelColumns) + startAndEndClocks);
 }
 
+/// A matmul that is bound by reading its weights, before its depth is split.
+struct Streaming {
+  int64_t blocks;
+  int64_t steps;
+  /// Of one step's weights, and of one block's sums.
+  int64_t stepBytes;
+  int64_t sumBytes;
+  /// With fewer blocks than this, an SM waits for its own arithmetic.
+  int64_t leastResidents;
+};
+
+/// The time, as bytes through the busiest SM. Sums stay in L2, and so count for less.
+int64_t estimateStreaming(const Streaming &work, int64_t splits, int64_t smCount) {
+  constexpr int64_t startBytes = 4096;
+  int64_t partialBytes = splits > 1 ? work.sumBytes : 0;
+  int64_t blocks = std::max(divideCeilSigned(work.blocks * splits, smCount), work.leastResidents);
+  return blocks * (work.steps * work.stepBytes / splits + startBytes + partialBytes / 2) +
+         splits * partialBytes / 8;
+}
+
+/// The fewest that come near the best estimate, which is too rough to be followed further.
+int64_t chooseSplits(const Streaming &work, int64_t smCount) {
+  constexpr int64_t splitLimit = 8;
+  SmallVector<int64_t> times;
+  for (int64_t splits = 1; splits <= std::clamp<int64_t>(work.steps / 2, 1, splitLimit); ++splits)
+    times.push_back(estimateStreaming(work, splits, smCount));
+  int64_t best = *llvm::min_element(times);
+  return llvm::find_if(times, [&](int64_t time) { return time * 100 <= best * 106; }) -
+         times.begin() + 1;
+}
+
 } // namespace
 
 tile::RowScheduleAttr scheduleRows(MLIRContext *context, const RowShape &shape) {
@@ -83,8 +114,8 @@ tile::GemvScheduleAttr scheduleGemv(MLIRContext *context, const MatmulShape &sha
 
 tile::GemmScheduleAttr scheduleGemm(MLIRContext *context, const MatmulShape &shape,
                                     int64_t smCount) {
-  constexpr std::array<std::pair<int64_t, int64_t>, 5> tiles = {
-      {{128, 256}, {128, 128}, {128, 64}, {64, 128}, {64, 64}}};
+  constexpr std::array<std::pair<int64_t, int64_t>, 6> tiles = {
+      {{128, 256}, {128, 192}, {128, 128}, {128, 64}, {64, 128}, {64, 64}}};
   auto [tokens, rows] = *std::ranges::min_element(tiles, {}, [&](auto size) {
     return estimateGemmClocks(shape, size.first, size.second, smCount);
   });
@@ -97,24 +128,32 @@ tile::GemmScheduleAttr scheduleGemm(MLIRContext *context, const MatmulShape &sha
 
 tile::SwappedScheduleAttr scheduleSwappedGemm(MLIRContext *context, const MatmulShape &shape,
                                               int64_t smCount) {
-  int64_t tokenTiles = divideCeilSigned(shape.tokens, shape.draws ? 64 : 128);
-  int64_t tokens = divideCeilSigned(shape.tokens, 8 * tokenTiles) * 8;
-  int64_t stepDepth =
-      (shape.depth > tile::panelColumns && tokens <= 64 ? 2 : 1) * tile::panelColumns;
+  int64_t tokens = std::clamp<int64_t>(powerOfTwoAtLeast(shape.tokens), 8, shape.draws ? 64 : 128);
+  int64_t tokenTiles = divideCeilSigned(shape.tokens, tokens);
+  bool isQuantized = shape.recordBytes != 0;
+  int64_t stepDepth = isQuantized || (shape.depth > tile::panelColumns && tokens <= 64)
+                          ? format::recordDepth
+                          : tile::panelColumns;
   int64_t steps = divideCeilSigned(shape.depth, stepDepth);
 
-  // Two blocks share an SM. A split's partial sums, written and read, should weigh at most half of
-  // its weights.
-  constexpr int64_t splitLimit = 8;
-  int64_t blocks = tokenTiles * blockCount(shape, tile::warpgroupRows);
-  int64_t leastSteps = std::max<int64_t>(divideCeilSigned(8 * tokens, stepDepth), 2);
+  // A warpgroup that unpacks weights leaves the tensor cores idle meanwhile. With many tokens, two
+  // take turns on one input. With few, the latency of each step calls for four blocks on an SM.
+  int64_t warpgroups = isQuantized && tokens > 64 ? 2 : 1;
+  int64_t residents = !isQuantized ? 2 : tokens > 64 ? 1 : tokens > 16 ? 2 : 4;
+  int64_t rows = warpgroups * tile::warpgroupRows;
+
+  int64_t weightBytes = isQuantized ? warpgroups * shape.recordBytes : rows * stepDepth * 2;
   int64_t splits =
-      std::clamp<int64_t>(std::min(2 * smCount / blocks, steps / leastSteps), 1, splitLimit);
-  int64_t share = divideCeilSigned(steps, splits);
-  int64_t stageBytes = (tile::warpgroupRows + tokens) * stepDepth * 2;
-  int64_t stages = std::clamp<int64_t>(share, 2, tileBytesLimit / 2 / stageBytes);
-  return tile::SwappedScheduleAttr::get(context, tokens, stepDepth, stages,
-                                        divideCeilSigned(steps, share));
+      chooseSplits({.blocks = tokenTiles * blockCount(shape, rows),
+                    .steps = steps,
+                    .stepBytes = weightBytes,
+                    .sumBytes = rows * tokens * 4,
+                    .leastResidents = isQuantized ? std::min<int64_t>(residents, 3) : 1},
+                   smCount);
+  int64_t stageBytes = weightBytes + tokens * stepDepth * (shape.hasE4M3Input ? 1 : 2);
+  int64_t stages = std::clamp<int64_t>(divideCeilSigned(steps, splits), 2,
+                                       (tile::sharedBytesLimit / residents - 2048) / stageBytes);
+  return tile::SwappedScheduleAttr::get(context, rows, tokens, stepDepth, stages, splits);
 }
 
 tile::AttentionScheduleAttr scheduleAttention(MLIRContext *context, const AttentionShape &shape,

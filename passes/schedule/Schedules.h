@@ -23,6 +23,9 @@ struct MatmulShape {
   bool hasPartners;
   /// Whether the epilogue samples, which takes many registers for each sum.
   bool draws = false;
+  /// What a step of 64 quantized rows takes in shared memory; 0 for 16-bit weights.
+  int64_t recordBytes = 0;
+  bool hasE4M3Input = false;
 };
 
 struct AttentionShape {

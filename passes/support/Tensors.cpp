@@ -67,6 +67,24 @@ bool isSingleToken(Value tensor) {
           entry.getKind() == llm::EntryKind::Decode && entry.getTokens() == 1);
 }
 
+static llm::QuantizedAttr quantizationOf(llm::FusedMatmulOp op) {
+  return dyn_cast_if_present<llm::QuantizedAttr>(
+      op.getPartOps().front().getWeightType().getEncoding());
+}
+
+bool runsAsGemv(llm::FusedMatmulOp op) {
+  return isSingleToken(op.getResult(0)) && !quantizationOf(op);
+}
+
+bool roundsItsInput(llm::FusedMatmulOp op) {
+  constexpr int64_t leastTokens = 64;
+  llm::QuantizedAttr quantized = quantizationOf(op);
+  return quantized && quantized.getE4m3() &&
+         (quantized.getGroup() == 0 || quantized.getGroup() >= 128) &&
+         entryOf(op).getKind() != llm::EntryKind::Decode &&
+         tokenCapacity(op.getResult(0)) >= leastTokens;
+}
+
 void fillRegion(ScalarBuilder &b, Region &region, size_t indexCount, ElementFunction element) {
   OpBuilder::InsertionGuard guard(b);
   Value value = element(b.enter(region, indexCount));

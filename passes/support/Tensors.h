@@ -27,6 +27,14 @@ int64_t sequenceCapacity(mlir::Operation *op);
 /// Whether `tensor` has one token, whatever the step.
 bool isSingleToken(mlir::Value tensor);
 
+// How the H100 runs a matmul.
+
+/// Without the tensor cores, each block evaluating the input for itself.
+bool runsAsGemv(llm::FusedMatmulOp op);
+/// On e4m3 activations, which a kernel before it evaluates and rounds. That pays only for a long
+/// chunk, where arithmetic is the limit.
+bool roundsItsInput(llm::FusedMatmulOp op);
+
 using ElementFunction = llvm::function_ref<mlir::Value(mlir::ValueRange indices)>;
 
 /// Fills an empty region with what `element` builds from `indexCount` indices.

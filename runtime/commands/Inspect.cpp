@@ -50,7 +50,9 @@ Record describeModel(const format::Payload &payload) {
       {"context", manifest.context},
       {"batch", manifest.batch},
       {"dtype", dtype},
-      {"quantization", manifest.weightBits != 0 ? concat("int", manifest.weightBits) : "none"},
+      {"quantization", manifest.weightBits != 0
+                           ? concat(manifest.weightsAreFloat ? "fp" : "int", manifest.weightBits)
+                           : "none"},
       describeGroupSize(manifest),
       {"target", std::string(manifest.cpu ? "cpu" : "h100")},
       {"instruction_set", manifest.cpu ? describeInstructionSet(*manifest.cpu) : "sm_90a"},

@@ -36,6 +36,49 @@ uint64_t pagesPerSequence(const format::Manifest &manifest, const format::Plan &
   return reachOf(manifest, plan).mostPages(manifest.context);
 }
 
+uint64_t leastBytes(const format::Manifest &manifest, const format::Plan &plan) {
+  return fixedBytes(plan) + pagesPerSequence(manifest, plan) * bytesPerPage(plan);
+}
+
+/// The weights that quantizing is sure to shrink: all but the embedding and the head.
+static uint64_t layerWeightBytes(const format::Manifest &manifest, const format::Plan &plan) {
+  uint64_t bytes = 0;
+  for (const format::Buffer &buffer : plan.buffers) {
+    uint64_t rows = buffer.rows * (buffer.panels ? buffer.panels->rowsInPanel() : 1);
+    if (buffer.kind == BufferKind::Weight && rows > 1 &&
+        (rows < static_cast<uint64_t>(manifest.vocabularySize) ||
+         rows >= static_cast<uint64_t>(manifest.vocabularySize) + 64))
+      bytes += buffer.bytes;
+  }
+  return bytes;
+}
+
+std::string adviseToFit(const format::Manifest &manifest, const format::Plan &plan,
+                        uint64_t available) {
+  std::string options;
+  auto offer = [&](const auto &...words) {
+    options += concat(options.empty() ? "" : " or ", words...);
+  };
+  uint64_t spare = available - std::min(available, fixedBytes(plan));
+  if (uint64_t pageBytes = bytesPerPage(plan); pageBytes != 0 && spare >= pageBytes)
+    offer("--context ", spare / pageBytes * format::pageSize);
+
+  // A scale for each 32 weights adds half a bit.
+  auto bits = static_cast<double>(manifest.weightBits ? manifest.weightBits
+                                                      : 8 * byteWidth(manifest.dtype));
+  auto fitsIn = [&](double newBits) {
+    double saved =
+        static_cast<double>(layerWeightBytes(manifest, plan)) * (1 - (newBits + 0.5) / bits);
+    return saved > 0 && leastBytes(manifest, plan) - static_cast<uint64_t>(saved) <= available;
+  };
+  if (fitsIn(8))
+    offer(manifest.cpu ? "--quant int8" : "--quant fp8");
+  if (fitsIn(4))
+    offer("--quant int4");
+  return options.empty() ? "compile a smaller model, or combine --quant with a smaller --context"
+                         : "compile it with " + options;
+}
+
 Result<uint64_t> choosePageCount(const format::Manifest &manifest, const format::Plan &plan,
                                  Device &device, std::optional<uint64_t> kvMemory,
                                  uint64_t sequences) {
@@ -62,7 +105,8 @@ Result<uint64_t> choosePageCount(const format::Manifest &manifest, const format:
                 describeBytes(fixedBytes(plan)), " and its KV cache ",
                 describeBytes(count * pageBytes), ", but ", device.name(), " has ",
                 describeBytes(*available), " free; stop other programs that use it, or ",
-                count > least ? "lower --kv-memory" : "compile a smaller model or --context");
+                leastBytes(manifest, plan) <= *available ? "lower --kv-memory"
+                                                         : adviseToFit(manifest, plan, *available));
   return count;
 }
 

@@ -57,6 +57,8 @@ struct Manifest {
   ElementType dtype = ElementType::BF16;
   /// 8 or 4 if the matrices are quantized, and else 0.
   int64_t weightBits = 0;
+  /// Whether those bits are an e4m3, and not an integer.
+  bool weightsAreFloat = false;
   /// The elements of a quantized row that share a scale, or 0 for all.
   int64_t groupSize = 0;
   /// Bytes of weights that a decode step reads: all but the unused rows of an untied embedding.

@@ -10,7 +10,7 @@
 
 namespace diecast::format {
 
-constexpr int64_t panelRows = 32;
+constexpr int64_t panelRows = PanelFormat().rowsInPanel();
 /// Partners, such as a gate row and its up row, lie this far apart.
 constexpr int64_t panelHalf = panelRows / 2;
 /// A quantized panel, or each of its groups, starts with one f16 scale for each row. If it has zero

@@ -32,16 +32,16 @@ void visitFields(CpuFeatures &record, auto &visit) {
 
 void visitFields(Manifest &record, auto &visit) {
   auto &[name, source, family, figures, vocabularySize, drawnAmong, context, window, batch, cpu,
-         smCount, dtype, weightBits, groupSize, weightBytesPerToken, eosIds, sampling,
-         randomWeightsSeed, fingerprints] = record;
+         smCount, dtype, weightBits, weightsAreFloat, groupSize, weightBytesPerToken, eosIds,
+         sampling, randomWeightsSeed, fingerprints] = record;
   visit(name, source, family, figures, vocabularySize, drawnAmong, context, window, batch, cpu,
-        smCount, dtype, weightBits, groupSize, weightBytesPerToken, eosIds, sampling,
-        randomWeightsSeed, fingerprints);
+        smCount, dtype, weightBits, weightsAreFloat, groupSize, weightBytesPerToken, eosIds,
+        sampling, randomWeightsSeed, fingerprints);
 }
 
 void visitFields(PanelFormat &record, auto &visit) {
-  auto &[type, bits, groupSize, hasZeroPoints] = record;
-  visit(type, bits, groupSize, hasZeroPoints);
+  auto &[type, bits, groupSize, hasZeroPoints, isFloat, hasRecords] = record;
+  visit(type, bits, groupSize, hasZeroPoints, isFloat, hasRecords);
 }
 
 void visitFields(Buffer &record, auto &visit) {

@@ -14,7 +14,7 @@ enum class ElementType : uint8_t { BF16, F16, F32 };
 
 constexpr uint64_t byteWidth(ElementType type) { return type == ElementType::F32 ? 4 : 2; }
 
-/// What the panels of a matrix hold; see Panels.h.
+/// What the panels of a matrix hold; see Panels.h and Records.h.
 struct PanelFormat {
   /// The elements' type, unless they are quantized.
   ElementType type = ElementType::BF16;
@@ -24,6 +24,12 @@ struct PanelFormat {
   int64_t groupSize = 0;
   /// Whether each scale has a zero point of its own.
   bool hasZeroPoints = false;
+  /// Whether the elements are e4m3 and not integers.
+  bool isFloat = false;
+  /// Whether the panels are the H100's, and not those of x86.
+  bool hasRecords = false;
+
+  constexpr int64_t rowsInPanel() const { return hasRecords ? 64 : 32; }
 };
 
 /// Every buffer starts at a multiple of this many bytes.

@@ -2,6 +2,7 @@
 #include "runtime/weights/WeightSource.h"
 
 #include "runtime/format/Panels.h"
+#include "runtime/format/Records.h"
 
 #include <algorithm>
 #include <cstring>
@@ -26,12 +27,32 @@ std::vector<uint8_t> drawPattern(uint64_t seed, Draw draw) {
   return pattern;
 }
 
+/// The f16 bits of the scale that brings random elements to a standard deviation of 0.024. Theirs
+/// is 4.64 or 73.9 as integers, and 0.48 as e4m3 below 2.
+uint16_t scaleMagnitude(format::PanelFormat format) {
+  return format.isFloat ? 0x4a66 : format.bits == 4 ? 0x1d4c : 0x0d52;
+}
+
+/// Gives random records their scales. Their padding only ever meets zeros.
+void finishRecords(format::RecordLayout layout, std::span<uint8_t> panel) {
+  if (layout.format.isFloat)
+    for (uint8_t &element : panel)
+      element &= 0xbf;
+  int64_t scaleCount = layout.groupCount() * format::recordRows;
+  for (size_t record = 0; record < panel.size(); record += layout.recordBytes())
+    for (int64_t index = 0; index < layout.headerLines() * format::recordRows; ++index) {
+      uint8_t *place = &panel[record + index * sizeof(uint16_t)];
+      uint16_t word = index < scaleCount ? (place[1] & 0x80) << 8 | scaleMagnitude(layout.format)
+                                         : layout.zeroPoint();
+      std::memcpy(place, &word, sizeof(word));
+    }
+}
+
 /// Makes a panel of random elements a valid one, by giving it scales and padding.
 void finishPanel(format::PanelLayout layout, std::span<uint8_t> panel) {
   if (layout.isQuantized()) {
-    // Uniform integers have a standard deviation of 4.64 or 73.9, which these f16 values bring to
-    // 0.024. Each keeps its random sign, and that centres the integers' lopsided range.
-    uint16_t magnitude = layout.format.bits == 4 ? 0x1d4c : 0x0d52;
+    // Each scale keeps its random sign, and that centres the integers' lopsided range.
+    uint16_t magnitude = scaleMagnitude(layout.format);
     for (int64_t block = 0; block < (layout.hasGroups() ? layout.blockCount() : 1); ++block) {
       uint16_t scales[format::panelRows];
       uint8_t *place = &panel[layout.scalesOffset(block * layout.blockDepth())];
@@ -75,7 +96,10 @@ public:
       size_t skipped = offset % panel.size();
       size_t count = std::min(part.size(), panel.size() - skipped);
       copyPattern(weight, offset - skipped, panel);
-      finishPanel({*weight.panels, static_cast<int64_t>(weight.depth)}, panel);
+      if (weight.panels->hasRecords)
+        finishRecords({*weight.panels, static_cast<int64_t>(weight.depth)}, panel);
+      else
+        finishPanel({*weight.panels, static_cast<int64_t>(weight.depth)}, panel);
       std::memcpy(part.data(), &panel[skipped], count);
       part = part.subspan(count);
       offset += count;

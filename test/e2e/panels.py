@@ -4,10 +4,11 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 from safetensors import safe_open
 
-PREFIX = "diecast.panels."
+PANELS, RECORDS = "diecast.panels.", "diecast.records."
 
 
 @dataclass
@@ -40,10 +41,35 @@ def integer_rows(panels: np.ndarray, bits: int, group_size: int, has_zeros: bool
     return values.transpose(0, 3, 1, 2, 4).reshape(32 * len(panels), -1)
 
 
-def unpair(rows: np.ndarray, source_count: int, distance: int, count: int) -> list[np.ndarray]:
+def record_rows(panels: np.ndarray, elements: str, group_size: int, has_zeros: bool) -> np.ndarray:
+    bits = 4 if elements == "int4" else 8
+    groups = 128 // min(group_size or 128, 128)
+    header = 128 * groups * (1 + has_zeros)
+    records = panels.reshape(len(panels), -1, header + 64 * 128 * bits // 8)
+    row, k = np.mgrid[:64, :128]
+
+    halves = records[..., :header].copy().view("<u2")
+    place = k // (128 // groups) * 64 + (row // 16 * 8 + row % 8) * 2 + row // 8 % 2
+    scales = halves[..., place].view("<f2").astype(np.float32)
+
+    thread = row // 16 * 32 + row % 8 * 4 + k % 8 // 2
+    word = row // 8 % 2 * bits + k // 8 // (16 // bits)
+    words = records[..., header:].copy().view("<u4")[..., (word // 4 * 128 + thread) * 4 + word % 4]
+    levels = (words >> (k % 2 * 16 + k // 8 % (16 // bits) * bits) & 2**bits - 1).astype(np.uint8)
+    if elements == "e4m3":
+        values = levels.view(ml_dtypes.float8_e4m3fn).astype(np.float32) / 256
+    else:
+        zero = halves[..., place + groups * 64] if has_zeros else 2 ** (bits - 1)
+        values = levels.astype(np.float32) - zero
+    return (values * scales).transpose(0, 2, 1, 3).reshape(64 * len(panels), -1)
+
+
+def unpair(
+    rows: np.ndarray, source_count: int, distance: int, count: int, apart: int
+) -> list[np.ndarray]:
     if source_count == 1 and not distance:
         return [rows[:count]]
-    halves = rows.reshape(-1, 2, 16, rows.shape[1])
+    halves = rows.reshape(-1, 2, apart, rows.shape[1])
     partners = [halves[:, side].reshape(-1, rows.shape[1]) for side in (0, 1)]
     if source_count == 2:
         return [side[:count] for side in partners]
@@ -56,17 +82,21 @@ def read_matrices(path: Path) -> dict[str, Matrix]:
     matrices = {}
     with safe_open(path, "np") as file:
         for key, text in file.metadata().items():
-            if not key.startswith(PREFIX):
+            prefix = key[: len(PANELS)] if key.startswith(PANELS) else key[: len(RECORDS)]
+            if prefix not in (PANELS, RECORDS):
                 continue
-            about, panels = json.loads(text), file.get_tensor(key.removeprefix(PREFIX))
+            about, panels = json.loads(text), file.get_tensor(key.removeprefix(prefix))
             elements, sources = about["elements"], about["sources"]
-            if elements.startswith("int"):
-                has_zeros = about.get("zero_points", False)
+            has_zeros = about.get("zero_points", False)
+            if prefix == RECORDS:
+                rows = record_rows(panels, elements, about["group_size"], has_zeros)
+            elif elements.startswith("int"):
                 rows = integer_rows(panels, int(elements[3:]), about["group_size"], has_zeros)
             else:
                 rows = float_rows(panels, elements)
             count, depth = about["shape"]
-            parts = unpair(rows[:, :depth], len(sources), about["pair_distance"], count)
+            apart = 8 if prefix == RECORDS else 16
+            parts = unpair(rows[:, :depth], len(sources), about["pair_distance"], count, apart)
             assert np.count_nonzero(rows) == np.count_nonzero(parts), f"{key}: padding is not zero"
             for name, values in zip(sources, parts, strict=True):
                 assert name not in matrices, f"{name} is stored twice"

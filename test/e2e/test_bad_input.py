@@ -200,8 +200,8 @@ def test_tensor(own_model, refused, name, tensor, message):
     [
         ("--batch 257", 2, "--batch"),
         ("--cpu avx2", 1, "--cpu avx2 is for --target cpu"),
-        ("--quant int4", 1, "--quant int4 is not supported on the H100"),
-        ("--target cpu --quant fp8", 1, "--quant fp8 is not supported"),
+        ("--quant fp8 --group-size 32", 1, "--quant fp8 takes --group-size channel or 128"),
+        ("--target cpu --quant fp8", 1, "--quant fp8 is for --target h100"),
         ("--target cpu --group-size 64", 1, "add --quant"),
         ("--target cpu --sms 100", 1, "--sms is for --target h100"),
         ("--target cpu --emit ptx", 1, "--emit ptx is for --target h100"),

@@ -2,11 +2,13 @@
 A spill fails the compilation."""
 
 import json
+import re
 
 import pytest
 
 from e2e.families import FULL_SIZES
 from e2e.machine_rules import find_faults, read_plan
+from e2e.programs import run
 from e2e.sass import disassemble
 from e2e.shapes import SHAPES, shape
 
@@ -38,6 +40,42 @@ def test_shape(compiled, diecast, tmp_path, name):
             "a matrix is loaded after the wait"
         )
     assert faults == {}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "flags", ["--batch 8", "--batch 128", "--quant int4", "--quant fp8 --batch 32"]
+)
+@pytest.mark.parametrize("name", ["llama-3.2-1b", "llama-3.1-8b", "falcon-7b", "ladder-4b"])
+def test_batched_and_quantized_shapes(compiled, diecast, tmp_path, name, flags):
+    config = tmp_path / f"{name}.json"
+    config.write_text(json.dumps(CONFIGS[name] | {"num_hidden_layers": 2}))
+    model = (config, "--random-weights", 0, *flags.split())
+    assert find_faults(read_plan(diecast, *model), disassemble(compiled(*model).path)) == {}
+
+
+@pytest.mark.long
+def test_the_largest_ladder_shape_just_fits_a_card(diecast, program, tmp_path):
+    config, executable = tmp_path / "config.json", tmp_path / "out"
+    config.write_text(json.dumps(SHAPES["ladder-42b"]))
+
+    def notes_and_mebibytes(*flags):
+        notes = run(
+            diecast, "compile", config, "--random-weights", 0, "-o", executable, *flags
+        ).stderr
+        return notes, json.loads(run(executable, "info", "--json").stdout)[
+            "device_memory_bytes"
+        ] / 2**20
+
+    notes, taken = notes_and_mebibytes("--context", 256)
+    assert "warning" not in notes
+    assert taken <= 80_500
+    notes, _ = notes_and_mebibytes()
+    advice = re.search(r"warning: .* 80 GB .* with (--context \d+) or (--quant fp8) or", notes)
+    refusal = run(program("diecast-sim"), "--", executable, "generate", "--ids", 1, status=1).stderr
+    assert re.search(r"too little device memory.*--context \d+ or --quant fp8", refusal)
+    for option in advice.groups():
+        assert "warning" not in notes_and_mebibytes(*option.split())[0]
 
 
 @pytest.mark.long

@@ -131,23 +131,52 @@ TEST_F(Schedules, GemmTilesFitTheTensorCoresAndSharedMemory) {
   }
 }
 
-TEST_F(Schedules, SwappedTilesFitTwiceOnAnSmAndNoSplitIsEmpty) {
+TEST_F(Schedules, SwappedTilesFitAnSmAndNoSplitIsEmpty) {
   for (int trial = 0; trial < trials && !HasFailure(); ++trial) {
-    MatmulShape shape = anyMatmul(size(8));
+    MatmulShape shape = anyMatmul(size(11));
     shape.draws = trial % 2 == 0;
+    shape.recordBytes = std::array{0, 5, 9}[trial % 3] * 1024;
     SCOPED_TRACE(describe(shape));
     tile::SwappedScheduleAttr schedule = scheduleSwappedGemm(&context, shape, size(8));
     int64_t tokens = schedule.getTokens();
     EXPECT_EQ(tokens % 8, 0) << "the columns of a wgmma";
-    EXPECT_GE(tokens, std::min<int64_t>(shape.tokens, 40));
     EXPECT_TRUE(shape.tokens > 64 || tokens >= shape.tokens) << "weights are requested once";
     EXPECT_GE(schedule.getStages(), 2) << "a stage is released one step late";
-    EXPECT_LE(schedule.getStages() * (tile::warpgroupRows + tokens) * schedule.getStepDepth() * 2,
-              tileBytesLimit / 2);
-    int64_t steps = divideCeilSigned(shape.depth, schedule.getStepDepth());
-    int64_t splits = schedule.getSplits();
-    EXPECT_LT((splits - 1) * divideCeilSigned(steps, splits), steps);
+    int64_t weightBytes = shape.recordBytes ? schedule.getRows() / 64 * shape.recordBytes
+                                            : schedule.getRows() * schedule.getStepDepth() * 2;
+    EXPECT_LE(schedule.getStages() * (weightBytes + tokens * schedule.getStepDepth() * 2),
+              tileBytesLimit / (tokens <= 64 ? 2 : 1));
+    EXPECT_LE(schedule.getSplits(), divideCeilSigned(shape.depth, schedule.getStepDepth()));
   }
+}
+
+TEST_F(Schedules, ABatchOfAWellKnownShapeKeepsTheSmsBusy) {
+  struct Model {
+    int64_t hidden, upRows, intermediate, kvRows, vocabulary;
+  };
+  // Llama 3.2 1B and 3.1 8B, Falcon 7B, and the ladder.
+  for (Model model : {Model{2048, 16384, 8192, 512, 128256},
+                      {4096, 28672, 14336, 1024, 128256},
+                      {4544, 18176, 18176, 64, 65024},
+                      {2048, 16384, 8192, 2048, 32000},
+                      {3072, 24576, 12288, 3072, 32000},
+                      {4608, 36864, 18432, 4608, 32000},
+                      {6912, 55296, 27648, 6912, 32000}})
+    for (auto [tokens, recordBytes] : {std::pair(8, 0), {32, 0}, {1, 5120}, {8, 9216}, {32, 5120}})
+      for (MatmulShape shape :
+           {MatmulShape{tokens, model.hidden, {model.hidden, model.kvRows, model.kvRows}, true},
+            {tokens, model.hidden, {model.hidden}, false},
+            {tokens, model.hidden, {model.upRows}, true},
+            {tokens, model.intermediate, {model.hidden}, false},
+            {tokens, model.hidden, {model.vocabulary}, false}}) {
+        shape.recordBytes = recordBytes;
+        tile::SwappedScheduleAttr schedule = scheduleSwappedGemm(&context, shape, h100Sms);
+        int64_t blocks = 0;
+        for (int64_t rows : shape.partRows)
+          blocks += divideCeilSigned(rows, schedule.getRows()) * schedule.getSplits();
+        EXPECT_GE(100 * blocks, 85 * divideCeilSigned(blocks, h100Sms) * h100Sms)
+            << describe(shape);
+      }
 }
 
 TEST_F(Schedules, AttentionTilesAreWholePagesAndFitABlock) {

@@ -15,7 +15,7 @@ from e2e.shapes import SHAPES
 from sim import forms, witnesses
 from sim.ptx import mutate
 
-SAMPLING = ["--temperature", 0.9]
+SAMPLING = ["--temperature", 0.9, "--top-k", 50, "--top-p", 0.8, "--presence-penalty", 0.5]
 
 
 @dataclass
@@ -26,10 +26,11 @@ class Workload:
     length: int
     context: int = 128
     tuned_for: int = 132
+    flags: tuple = ()
 
     def compile(self, tiny_model, compiled):
         flags = ("--context", self.context) + ("--sms", self.tuned_for) * (self.tuned_for != 132)
-        return compiled(tiny_model(**self.settings), *flags)
+        return compiled(tiny_model(**self.settings), *flags, *self.flags)
 
     def results(self, artifact):
         """The logits of prefill and of decode, then greedy and sampled ids."""
@@ -39,6 +40,8 @@ class Workload:
 
 
 ONE_LAYER = {"num_hidden_layers": 1, "max_position_embeddings": 2304}
+# Swapped GEMMs split a depth like this.
+DEEP = {"intermediate_size": 1100}
 QUICK = {
     # Past 256 positions, decode splits the cache among blocks.
     "llama split": Workload(ONE_LAYER | {"head_dim": 32}, 270, context=512),
@@ -47,6 +50,8 @@ QUICK = {
 WIDE = {
     "llama chunks": Workload(ONE_LAYER | {"head_dim": 32}, 2100, context=2304),
     "large tiles": Workload(ONE_LAYER | VARIANTS["head128"], 300, context=512, tuned_for=1),
+    "int4 batch": Workload(ONE_LAYER | DEEP, 20, flags=("--quant", "int4", "--batch", 3)),
+    "fp8": Workload(ONE_LAYER | DEEP, 70, flags=("--quant", "fp8")),
     "head192": Workload(ONE_LAYER | {"head_dim": 192}, 70, tuned_for=1),
     **{name: Workload(settings, 70) for name, settings in GROUPS.items()},
     **{
@@ -113,7 +118,7 @@ def forms_that_run(workload, artifact, folder):
     return used | forms.of_report(json.loads(report.read_text()))
 
 
-FOR_FORMS = [*QUICK, "head192"]
+FOR_FORMS = [*QUICK, "head192", "fp8"]
 
 
 @pytest.mark.parametrize("name", [name if name in FOR_FORMS else long(name) for name in WORKLOADS])

@@ -114,6 +114,7 @@ CUTE_TILES = {
     "registers_n192": (bfloat16, bfloat16, 192),
     "fp8_plain_n16": (float8_e4m3fn, float8_e4m3fn, 16),
     "fp8_registers_n32": (float8_e5m2, float8_e4m3fn, 32),
+    "fp8_registers_n128": (float8_e4m3fn, float8_e4m3fn, 128),
 }
 
 

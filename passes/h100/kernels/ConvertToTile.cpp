@@ -2,6 +2,7 @@
 
 #include "passes/Passes.h"
 #include "passes/h100/kernels/Kernels.h"
+#include "passes/h100/kernels/RecordBuffers.h"
 #include "passes/kernel/Entries.h"
 #include "passes/schedule/Schedules.h"
 #include "passes/support/Tensors.h"
@@ -19,7 +20,8 @@ bool isCache(Value tensor) {
          !getElementTypeOrSelf(tensor).isF32();
 }
 
-FailureOr<KernelCall> emitKernel(Operation *op, Buffers &buffers) {
+/// The op's last kernel. Any before that is launched here.
+FailureOr<KernelCall> emitKernel(Operation *op, Buffers &buffers, EntryWriter &entry) {
   if (auto commit = dyn_cast<llm::CommitOp>(op))
     return emitCommit(commit, buffers);
   Attribute schedule = op->getAttr(scheduleKey);
@@ -33,13 +35,18 @@ FailureOr<KernelCall> emitKernel(Operation *op, Buffers &buffers) {
     return op->emitError("the H100 multiplies by bf16 or f16 weights only");
   if (auto gemv = dyn_cast_if_present<tile::GemvScheduleAttr>(schedule); matmul && gemv)
     return emitGemv(matmul, gemv, buffers);
-  if (matmul && isa_and_present<tile::GemmScheduleAttr, tile::SwappedScheduleAttr>(schedule)) {
+  auto swapped = dyn_cast_if_present<tile::SwappedScheduleAttr>(schedule);
+  if (matmul && swapped && roundsItsInput(matmul)) {
+    RoundedInput rounded(matmul, buffers);
+    entry.launch(emitRoundInput(matmul, rounded, buffers));
+    return emitSwappedGemm(matmul, swapped, rounded, buffers);
+  }
+  if (matmul && (swapped || isa_and_present<tile::GemmScheduleAttr>(schedule))) {
     Value input = plainRead(matmul.getInput());
     if (!input || getElementTypeOrSelf(input).isF32())
       return op->emitError("the input of a GEMM must be a 16-bit tensor in memory");
-    if (auto gemm = dyn_cast<tile::GemmScheduleAttr>(schedule))
-      return emitGemm(matmul, gemm, buffers);
-    return emitSwappedGemm(matmul, cast<tile::SwappedScheduleAttr>(schedule), buffers);
+    return swapped ? emitSwappedGemm(matmul, swapped, std::nullopt, buffers)
+                   : emitGemm(matmul, cast<tile::GemmScheduleAttr>(schedule), buffers);
   }
 
   auto tiles = dyn_cast_if_present<tile::AttentionScheduleAttr>(schedule);
@@ -56,9 +63,9 @@ struct ConvertToTilePass : impl::ConvertToTileBase<ConvertToTilePass> {
 
   void runOnOperation() override {
     auto convert = [&](func::FuncOp function, EntryWriter &entry) {
-      Buffers buffers(function, entry.op(), context);
+      RecordBuffers buffers(function, entry.op(), context);
       for (Operation *op : entry.work()) {
-        FailureOr<KernelCall> call = emitKernel(op, buffers);
+        FailureOr<KernelCall> call = emitKernel(op, buffers, entry);
         if (failed(call))
           return failure();
         entry.launch(std::move(*call));

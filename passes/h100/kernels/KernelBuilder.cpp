@@ -2,6 +2,8 @@
 
 #include "passes/h100/kernels/KernelBuilder.h"
 
+#include "passes/h100/kernels/RecordBuffers.h"
+#include "passes/support/Tensors.h"
 #include "runtime/format/DeviceState.h"
 
 using namespace mlir;
@@ -42,6 +44,45 @@ void KernelBuilder::prefetchVectors(Operation *source) {
 void KernelBuilder::writeCache(Value cache, const CacheSlot &slot, Value value) {
   Value row = add(cacheRow(cache, slot.page, slot.head), slot.offset);
   store(value, buffers.of(cache), row, slot.index, slot.isLive);
+}
+
+/// For a quantized table, the offsets of format::RecordLayout, computed at run time.
+Value KernelBuilder::read(Value tensor, Value row, Value column) {
+  Value weight = skipReshapes(tensor);
+  tile::RecordAttr record = recordOf(llm::typeOf(weight));
+  if (!record)
+    return ProgramBuilder::read(tensor, row, column);
+  format::RecordLayout layout = record.getLayout();
+  Value panels = buffers.packed(weight, {});
+  auto halfWordAt = [&](Value index) {
+    Value inPanel = linear(div(column, format::recordDepth), layout.recordBytes() / 2, index);
+    return bitcast(load(panels, div(row, format::recordRows), inPanel), getI16Type());
+  };
+  auto widen = [&](Value half) -> Value { return create<arith::ExtUIOp>(getI32Type(), half); };
+  auto asF16 = [&](Value half) { return convert(bitcast(half, getF16Type()), getF32Type()); };
+
+  constexpr int64_t lineHalves = format::recordLineBytes / 2;
+  Value k = rem(column, format::recordDepth);
+  Value rowPair = linear(rem(div(row, 16), 4), 8, rem(row, 8));
+  Value side = rem(div(row, 8), 2);
+  Value scaleAt = linear(div(k, layout.groupDepth()), lineHalves, linear(rowPair, 2, side));
+  Value word = linear(side, layout.rowWords(), div(k, 8 * layout.wordPairs()));
+  Value piece = linear(div(word, 4), format::recordThreads, linear(rowPair, 4, div(rem(k, 8), 2)));
+  Value half = linear(linear(piece, 4, rem(word, 4)), 2, rem(k, 2));
+  Value stored = widen(halfWordAt(add(half, layout.headerLines() * lineHalves)));
+  Value shift = mul(rem(div(k, 8), layout.wordPairs()), layout.format.bits);
+  Value level = keepBits(shiftRight(stored, shift), (1 << layout.format.bits) - 1);
+
+  Value scale = asF16(halfWordAt(scaleAt));
+  if (layout.format.isFloat) {
+    // As an f16, an e4m3 is smaller by just what its scale is larger.
+    Value bits = linear(keepBits(level, 0x80), 256, shiftLeft(keepBits(level, 0x7F), 7));
+    return mul(asF16(create<arith::TruncIOp>(getI16Type(), bits)), scale);
+  }
+  Value zero = layout.format.hasZeroPoints
+                   ? widen(halfWordAt(add(scaleAt, layout.groupCount() * lineHalves)))
+                   : i32(layout.zeroPoint());
+  return mul(toFloat(sub(level, zero)), scale);
 }
 
 RankedTensorType KernelBuilder::tileType(int64_t rows, int64_t columns, tile::LayoutAttr layout) {
@@ -88,9 +129,10 @@ Value KernelBuilder::reduce(tile::ReduceKind kind, Value input, tile::LayoutAttr
   return create<tile::ReduceOp>(tileType(tile.rows, 1, layout ? layout : tile.layout), kind, input);
 }
 
-Value KernelBuilder::multiply(TileType result, Value a, Value b, Value sums, bool transposed) {
-  Value pending =
-      create<tile::MmaOp>(tile::PendingType::get(getContext(), result), a, b, sums, transposed);
+Value KernelBuilder::multiply(TileType result, Value a, Value b, Value sums, bool transposed,
+                              bool e4m3) {
+  Value pending = create<tile::MmaOp>(tile::PendingType::get(getContext(), result), a, b, sums,
+                                      transposed, e4m3);
   return create<tile::MmaWaitOp>(result, pending);
 }
 
@@ -110,8 +152,8 @@ SmallVector<Value> KernelBuilder::stream(Value steps, int64_t stages, ValueRange
 Value KernelBuilder::fetch(Value tensorMap, ValueRange rows, Value column, int64_t columns,
                            Value settled) {
   auto box = cast<tile::TensorMapType>(tensorMap.getType());
-  auto type = tile::SharedType::get(getContext(), box.getRows() * std::ssize(rows), columns,
-                                    box.getElementType());
+  auto type = tile::SharedType::get(getContext(), tile::boxStride(box.getRows()) * std::ssize(rows),
+                                    columns, box.getElementType());
   return create<tile::FetchOp>(type, tensorMap, rows, column, settled);
 }
 

@@ -14,6 +14,7 @@ public:
   Value parameter(Value planned) override;
   Value workIndex() override { return blockIndex(0); }
   void writeCache(Value cache, const CacheSlot &slot, Value value) override;
+  Value read(Value tensor, Value row, Value column) override;
 
   Value blockIndex(int64_t axis) { return create<tile::BlockIndexOp>(axis); }
   /// The first row, in a cache's buffer, of one head's part of a page.
@@ -43,7 +44,8 @@ public:
   /// Reduces rows to a column in `layout`, by default the tile's own.
   Value reduce(tile::ReduceKind kind, Value input, tile::LayoutAttr layout = {});
   /// Multiplies on the tensor cores, onto `sums` if that is not null, and waits.
-  Value multiply(TileType result, Value a, Value b, Value sums, bool transposed = false);
+  Value multiply(TileType result, Value a, Value b, Value sums, bool transposed = false,
+                 bool e4m3 = false);
 
   using StreamBody =
       llvm::function_ref<Values(Value step, mlir::ValueRange operands, mlir::ValueRange carried)>;

@@ -8,10 +8,19 @@ namespace diecast {
 KernelCall emitRows(llm::MapOp op, tile::RowScheduleAttr schedule, Buffers &buffers);
 KernelCall emitGemv(llm::FusedMatmulOp op, tile::GemvScheduleAttr schedule, Buffers &buffers);
 KernelCall emitGemm(llm::FusedMatmulOp op, tile::GemmScheduleAttr schedule, Buffers &buffers);
-KernelCall emitSwappedGemm(llm::FusedMatmulOp op, tile::SwappedScheduleAttr schedule,
-                           Buffers &buffers);
 KernelCall emitAttention(llm::AttentionOp op, tile::AttentionScheduleAttr schedule,
                          Buffers &buffers);
 KernelCall emitCommit(llm::CommitOp op, Buffers &buffers);
+
+/// The buffers of a matmul's input in e4m3: two numbers to a word, and a scale for each token.
+struct RoundedInput {
+  RoundedInput(llm::FusedMatmulOp op, Buffers &buffers);
+
+  mlir::Value words;
+  mlir::Value scales;
+};
+KernelCall emitRoundInput(llm::FusedMatmulOp op, RoundedInput rounded, Buffers &buffers);
+KernelCall emitSwappedGemm(llm::FusedMatmulOp op, tile::SwappedScheduleAttr schedule,
+                           std::optional<RoundedInput> rounded, Buffers &buffers);
 
 } // namespace diecast

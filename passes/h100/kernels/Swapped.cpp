@@ -1,8 +1,10 @@
-// The GEMM for a few tokens. Weights are wgmma's first operand, which has 64 rows, and tokens its
-// second, which may have as few as 8. So a tile's rows are features and its columns tokens, and
-// partners, which lie eight rows apart, meet in one thread.
+// The GEMM for a few tokens, and for quantized weights, which are unpacked in registers. Weights
+// are wgmma's first operand, which has 64 rows, and tokens its second, which may have as few as 8.
+// So a tile's rows are features and its columns tokens, and partners, which lie eight rows apart,
+// meet in one thread.
 
 #include "passes/h100/kernels/Kernels.h"
+#include "passes/h100/kernels/RecordBuffers.h"
 #include "passes/kernel/Elements.h"
 #include "passes/kernel/Parts.h"
 #include "passes/support/Tensors.h"
@@ -15,13 +17,17 @@ namespace {
 
 class SwappedEmitter {
 public:
-  SwappedEmitter(llm::FusedMatmulOp op, tile::SwappedScheduleAttr schedule, Buffers &buffers)
-      : op(op), schedule(schedule), buffers(buffers), tokens(schedule.getTokens()),
+  SwappedEmitter(llm::FusedMatmulOp op, tile::SwappedScheduleAttr schedule,
+                 std::optional<RoundedInput> rounded, Buffers &buffers)
+      : op(op), schedule(schedule), rounded(rounded), buffers(buffers),
+        record(recordOf(op.getPartOps().front().getWeightType())), rows(schedule.getRows()),
+        tokens(schedule.getTokens()),
         tokenTiles(divideCeilSigned(tokenCapacity(op.getResult(0)), tokens)),
         layout(tile::LayoutAttr::getAccumulator(op.getContext(), rows)),
         b(op, buffers, kernelName("swapped", op), layout.getWarps()),
         grid(b, op, b.div(b.blockIndex(0), tokenTiles), [&](llm::PartOp part) {
-          return divideCeilSigned(plan::rowCount(buffers.packed(part)), rows);
+          return divideCeilSigned(
+              plan::rowCount(buffers.packed(part)) * (record ? format::recordRows : 1), rows);
         }) {}
 
   KernelCall emit() {
@@ -42,33 +48,67 @@ public:
 
 private:
   using Element = KernelBuilder::Element;
-  static constexpr int64_t rows = tile::warpgroupRows;
 
   RankedTensorType accumulator() { return b.tileType(rows, tokens, layout); }
 
   Value multiply() {
     Value weights = grid.choose([&](llm::PartOp part) {
-      return b.parameter(buffers.tensorMap(buffers.packed(part), op.getDepth(), rows));
+      Value packed = buffers.packed(part);
+      return b.parameter(
+          record ? buffers.tensorMap(packed, tile::panelColumns, record.getLayout().recordLines())
+                 : buffers.tensorMap(packed, op.getDepth(), rows));
     });
-    Value input =
-        b.parameter(buffers.tensorMap(buffers.of(plainRead(op.getInput())), op.getDepth(), tokens));
-    int64_t stepDepth = schedule.getStepDepth();
-    int64_t allSteps = divideCeilSigned(op.getDepth(), stepDepth);
-    int64_t share = divideCeilSigned(allSteps, schedule.getSplits());
-    Value firstStep = b.mul(b.blockIndex(1), share);
-    Value steps =
-        b.select(b.greater(tokensLeft, 0), b.min(b.sub(b.i32(allSteps), firstStep), share), 0);
-    Value firstRow = b.mul(rowTile, rows);
+    Value input = b.parameter(
+        rounded ? buffers.tensorMap(rounded->words, plan::rowBytes(rounded->words) / 2, tokens)
+                : buffers.tensorMap(buffers.of(plainRead(op.getInput())), op.getDepth(), tokens));
+    int64_t inputColumns = schedule.getStepDepth() / (rounded ? 2 : 1);
+    int64_t allSteps = divideCeilSigned(op.getDepth(), schedule.getStepDepth());
+    auto startOf = [&](Value split) { return b.div(b.mul(split, allSteps), schedule.getSplits()); };
+    Value firstStep = startOf(b.blockIndex(1));
+    Value share = b.sub(startOf(b.add(b.blockIndex(1), 1)), firstStep);
+    Value steps = b.select(b.greater(tokensLeft, 0), share, 0);
     return b.stream(
         steps, schedule.getStages(), b.fill(accumulator(), 0),
-        [&](Value step) -> SmallVector<Value> {
-          Value column = b.mul(b.add(firstStep, step), stepDepth);
-          return {b.fetch(weights, firstRow, column, stepDepth, b.i1(true)),
-                  b.fetch(input, firstToken, column, stepDepth, b.i1(false))};
+        [&](Value inShare) -> SmallVector<Value> {
+          Value step = b.add(firstStep, inShare);
+          return {fetchWeights(weights, step),
+                  b.fetch(input, firstToken, b.mul(step, inputColumns), inputColumns, b.i1(false))};
         },
         [&](Value, ValueRange operands, ValueRange carried) -> SmallVector<Value> {
-          return {b.multiply(accumulator(), operands[0], operands[1], carried[0])};
+          return {addProduct(carried[0], operands[0], operands[1])};
         })[0];
+  }
+
+  Value fetchWeights(Value map, Value step) {
+    if (!record)
+      return b.fetch(map, b.mul(rowTile, rows), b.mul(step, schedule.getStepDepth()),
+                     schedule.getStepDepth(), b.i1(true));
+    format::RecordLayout records = record.getLayout(op.getDepth());
+    SmallVector<Value> lines;
+    for (int64_t panel = 0, panels = rows / format::recordRows; panel < panels; ++panel)
+      lines.push_back(b.mul(b.linear(b.linear(rowTile, panels, panel), records.recordCount(), step),
+                            records.recordLines()));
+    return b.fetch(map, lines, b.i32(0), tile::panelColumns, b.i1(true));
+  }
+
+  Value addProduct(Value sums, Value weights, Value input) {
+    auto operandOf = [&](int64_t columns) {
+      return b.tileType(rows, columns, layout)
+          .clone(cast<tile::SharedType>(input.getType()).getElementType());
+    };
+    if (!rounded) {
+      if (record)
+        weights = b.create<tile::DequantizeOp>(operandOf(format::recordDepth), weights, record);
+      return b.multiply(accumulator(), weights, input, sums);
+    }
+    // The tensor cores keep too few bits of an e4m3 sum, so each record's is added in f32.
+    auto split = b.create<tile::SplitRecordOp>(operandOf(format::recordDepth / 2),
+                                               b.tileType(rows, 1, layout), weights, record);
+    Value product =
+        b.multiply(accumulator(), split.getWords(), input, {}, /*transposed=*/false, /*e4m3=*/true);
+    return b.map(accumulator(), {product, split.getScales(), sums}, [&](Element at) -> Value {
+      return b.create<math::FmaOp>(at.inputs[0], at.inputs[1], at.inputs[2]);
+    });
   }
 
   /// Each split leaves its sums, and the last to finish adds them in index order.
@@ -106,14 +146,22 @@ private:
         domain.rows = b.sub(b.i32(epilogueCount(part)), first);
       b.forEach(domain, partSums, [&](Element at) {
         Value token = b.add(firstToken, at.column);
-        runEpilogue(b, part, token, b.add(first, at.row), at.inputs);
+        SmallVector<Value> scaled(at.inputs);
+        if (rounded)
+          for (Value &sum : scaled)
+            sum = b.mul(sum, b.load(rounded->scales, 0, token));
+        runEpilogue(b, part, token, b.add(first, at.row), scaled);
       });
     });
   }
 
   llm::FusedMatmulOp op;
   tile::SwappedScheduleAttr schedule;
+  std::optional<RoundedInput> rounded;
   Buffers &buffers;
+  /// Null for 16-bit weights.
+  tile::RecordAttr record;
+  int64_t rows;
   int64_t tokens;
   int64_t tokenTiles;
   tile::LayoutAttr layout;
@@ -129,8 +177,8 @@ private:
 } // namespace
 
 KernelCall emitSwappedGemm(llm::FusedMatmulOp op, tile::SwappedScheduleAttr schedule,
-                           Buffers &buffers) {
-  return SwappedEmitter(op, schedule, buffers).emit();
+                           std::optional<RoundedInput> rounded, Buffers &buffers) {
+  return SwappedEmitter(op, schedule, rounded, buffers).emit();
 }
 
 } // namespace diecast

@@ -90,7 +90,7 @@ ptx::Values lowerMma(ThreadBuilder &b, tile::MmaOp op, Lowerings::Operands<tile:
                                  : ptx::Values(ArrayRef(aWords).slice(k / stepDepth * 4, 4));
     sums = ptx::wgmma(b,
                       {bType.getElementType(), op.getType().getTile().getDimSize(1), a,
-                       bDescriptors.at(k), op.getTransposed()},
+                       bDescriptors.at(k), op.getTransposed(), op.getE4m3()},
                       sums);
   }
   ptx::wgmmaCommit(b);
@@ -113,7 +113,7 @@ Value lowerBarriers(ThreadBuilder &b, tile::BarriersOp op, Lowerings::Operands<t
 
 void lowerCopy(ThreadBuilder &b, tile::CopyOp op, Lowerings::Operands<tile::CopyOp>) {
   // Boxes follow each other down a panel, and panels follow each other.
-  int64_t boxBytes = op.getMap().getType().getRows() * panelRowBytes;
+  int64_t boxBytes = tile::boxStride(op.getMap().getType().getRows()) * panelRowBytes;
   Value barrier = barrierAddress(b, op);
   int64_t offset = 0;
   for (int64_t first = 0; first < op.getTile().getType().getColumns();

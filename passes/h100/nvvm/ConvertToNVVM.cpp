@@ -135,6 +135,7 @@ struct ConvertToNVVMPass : impl::ConvertToNVVMBase<ConvertToNVVMPass> {
     Lowerings lowerings(patterns, types, context);
     addMapLowerings(lowerings);
     addCollectiveLowerings(lowerings);
+    addRecordLowerings(lowerings);
     addAsyncLowerings(lowerings);
     // A choice among buffers or tensor maps is one among pointers.
     lowerings.add<arith::SelectOp>([](auto &b, auto op, auto) {

@@ -104,6 +104,7 @@ mlir::Value globalAddress(ThreadBuilder &b, mlir::Value buffer, mlir::Value row,
 
 void addMapLowerings(Lowerings &lowerings);
 void addCollectiveLowerings(Lowerings &lowerings);
+void addRecordLowerings(Lowerings &lowerings);
 void addAsyncLowerings(Lowerings &lowerings);
 
 } // namespace diecast

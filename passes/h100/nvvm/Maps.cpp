@@ -70,6 +70,10 @@ private:
                                 [&](tile::LoadOp load) { return analysis.of(load).byColumn; });
     int64_t batchElements = !writes.empty() && loads > 2 ? 16 : 32;
     int64_t batch = std::max<int64_t>(batchElements / view.threadRows / vector, 1) * vector;
+    // Where each column has addresses of its own, those take more registers than the values.
+    if (llvm::any_of(map.getBody().getOps<tile::StoreOp>(),
+                     [&](tile::StoreOp store) { return analysis.of(store.getRow()).byColumn; }))
+      batch = std::min(batch, 2 * vector);
     auto yielded = map.getBody().front().back().getOperands();
     for (int64_t first = 0; first < view.threadColumns; first += batch) {
       SmallVector<Place> places;

@@ -101,20 +101,6 @@ Type wordOf(ScalarBuilder &b, Type element, int64_t count) {
   return b.getIntegerType(count == 1 ? 16 : 32);
 }
 
-Values unpackWords(ScalarBuilder &b, ValueRange words, Type element) {
-  Values elements;
-  for (Value word : words) {
-    if (word.getType().getIntOrFloatBitWidth() == element.getIntOrFloatBitWidth()) {
-      elements.push_back(b.bitcast(word, element));
-      continue;
-    }
-    Value pair = b.create<LLVM::BitcastOp>(VectorType::get(2, element), word);
-    for (int half : {0, 1})
-      elements.push_back(b.create<LLVM::ExtractElementOp>(pair, b.i32(half)));
-  }
-  return elements;
-}
-
 void store(ScalarBuilder &b, StringRef space, Value address, ValueRange elements, Value condition) {
   Values words = packWords(b, elements);
   Type word = words.front().getType();
@@ -240,6 +226,12 @@ Value loadShared(ScalarBuilder &b, Value address, Type type) {
   return code.emit("ld.shared.b32 $0, [$1];").front();
 }
 
+Values loadSharedWords(ScalarBuilder &b, Value address, int64_t count) {
+  Assembly code(b);
+  auto [type, registers] = accessOf(code.outputsOf(b.getI32Type(), count), b.getI32Type());
+  return code.emit(llvm::formatv("ld.shared{0} {1}, [{2}];", type, registers, code.input(address)));
+}
+
 void storeShared(ScalarBuilder &b, Value address, ValueRange elements, Value condition) {
   store(b, "shared", address, elements, condition);
 }
@@ -293,6 +285,20 @@ Values packWords(ScalarBuilder &b, ValueRange elements) {
   return words;
 }
 
+Values unpackWords(ScalarBuilder &b, ValueRange words, Type element) {
+  Values elements;
+  for (Value word : words) {
+    if (word.getType().getIntOrFloatBitWidth() == element.getIntOrFloatBitWidth()) {
+      elements.push_back(b.bitcast(word, element));
+      continue;
+    }
+    Value pair = b.create<LLVM::BitcastOp>(VectorType::get(2, element), word);
+    for (int half : {0, 1})
+      elements.push_back(b.create<LLVM::ExtractElementOp>(pair, b.i32(half)));
+  }
+  return elements;
+}
+
 Values pin(ScalarBuilder &b, ValueRange values) {
   Assembly code(b);
   code.update(values);
@@ -309,10 +315,13 @@ Values wgmma(ScalarBuilder &b, const Wgmma &operands, ValueRange sums) {
   bool isShared = operands.a.size() == 1;
   std::string a = isShared ? code.input(operands.a[0]) : braced(code.inputsOf(operands.a));
   std::string descriptor = code.input(operands.bDescriptor);
+  StringRef type = operands.element.isBF16() ? "bf16" : "f16";
+  std::string transposes =
+      llvm::formatv("{0}, {1}", isShared ? ", 0" : "", operands.transposeB ? 1 : 0);
   return code.emit(llvm::formatv(
-      "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, {5}, 1, 1, {6}{7};",
-      operands.columns, operands.element.isBF16() ? "bf16" : "f16", accumulator, a, descriptor,
-      code.input(b.i1(!sums.empty())), isShared ? "0, " : "", operands.transposeB ? 1 : 0));
+      "wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {3}, {4}, {5}, {6}, 1, 1{7};",
+      operands.columns, operands.e4m3 ? 32 : 16, operands.e4m3 ? "e4m3" : type, accumulator, a,
+      descriptor, code.input(b.i1(!sums.empty())), operands.e4m3 ? "" : transposes));
 }
 
 void wgmmaCommit(ScalarBuilder &b) { instruction(b, "wgmma.commit_group.sync.aligned;"); }
@@ -321,6 +330,21 @@ Values wgmmaWait(ScalarBuilder &b, int64_t inFlight, ValueRange sums) {
   Assembly code(b);
   code.update(sums);
   return code.emit(llvm::formatv("wgmma.wait_group.sync.aligned {0};", inFlight));
+}
+
+// From an `and` and an `or` with a constant each, ptxas makes two.
+Value maskAndSet(ScalarBuilder &b, Value word, int64_t mask, int64_t set) {
+  Assembly code(b);
+  code.output(b.getI32Type());
+  code.inputsOf({word, b.i32(mask), b.i32(set)});
+  return code.emit("lop3.b32 $0, $1, $2, $3, 0xEA;", /*hasSideEffects=*/false).front();
+}
+
+Value packE4M3(ScalarBuilder &b, Value low, Value high) {
+  Assembly code(b);
+  code.output(b.getI16Type());
+  code.inputsOf({high, low});
+  return code.emit("cvt.rn.satfinite.e4m3x2.f32 $0, $1, $2;", /*hasSideEffects=*/false).front();
 }
 
 Value approximate(ScalarBuilder &b, StringRef instruction, ValueRange operands) {

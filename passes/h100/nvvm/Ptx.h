@@ -37,6 +37,7 @@ void prefetch(ScalarBuilder &b, Value address);
 
 // Shared memory.
 Value loadShared(ScalarBuilder &b, Value address, mlir::Type type);
+Values loadSharedWords(ScalarBuilder &b, Value address, int64_t count);
 void storeShared(ScalarBuilder &b, Value address, ValueRange elements, Value condition = {});
 /// Orders ordinary accesses to shared memory before those of TMA and the tensor cores.
 void fenceAsyncProxy(ScalarBuilder &b);
@@ -58,9 +59,12 @@ struct Wgmma {
   Values a;
   Value bDescriptor;
   bool transposeB;
+  /// Whether each element is two e4m3.
+  bool e4m3;
 };
 /// Packs 16-bit elements two to a register.
 Values packWords(ScalarBuilder &b, ValueRange elements);
+Values unpackWords(ScalarBuilder &b, ValueRange words, mlir::Type element);
 /// Keeps LLVM from moving the making of these values past a later instruction with side effects.
 Values pin(ScalarBuilder &b, ValueRange values);
 void wgmmaFence(ScalarBuilder &b);
@@ -69,6 +73,11 @@ Values wgmma(ScalarBuilder &b, const Wgmma &operands, ValueRange sums);
 void wgmmaCommit(ScalarBuilder &b);
 /// Waits until at most `inFlight` groups are left, and only then lets `sums` be read.
 Values wgmmaWait(ScalarBuilder &b, int64_t inFlight, ValueRange sums);
+
+/// `word & mask | set` in one instruction.
+Value maskAndSet(ScalarBuilder &b, Value word, int64_t mask, int64_t set);
+/// `low` and `high` as the bytes of an i16.
+Value packE4M3(ScalarBuilder &b, Value low, Value high);
 
 /// An approximate f32 instruction of the special function unit, such as "ex2.approx.ftz".
 Value approximate(ScalarBuilder &b, llvm::StringRef instruction, ValueRange operands);

@@ -87,6 +87,9 @@ private:
   LogicalResult findRings() {
     for (auto [fetched, argument] : llvm::zip(stream.getFetched(), stream.getOperandArguments())) {
       SmallVector<Operation *> users = usersInOrder(argument);
+      // A record is read into registers, and is counted as used by the product of those.
+      if (users.size() == 1 && isa<tile::DequantizeOp, tile::SplitRecordOp>(users.front()))
+        users = usersInOrder(users.front()->getResult(0));
       auto product = users.empty() ? nullptr : dyn_cast<tile::MmaOp>(users.back());
       auto wait = product && product->hasOneUse()
                       ? dyn_cast<tile::MmaWaitOp>(*product->user_begin())
@@ -159,7 +162,7 @@ private:
     b.create<tile::BarrierWaitOp>(ring.empty, stage, parityOf(b.add(step, stages)));
     int64_t bytes = 0;
     for (RingOperand &operand : ring.operands)
-      bytes += operand.fetch.getType().getBytes();
+      bytes += operand.fetch.getCopiedBytes();
     b.create<tile::BarrierExpectOp>(ring.full, stage, bytes);
     for (RingOperand &operand : ring.operands)
       if (operand.isAlwaysSettled())

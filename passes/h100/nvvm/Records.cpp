@@ -1,0 +1,155 @@
+// Lowers the ops that take a record of quantized weights from shared memory into registers.
+//
+// Two neighbours of a row lie 16 bits apart in a word. So a shift and a mask put both into the
+// fractions of a pair of 16-bit floats, and each later instruction works on that pair.
+
+#include "runtime/format/Records.h"
+
+#include "passes/h100/nvvm/Lowering.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+using namespace mlir;
+
+namespace diecast {
+namespace {
+
+constexpr int64_t inBothHalves(int64_t bits) { return bits * 0x10001; }
+
+/// One thread's part of its warpgroup's record.
+class RecordReader {
+public:
+  RecordReader(ThreadBuilder &b, Value records, tile::RecordAttr record)
+      : b(b), layout(record.getLayout()), start(b.lowered(records)),
+        element(cast<tile::SharedType>(records.getType()).getElementType()),
+        thread(b.rem(ptx::threadIndex(b), format::recordThreads)) {
+    if (b.kernel.workerThreads() > format::recordThreads)
+      start = b.linear(b.div(ptx::threadIndex(b), format::recordThreads),
+                       tile::boxStride(layout.recordLines()) * format::recordLineBytes, start);
+  }
+
+  /// Those of the thread's first row, and then those of its second.
+  ptx::Values words() {
+    constexpr int64_t linePieces = format::recordLineBytes / format::recordPieceBytes;
+    ptx::Values all;
+    for (int64_t piece = 0; piece < 2 * layout.rowWords() / 4; ++piece) {
+      Value address = addressOf(b.add(b.div(thread, linePieces), layout.headerLines()),
+                                b.rem(thread, linePieces));
+      all.append(ptx::loadSharedWords(
+          b, b.add(address, piece * format::recordThreads * format::recordPieceBytes), 4));
+    }
+    return all;
+  }
+
+  /// The thread's word of a line of the header, which has a half for each of its rows.
+  Value header(int64_t line) {
+    Value word = b.div(thread, 4);
+    Value address = b.linear(b.rem(word, 4), 4, addressOf(b.i32(line), b.div(word, 4)));
+    return ptx::loadSharedWords(b, address, 1).front();
+  }
+
+  Value scale(Value headerWord, int64_t row) {
+    Value bits = b.create<arith::TruncIOp>(b.getI16Type(), b.shiftRight(headerWord, 16 * row));
+    return b.convert(b.bitcast(bits, b.getF16Type()), b.getF32Type());
+  }
+
+  /// Each element times its scale, in the order of the tile's registers.
+  ptx::Values dequantize() {
+    ptx::Values stored = words();
+    int64_t rowPairs = layout.rowWords() * layout.wordPairs();
+    int64_t groupPairs = rowPairs / layout.groupCount();
+    ptx::Values registers(4 * rowPairs);
+    for (int64_t group = 0; group < layout.groupCount(); ++group) {
+      Value scales = header(group);
+      Value zeros = layout.format.hasZeroPoints ? header(layout.groupCount() + group)
+                                                : b.i32(inBothHalves(layout.zeroPoint()));
+      for (int64_t row = 0; row < 2; ++row) {
+        Value factor = twice(b.mul(scale(scales, row), floatFactor()));
+        Value zero = b.keepBits(b.shiftRight(zeros, 16 * row), 0xFFFF);
+        for (int64_t pair = group * groupPairs; pair < (group + 1) * groupPairs; ++pair) {
+          Value word = stored[row * layout.rowWords() + pair / layout.wordPairs()];
+          int64_t shift = pair % layout.wordPairs() * layout.format.bits;
+          Value values = layout.format.isFloat ? floats(word, shift)
+                                               : integers(b.shiftRight(word, shift), zero);
+          values = b.mul(values, factor);
+          for (int half : {0, 1})
+            registers[(row * rowPairs + pair) * 2 + half] =
+                b.create<LLVM::ExtractElementOp>(values, b.i32(half));
+        }
+      }
+    }
+    return registers;
+  }
+
+private:
+  /// TMA's swizzle reorders the 16-byte pieces of a line.
+  Value addressOf(Value line, Value piece) {
+    Value swizzled = b.flipBits(piece, b.rem(line, 8));
+    return b.linear(swizzled, format::recordPieceBytes,
+                    b.linear(line, format::recordLineBytes, start));
+  }
+
+  Value asPair(Value word) { return b.create<LLVM::BitcastOp>(VectorType::get(2, element), word); }
+
+  Value twice(Value number) {
+    Value narrow = b.convert(number, element);
+    return asPair(ptx::packWords(b, {narrow, narrow}).front());
+  }
+
+  /// What the scale is multiplied by, for the exponent's other bias after `floats`.
+  double floatFactor() const {
+    return layout.format.isFloat ? (element.isBF16() ? 0x1p120 : 0x1p8) / format::e4m3ScaleDivisor
+                                 : 1;
+  }
+
+  /// The sign stays on top, and the other seven bits end where the fraction starts.
+  Value floats(Value word, int64_t shift) {
+    Value high = b.shiftLeft(word, 8 - shift);
+    Value magnitude =
+        b.shiftRight(b.keepBits(high, inBothHalves(0x7F00)), element.isBF16() ? 4 : 1);
+    return asPair(b.create<arith::OrIOp>(b.keepBits(high, inBothHalves(0x8000)), magnitude));
+  }
+
+  /// Exactly `level - zero`. From `base` up, a float's last place is 1.
+  Value integers(Value word, Value zero) {
+    double base = element.isBF16() ? 128 : 1024;
+    auto aboveBase = [&](int64_t mask) {
+      return asPair(ptx::maskAndSet(b, word, inBothHalves(mask),
+                                    inBothHalves(element.isBF16() ? 0x4300 : 0x6400)));
+    };
+    Value zeroPoint = b.toFloat(zero);
+    if (layout.format.bits == 4 || !element.isBF16())
+      return b.sub(aboveBase((1 << layout.format.bits) - 1), twice(b.add(zeroPoint, base)));
+    // A bf16 has room for seven bits. The eighth doubles the base, and is added apart.
+    return b.add(b.sub(aboveBase(0x7F), twice(b.f32(2 * base))),
+                 b.sub(aboveBase(0x80), twice(zeroPoint)));
+  }
+
+  ThreadBuilder &b;
+  format::RecordLayout layout;
+  Value start;
+  Type element;
+  Value thread;
+};
+
+} // namespace
+
+void addRecordLowerings(Lowerings &lowerings) {
+  lowerings.add<tile::DequantizeOp>([](auto &b, auto op, auto) {
+    return RecordReader(b, op.getRecords(), op.getRecord()).dequantize();
+  });
+  lowerings.add<tile::SplitRecordOp>([](auto &b, auto op, auto) {
+    RecordReader reader(b, op.getRecords(), op.getRecord());
+    ptx::Values words = ptx::unpackWords(b, reader.words(), getElementTypeOrSelf(op.getWords()));
+    Value header = reader.header(0);
+    auto scaleOf = [&](int64_t row) {
+      return b.mul(reader.scale(header, row), 1 / format::e4m3ScaleDivisor);
+    };
+    return SmallVector<ptx::Values>{words, {scaleOf(0), scaleOf(1)}};
+  });
+  lowerings.add<tile::PackE4M3Op>([](auto &b, auto op, auto) {
+    return ptx::packE4M3(b, b.lowered(op.getFirst()), b.lowered(op.getSecond()));
+  });
+}
+
+} // namespace diecast

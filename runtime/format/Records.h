@@ -1,0 +1,70 @@
+// How a quantized matrix is laid out for the H100. Weights files store this, so it may not change
+// without a new format version.
+//
+// A matrix is cut into panels of 64 rows, and a panel into records of 128 columns. A record is what
+// one warpgroup multiplies by in one step: lines of 128 bytes that hold the scales, the zero points
+// if any, and then the elements, each thread's in the order in which wgmma takes them.
+#pragma once
+
+#include "runtime/format/Plan.h"
+
+#include <algorithm>
+
+namespace diecast::format {
+
+constexpr int64_t recordRows = PanelFormat{.hasRecords = true}.rowsInPanel();
+constexpr int64_t recordDepth = 128;
+constexpr int64_t recordLineBytes = 128;
+/// A thread reads its elements in pieces of this size. A piece of all 128 threads is one run.
+constexpr int64_t recordPieceBytes = 16;
+constexpr int64_t recordThreads = 128;
+/// An e4m3 element stands for its value times the scale over this, which keeps scales well inside
+/// the range of f16.
+constexpr double e4m3ScaleDivisor = 256;
+
+class RecordLayout {
+public:
+  constexpr RecordLayout(PanelFormat format, int64_t depth) : format(format), depth(depth) {}
+
+  /// The columns that share a scale in a record. A larger group repeats its scale in each.
+  constexpr int64_t groupDepth() const {
+    return format.groupSize == 0 ? recordDepth : std::min(format.groupSize, recordDepth);
+  }
+  constexpr int64_t groupCount() const { return recordDepth / groupDepth(); }
+  /// The element that stands for zero, unless there are zero points.
+  constexpr int64_t zeroPoint() const {
+    return format.isFloat ? 0 : int64_t{1} << (format.bits - 1);
+  }
+
+  constexpr int64_t headerLines() const { return groupCount() * (format.hasZeroPoints ? 2 : 1); }
+  constexpr int64_t recordLines() const {
+    return headerLines() + recordRows * recordDepth * format.bits / 8 / recordLineBytes;
+  }
+  constexpr int64_t recordBytes() const { return recordLines() * recordLineBytes; }
+  constexpr int64_t recordCount() const { return (depth + recordDepth - 1) / recordDepth; }
+  constexpr int64_t panelBytes() const { return recordCount() * recordBytes(); }
+
+  /// The 32-bit words of one row that a thread holds, and the pairs of neighbours in each.
+  constexpr int64_t rowWords() const { return format.bits; }
+  constexpr int64_t wordPairs() const { return 16 / format.bits; }
+
+  /// Where in its record the f16 scale of a row starts. Rows r and r + 8 share a word. The zero
+  /// point, of 16 bits, is `groupCount` lines on.
+  static constexpr int64_t scaleOffset(int64_t row, int64_t group) {
+    return group * recordLineBytes + (row / 16 * 8 + row % 8) * 4 + row / 8 % 2 * 2;
+  }
+
+  /// Where in its record an element starts, in bits.
+  constexpr int64_t elementBit(int64_t row, int64_t k) const {
+    int64_t thread = row / 16 * 32 + row % 8 * 4 + k % 8 / 2;
+    int64_t word = row / 8 % 2 * rowWords() + k / 8 / wordPairs();
+    int64_t piece = word / 4 * recordThreads + thread;
+    int64_t byte = headerLines() * recordLineBytes + piece * recordPieceBytes + word % 4 * 4;
+    return byte * 8 + k % 2 * 16 + k / 8 % wordPairs() * format.bits;
+  }
+
+  PanelFormat format;
+  int64_t depth;
+};
+
+} // namespace diecast::format

@@ -1,0 +1,149 @@
+"""Quantized H100 artifacts, against transformers on the weights that their files hold."""
+
+import shutil
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+from e2e.accuracy import VARIANTS, check, fusions_of, without
+from e2e.models import Reference, load, logits_of, read_tensors, write_tensors
+from e2e.panels import read_matrices
+from e2e.test_batches import check_logprobs, prompts_of, scored
+
+SMALL = ("--context", 128)
+# No depth is whole records, and each is more than one.
+AWKWARD = VARIANTS["biases"] | {"hidden_size": 150, "intermediate_size": 301}
+# From this many tokens in a chunk, fp8 matmuls round their input too.
+ROUNDED_FROM = 33
+
+
+def long(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
+def round_to_e4m3(values):
+    scales = values.abs().amax(-1, keepdim=True).float().clamp(min=1e-30) / 448
+    return ((values / scales).to(torch.float8_e4m3fn).float() * scales).to(values.dtype)
+
+
+def with_e4m3_activations(folder, ids):
+    """The rough logits are those of bf16, with each token's input to a layer's matmuls in e4m3."""
+    layers = load(folder, torch.bfloat16).model.layers
+    hooks = [
+        module.register_forward_pre_hook(lambda _, inputs: round_to_e4m3(inputs[0]))
+        for module in layers.modules()
+        if isinstance(module, torch.nn.Linear)
+    ]
+    reference = Reference(logits_of(folder, ids), logits_of(folder, ids, torch.bfloat16))
+    for hook in hooks:
+        hook.remove()
+    return reference
+
+
+@pytest.fixture
+def quantized(compiled, tmp_path):
+    """The artifact, and a checkpoint of what its weights stand for."""
+
+    def make(folder, quant, group, *flags):
+        artifact = compiled(folder, "--quant", quant, "--group-size", group, *flags)
+        tensors = {name: tensor.float() for name, tensor in read_tensors(folder).items()}
+        for name, matrix in read_matrices(artifact.weights).items():
+            tensors[name] = torch.tensor(matrix.values, dtype=torch.float32).contiguous()
+        dequantized = Path(shutil.copytree(folder, tmp_path / "dequantized"))
+        write_tensors(dequantized, tensors)
+        return artifact, dequantized
+
+    return make
+
+
+@pytest.fixture
+def check_quantized(quantized):
+    def compile_and_check(folder, quant, group, *flags, lengths=(9, 70)):
+        artifact, dequantized = quantized(folder, quant, group, *flags)
+        for length in lengths:
+            is_rounded = quant == "fp8" and length >= ROUNDED_FROM
+            check(
+                artifact,
+                dequantized,
+                length,
+                3,
+                with_e4m3_activations if is_rounded else Reference.of,
+            )
+
+    return compile_and_check
+
+
+@pytest.mark.parametrize(
+    ("quant", "group", "dtype"),
+    [
+        ("int4", 32, "bfloat16"),
+        ("int8", "channel", "bfloat16"),
+        ("fp8", "channel", "bfloat16"),
+        ("fp8", 128, "float16"),
+        long("int4", 128, "float16"),
+        long("int4", "channel", "bfloat16"),
+        long("int8", 64, "float16"),
+        long("int8", 32, "bfloat16"),
+    ],
+)
+def test_formats(tiny_model, check_quantized, quant, group, dtype):
+    check_quantized(tiny_model(**AWKWARD, dtype=dtype), quant, group, *SMALL)
+
+
+@pytest.mark.parametrize("quant", ["int4", long("fp8")])
+@pytest.mark.parametrize("name", [name if name == "qwen3" else long(name) for name in VARIANTS])
+def test_variants(tiny_model, check_quantized, name, quant):
+    check_quantized(tiny_model(**VARIANTS[name]), quant, 128, *SMALL)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("quant", ["int4", "fp8"])
+def test_fusions_off_and_long_prompts(diecast, tiny_model, check_quantized, quant):
+    check_quantized(tiny_model(), quant, 128, *without(fusions_of(diecast)), lengths=(300,))
+
+
+@pytest.mark.parametrize(("quant", "batch"), [("int4", 3), long("fp8", 70)])
+def test_a_batch(tiny_model, quantized, quant, batch):
+    wide = tiny_model(hidden_size=520, intermediate_size=1100, num_hidden_layers=1)
+    artifact, dequantized = quantized(wide, quant, 128, "--batch", batch, "--context", 32)
+    prompts = prompts_of([1 + slot % 5 for slot in range(batch)])
+    answers = artifact.simulated("--fast").answers(
+        scored(prompts, 4 + batch // 4), "--no-prefix-reuse"
+    )
+    check_logprobs(dequantized, prompts, answers)
+
+
+@pytest.mark.parametrize(("quant", "group"), [("int4", 32), ("int8", "channel")])
+def test_both_targets_store_the_same_numbers(tiny_model, compiled, for_cpu, quant, group):
+    flags = ("--quant", quant, "--group-size", group, *SMALL)
+    folder = tiny_model(**AWKWARD, dtype="bfloat16")
+    h100, cpu = (read_matrices(make(folder, *flags).weights) for make in (compiled, for_cpu))
+    assert h100.keys() == cpu.keys()
+    for name, matrix in h100.items():
+        np.testing.assert_array_equal(matrix.values, cpu[name].values, name)
+
+
+def test_fp8_weights_are_the_nearest_e4m3(tiny_model, compiled):
+    folder = tiny_model(**AWKWARD, dtype="bfloat16")
+    matrices = read_matrices(
+        compiled(folder, "--quant", "fp8", "--group-size", "channel", *SMALL).weights
+    )
+    assert matrices.pop("lm_head.weight").elements == "int8"
+    for name, matrix in matrices.items():
+        exact = read_tensors(folder)[name].double().numpy()
+        scales = np.abs(matrix.values).max(1, keepdims=True).astype(float) / 448
+        # The scale is an f16, rounded up.
+        assert (np.abs(exact).max(1, keepdims=True) / 448 / scales).round(3).min() >= 0.999
+        nearest = (exact / scales).astype(ml_dtypes.float8_e4m3fn).astype(float) * scales
+        assert np.mean(np.isclose(matrix.values, nearest, rtol=1e-6, atol=0)) > 0.999
+
+
+@pytest.mark.parametrize("quant", ["int4", long("int8"), "fp8"])
+def test_random_weights_give_finite_logits_of_the_usual_size(tiny_model, compiled, quant):
+    flags = (tiny_model() / "config.json", "--random-weights", 0, "--context", 16)
+    logits = compiled(*flags, "--quant", quant).simulated("--fast").score([1, 2, 3], 2)
+    # The head sums 128 products of a normalised input and weights of deviation 0.024.
+    assert logits.std() == pytest.approx(0.024 * 128**0.5, rel=0.15)
