@@ -137,7 +137,7 @@ private:
   const ModelSource &source;
   Stopwatch stopwatch;
   Frontend frontend{options, target, source};
-  Tuner tuner{options, target};
+  Tuner tuner{options};
   Outputs outputs{options};
 };
 

@@ -98,6 +98,21 @@ llvm::Error Frontend::importModel() {
   return llvm::Error::success();
 }
 
+llvm::Error Frontend::keepQuantized(int64_t bits, int64_t groupSize, bool isFloat) {
+  if (target.weightBits != 0)
+    return makeError("{0} is quantized already, and is kept so; leave out --quant",
+                     source.description);
+  if (isFloat && target.cpu)
+    return makeError(
+        "{0} has fp8 weights, which are for --target h100; on the CPU, use the model's "
+        "original with --quant int8",
+        source.description);
+  manifest.weightBits = bits;
+  manifest.weightsAreFloat = isFloat;
+  manifest.groupSize = groupSize;
+  return llvm::Error::success();
+}
+
 llvm::Error Frontend::importModule() {
   loadDialects(context);
   Checkpoint *weights = checkpoint ? &*checkpoint : nullptr;
@@ -105,6 +120,9 @@ llvm::Error Frontend::importModule() {
   for (auto named : {format::ElementType::BF16, format::ElementType::F16, format::ElementType::F32})
     if (options.dtype == spell(named))
       type = named;
+  if (config && config->quantized)
+    DIECAST_CHECK(keepQuantized(config->quantized->bits, config->quantized->groupSize,
+                                config->quantized->method == QuantizedFormat::Method::Fp8));
   if (config)
     return importDecoder(context, *config, weights, type).moveInto(model);
   if (source.isOnnx)
@@ -122,13 +140,8 @@ llvm::Error Frontend::importOnnx(std::optional<format::ElementType> type) {
       {.context = manifest.context, .mayShorten = !options.context, .type = type});
   if (!imported)
     return imported.takeError();
-  if (imported->weightBits != 0) {
-    if (target.weightBits != 0)
-      return makeError("{0} is quantized already, and is kept so; leave out --quant",
-                       source.description);
-    manifest.weightBits = imported->weightBits;
-    manifest.groupSize = imported->groupSize;
-  }
+  if (imported->weightBits != 0)
+    DIECAST_CHECK(keepQuantized(imported->weightBits, imported->groupSize, /*isFloat=*/false));
   for (const std::string &note : imported->notes)
     printNote("{0}", note);
   model = std::move(imported->model);
@@ -187,7 +200,7 @@ std::string Frontend::describeMatrices() const {
 }
 
 void Frontend::noteChoices() const {
-  if (config && checkpoint && target.weightBits == 0 && checkpoint->mainType() != model.type)
+  if (config && checkpoint && manifest.weightBits == 0 && checkpoint->mainType() != model.type)
     printNote("the checkpoint's {0} matrices become {1}", spell(checkpoint->mainType()),
               spell(model.type));
   printNote("{0}: {1} in {2}, context {3}{4}{5}", manifest.name, manifest.family,

@@ -8,11 +8,11 @@
 namespace diecast {
 
 /// Such as "avx512+vnni int4-32".
-static std::string nameSection(const Target &target, format::ElementType type) {
-  std::string group = target.groupSize == 0 ? "channel" : std::to_string(target.groupSize);
-  return spell(target.cpu.value_or(format::CpuFeatures())) + " " +
-         (target.weightBits == 0 ? spell(type).str()
-                                 : llvm::formatv("int{0}-{1}", target.weightBits, group).str());
+static std::string nameSection(const format::Manifest &model) {
+  std::string group = model.groupSize == 0 ? "channel" : std::to_string(model.groupSize);
+  return spell(model.cpu.value_or(format::CpuFeatures())) + " " +
+         (model.weightBits == 0 ? spell(model.dtype).str()
+                                : llvm::formatv("int{0}-{1}", model.weightBits, group).str());
 }
 
 /// Layers are alike, so a few serve for timing once no processor's cache can hold them.
@@ -45,7 +45,7 @@ llvm::Expected<MatmulSchedules> Tuner::choose(const ImportedModel &model,
                                               const DecoderConfig *config,
                                               const BackendOptions &backend,
                                               const format::Manifest &manifest) {
-  section = nameSection(target, model.type);
+  section = nameSection(manifest);
   if (options.autotune) {
     ImportedModel cut;
     if (config)

@@ -9,7 +9,7 @@ namespace diecast {
 
 class Tuner {
 public:
-  Tuner(const CompileOptions &options, const Target &target) : options(options), target(target) {}
+  explicit Tuner(const CompileOptions &options) : options(options) {}
 
   /// Reads the tuning file and starts its draft, so that a fault shows before any long work.
   llvm::Error open();
@@ -24,7 +24,6 @@ public:
 
 private:
   const CompileOptions &options;
-  const Target &target;
   TuningFile file;
   std::string section;
   std::optional<OutputFile> output;

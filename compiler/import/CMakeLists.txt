@@ -1,7 +1,7 @@
 # Reading files needs no MLIR, and converting numbers wants full optimisation.
 add_library(DiecastCheckpoint STATIC
-  Checkpoint.cpp Elements.cpp InputFile.cpp Safetensors.cpp Settings.cpp StoredTensor.cpp
-  TensorReader.cpp)
+  Checkpoint.cpp Elements.cpp InputFile.cpp Prequantized.cpp Safetensors.cpp Settings.cpp
+  StoredTensor.cpp TensorReader.cpp)
 target_include_directories(DiecastCheckpoint SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
 target_link_libraries(DiecastCheckpoint PUBLIC LLVM)
 

@@ -166,14 +166,23 @@ format::ElementType Checkpoint::mainType() const {
   return static_cast<format::ElementType>(llvm::max_element(bytes) - bytes.begin());
 }
 
-llvm::Error Checkpoint::claim(llvm::StringRef name, llvm::ArrayRef<int64_t> shape) {
+llvm::Error Checkpoint::claim(llvm::StringRef name, llvm::ArrayRef<int64_t> shape,
+                              llvm::StringRef typeName) {
   const StoredTensor *tensor = find(name);
   if (!tensor)
     return makeError("{0} lacks tensor {1}; check that its configuration and its weights belong "
                      "together",
                      folder, name);
   claimed.emplace(withoutPrefix(name));
-  if (!tensor->type)
+  uint64_t width = typeName == "I32" ? 4 : 1;
+  if (!typeName.empty() && (tensor->typeName != typeName || tensor->bytes % width != 0 ||
+                            tensor->bytes / width != static_cast<uint64_t>(tensor->elementCount())))
+    return makeError(
+        "{0}: tensor {1} is {2} bytes of type {3}, but quantization_config calls for {4} "
+        "of {5}; use another copy of the model",
+        tensor->file->path(), tensor->name, tensor->bytes, tensor->typeName, tensor->elementCount(),
+        typeName);
+  if (typeName.empty() && !tensor->type)
     return makeError("{0}: tensor {1} has type {2}, but only BF16, F16 and F32 are supported; use "
                      "a copy of the model in one of those",
                      tensor->file->path(), tensor->name, tensor->typeName);
@@ -186,7 +195,8 @@ llvm::Error Checkpoint::claim(llvm::StringRef name, llvm::ArrayRef<int64_t> shap
 }
 
 void Checkpoint::forget(llvm::StringRef prefix) {
-  std::erase_if(tensors, [&](const auto &entry) { return entry.first.starts_with(prefix); });
+  std::erase_if(tensors,
+                [&](const auto &entry) { return entry.first.starts_with(withoutPrefix(prefix)); });
 }
 
 llvm::Error Checkpoint::checkAllClaimed() const {
@@ -208,6 +218,19 @@ static llvm::Error readAsF32(TensorReader &reader, const StoredTensor &tensor, u
   // Widening cannot overflow.
   std::ignore =
       convertElements(raw.data(), *tensor.type, numbers.data(), format::ElementType::F32, count);
+  return llvm::Error::success();
+}
+
+llvm::Error Checkpoint::claimIfZero(llvm::StringRef name) {
+  const StoredTensor *tensor = find(name);
+  if (!tensor || !tensor->type || tensor->shape.size() != 1 ||
+      claimed.contains(withoutPrefix(name)))
+    return llvm::Error::success();
+  TensorReader reader;
+  std::vector<char> bytes(headersOnly ? 0 : tensor->bytes);
+  DIECAST_CHECK(reader.read(*tensor, 0, bytes));
+  if (llvm::all_of(bytes, [](char byte) { return byte == 0; }))
+    claimed.emplace(withoutPrefix(name));
   return llvm::Error::success();
 }
 

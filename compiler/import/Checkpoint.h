@@ -33,8 +33,12 @@ public:
   /// Every file that was opened.
   const std::vector<std::string> &paths() const { return filePaths; }
 
-  /// Checks that the model can use the tensor as a weight of this shape, and notes the use.
-  llvm::Error claim(llvm::StringRef name, llvm::ArrayRef<int64_t> shape);
+  /// Checks that the model can use the tensor as a weight of this shape, and notes the use. It is
+  /// of a float type, unless `typeName` is "I32" or "F8_E4M3".
+  llvm::Error claim(llvm::StringRef name, llvm::ArrayRef<int64_t> shape,
+                    llvm::StringRef typeName = "");
+  /// Claims the vector `name` if there is one and it is all zeros. It reads it.
+  llvm::Error claimIfZero(llvm::StringRef name);
   /// Drops the tensors whose names start so.
   void forget(llvm::StringRef prefix);
   /// A tensor that nothing claimed stands for mathematics that the model would leave out.
@@ -42,7 +46,7 @@ public:
 
   /// Whether two claimed tensors of one shape hold the same numbers. It reads them.
   llvm::Expected<bool> areEqual(llvm::StringRef left, llvm::StringRef right) const;
-  /// From now on, `areEqual` reads nothing and says yes.
+  /// From now on, `areEqual` and `claimIfZero` read nothing, and assume the best.
   void keepToHeaders() { headersOnly = true; }
 
 private:

@@ -24,9 +24,6 @@ void refuseOtherKinds(const Settings &settings) {
     settings.refuse("is_causal", "an encoder generates no text; use a causal model");
   if (llvm::StringRef(settings.text("model_type").value_or("")).contains("bert"))
     settings.refuse("model_type", "an encoder generates no text; use a causal model");
-  if (settings.isSet("quantization_config"))
-    settings.refuse("quantization_config", "quantized checkpoints are not supported; use the "
-                                           "model's bf16, f16 or f32 original");
 }
 
 void refuseOtherLayers(const Settings &settings) {
@@ -70,6 +67,11 @@ llvm::Expected<DecoderConfig> readDecoderConfig(const Settings &settings) {
     config = family->second(settings);
     config.family = family->first;
   }
+  config.quantized = readQuantizedFormat(settings);
+  if (config.quantized && config.storage.transposed)
+    settings.refuse("quantization_config", "a quantized " + config.family +
+                                               " is not supported; use "
+                                               "the model's original and --quant");
   if (settings.text(settings.isSet("dtype") ? "dtype" : "torch_dtype") == "float16")
     config.declaredType = format::ElementType::F16;
   bool hasOwnCode = settings.section("auto_map").isSet("AutoModelForCausalLM");

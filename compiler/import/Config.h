@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/import/Activations.h"
+#include "compiler/import/Prequantized.h"
 #include "compiler/import/Rope.h"
 #include "runtime/format/Plan.h"
 
@@ -109,6 +110,7 @@ struct DecoderConfig {
   bool tiedHead = false;
 
   Storage storage;
+  std::optional<QuantizedFormat> quantized;
   /// The EOS id that the family assumes when no file names one.
   std::optional<int64_t> assumedEosId;
   /// Counts only when there is no checkpoint to look at.

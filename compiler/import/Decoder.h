@@ -13,14 +13,6 @@ struct TableNames {
   std::string head;
 };
 
-/// Some rows of a fused tensor: of each `period` rows, `count` from `first` on.
-struct RowSelection {
-  int64_t groups = 1;
-  int64_t period = 0;
-  int64_t first = 0;
-  int64_t count = 0;
-};
-
 /// A weight that the checkpoint holds only inside another tensor, or transposed.
 struct WeightView {
   std::string name;

@@ -26,6 +26,43 @@ static llvm::Error defineView(const WeightView &view, Checkpoint &checkpoint) {
   return llvm::Error::success();
 }
 
+/// Gives its encoding to each matrix that is stored quantized, and defines it in the checkpoint.
+/// With no checkpoint, those are the matrices of the layers.
+static llvm::Error markQuantized(mlir::ModuleOp module, QuantizedFormat format,
+                                 llvm::ArrayRef<WeightView> views, const TableNames &tables,
+                                 Checkpoint *checkpoint) {
+  llvm::StringMap<const WeightView *> viewsByName;
+  for (const WeightView &view : views)
+    viewsByName[view.name] = &view;
+  auto encoding =
+      llm::QuantizedAttr::get(module.getContext(), format.bits, format.groupSize,
+                              format.hasZeroPoints, format.method == QuantizedFormat::Method::Fp8);
+  auto mark = [&](llm::WeightOp weight) -> llvm::Error {
+    const WeightView *view = viewsByName.lookup(weight.getName());
+    llvm::StringRef source = view ? llvm::StringRef(view->source) : weight.getName();
+    llvm::ArrayRef<int64_t> shape = view ? llvm::ArrayRef(view->shape) : llm::shapeOf(weight);
+    if (shape.size() != 2 || !(checkpoint ? holdsQuantized(*checkpoint, source)
+                                          : source != tables.embedding && source != tables.head))
+      return llvm::Error::success();
+    weight.getResult().setType(weight.getType().cloneWithEncoding(encoding));
+    if (!checkpoint)
+      return llvm::Error::success();
+    StoredTensor stored;
+    DIECAST_CHECK(claimQuantized(*checkpoint, format, source, shape[0], shape[1]).moveInto(stored));
+    if (view) {
+      auto selected = std::make_shared<Quantization>(*stored.quantization);
+      selected->rows = view->rows;
+      stored.quantization = selected;
+    }
+    checkpoint->define(weight.getName(), stored);
+    // AutoGPTQ gave every matrix a bias.
+    return checkpoint->claimIfZero(source.rsplit('.').first.str() + ".bias");
+  };
+  Faults faults(Checkpoint::listedTensors);
+  module.walk([&](llm::WeightOp weight) { faults.passes(mark(weight)); });
+  return faults.take();
+}
+
 /// The checkpoint must hold the module's weights, or the sources of their `views`, and no others.
 static llvm::Error claimWeights(mlir::ModuleOp module, llvm::ArrayRef<WeightView> views,
                                 Checkpoint &checkpoint) {
@@ -34,6 +71,9 @@ static llvm::Error claimWeights(mlir::ModuleOp module, llvm::ArrayRef<WeightView
     viewsByName[view.name] = &view;
   Faults faults(Checkpoint::listedTensors);
   module.walk([&](llm::WeightOp weight) {
+    if (const StoredTensor *stored = checkpoint.find(weight.getName());
+        stored && stored->quantization)
+      return;
     const WeightView *view = viewsByName.lookup(weight.getName());
     faults.passes(view ? defineView(*view, checkpoint)
                        : checkpoint.claim(weight.getName(), llm::shapeOf(weight)));
@@ -126,6 +166,9 @@ llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const De
                    {"heads", config.headCount},
                    {"kv_heads", config.kvHeadCount},
                    {"head_size", config.headSize}};
+  if (config.quantized)
+    DIECAST_CHECK(
+        markQuantized(*model.module, *config.quantized, decoder.views, *tables, checkpoint));
   DIECAST_CHECK(surveyWeights(model, checkpoint, decoder.views));
   return model;
 }

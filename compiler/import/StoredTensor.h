@@ -40,7 +40,7 @@ struct StoredTensor {
   /// Nested loops, outermost first, that visit the elements in row-major order. Empty if they lie
   /// in that order with no gaps.
   Runs runs;
-  /// If set, the elements are bytes that hold the integers of a matrix, with a row for each row.
+  /// If set, the elements hold the integers or e4m3 of a matrix.
   std::shared_ptr<const Quantization> quantization;
 
   int64_t elementCount() const;
@@ -54,6 +54,14 @@ struct StoredTensor {
   std::optional<StoredTensor> permute(llvm::ArrayRef<int64_t> order) const;
   /// Keeps `count` entries of one axis, from `first` on.
   std::optional<StoredTensor> select(size_t axis, int64_t first, int64_t count) const;
+};
+
+/// Some rows of a fused tensor: of each `period` rows, `count` from `first` on.
+struct RowSelection {
+  int64_t groups = 1;
+  int64_t period = 0;
+  int64_t first = 0;
+  int64_t count = 0;
 };
 
 /// An integer q stands for (q - zero point) * scale. Of two in a byte, the first is the low half.
@@ -71,6 +79,25 @@ struct Quantization {
   /// Without them, zero is the middle of the integers' range.
   std::optional<StoredTensor> zeroPoints = std::nullopt;
   int64_t zeroPointBits = 8;
+  /// Added to each stored zero point, modulo the integers' range.
+  int64_t zeroPointOffset = 0;
+  /// Whether any zero points must all be the middle, and so need not be kept.
+  bool isSymmetric = false;
+  /// The elements are e4m3, and stand for their value times the scale.
+  bool isFloat = false;
+  int64_t rowsPerScale = 1;
+
+  /// A row of the integers or of the zero points is one of the matrix, unless these are set. Then
+  /// it is of 32-bit words and holds eight, and row r is in this nibble of each word.
+  using Nibbles = std::array<int, 8>;
+  std::optional<Nibbles> levelNibbles = std::nullopt;
+  std::optional<Nibbles> zeroPointNibbles = std::nullopt;
+  /// The i32 group of each column, which must be the usual one.
+  std::optional<StoredTensor> groupIndices = std::nullopt;
+  /// If set, the matrix is only these of the stored rows.
+  std::optional<RowSelection> rows = std::nullopt;
+
+  bool keepsZeroPoints() const { return zeroPoints && !isSymmetric; }
 };
 
 using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;

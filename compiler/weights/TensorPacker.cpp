@@ -16,10 +16,13 @@ static bool canFill(const StoredTensor &stored, const PackedTensor &tensor) {
     return stored.type && !(tensor.panels && tensor.panels->hasZeroPoints) &&
            stored.bytes ==
                tensor.sourceRows * tensor.sourceColumns * format::byteWidth(*stored.type);
+  int64_t rows = given->rows ? given->rows->groups * given->rows->count
+                             : stored.shape[0] * (given->levelNibbles ? 8 : 1);
   return tensor.panels && tensor.panels->bits == given->bits &&
          tensor.panels->groupSize == given->groupSize &&
-         tensor.panels->hasZeroPoints == given->zeroPoints.has_value() &&
-         tensor.sourceRows == stored.shape[0] && tensor.sourceColumns == given->depth;
+         tensor.panels->hasZeroPoints == given->keepsZeroPoints() &&
+         tensor.panels->isFloat == given->isFloat && tensor.sourceRows == rows &&
+         tensor.sourceColumns == given->depth;
 }
 
 /// The depth in the whole groups that the search for scales takes.
@@ -163,40 +166,7 @@ llvm::Error TensorPacker::copyQuantized(const PackedTensor &tensor, int64_t firs
   for (auto [index, row] : llvm::enumerate(rows))
     if (auto source = tensor.sourceOf(first + static_cast<int64_t>(index)))
       DIECAST_CHECK(
-          readIntegers(*checkpoint.find(tensor.sources[source->source]), source->row, row));
-  return llvm::Error::success();
-}
-
-llvm::Error TensorPacker::readIntegers(const StoredTensor &stored, int64_t row, QuantizedRow &to) {
-  const Quantization &given = *stored.quantization;
-  auto readRow = [&](const StoredTensor &part) {
-    staging.resize_for_overwrite(part.bytes / stored.shape[0]);
-    return reader.read(part, row * (part.elementCount() / stored.shape[0]), staging);
-  };
-  // Flipping the sign bit of integers and zero points alike makes them unsigned.
-  auto unpack = [&](int64_t bits, int64_t count, std::vector<uint8_t> &integers) {
-    integers.resize(count);
-    int mask = (1 << given.bits) - 1, flip = given.isSigned ? 1 << (given.bits - 1) : 0;
-    for (int64_t index = 0; index < count; ++index)
-      integers[index] =
-          ((bits == 8 ? staging[index] : staging[index / 2] >> index % 2 * 4) & mask) ^ flip;
-  };
-  DIECAST_CHECK(readRow(stored));
-  unpack(given.bits, given.depth, to.levels);
-
-  int64_t groups = given.scales.elementCount() / stored.shape[0];
-  DIECAST_CHECK(readRow(given.scales));
-  to.scales.resize(groups);
-  if (findWorstElement(staging.data(), *given.scales.type, groups) != Finiteness::Finite ||
-      !convertElements(staging.data(), *given.scales.type,
-                       reinterpret_cast<char *>(to.scales.data()), format::ElementType::F16,
-                       groups))
-    return makeError("{0}: tensor {1} has a scale that is no finite f16; check the model",
-                     stored.file->path(), stored.name);
-  if (given.zeroPoints) {
-    DIECAST_CHECK(readRow(*given.zeroPoints));
-    unpack(given.zeroPointBits, groups, to.zeroPoints);
-  }
+          quantizedReader.read(*checkpoint.find(tensor.sources[source->source]), source->row, row));
   return llvm::Error::success();
 }
 

@@ -5,6 +5,7 @@
 #include "compiler/import/TensorReader.h"
 #include "compiler/weights/PackedTensor.h"
 #include "compiler/weights/PanelWriter.h"
+#include "compiler/weights/QuantizedReader.h"
 
 namespace diecast {
 
@@ -37,7 +38,6 @@ private:
   llvm::Error quantize(const PackedTensor &tensor, int64_t first, std::span<QuantizedRow> rows);
   llvm::Error copyQuantized(const PackedTensor &tensor, int64_t first,
                             std::span<QuantizedRow> rows);
-  llvm::Error readIntegers(const StoredTensor &stored, int64_t row, QuantizedRow &to);
   llvm::Error gatherRows(const PackedTensor &tensor, int64_t first, int64_t end, Rows to);
   llvm::Error copyRows(const PackedTensor &tensor, PackedTensor::SourceRow start, int64_t count,
                        Rows to);
@@ -45,6 +45,7 @@ private:
   const Checkpoint &checkpoint;
   bool refusesNaN;
   TensorReader reader;
+  QuantizedReader quantizedReader;
   /// Of the columns of `surveyed`.
   std::vector<float> importance;
   const PackedTensor *surveyed = nullptr;

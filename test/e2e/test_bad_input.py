@@ -39,7 +39,7 @@ def refused(diecast, tmp_path):
         ({"model_type": "mixtral", "num_local_experts": 8}, "a mixture of experts"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "only a ForCausalLM"),
         ({"is_causal": False}, "is_causal is false"),
-        ({"quantization_config": {"quant_method": "gptq"}}, "gptq"),
+        ({"quantization_config": {"quant_method": "bitsandbytes"}}, "bitsandbytes"),
         ({"per_layer_config": {"0": {"head_dim": 8}}}, "per_layer_config"),
         ({"sliding_window": 16}, "sliding_window is 16"),
         ({"attention_chunk_size": 16}, "attention_chunk_size is 16"),

@@ -1,0 +1,30 @@
+// Reads the rows of a matrix that is quantized already, in any of the layouts of Quantization.
+#pragma once
+
+#include "compiler/import/TensorReader.h"
+#include "compiler/weights/Quantizer.h"
+
+namespace diecast {
+
+/// One thread's.
+class QuantizedReader {
+public:
+  llvm::Error read(const StoredTensor &stored, int64_t row, QuantizedRow &to);
+
+private:
+  /// One of `lines` equal parts of a view.
+  llvm::Error readLine(TensorReader &reader, const StoredTensor &part, int64_t line, int64_t lines);
+  llvm::Error readIntegers(TensorReader &reader, const StoredTensor &part,
+                           const std::optional<Quantization::Nibbles> &nibbles, int64_t bits,
+                           int64_t row, std::vector<uint8_t> &integers);
+  llvm::Error readScales(int64_t row, QuantizedRow &to);
+  llvm::Error checkGroupOrder();
+
+  /// Each keeps its own bands of a view that is transposed.
+  TensorReader levels, scales, zeroPoints;
+  const StoredTensor *matrix = nullptr;
+  int64_t storedRows = 0;
+  llvm::SmallVector<char, 0> bytes;
+};
+
+} // namespace diecast
