@@ -80,6 +80,16 @@ def test_zero_points_on_each_instruction_set(exported, for_cpu, tmp_path, cpu, b
     check_blocks(for_cpu(path, *FLAGS, cpu=cpu), path)
 
 
+@pytest.mark.parametrize(("bits", "block"), [(4, 32), long(4, 256), long(8, 128)])
+def test_on_the_h100(exported, source, compiled, tmp_path, bits, block):
+    ops = ("MatMul", "Gather")
+    path = in_blocks(exported("llama"), tmp_path / "model.onnx", bits, block, False, ops=ops)
+    found = compiled(path, "--context", 128).score(oracle.IDS, oracle.PREFILL)
+    # Rounding to 16 bits costs these weights what it costs the originals.
+    exact, original = at_accuracy_level(path, 0), Reference.of(source("llama"), oracle.IDS)
+    Reference(exact, exact + original.rough - original.exact).check_logits(found, oracle.PREFILL)
+
+
 @pytest.mark.parametrize("symmetric", [long(True), False])
 def test_a_quantized_embedding(exported, for_cpu, tmp_path, symmetric):
     ops = ("MatMul", "Gather")
@@ -137,7 +147,6 @@ def test_dynamic_quantization(exported, for_cpu, tmp_path, name, kind, per_chann
 
 def test_what_is_refused(exported, refusal, tmp_path):
     path = in_blocks(exported("llama"), tmp_path / "model.onnx")
-    assert "has int4 weights, which are not supported on the H100" in refusal(path)
     assert "quantized already" in refusal(path, "--target", "cpu", "--quant", "int8")
     graph = Graph.load(path)
     graph.nodes("MatMulNBits")[0].input.extend(["", graph.constant(np.zeros(64), np.int32)])

@@ -286,3 +286,24 @@ tile.kernel @boxCount warps 4 {
     tile.yield
   }
 }
+
+// -----
+
+!records = !tile.shared<32, 64, bf16>
+!weights = tensor<64x64xbf16, #tile.layout<2, lanes [8, 4], warps [4, 1]>>
+tile.kernel @halfARecord warps 4 {
+^bb0(%records: !records):
+  // expected-error @+1 {{needs a record for each 64 rows of 128 columns in the accumulator layout}}
+  %0 = tile.dequantize <bits = 4, group = 32> from %records : (!records) -> !weights
+}
+
+// -----
+
+#accumulator = #tile.layout<2, lanes [8, 4], warps [4, 1]>
+!records = !tile.shared<32, 64, bf16>
+tile.kernel @splitIntegers warps 4 {
+^bb0(%records: !records):
+  // expected-error @+1 {{takes e4m3 records of one group to 64 words and an f32 scale for each row}}
+  %0:2 = tile.split_record <bits = 4, group = 32> from %records
+    : (!records) -> (tensor<64x64xbf16, #accumulator>, tensor<64x1xf32, #accumulator>)
+}
