@@ -6,6 +6,7 @@ add_library(DiecastArtifact STATIC
   Executable.cpp
   Fatbin.cpp
   Installation.cpp
+  Lz4.cpp
   MemoryFile.cpp
   Ptxas.cpp)
 target_include_directories(DiecastArtifact SYSTEM PRIVATE ${LLD_INCLUDE_DIRS})

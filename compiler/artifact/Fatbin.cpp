@@ -3,6 +3,7 @@
 // numbers in a simulator's report should be those of `--emit ptx`.
 #include "compiler/artifact/Fatbin.h"
 
+#include "compiler/artifact/Lz4.h"
 #include "compiler/artifact/Ptxas.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -22,7 +23,7 @@ struct FatbinHeader {
 
 struct ImageHeader {
   enum Kind : uint16_t { Ptx = 1, Cubin = 2 };
-  static constexpr uint64_t is64Bit = 0x1, forLinux = 0x10, archSpecific = 0x100000;
+  static constexpr uint64_t is64Bit = 0x1, forLinux = 0x10, isLz4 = 0x2000, archSpecific = 0x100000;
 
   Kind kind = Cubin;
   uint16_t version = 0x101;
@@ -101,12 +102,16 @@ llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef source) {
   ptxHeader.image.headerBytes = sizeof(ptxHeader);
   ptxHeader.image.optionsOffset = sizeof(ImageHeader);
   // The text ends with a zero byte.
-  ptxHeader.image.contentBytes = llvm::alignTo(ptx.size() + 1, 8);
+  std::string block = compressLz4(ptx + '\0');
+  ptxHeader.image.flags |= ImageHeader::isLz4;
+  ptxHeader.image.uncompressedBytes = ptx.size() + 1;
+  ptxHeader.image.compressedBytes = block.size();
+  ptxHeader.image.contentBytes = llvm::alignTo(block.size(), 8);
   llvm::StringRef version = llvm::StringRef(ptx).split(".version").second.ltrim();
   if (version.consumeInteger(10, ptxHeader.image.major) || !version.consume_front(".") ||
       version.consumeInteger(10, ptxHeader.image.minor))
     return llvm::createStringError("the PTX has no .version");
-  appendImage(fatbin, ptxHeader, ptx, ptxHeader.image.contentBytes);
+  appendImage(fatbin, ptxHeader, block, ptxHeader.image.contentBytes);
 
   FatbinHeader header;
   header.contentBytes = fatbin.size() - sizeof(header);

@@ -9,7 +9,7 @@
 
 namespace diecast {
 
-/// Runs ptxas for sm_90a, and returns one uncompressed fatbin of the cubin and the PTX. A spill, a
+/// Runs ptxas for sm_90a, and returns one fatbin of the cubin and the compressed PTX. A spill, a
 /// stack frame or a C75xx note is an error that names the kernel.
 llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef ptx);
 

@@ -45,21 +45,41 @@ TEST(AssemblerTest, PassesOnAnErrorOfPtxas) {
   EXPECT_TRUE(llvm::StringRef(message).contains("frobnicate")) << message;
 }
 
-TEST(AssemblerTest, SqueezedPtxKeepsItsLines) {
-  std::vector<uint8_t> fatbin = llvm::cantFail(buildFatbin(moduleWith(
-      "// a note\n\tadd.u32 \t%value,  %value, 1; // another\n  .pragma \"nounroll\";")));
-  EXPECT_TRUE(llvm::toStringRef(fatbin).contains(
-      "%tid.x;\n\nadd.u32 %value,%value,1;\n  .pragma \"nounroll\";\nst.global"));
+static std::string nvidiaTool(const char *name) {
+  return llvm::sys::path::parent_path(llvm::cantFail(findPtxas())).str() + "/" + name;
+}
+
+/// Far longer than a match can reach, with long runs and long literals.
+static std::string longBody() {
+  std::string body(1000, '\n');
+  for (uint32_t line = 0; line < 4000; ++line)
+    body += "xor.b32 %value,%value," + std::to_string(line * 2654435761U) + ";\n";
+  return body;
+}
+
+TEST(AssemblerTest, NvidiasToolReadsTheSqueezedPtxWithItsLines) {
+  std::vector<uint8_t> fatbin = llvm::cantFail(buildFatbin(
+      moduleWith("// a note\n\tadd.u32 \t%value,  %value, 1; // another\n  .pragma \"nounroll\";" +
+                 longBody())));
+  MemoryFile input = llvm::cantFail(MemoryFile::create(llvm::toStringRef(fatbin)));
+  MemoryFile output = llvm::cantFail(MemoryFile::create());
+  std::string tool = nvidiaTool("cuobjdump");
+  ASSERT_EQ(llvm::sys::ExecuteAndWait(tool, {tool, "--dump-ptx", input.path()}, std::nullopt,
+                                      {std::nullopt, output.path(), std::nullopt}),
+            0);
+  EXPECT_TRUE(llvm::StringRef(llvm::cantFail(output.read()))
+                  .contains("%tid.x;\n\nadd.u32 %value,%value,1;\n  .pragma \"nounroll\";" +
+                            longBody() + "\nst.global"));
 }
 
 TEST(AssemblerTest, FatbinEqualsThatOfNvidiasTool) {
-  std::string ptx = moduleWith("");
+  std::string ptx = moduleWith(longBody());
   MemoryFile ptxFile = llvm::cantFail(MemoryFile::create(ptx));
   std::string cubin = llvm::cantFail(assemblePtx(ptx));
   MemoryFile cubinFile = llvm::cantFail(MemoryFile::create(cubin));
   MemoryFile output = llvm::cantFail(MemoryFile::create());
-  std::string tool = llvm::sys::path::parent_path(llvm::cantFail(findPtxas())).str() + "/fatbinary";
-  ASSERT_EQ(llvm::sys::ExecuteAndWait(tool, {tool, "--64", "--compress=false",
+  std::string tool = nvidiaTool("fatbinary");
+  ASSERT_EQ(llvm::sys::ExecuteAndWait(tool, {tool, "--64", "--compress-mode=speed",
                                              "--create=" + output.path(),
                                              "--image3=kind=elf,sm=90a,file=" + cubinFile.path(),
                                              "--image3=kind=ptx,sm=90a,file=" + ptxFile.path()}),
@@ -67,7 +87,7 @@ TEST(AssemblerTest, FatbinEqualsThatOfNvidiasTool) {
   std::string theirs = llvm::cantFail(output.read());
   std::string ours = llvm::toStringRef(llvm::cantFail(buildFatbin(ptx))).str();
 
-  // The tool squeezes the PTX in its own way, so only that text and the two sizes that count it may
+  // The tool squeezes the PTX in its own way, so only that text and the sizes that count it may
   // differ.
   size_t ptxHeader = 16 + 64 + cubin.size();
   size_t ptxStart = ptxHeader + 80;
@@ -78,6 +98,8 @@ TEST(AssemblerTest, FatbinEqualsThatOfNvidiasTool) {
       EXPECT_EQ(start + size, fatbin->size());
       fatbin->replace(field, sizeof(size), sizeof(size), '\0');
     }
+    fatbin->replace(ptxHeader + 16, 4, 4, '\0');
+    fatbin->replace(ptxHeader + 56, 8, 8, '\0');
     fatbin->resize(ptxStart);
   }
   EXPECT_TRUE(ours == theirs);

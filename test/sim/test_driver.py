@@ -205,7 +205,7 @@ def test_unknown_driver_calls(simulate):
         (HEADER + kernel("", directives=".blocksareclusters"), "directive `.blocksarec"),
         (HEADER + kernel("")[:-3], "expected a name but found the end"),
         (b"\x7fELF" + bytes(60), "a bare cubin"),
-        (b"\x50\xed\x55\xba\x01\x00\x10\x00" + bytes(8), "no uncompressed PTX"),
+        (b"\x50\xed\x55\xba\x01\x00\x10\x00" + bytes(8), "no PTX for sm_90a"),
     ],
     ids=lambda value: str(value)[-30:],
 )

@@ -19,10 +19,12 @@ struct FatbinHeader {
 
 struct FatbinEntry {
   static constexpr uint16_t ptx = 1, cubin = 2;
+  static constexpr uint64_t isLz4 = 0x2000;
   uint16_t kind, version;
   uint32_t headerBytes;
   uint64_t payloadBytes;
-  uint32_t compressedBytes, optionsOffset, codeVersion, architecture;
+  uint32_t compressedBytes, optionsOffset, codeVersion, architecture, nameOffset, nameBytes;
+  uint64_t flags;
 };
 
 /// An entry of a cubin's .nv.info. Those of format 4 are followed by `bytes` of value.
@@ -50,6 +52,31 @@ T readRecord(std::string_view bytes, uint64_t offset) {
 }
 
 std::string_view untilZero(std::string_view bytes) { return bytes.substr(0, bytes.find('\0')); }
+
+/// An LZ4 block alternates between literals and copies of earlier text, and ends with literals.
+std::string expandLz4(std::string_view block) {
+  std::string text;
+  size_t offset = 0;
+  auto nextByte = [&]() -> size_t { return readRecord<uint8_t>(block, offset++); };
+  auto wholeLength = [&](size_t length) {
+    for (size_t more = length == 15 ? 255 : 0; more == 255; length += more)
+      more = nextByte();
+    return length;
+  };
+  while (true) {
+    size_t token = nextByte(), literals = wholeLength(token >> 4);
+    text += slice(block, offset, literals);
+    offset += literals;
+    if (offset == block.size())
+      return text;
+    size_t distance = nextByte();
+    distance += nextByte() << 8;
+    if (distance == 0 || distance > text.size())
+      refuseImage("the fatbin is damaged");
+    for (size_t left = wholeLength(token & 15) + 4; left > 0; --left)
+      text += text[text.size() - distance];
+  }
+}
 
 void readRegisterCounts(std::string_view cubin, Image &image) {
   auto header = readRecord<Elf64_Ehdr>(cubin, 0);
@@ -98,15 +125,19 @@ Image readImage(const void *data) {
       refuseImage("the fatbin is damaged");
     std::string_view payload = slice(body, offset + entry.headerBytes, entry.payloadBytes);
     offset += entry.headerBytes + entry.payloadBytes;
-    if (entry.compressedBytes != 0 || entry.architecture > 90)
+    bool isLz4Ptx = entry.kind == FatbinEntry::ptx && (entry.flags & FatbinEntry::isLz4) != 0;
+    if ((entry.compressedBytes != 0 && !isLz4Ptx) || entry.architecture > 90)
       continue;
-    if (entry.kind == FatbinEntry::ptx)
+    if (isLz4Ptx)
+      image.ptx = std::string(untilZero(expandLz4(slice(payload, 0, entry.compressedBytes))));
+    else if (entry.kind == FatbinEntry::ptx)
       image.ptx = untilZero(payload);
     else if (entry.kind == FatbinEntry::cubin && entry.architecture == 90)
       readRegisterCounts(payload, image);
   }
   if (image.ptx.empty())
-    refuseImage("the fatbin holds no uncompressed PTX for sm_90a; build it with --no-compress");
+    refuseImage(
+        "the fatbin holds no PTX for sm_90a that is plain or in LZ4; build it with --no-compress");
   return image;
 }
 
