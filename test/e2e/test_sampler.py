@@ -139,7 +139,9 @@ def chi_squared(draws, scores):
     bins = np.empty(len(shares), int)
     bins[order] = np.minimum((np.cumsum(shares[order]) - shares[order] / 2) * 8, 7)
     expected = np.bincount(bins, shares, 8) * len(draws)
-    return ((np.bincount(bins[draws], minlength=8) - expected) ** 2 / expected).sum()
+    # A token with over an eighth of the mass can leave a bin empty.
+    found = np.bincount(bins[draws], minlength=8)
+    return ((found - expected) ** 2 / np.maximum(expected, 1e-300)).sum()
 
 
 def check_distribution(draws, logits, settings):
