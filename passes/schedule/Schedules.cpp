@@ -56,15 +56,20 @@ int64_t estimateStreaming(const Streaming &work, int64_t splits, int64_t smCount
          splits * partialBytes / 8;
 }
 
-/// The fewest that come near the best estimate, which is too rough to be followed further.
+/// The fewest that come near the best estimate, which is too rough to be followed further. Those
+/// that leave many SMs idle come last, since the busy ones may not reach the whole bandwidth.
 int64_t chooseSplits(const Streaming &work, int64_t smCount) {
   constexpr int64_t splitLimit = 8;
-  SmallVector<int64_t> times;
-  for (int64_t splits = 1; splits <= std::clamp<int64_t>(work.steps / 2, 1, splitLimit); ++splits)
-    times.push_back(estimateStreaming(work, splits, smCount));
-  int64_t best = *llvm::min_element(times);
-  return llvm::find_if(times, [&](int64_t time) { return time * 100 <= best * 106; }) -
-         times.begin() + 1;
+  constexpr int64_t leastBusyPercent = 85;
+  SmallVector<std::pair<bool, int64_t>> costs;
+  for (int64_t splits = 1; splits <= std::clamp<int64_t>(work.steps / 2, 1, splitLimit); ++splits) {
+    int64_t blocks = work.blocks * splits;
+    bool idles = 100 * blocks < leastBusyPercent * divideCeilSigned(blocks, smCount) * smCount;
+    costs.emplace_back(idles, estimateStreaming(work, splits, smCount));
+  }
+  auto best = *llvm::min_element(costs);
+  best.second += best.second * 6 / 100;
+  return llvm::find_if(costs, [&](auto cost) { return cost <= best; }) - costs.begin() + 1;
 }
 
 } // namespace
