@@ -85,16 +85,16 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
       ->check([](const std::string &name) {
         return name == "native" ? "" : llvm::toString(diecast::parseCpu(name).takeError());
       });
-  number("--batch", options.batch, 1, 256, "Sequences decoded together; only 1 so far");
+  number("--batch", options.batch, 1, 256, "Sequences decoded together");
   number("--context", options.context, 1, INT32_MAX,
          "Positions per sequence (default: the model's limit, at most 4096)");
   number("--sms", options.smCount, 1, 1024, "The SM count to tune for (default: 132)");
   choice("--dtype", options.dtype, {"auto", "bf16", "f16", "f32"},
          "The type of the matrices and the KV cache; auto keeps a 16-bit checkpoint's own");
   choice("--quant", options.quant, {"none", "fp8", "int8", "int4"},
-         "Quantize the matrices; so far int8 and int4, for --target cpu");
+         "Quantize the matrices; fp8 is for the H100 only");
   choice("--group-size", options.groupSize, {"32", "64", "128", "channel"},
-         "The quantized weights that share a scale (default: 32)");
+         "The quantized weights that share a scale (default: 32, or channel for fp8)");
   number("--random-weights", options.randomWeightsSeed, 0, UINT64_MAX,
          "Read and write no weights: the executable makes its own. MODEL may be a config file")
       ->type_name("SEED");
