@@ -55,10 +55,10 @@ def test_it_generates_as_the_executable_does(runner, tiny_model, for_cpu):
 def test_a_hopper_gpu_is_preferred(runner, tiny_model, diecast_sim):
     runner.command = [diecast_sim, "--", *runner.command]
     del runner.environment["CUDA_VISIBLE_DEVICES"]
-    assert runner.compiles(tiny_model())
+    assert runner.compiles(tiny_model(), "--quant", "int8")
     assert runner.target() == "h100"
     shutil.rmtree(runner.cache)
-    assert runner.compiles(tiny_model(), "--quant", "int8")
+    assert runner.compiles(tiny_model(), "--dtype", "f32")
     assert runner.target() == "cpu"
 
 
