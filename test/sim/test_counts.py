@@ -5,7 +5,7 @@ import pytest
 
 from sim import witnesses
 from sim.cuda import Launch
-from sim.ptx import HEADER, kernel
+from sim.ptx import HEADER, kernel, wait
 
 VECTORS = {4: ("u32", "%r1"), 8: ("v2.u32", "{%r1, %r2}"), 16: ("v4.u32", "{%r1, %r2, %r3, %r4}")}
 VECTORS |= {1: ("u8", "%r1"), 2: ("u16", "%r1")}
@@ -60,6 +60,37 @@ def test_what_counts_as_a_request(count):
     }
     keys = ("load_requests", "load_sectors", "store_requests", "store_sectors")
     assert columns(count(list(cases)), *keys, "sectors_per_request") == list(cases.values())
+
+
+def test_reads_of_each_allocation(run):
+    body = """ld.global.u32 %r1, [%mine];
+  griddepcontrol.wait;
+  ld.global.u32 %r1, [%mine+16];
+  mad.wide.u32 %b, %thread, 64, %b;
+  ld.global.u16 %h1, [%b];"""
+    buffers = {name: np.zeros(2048, np.uint32) for name in "ab"}
+    launches = [Launch("test", ["a", "b"], shared=45000)] * 2
+    (row,) = run(HEADER + kernel(body), launches, ["--fast"], **buffers).report["kernels"]
+    keys = ("bytes_read", "distinct_bytes_read", "early_bytes_read", "sectors_read")
+    assert columns(row["allocations"], *keys) == [
+        (2 * 256, 2 * 160, 2 * 128, 2 * (4 + 5)),
+        (2 * 64, 2 * 1024, 0, 2 * 32),
+    ]
+    # An SM has 228 KiB, and each block takes one more than it asks for.
+    assert row["blocks_per_sm"] == 228 * 1024 // (45000 + 1024)
+
+
+def test_sectors_of_a_bulk_copy(count):
+    copy = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+    (row,) = count(
+        [
+            f"""@%leader mbarrier.init.shared.b64 [%shared], 1;
+  @%leader mbarrier.arrive.expect_tx.shared.b64 _, [%shared], 64;
+  @%leader {copy} [%shared+128], [%a+16], 64, [%shared];
+  {wait("%shared", 0)}"""
+        ]
+    )
+    assert columns(row["allocations"], "bytes_read", "sectors_read") == [(64, 3)]
 
 
 def test_bank_conflicts(count):

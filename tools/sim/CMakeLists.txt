@@ -47,6 +47,7 @@ add_library(DiecastSimDriver SHARED
   machine/Forms.cpp
   machine/Memory.cpp
   machine/Races.cpp
+  machine/Reads.cpp
   machine/Transfer.cpp
   machine/Warp.cpp
   ptx/Parser.cpp)

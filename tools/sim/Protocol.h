@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 
@@ -17,14 +18,15 @@ constexpr const char *countingVariable = "DIECAST_SIM_COUNTING";
 
 constexpr uint32_t maxSmCount = 1024;
 
-/// A journal line is one of these words. `kernel` is followed by a name and the KernelCounts, and
-/// `form` by a kernel's name and the form.
+/// A journal line is one of these words. The last three are followed by a kernel's name, and then
+/// by its residents and KernelCounts, by an address and its ReadCounts, or by the form.
 namespace entry {
 constexpr const char *hazard = "hazard";
 constexpr const char *error = "error";
 constexpr const char *graphLaunch = "graph";
 constexpr const char *drain = "drain";
 constexpr const char *kernel = "kernel";
+constexpr const char *reads = "reads";
 constexpr const char *form = "form";
 } // namespace entry
 
@@ -62,9 +64,19 @@ constexpr std::array counterNames{"launches",
                                   "integer_operations"};
 using KernelCounts = std::array<uint64_t, counterNames.size()>;
 
+/// What is counted of the reads of each allocation.
+enum ReadCounter : uint8_t { RequestedBytes, DistinctBytes, EarlyBytes, RequestedSectors };
+constexpr std::array readCounterNames{"bytes_read", "distinct_bytes_read", "early_bytes_read",
+                                      "sectors_read"};
+using ReadCounts = std::array<uint64_t, readCounterNames.size()>;
+
 /// A row of the report.
 struct KernelRow {
   KernelCounts counts{};
+  /// How many blocks of the last launch fit on an SM.
+  uint32_t residents = 0;
+  /// By the allocation's address.
+  std::map<uint64_t, ReadCounts> reads;
   std::set<std::string> forms;
 };
 

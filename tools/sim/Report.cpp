@@ -3,6 +3,7 @@
 
 #include <istream>
 #include <ostream>
+#include <span>
 #include <utility>
 
 namespace diecast::sim {
@@ -19,11 +20,25 @@ void writeRow(const std::string &name, const KernelRow &row, std::ostream &out) 
     out << static_cast<double>(counts[LoadSectors] + counts[StoreSectors]) / requests;
   else
     out << "null";
-  out << R"(, "forms": [)";
+  out << R"(, "blocks_per_sm": )" << row.residents << R"(, "allocations": [)";
   const char *separator = "";
+  for (const auto &[address, reads] : row.reads) {
+    out << std::exchange(separator, ", ") << R"({"address": )" << address;
+    for (size_t counter = 0; counter < reads.size(); ++counter)
+      out << ", \"" << readCounterNames[counter] << "\": " << reads[counter];
+    out << '}';
+  }
+  out << R"(], "forms": [)";
+  separator = "";
   for (const std::string &form : row.forms)
     out << std::exchange(separator, ", ") << '"' << form << '"';
   out << "]}";
+}
+
+void addCounts(std::istream &journal, std::span<uint64_t> totals) {
+  for (uint64_t &total : totals)
+    if (uint64_t count = 0; journal >> count)
+      total += count;
 }
 
 } // namespace
@@ -35,12 +50,12 @@ Report readJournal(std::istream &journal) {
     report.errors += word == entry::error;
     report.graphLaunches += word == entry::graphLaunch;
     report.drains += word == entry::drain;
-    if (std::string name; word == entry::kernel && journal >> name)
-      for (uint64_t &total : report.kernels[name].counts)
-        if (uint64_t count = 0; journal >> count)
-          total += count;
-    if (std::string name, form;
-        word == entry::form && std::getline(journal >> name >> std::ws, form))
+    std::string name;
+    if (word == entry::kernel && journal >> name && journal >> report.kernels[name].residents)
+      addCounts(journal, report.kernels[name].counts);
+    if (uint64_t address = 0; word == entry::reads && journal >> name >> address)
+      addCounts(journal, report.kernels[name].reads[address]);
+    if (std::string form; word == entry::form && std::getline(journal >> name >> std::ws, form))
       report.kernels[name].forms.insert(form);
   }
   return report;

@@ -146,9 +146,14 @@ void Driver::query(const Marker &marker) {
 
 void Driver::recordCounts() {
   for (const auto &[name, row] : std::exchange(device.rows, {})) {
-    std::string lines = concat(entry::kernel, " ", name);
+    std::string lines = concat(entry::kernel, " ", name, " ", row.residents);
     for (uint64_t count : row.counts)
       lines += concat(" ", count);
+    for (const auto &[address, counts] : row.reads) {
+      lines += concat("\n", entry::reads, " ", name, " ", address);
+      for (uint64_t count : counts)
+        lines += concat(" ", count);
+    }
     for (const std::string &form : row.forms)
       lines += concat("\n", entry::form, " ", name, " ", form);
     record(lines);

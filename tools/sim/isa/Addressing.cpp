@@ -36,8 +36,8 @@ uint8_t *resolveLane(Warp &warp, const Instruction &instruction, unsigned lane, 
     allocation = &warp.findGlobal(instruction, lane, address, bytes);
     grid.counts[BytesRead] += reads * bytes;
     grid.counts[BytesWritten] += writes * bytes;
-    if (reads && grid.device.options.reports)
-      grid.countRead(address, bytes);
+    if (reads && grid.reads)
+      grid.reads->count(*allocation, address, bytes, !warp.waitedForGrid);
   }
   uint8_t *storage = allocation ? allocation->at(address) : owner->shared(address);
   if (!block.races)
@@ -85,9 +85,9 @@ bool resolveRange(Warp &warp, const Instruction &instruction, Mask mask, uint32_
       return false;
     storage = allocation->at(start);
     grid.counts[intent == Intent::Read ? BytesRead : BytesWritten] += std::popcount(mask) * bytes;
-    if (intent == Intent::Read && grid.device.options.reports)
+    if (intent == Intent::Read && grid.reads)
       for (unsigned lane : Lanes{mask})
-        grid.countRead(pointers.offsets[lane], bytes);
+        grid.reads->count(*allocation, pointers.offsets[lane], bytes, !warp.waitedForGrid);
   }
   pointers.base = reinterpret_cast<uintptr_t>(storage) - lowest;
   return storage != nullptr;

@@ -4,7 +4,6 @@
 namespace diecast::sim {
 namespace {
 
-constexpr unsigned sectorBytes = 32;
 constexpr unsigned bankCount = 32;
 constexpr unsigned bankBytes = 4;
 
@@ -30,15 +29,24 @@ struct Request {
 };
 
 /// An access is aligned and at most 16 bytes wide, so it lies in one sector.
-void countGlobal(KernelCounts &counts, const Request &request, bool reads, bool writes) {
+void countGlobal(Grid &grid, const Request &request, bool reads, bool writes) {
   if (!request.mask)
     return;
   uint64_t units[warpSize];
-  size_t sectors = request.distinct(allLanes, sectorBytes, units).size();
+  std::span<uint64_t> touched = request.distinct(allLanes, sectorBytes, units);
+  size_t sectors = touched.size();
+  KernelCounts &counts = grid.counts;
   counts[LoadRequests] += reads;
   counts[LoadSectors] += reads * sectors;
   counts[StoreRequests] += writes;
   counts[StoreSectors] += writes * sectors;
+  const Allocation *allocation = nullptr;
+  for (uint64_t sector : touched.first(reads ? sectors : 0)) {
+    if (!allocation || !allocation->contains(sector * sectorBytes, 1))
+      allocation = grid.device.memory.find(sector * sectorBytes, 1);
+    if (allocation)
+      grid.reads->countSectors(*allocation, 1);
+  }
 }
 
 /// The banks serve 128 bytes at once, so wide accesses go by halves or quarters of the warp. In
@@ -66,10 +74,10 @@ void countAccess(const Warp &warp, const Instruction &instruction, Mask mask, un
     if (space == Space::Global || space == Space::Shared)
       (space == Space::Global ? global : shared).add(lane, address);
   }
-  KernelCounts &counts = warp.block->grid.counts;
-  countGlobal(counts, global, instruction.cost.kind != Cost::Store,
+  Grid &grid = warp.block->grid;
+  countGlobal(grid, global, instruction.cost.kind != Cost::Store,
               instruction.cost.kind != Cost::Load);
-  countShared(counts, shared, bytes);
+  countShared(grid.counts, shared, bytes);
 }
 
 void countSmallCopy(const Warp &warp, const Instruction &instruction, Mask mask) {
@@ -79,7 +87,7 @@ void countSmallCopy(const Warp &warp, const Instruction &instruction, Mask mask)
     if (warp.read(instruction.operands[Size], lane) > 0)
       global.add(lane, warp.read(instruction.operands[GlobalAddress], lane));
   }
-  countGlobal(warp.block->grid.counts, global, true, false);
+  countGlobal(warp.block->grid, global, true, false);
   countShared(warp.block->grid.counts, shared, instruction.cost.amount);
 }
 

@@ -114,7 +114,8 @@ void validate(const Launch &launch, uint32_t smCount) {
 Grid::Grid(Device &device, const Launch &launch, uint32_t id)
     : device(device), launch(launch), kernel(*launch.kernel), id(id),
       blockCount(volume(launch.grid)),
-      forms(device.options.reports ? std::make_unique<Forms>(kernel) : nullptr) {}
+      forms(device.options.reports ? std::make_unique<Forms>(kernel) : nullptr),
+      reads(device.options.reports ? std::make_unique<Reads>() : nullptr) {}
 
 Grid::~Grid() = default;
 
@@ -122,15 +123,6 @@ uint32_t Grid::horizon(bool waited) const { return waited ? horizonAfterWait : h
 
 bool Grid::knowsComplete(uint32_t other, bool waited) const {
   return other < horizon(waited) || (waited && other + 1 == id);
-}
-
-void Grid::countRead(uint64_t address, uint64_t bytes) {
-  for (uint64_t sector = address / 32; sector <= (address + bytes - 1) / 32; ++sector) {
-    uint64_t page = sector / sectorsPerPage;
-    if (!lastSectorPage.second || lastSectorPage.first != page)
-      lastSectorPage = {page, &sectorsRead[page]};
-    (*lastSectorPage.second)[sector % sectorsPerPage] = true;
-  }
 }
 
 uint64_t Device::random() { // SplitMix64
@@ -239,11 +231,10 @@ void Device::retire(Grid &grid) {
     return;
   grid.counts[Launches] = 1;
   grid.counts[Blocks] = grid.blockCount;
-  for (const auto &[page, sectors] : grid.sectorsRead)
-    grid.counts[DistinctBytesRead] += 32 * sectors.count();
-  grid.sectorsRead = {};
   KernelRow &row = rows[grid.kernel.name];
   std::ranges::transform(row.counts, grid.counts, row.counts.begin(), std::plus{});
+  row.residents = occupancy(grid.kernel, volume(grid.launch.block), grid.launch.dynamicSharedBytes);
+  std::exchange(grid.reads, nullptr)->addTo(row);
   if (grid.launch.clusterBlocks() > 1)
     grid.forms->note("launch in clusters");
   grid.forms->addTo(row.forms);

@@ -4,8 +4,8 @@
 #include "tools/sim/Protocol.h"
 #include "tools/sim/machine/Forms.h"
 #include "tools/sim/machine/Races.h"
+#include "tools/sim/machine/Reads.h"
 
-#include <bitset>
 #include <deque>
 #include <map>
 #include <span>
@@ -86,7 +86,6 @@ struct Grid {
   bool knowsComplete(uint32_t other, bool waited) const;
   /// How many of the chain's first grids a thread can rely on having completed.
   uint32_t horizon(bool waited) const;
-  void countRead(uint64_t address, uint64_t bytes);
 
   Device &device;
   const Launch &launch;
@@ -105,11 +104,9 @@ struct Grid {
   bool signalledBeforeWaiting = false;
 
   KernelCounts counts{};
-  /// Null without --report.
+  /// These are null without --report.
   std::unique_ptr<Forms> forms;
-  static constexpr unsigned sectorsPerPage = 4096;
-  std::unordered_map<uint64_t, std::bitset<sectorsPerPage>> sectorsRead;
-  std::pair<uint64_t, std::bitset<sectorsPerPage> *> lastSectorPage{};
+  std::unique_ptr<Reads> reads;
 };
 
 class Device {
