@@ -249,7 +249,8 @@ def float_cases():
     yield "mul.ftz.f32", "f32", ["f32"] * 2, lambda a, b: flushed(flushed(a) * flushed(b))
     yield "add.sat.f32", "f32", ["f32"] * 2, lambda a, b: np.where(a + b > 0, np.fmin(a + b, 1), 0)
     for name in ("f16", "bf16"):
-        yield f"mul.rn.{name}x2", f"{name}x2", ["b32"] * 2, halves(np.multiply, FLOATS[name])
+        for opcode, function in {"add": np.add, "sub": np.subtract, "mul": np.multiply}.items():
+            yield f"{opcode}.rn.{name}x2", f"{name}x2", ["b32"] * 2, halves(function, FLOATS[name])
 
 
 def conversion_cases():

@@ -129,11 +129,6 @@ Flow convert(Warp &warp, const Instruction &instruction, Mask mask) {
   return Flow::Next;
 }
 
-[[gnu::always_inline]] inline uint32_t roundToBFloat(float value) {
-  auto bits = std::bit_cast<uint32_t>(value);
-  return std::isnan(value) ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-}
-
 /// Emits the vector form of a common conversion that has no modifier but `.rn`.
 bool decodeCommonConversion(Decoder &d, Type to, Type from) {
   constexpr Type s32{Type::Signed, 32}, u32{Type::Unsigned, 32}, u16{Type::Unsigned, 16};

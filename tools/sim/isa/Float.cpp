@@ -1,5 +1,6 @@
-// Floating-point arithmetic. The common f32 forms run as vectors; every other form of every type
-// goes a lane at a time through one general routine. The `.approx` forms are rounded correctly.
+// Floating-point arithmetic. The common f32 and bf16x2 forms run as vectors; every other
+// form goes a lane at a time through one general routine. The `.approx` forms are rounded
+// correctly.
 #include "tools/sim/isa/Decoder.h"
 #include "tools/sim/isa/Numbers.h"
 
@@ -139,6 +140,28 @@ bool decodeCommonFloat(Decoder &d, bool propagatesNaN) {
   return true;
 }
 
+/// An f32 has over twice the bits of a bf16, so rounding to it first changes no result.
+template <typename Operation>
+void mapBFloatPairs(Decoder &d) {
+  d.map<true>([](uint32_t a, uint32_t b) {
+    return roundToBFloat(Operation{}(widenBFloat(a >> 16), widenBFloat(b >> 16))) << 16 |
+           roundToBFloat(Operation{}(widenBFloat(a), widenBFloat(b)));
+  });
+}
+
+/// Emits the vector form of a bf16x2 operation that rounds to nearest and has no other modifier.
+bool decodeBFloatPairs(Decoder &d) {
+  if (d.mnemonic() == "add")
+    mapBFloatPairs<std::plus<>>(d);
+  else if (d.mnemonic() == "sub")
+    mapBFloatPairs<std::minus<>>(d);
+  else if (d.mnemonic() == "mul")
+    mapBFloatPairs<std::multiplies<>>(d);
+  else
+    return false;
+  return true;
+}
+
 /// A relation is the set of outcomes for which it holds: less 1, equal 2, greater 4, unordered 8.
 template <typename T>
 [[gnu::always_inline]] inline bool holds(T a, T b, uint32_t relation) {
@@ -226,7 +249,10 @@ bool decodeFloat(Decoder &d, Type type) {
   mode.saturates = d.take("sat");
   mode.rectifies = d.take("relu");
   mode.propagatesNaN = d.take("NaN");
-  if (type == f32 && mode.rounding == Rounding::NearestEven && !mode.saturates && !mode.rectifies &&
+  bool isPlain = mode.rounding == Rounding::NearestEven && !mode.saturates && !mode.rectifies;
+  if (isPlain && type == Type{Type::BFloat, 16, true} && !mode.flushes && decodeBFloatPairs(d))
+    return true;
+  if (isPlain && type == f32 &&
       (mode.flushes ? decodeCommonFloat<true> : decodeCommonFloat<false>)(d, mode.propagatesNaN))
     return true;
   std::vector<Operand> inputs;

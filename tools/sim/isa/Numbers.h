@@ -4,6 +4,7 @@
 #include "tools/sim/ptx/Types.h"
 
 #include <bit>
+#include <cmath>
 
 namespace diecast::sim {
 
@@ -31,6 +32,11 @@ uint64_t encodeNumber(long double value, Type type, FloatMode mode = {});
 
 [[gnu::always_inline]] inline float widenBFloat(uint32_t bits) {
   return std::bit_cast<float>(bits << 16);
+}
+
+[[gnu::always_inline]] inline uint32_t roundToBFloat(float value) {
+  auto bits = std::bit_cast<uint32_t>(value);
+  return std::isnan(value) ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
 
 [[gnu::always_inline]] inline float widenHalf(uint32_t bits) {
