@@ -1,7 +1,6 @@
-"""A tiny model of each family, and the configs of full-size ones."""
+"""A tiny model of each family."""
 
 from e2e.accuracy import LLAMA3_ROPE, sizes
-from e2e.shapes import shape
 
 LONGROPE = {
     "rope_type": "longrope",
@@ -51,29 +50,4 @@ FAMILIES = {
         "rope_parameters": GEMMA3_ROPES,
     },
     "gpt2": {"family": "gpt2", "max_position_embeddings": 256},
-}
-
-# The published sizes. A key that is left out has the family's default.
-FULL_SIZES = {
-    "mistral-7b": {"model_type": "mistral"},
-    "qwen2.5-7b": shape(28, 3584, 18944, 28, 4, 152064, 32768, model_type="qwen2"),
-    "falcon-7b": {"model_type": "falcon"},
-    "falcon-40b": {
-        "model_type": "falcon",
-        "new_decoder_architecture": True,
-        "hidden_size": 8192,
-        "num_hidden_layers": 60,
-        "num_attention_heads": 128,
-        "num_kv_heads": 8,
-    },
-    "phi-3-mini": {"model_type": "phi3", "sliding_window": 2047},
-    "phi-4-mini": shape(32, 3072, 8192, 24, 8, 200064, 4096, model_type="phi3")
-    | {"partial_rotary_factor": 0.75, "tie_word_embeddings": True},
-    "gemma-2-9b": shape(42, 3584, 14336, 16, 8, 256000, 8192, model_type="gemma2"),
-    "gemma-2-27b": shape(46, 4608, 36864, 32, 16, 256000, 8192, model_type="gemma2", head_dim=128),
-    "gemma-3-1b": shape(26, 1152, 6912, 4, 1, 262144, 32768, model_type="gemma3_text")
-    | {"sliding_window": 512},
-    "gemma-3-12b": shape(48, 3840, 15360, 16, 8, 262208, 131072, model_type="gemma3_text")
-    | {"sliding_window": 1024},
-    "gpt2-xl": {"model_type": "gpt2", "n_embd": 1600, "n_layer": 48, "n_head": 25},
 }

@@ -1,39 +1,6 @@
 """What the machine code must do with each buffer of the plan. The simulator sees only the PTX, and
 ptxas is free to move, split and retag its loads."""
 
-import re
-from dataclasses import dataclass
-
-from e2e.programs import run
-
-
-@dataclass(frozen=True)
-class Buffer:
-    kind: str
-    """matrix, vector or bias for a weight; else constant, scratch, or the role of a state."""
-    name: str = ""
-
-
-def read_plan(diecast, *model):
-    """For each entry, its launches: a kernel's name and the buffer behind each parameter."""
-    text = run(diecast, "compile", *model, "-o", "-", "--stop-after", "plan-memory").stdout
-    entries, buffers = {}, {}
-    for value, op, rest in re.findall(r"^ *(?:(%\w+) = )?plan\.(\w+) (.*)", text, re.MULTILINE):
-        if op == "entry":
-            launches = entries[rest.split()[0][1:]] = []
-        elif op == "launch":
-            name, arguments = re.match(r"@(\w+) .*?\((.*?)\)", rest).groups()
-            launches.append((name, [buffers[argument] for argument in arguments.split(", ")]))
-        elif op == "tensor_map":
-            buffers[value] = buffers[rest.split()[0]]
-        elif op == "weight" and ".bias" in rest:
-            buffers[value] = Buffer("bias")
-        elif op == "weight":
-            buffers[value] = Buffer("vector" if " rows 1 " in rest else "matrix")
-        else:
-            buffers[value] = Buffer(*rest.split()[:2]) if op == "state" else Buffer(op)
-    return entries
-
 
 def broken_rules(access, buffer, is_output):
     is_early = access.phases != {"late"}
@@ -86,7 +53,8 @@ def find_faults(entries, kernels):
     for entry, launches in entries.items():
         # What earlier launches write is read from their machine code too, not from the plan.
         outputs = set()
-        for name, buffers in launches:
+        for launch in launches:
+            name, buffers = launch.kernel, launch.buffers
             for rule, place in launch_faults(entry, kernels[name].accesses, buffers, outputs):
                 faults.setdefault(rule, f"{entry}: {name}, {place}")
             for access in kernels[name].accesses:

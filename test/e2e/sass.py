@@ -131,6 +131,17 @@ class Kernel:
         found = (self.access(self.instructions[index], states[index]) for index in sorted(states))
         return [access for access in found if access]
 
+    def loop_around(self, name) -> list[Instruction]:
+        """The shortest loop that holds the first instruction of that name."""
+        place = [instruction.name for instruction in self.instructions].index(name)
+        loops = [
+            self.instructions[start : end + 1]
+            for end, instruction in enumerate(self.instructions)
+            if instruction.name == "BRA" and (start := self.successors(end)[0]) <= place < end
+        ]
+        assert loops, f"no loop holds {self.instructions[place]}"
+        return min(loops, key=len)
+
     def successors(self, index):
         instruction = self.instructions[index]
         assert not UNKNOWN.match(instruction.name), f"cannot follow {instruction}"

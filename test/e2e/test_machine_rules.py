@@ -6,7 +6,8 @@ import re
 import pytest
 from sim.ptx import mutate
 
-from e2e.machine_rules import Buffer, find_faults, read_plan
+from e2e.machine_rules import find_faults
+from e2e.plan import Buffer, Launch, read_plan
 from e2e.programs import run
 from e2e.sass import Kernel, disassemble, parse_instructions
 from e2e.shapes import QWEN3, shape
@@ -102,12 +103,12 @@ def test_a_mutant_is_caught(plan, ptx, kernels, assemble, kernel, pattern, repla
 @pytest.mark.parametrize("kernel", ["gemv_1024x512_0", "gemm_1024x512_0"])
 def test_each_parameter_is_traced_through_a_choice(plan, kernels, kernel):
     """A block picks the query, key or value matrix. Each must be reported if it were an input."""
-    buffers = dict(launch for launches in plan.values() for launch in launches)[kernel]
+    buffers = {one.kernel: one.buffers for launches in plan.values() for one in launches}[kernel]
     matrices = [index for index, buffer in enumerate(buffers) if buffer.kind == "matrix"]
     assert len(matrices) == 3
     for index in matrices:
         changed = [*buffers[:index], Buffer("scratch"), *buffers[index + 1 :]]
-        faults = find_faults({"decode": [(kernel, changed)]}, kernels)
+        faults = find_faults({"decode": [Launch(kernel, changed)]}, kernels)
         assert f"parameter {index}," in faults[EARLY_OUTPUT]
 
 

@@ -6,11 +6,11 @@ import re
 
 import pytest
 
-from e2e.families import FULL_SIZES
-from e2e.machine_rules import find_faults, read_plan
+from e2e.machine_rules import find_faults
+from e2e.plan import read_plan
 from e2e.programs import run
 from e2e.sass import disassemble
-from e2e.shapes import SHAPES, shape
+from e2e.shapes import FULL_SIZES, SHAPES, shape
 
 ALWAYS = ("llama-3.1-8b", "qwen3-0.6b")
 CONFIGS = SHAPES | FULL_SIZES
@@ -31,7 +31,7 @@ def test_shape(compiled, diecast, tmp_path, name):
     names = {instruction.name for kernel in kernels.values() for instruction in kernel.instructions}
     assert {"HGMMA", "UTMALDG"} <= names
     assert not {"LDL", "STL"} & names
-    assert {kernel for launches in entries.values() for kernel, _ in launches} == kernels.keys()
+    assert {one.kernel for launches in entries.values() for one in launches} == kernels.keys()
     assert len(entries["decode"]) == compiled(*model).info()["launches_per_token"]
     faults = find_faults(entries, kernels)
     # Registers hold a head start of 32768 weights of a row, so a longer row has later loads too.

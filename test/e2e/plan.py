@@ -1,0 +1,70 @@
+"""Reads the launches of an H100 model, and their buffers, from the compiler's MLIR."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from e2e.programs import run
+
+
+@dataclass(frozen=True)
+class Buffer:
+    kind: str
+    """matrix, vector or bias for a weight; else constant, scratch, or the role of a state."""
+    name: str = ""
+    bytes: int = 0
+    """Of a weight as it is stored, or of one page of a cache."""
+    elements: int = 0
+    """Of a weight, without its padding."""
+    format: str = ""
+    """int4, int8 or fp8 for a quantized matrix."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    buffers: list[Buffer]
+    """Behind each parameter."""
+    tiles: int = 1
+    """Units of work, of which a persistent block takes several."""
+
+
+def stored_bytes(text):
+    rows, columns, bits = re.search(r" rows (\d+) .*memref<\?x(\d+)x[a-z]+(\d+)", text).groups()
+    return int(rows) * int(columns) * int(bits) // 8
+
+
+def read_weight(text):
+    name, sources, rows, depth = re.match(r'"(.*?)" .*? \[(".*")\] \[(\d+), (\d+)\]', text).groups()
+    kind = "bias" if ".bias" in name else "vector" if rows == "1" else "matrix"
+    bits = re.search(r"records <bits = (\d)", text)
+    format = "" if not bits else "fp8" if "e4m3 = true" in text else f"int{bits[1]}"
+    elements = len(sources.split('", "')) * int(rows) * int(depth)
+    return Buffer(kind, name, stored_bytes(text), elements, format)
+
+
+def read_launch(text, buffers):
+    name, grid, arguments = re.match(r"@(\w+) grid \[(.*?)\].*?\((.*?)\)", text).groups()
+    tiles = math.prod(map(int, grid.split(", ")))
+    return Launch(name, [buffers[argument] for argument in arguments.split(", ")], tiles)
+
+
+def read_plan(diecast, *model) -> dict[str, list[Launch]]:
+    """The launches of each entry."""
+    text = run(diecast, "compile", *model, "-o", "-", "--stop-after", "plan-memory").stdout
+    entries, buffers = {}, {}
+    for value, op, rest in re.findall(r"^ *(?:(%\w+) = )?plan\.(\w+) (.*)", text, re.MULTILINE):
+        if op == "entry":
+            launches = entries[rest.split()[0][1:]] = []
+        elif op == "launch":
+            launches.append(read_launch(rest, buffers))
+        elif op == "tensor_map":
+            buffers[value] = buffers[rest.split()[0]]
+        elif op == "weight":
+            buffers[value] = read_weight(rest)
+        elif op == "state":
+            role, name = rest.replace('"', "").split()[:2]
+            buffers[value] = Buffer(role, name, stored_bytes(rest) if role == "cache" else 0)
+        else:
+            buffers[value] = Buffer(op)
+    return entries
