@@ -1,4 +1,5 @@
 add_subdirectory(bench)
+add_subdirectory(counts)
 add_subdirectory(diecast)
 add_subdirectory(diecast-opt)
 add_subdirectory(sim)

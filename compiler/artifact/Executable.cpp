@@ -101,12 +101,14 @@ static std::error_code writeProgram(llvm::StringRef path, llvm::StringRef bytes)
 llvm::Error writeExecutable(const ArtifactParts &parts, llvm::StringRef path) {
   std::vector<uint8_t> payload =
       format::encodePayload({parts.manifest, parts.plan, parts.tokenizer, parts.chatTemplate});
-  // NVIDIA's tools, such as cuobjdump, look for the fatbin in a section of this name.
-  std::string code = parts.manifest.cpu ? llvm::toStringRef(parts.code).str()
-                                        : makeDataObject(".nv_fatbin", format::fatbinSymbol,
-                                                         parts.code, format::payloadAlignment);
+  std::string code = parts.manifest.cpu
+                         ? llvm::toStringRef(parts.code).str()
+                         : makeDataObject(format::fatbinSection, format::fatbinSymbol, parts.code,
+                                          format::payloadAlignment);
   auto program = linkWithRuntime(
-      {makeDataObject(".rodata", format::payloadSymbol, payload, format::payloadAlignment), code},
+      {makeDataObject(format::payloadSection, format::payloadSymbol, payload,
+                      format::payloadAlignment),
+       code},
       parts.manifest.cpu ? format::cpuTargetSymbol : format::gpuTargetSymbol, parts.isLibrary);
   if (!program)
     return program.takeError();

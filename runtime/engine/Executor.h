@@ -25,6 +25,8 @@ public:
   /// Queues an entry of the plan, preparing it on first use.
   Status launch(const format::Entry &entry);
 
+  Placement placement(size_t buffer) const { return placements[buffer]; }
+
   /// These are for the kinds of which a plan has one buffer.
   const format::Buffer &buffer(format::BufferKind kind) const { return plan.buffers[find(kind)]; }
   /// From a row and column on. What no kernel reads is not in the plan, and is not written.

@@ -13,6 +13,9 @@ namespace diecast::format {
 
 constexpr const char *payloadSymbol = "diecastPayload";
 constexpr const char *fatbinSymbol = "diecastFatbin";
+/// Where tools find those two in an artifact. NVIDIA's, such as cuobjdump, look for the second.
+constexpr const char *payloadSection = ".diecast_payload";
+constexpr const char *fatbinSection = ".nv_fatbin";
 /// The compiler defines the first as one of the others, which selects the runtime's device.
 constexpr const char *targetSymbol = "diecastTarget";
 constexpr const char *gpuTargetSymbol = "diecastGpuTarget";

@@ -1,0 +1,102 @@
+"""The targets, and the table that holds each shape's worst figure against them."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from . import figures
+from .evidence import CHUNK, Evidence
+from .figures import Figures
+
+# The head is int8 in every quantized format.
+UNPACKED = ("int4", "fp8", "int8")
+
+
+@dataclass(frozen=True)
+class Count:
+    title: str
+    measure: Callable[[Evidence], Figures]
+    style: str
+    """Formats a figure."""
+    least: float = -math.inf
+    most: float = math.inf
+
+    def target(self) -> str:
+        sign, bound = ("≤", self.most) if self.most < math.inf else ("≥", self.least)
+        return f"{sign} {self.style.format(bound)}"
+
+    def holds(self, figure: float) -> bool:
+        return self.least <= figure <= self.most
+
+    def cell(self, found: list[float]) -> str:
+        if not found:
+            return "not counted MISS"
+        worst = max(found) if self.most < math.inf else min(found)
+        return self.style.format(worst) + ("" if self.holds(worst) else " MISS")
+
+
+def distinct(title: str, formats: tuple[str, ...], batch: int, most: float) -> Count:
+    measure = partial(figures.distinct_bytes, formats=formats, batch=batch)
+    return Count(f"Distinct bytes over weights + cache: {title}", measure, "{:.3f}", most=most)
+
+
+def issuing(format: str) -> Count:
+    measure = partial(figures.issue_load, format=format)
+    return Count(f"Time to issue over time to read: {format} loop", measure, "{:.0f}%", most=100)
+
+
+COUNTS = [
+    distinct("batch 1", ("bf16",), 1, 1.02),
+    distinct("batch 1, int4 and fp8", ("int4", "fp8"), 1, 1.02),
+    distinct("batch 32", ("bf16",), 32, 1.10),
+    Count("Requests of each matrix or cache byte", figures.requests_of_each_byte, "{:.2f}", most=1),
+    Count("Weights in flight per SM", figures.kibibytes_in_flight, "{:.0f} KiB", least=32),
+    Count("SMs with work: decode", figures.busy_in_decode, "{:.1f}%", least=85),
+    Count(f"SMs with work: prefill of {CHUNK}", figures.busy_in_prefill, "{:.1f}%", least=85),
+    Count("Bank-conflict replays", figures.bank_conflicts, "{:.0f}", most=0),
+    Count("Sector efficiency of weight loads", figures.sector_efficiency, "{:.1f}%", least=100),
+    Count("Prefill operations as wgmma", figures.share_of_wgmma, "{:.1f}%", least=100),
+    Count("Padding among them", figures.padding, "{:.1f}%", most=5),
+    *map(issuing, UNPACKED),
+    Count("Spills, stack frames, C75xx notes", figures.slow_code, "{:.0f}", most=0),
+]
+
+
+def markdown(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
+    return [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
+
+
+def tabulate(shapes: Mapping[str, Evidence]) -> tuple[list[str], list[str]]:
+    """The lines of the table, and one for each place that misses its target."""
+    rows, misses = [["Count", "Target", *shapes]], []
+    for count in COUNTS:
+        rows.append([count.title, count.target()])
+        for name, evidence in shapes.items():
+            found = list(count.measure(evidence))
+            rows[-1].append(count.cell([figure for figure, _ in found]))
+            misses += [
+                f"{name}, {place}: {count.title}: {count.style.format(figure)}"
+                for figure, place in found
+                if not count.holds(figure)
+            ]
+            if not found:
+                misses.append(f"{name}: {count.title}: not counted")
+    return markdown(rows), misses
+
+
+def arithmetic(shapes: Mapping[str, Evidence]) -> list[str]:
+    """Of the loop of each format that comes nearest to its limit."""
+    lines = []
+    for format in UNPACKED:
+        loops = [
+            (loop, f"{name}, {kernel}")
+            for name, evidence in shapes.items()
+            for loop, kernel in figures.decode_loops(evidence, format)
+        ]
+        if loops:
+            loop, place = max(loops, key=lambda found: found[0].load)
+            lines.append(f"{format} ({place}): {loop}")
+    return lines
