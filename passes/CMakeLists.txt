@@ -29,6 +29,7 @@ diecast_mlir_library(
   h100/kernels/RowProgram.cpp
   h100/kernels/Rows.cpp
   h100/kernels/Swapped.cpp
+  h100/kernels/TileWalk.cpp
   h100/nvvm/Async.cpp
   h100/nvvm/Collectives.cpp
   h100/nvvm/ConvertToLLVM.cpp
@@ -38,7 +39,10 @@ diecast_mlir_library(
   h100/nvvm/Records.cpp
   h100/pipeline/Early.cpp
   h100/pipeline/Pipeline.cpp
+  h100/pipeline/Producer.cpp
   h100/pipeline/Ring.cpp
+  h100/pipeline/Stagger.cpp
+  h100/pipeline/Workers.cpp
   kernel/Arithmetic.cpp
   kernel/Candidates.cpp
   kernel/Commit.cpp
@@ -54,6 +58,9 @@ diecast_mlir_library(
   recompose/Normalize.cpp
   recompose/Recompose.cpp
   recompose/Specialize.cpp
+  schedule/Cost.cpp
+  schedule/Fields.cpp
+  schedule/Fit.cpp
   schedule/Schedule.cpp
   schedule/Schedules.cpp
   support/ScalarBuilder.cpp

@@ -63,12 +63,17 @@ def Narrow : Pass<"llm-narrow", "::mlir::func::FuncOp"> {
   let options = [Option<"cachesOnly", "caches-only", "bool", "false", "leave other tensors f32">];
 }
 
-def Schedule : Pass<"llm-schedule", "::mlir::func::FuncOp"> {
-  let summary = "Chooses each kernel's tiles, stages and splits";
-  let dependentDialects = ["::diecast::tile::TileDialect"];
+def Schedule : Pass<"llm-schedule", "::mlir::ModuleOp"> {
+  let summary = "Chooses each kernel's tiles, stages, splits and clusters, and estimates its time";
+  let description = [{
+    A schedule that the module's `plan.schedules` names is kept if it fits. Afterwards that
+    attribute holds the schedules in use.
+  }];
+  let dependentDialects = ["::diecast::plan::PlanDialect"];
   let options = [
     Option<"context", "context", "int64_t", "4096", "positions in a sequence">,
     Option<"smCount", "sms", "int64_t", "132", "SMs to tune for">,
+    Option<"candidate", "candidate", "int64_t", "0", "take this candidate where there is one">,
   ];
 }
 

@@ -14,25 +14,11 @@
 
 namespace diecast {
 
-/// How an x86 matmul is cut up. None of this changes a result's bits.
-struct MatmulSchedule {
-  /// Tokens in a register tile.
-  int64_t rows = 1;
-  /// Panels in a register tile.
-  int64_t panels = 1;
-  /// Panels in a task.
-  int64_t span = 1;
-  /// How many bytes ahead operands are prefetched; 0 for not at all.
-  int64_t prefetch = 0;
-
-  bool operator==(const MatmulSchedule &) const = default;
-};
-
-/// By kernel name, without the number that ends it: "gemv_2048x8192".
-using MatmulSchedules = std::map<std::string, MatmulSchedule>;
-
-/// No matmul has more candidates than this.
-constexpr int64_t candidateLimit = 6;
+/// How a kernel is cut up, in the fields that docs/formats.md lists for tuning files.
+using Schedule = std::map<std::string, int64_t>;
+/// By kernel name, without the number that ends it: "gemv_2048x8192". For the H100 the kind and
+/// size of the step come first: "chunk512/gemm_2048x8192".
+using Schedules = std::map<std::string, Schedule>;
 
 struct BackendOptions {
   /// Set for the x86 target; otherwise the target is the H100.
@@ -49,14 +35,33 @@ struct BackendOptions {
   /// Ids from this one up name no token and are never sampled; 0 allows the whole vocabulary.
   int64_t tokenCount = 0;
   std::vector<int64_t> eosIds;
-  /// For x86: schedules to use. Any other matmul takes its `candidate`, or its first if it has
-  /// fewer.
-  MatmulSchedules schedules;
+  /// A kernel with no schedule here that fits takes its `candidate`, or its first if it has fewer.
+  Schedules schedules;
   int64_t candidate = 0;
   /// Names from `fusionNames()`.
   std::vector<std::string> disabledFusions;
   /// A name from `passNames()`, or empty to run them all.
   std::string stopAfter;
+};
+
+/// No kernel has more candidates than this.
+int64_t candidateLimit(const BackendOptions &options);
+
+/// What the cost model expects of a launch on the H100; see `#plan.work`.
+struct LaunchWork {
+  std::string kernel;
+  /// Empty for a kernel that has only one form.
+  std::string schedule;
+  int64_t tiles = 0;
+  int64_t bytes = 0;
+  int64_t operations = 0;
+  double seconds = 0;
+};
+
+struct EntryWork {
+  std::string name;
+  std::vector<LaunchWork> launches;
+  double seconds = 0;
 };
 
 void loadDialects(mlir::MLIRContext &context);
@@ -70,7 +75,9 @@ llvm::Error runPasses(mlir::ModuleOp module, const BackendOptions &options);
 /// These read a module that has been through the whole pipeline.
 format::Plan exportPlan(mlir::ModuleOp module);
 std::vector<PackedTensor> exportWeights(mlir::ModuleOp module);
-MatmulSchedules exportSchedules(mlir::ModuleOp module);
+Schedules exportSchedules(mlir::ModuleOp module);
+/// In the order of the plan's entries and launches. For x86 all figures are 0.
+std::vector<EntryWork> exportWork(mlir::ModuleOp module);
 llvm::Expected<std::string> emitLLVM(mlir::ModuleOp module);
 llvm::Expected<std::string> emitPTX(mlir::ModuleOp module);
 /// A position-independent ELF object that defines `format::cpuKernelTableSymbol`.

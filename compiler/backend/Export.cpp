@@ -184,15 +184,32 @@ private:
 
 format::Plan exportPlan(ModuleOp module) { return PlanExporter().run(module); }
 
-MatmulSchedules exportSchedules(ModuleOp module) {
-  MatmulSchedules schedules;
+Schedules exportSchedules(ModuleOp module) {
+  Schedules schedules;
   for (NamedAttribute entry :
-       NamedAttrList(module->getAttrOfType<DictionaryAttr>(plan::schedulesKey))) {
-    auto tasks = cast<plan::TasksAttr>(entry.getValue());
-    schedules[entry.getName().str()] = {tasks.getRows(), tasks.getPanels(), tasks.getSpan(),
-                                        tasks.getPrefetch()};
-  }
+       NamedAttrList(module->getAttrOfType<DictionaryAttr>(plan::schedulesKey)))
+    for (NamedAttribute field : cast<DictionaryAttr>(entry.getValue()))
+      schedules[entry.getName().str()][field.getName().str()] =
+          cast<IntegerAttr>(field.getValue()).getInt();
   return schedules;
+}
+
+std::vector<EntryWork> exportWork(ModuleOp module) {
+  std::vector<EntryWork> entries;
+  for (auto op : module.getOps<plan::EntryOp>()) {
+    EntryWork &entry = entries.emplace_back();
+    entry.name = op.getName();
+    for (auto launch : op.getBody().getOps<plan::LaunchOp>()) {
+      LaunchWork &each = entry.launches.emplace_back();
+      each.kernel = launch.getKernel();
+      if (plan::WorkAttr work = launch.getWorkAttr())
+        each = {each.kernel,          work.getSchedule().str(),
+                work.getTiles(),      work.getBytes(),
+                work.getOperations(), 1e-9 * static_cast<double>(work.getNanoseconds())};
+      entry.seconds += each.seconds;
+    }
+  }
+  return entries;
 }
 
 std::vector<PackedTensor> exportWeights(ModuleOp module) {

@@ -3,6 +3,7 @@
 #include "compiler/backend/Backend.h"
 #include "compiler/support/Failure.h"
 #include "passes/Passes.h"
+#include "passes/cpu/Schedules.h"
 
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
@@ -50,7 +51,7 @@ std::vector<Stage> stagesFor(const BackendOptions &options) {
     add(createPlanMemory());
     add(createConvertVectorToLLVM());
   } else {
-    add(createSchedule({options.context, options.smCount}));
+    add(createSchedule({options.context, options.smCount, options.candidate}));
     add(createConvertToTile({options.context}), true);
     add(createPlanMemory());
     add(createPipeline(), true);
@@ -60,13 +61,17 @@ std::vector<Stage> stagesFor(const BackendOptions &options) {
   return stages;
 }
 
-void recordSchedules(ModuleOp module, const MatmulSchedules &schedules) {
+void recordSchedules(ModuleOp module, const Schedules &schedules) {
+  Builder b(module);
   NamedAttrList given;
-  for (const auto &[key, schedule] : schedules)
-    given.set(key, plan::TasksAttr::get(module.getContext(), schedule.rows, schedule.panels,
-                                        schedule.span, schedule.prefetch));
+  for (const auto &[key, schedule] : schedules) {
+    NamedAttrList fields;
+    for (const auto &[name, value] : schedule)
+      fields.set(name, b.getI64IntegerAttr(value));
+    given.set(key, fields.getDictionary(b.getContext()));
+  }
   if (!given.empty())
-    module->setAttr(plan::schedulesKey, given.getDictionary(module.getContext()));
+    module->setAttr(plan::schedulesKey, given.getDictionary(b.getContext()));
 }
 
 std::string describe(Diagnostic &diagnostic) {
@@ -79,6 +84,10 @@ std::string describe(Diagnostic &diagnostic) {
 }
 
 } // namespace
+
+int64_t candidateLimit(const BackendOptions &options) {
+  return options.cpu ? cpuCandidateLimit : h100CandidateLimit;
+}
 
 void loadDialects(MLIRContext &context) {
   context.loadDialect<func::FuncDialect, plan::PlanDialect>();

@@ -1,7 +1,8 @@
-// Builds an artifact for each candidate, profiles them in turns, and picks for each matmul apart.
+// Builds an artifact for each candidate, profiles them in turns, and picks for each kernel apart.
 #include "compiler/driver/Autotune.h"
 
 #include "compiler/artifact/Executable.h"
+#include "compiler/artifact/Fatbin.h"
 #include "compiler/artifact/MemoryFile.h"
 #include "compiler/import/Settings.h"
 #include "compiler/support/Failure.h"
@@ -9,7 +10,6 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Program.h"
 
-#include <set>
 #include <unistd.h>
 
 namespace diecast {
@@ -21,30 +21,66 @@ constexpr int probeRounds = 3;
 /// Less than this is noise, and no reason to leave the schedule that was expected to be best.
 constexpr double leastGain = 0.02;
 
+/// One run of `bench`, and which of its kernels count.
+struct Workload {
+  int64_t promptTokens;
+  int64_t newTokens;
+  int64_t sequences;
+  /// A key of the profile, or empty for all.
+  std::string entry;
+  /// What stands before a kernel's name in the name of its schedule.
+  std::string prefix;
+};
+
 struct Probe {
   MemoryFile executable;
-  MatmulSchedules schedules;
-  /// By matmul, had every launch been as fast as the fastest.
+  Schedules schedules;
+  std::vector<Workload> workloads;
+  /// By schedule, had every launch been as fast as the fastest.
   std::map<std::string, double> seconds;
 };
+
+std::vector<Workload> listWorkloads(const format::Manifest &manifest, const format::Plan &plan) {
+  int64_t newTokens = std::min(probeNewTokens, manifest.context / 2);
+  int64_t prompt = std::min(probePromptTokens, manifest.context - newTokens);
+  std::vector<Workload> workloads;
+  if (manifest.cpu) {
+    // One sequence times prefill and its own decode step. More time only theirs.
+    workloads.push_back({prompt, newTokens, 1, "", ""});
+    if (manifest.batch > 1)
+      workloads.push_back({1, newTokens, manifest.batch, "decode", ""});
+    return workloads;
+  }
+  for (const format::Entry &entry : plan.entries) {
+    std::string size = std::to_string(entry.tokens) + "/";
+    if (entry.kind == format::EntryKind::Decode)
+      workloads.push_back({prompt, newTokens, entry.tokens, "decode", "decode" + size});
+    if (entry.kind == format::EntryKind::Prefill)
+      workloads.push_back(
+          {std::min<int64_t>(entry.tokens, manifest.context - 1), 1, 1, "prefill", "chunk" + size});
+  }
+  return workloads;
+}
 
 llvm::Expected<Probe> buildProbe(mlir::ModuleOp model, const BackendOptions &options,
                                  const format::Manifest &manifest) {
   mlir::OwningOpRef<mlir::ModuleOp> module = model.clone();
   DIECAST_CHECK(runPasses(*module, options));
-  std::string object;
-  DIECAST_CHECK(emitObject(*module).moveInto(object));
+  std::string emitted;
+  DIECAST_CHECK((options.cpu ? emitObject : emitPTX)(*module).moveInto(emitted));
+  std::vector<uint8_t> code(emitted.begin(), emitted.end());
+  if (!options.cpu)
+    DIECAST_CHECK(buildFatbin(emitted).moveInto(code));
   auto file = MemoryFile::create();
   if (!file)
     return file.takeError();
-  DIECAST_CHECK(writeExecutable(
-      {manifest, exportPlan(*module), llvm::arrayRefFromStringRef(object), {}}, file->path()));
-  return Probe{std::move(*file), exportSchedules(*module), {}};
+  format::Plan plan = exportPlan(*module);
+  DIECAST_CHECK(writeExecutable({manifest, plan, code, {}}, file->path()));
+  return Probe{std::move(*file), exportSchedules(*module), listWorkloads(manifest, plan), {}};
 }
 
 /// The text of the profile of one benchmark.
-llvm::Expected<std::string> runProbe(const Probe &probe, int64_t promptTokens, int64_t newTokens,
-                                     int64_t sequences) {
+llvm::Expected<std::string> runProbe(const Probe &probe, const Workload &workload) {
   auto log = MemoryFile::create();
   if (!log)
     return log.takeError();
@@ -52,13 +88,18 @@ llvm::Expected<std::string> runProbe(const Probe &probe, int64_t promptTokens, i
   if (pipe(ends.data()) != 0)
     return makeError("--autotune cannot open a pipe: {0}", llvm::errnoAsErrorCode().message());
   std::string path = probe.executable.path(), logPath = log->path(), failure;
-  std::string prompt = "--prompt-tokens=" + std::to_string(promptTokens);
-  std::string concurrency = "--concurrency=" + std::to_string(sequences);
-  std::string steps = "--new-tokens=" + std::to_string(newTokens);
+  std::string prompt = "--prompt-tokens=" + std::to_string(workload.promptTokens);
+  std::string concurrency = "--concurrency=" + std::to_string(workload.sequences);
+  std::string steps = "--new-tokens=" + std::to_string(workload.newTokens);
   std::string variable = "DIECAST_PROFILE=/proc/self/fd/" + std::to_string(ends[1]);
+  // The rest of the environment says where the driver is, and which card to use.
+  llvm::SmallVector<llvm::StringRef> variables{variable};
+  for (char **each = environ; *each; ++each)
+    if (!llvm::StringRef(*each).starts_with("DIECAST_PROFILE="))
+      variables.push_back(*each);
   llvm::sys::ProcessInfo child = llvm::sys::ExecuteNoWait(
       path, {path, "bench", prompt, steps, concurrency, "--temperature=0", "--repeats=1"},
-      {{variable}}, {llvm::StringRef(), llvm::StringRef(), llvm::StringRef(logPath)}, 0, &failure);
+      variables, {llvm::StringRef(), llvm::StringRef(), llvm::StringRef(logPath)}, 0, &failure);
   close(ends[1]);
   llvm::SmallString<0> profile;
   llvm::Error unread = llvm::sys::fs::readNativeFileToEOF(ends[0], profile);
@@ -72,76 +113,79 @@ llvm::Expected<std::string> runProbe(const Probe &probe, int64_t promptTokens, i
                    llvm::StringRef(failure).trim());
 }
 
-/// One sequence times prefill and its own decode step. More time only theirs.
-llvm::Error timeProbe(Probe &probe, int64_t context, int64_t sequences) {
-  int64_t newTokens = std::min(probeNewTokens, context / 2);
+llvm::Error timeProbe(Probe &probe, const Workload &workload) {
   std::string text;
-  DIECAST_CHECK(runProbe(probe, sequences == 1 ? context - newTokens : 1, newTokens, sequences)
-                    .moveInto(text));
+  DIECAST_CHECK(runProbe(probe, workload).moveInto(text));
   llvm::json::Object profile;
   DIECAST_CHECK(parseJsonObject(text, "the profile of --autotune").moveInto(profile));
   std::map<std::string, double> totals;
   for (const auto &[entry, kernels] : profile)
     if (const llvm::json::Object *times = kernels.getAsObject();
-        times && (sequences == 1 || entry == "decode"))
+        times && (workload.entry.empty() || entry == workload.entry))
       for (const auto &[kernel, time] : *times) {
         auto field = [&](llvm::StringRef key) {
           return time.getAsObject()->getNumber(key).value_or(0);
         };
-        totals[llvm::StringRef(kernel).rsplit('_').first.str()] +=
+        totals[workload.prefix + llvm::StringRef(kernel).rsplit('_').first.str()] +=
             field("least_seconds") * field("launches");
       }
-  for (const auto &[matmul, seconds] : totals) {
-    double &least = probe.seconds.try_emplace(matmul, seconds).first->second;
+  for (const auto &[kernel, seconds] : totals) {
+    double &least = probe.seconds.try_emplace(kernel, seconds).first->second;
     least = std::min(least, seconds);
   }
   return llvm::Error::success();
 }
 
-MatmulSchedules pickFastest(std::vector<Probe> &probes) {
-  MatmulSchedules picked;
+Schedules pickFastest(std::vector<Probe> &probes) {
+  Schedules picked;
   double before = 0, after = 0;
-  for (const auto &[matmul, expected] : probes.front().schedules) {
-    // A matmul with few candidates repeats its first, which must not win by luck.
+  for (const auto &[kernel, expected] : probes.front().schedules) {
+    // A kernel with few candidates repeats its first, which must not win by luck.
     Probe *best = &probes.front();
-    double bar = best->seconds[matmul] * (1 - leastGain);
+    double bar = best->seconds[kernel] * (1 - leastGain);
     for (Probe &probe : probes)
-      if (probe.schedules[matmul] != expected && probe.seconds[matmul] < bar) {
+      if (probe.schedules[kernel] != expected && probe.seconds[kernel] < bar) {
         best = &probe;
-        bar = probe.seconds[matmul];
+        bar = probe.seconds[kernel];
       }
-    picked[matmul] = best->schedules[matmul];
-    before += probes.front().seconds[matmul];
-    after += best->seconds[matmul];
+    picked[kernel] = best->schedules[kernel];
+    before += probes.front().seconds[kernel];
+    after += best->seconds[kernel];
   }
-  printNote("tuned {0} matmuls, which took {1:p1} of their untuned time", picked.size(),
+  printNote("tuned {0} kernels, which took {1:p1} of their untuned time", picked.size(),
             before > 0 ? after / before : 1);
   return picked;
 }
 
 } // namespace
 
-llvm::Expected<MatmulSchedules> autotune(mlir::ModuleOp model, BackendOptions options,
-                                         format::Manifest manifest) {
-  // The least context that has room for a decode step.
-  manifest.context = std::clamp<int64_t>(manifest.context, 4, probePromptTokens + probeNewTokens);
+llvm::Expected<Schedules> autotune(mlir::ModuleOp model, BackendOptions options,
+                                   format::Manifest manifest) {
+  // The least context that has room for a decode step. The H100's schedules depend on the real one.
+  manifest.context = std::max<int64_t>(manifest.context, 4);
+  if (options.cpu)
+    manifest.context = std::min(manifest.context, probePromptTokens + probeNewTokens);
   manifest.randomWeightsSeed = 0;
   options.context = manifest.context;
   options.schedules.clear();
   options.stopAfter.clear();
-  printNote("timing {0} candidates; other work on this machine will disturb them", candidateLimit);
+  int64_t count = candidateLimit(options);
+  printNote("timing {0} candidates; other work on this machine will disturb them", count);
 
+  // Each is built when its first turn comes, so that a missing device shows at once.
   std::vector<Probe> probes;
-  for (options.candidate = 0; options.candidate < candidateLimit; ++options.candidate) {
-    auto probe = buildProbe(model, options, manifest);
-    if (!probe)
-      return probe.takeError();
-    probes.push_back(std::move(*probe));
+  for (int64_t turn = 0; turn < probeRounds * count; ++turn) {
+    if (turn < count) {
+      options.candidate = turn;
+      auto built = buildProbe(model, options, manifest);
+      if (!built)
+        return built.takeError();
+      probes.push_back(std::move(*built));
+    }
+    Probe &probe = probes[turn % count];
+    for (const Workload &workload : probe.workloads)
+      DIECAST_CHECK(timeProbe(probe, workload));
   }
-  for (int round = 0; round < probeRounds; ++round)
-    for (Probe &probe : probes)
-      for (int64_t sequences : std::set<int64_t>{1, manifest.batch})
-        DIECAST_CHECK(timeProbe(probe, manifest.context, sequences));
   return pickFastest(probes);
 }
 

@@ -1,4 +1,4 @@
-// `--autotune`: times each matmul's candidate schedules on this machine.
+// `--autotune`: times each kernel's candidate schedules on this machine.
 #pragma once
 
 #include "compiler/backend/Backend.h"
@@ -8,7 +8,7 @@ namespace diecast {
 
 /// `model` is as imported, and stays so. Each candidate becomes a whole artifact with random
 /// weights, so that a kernel is timed with the caches and threads as generation leaves them.
-llvm::Expected<MatmulSchedules> autotune(mlir::ModuleOp model, BackendOptions options,
-                                         format::Manifest manifest);
+llvm::Expected<Schedules> autotune(mlir::ModuleOp model, BackendOptions options,
+                                   format::Manifest manifest);
 
 } // namespace diecast

@@ -33,6 +33,8 @@ struct CompileOptions {
   std::vector<std::string> disabledFusions;
   bool autotune = false;
   std::string tuningFile;
+  /// Internal: which of its candidate schedules each kernel takes.
+  int64_t candidate = 0;
 
   bool emitsText() const { return emit != "exe" && emit != "lib"; }
 };

@@ -225,6 +225,7 @@ BackendOptions Frontend::backendOptions() const {
           .tokenCount = manifest.drawnAmong,
           .eosIds = manifest.eosIds,
           .schedules = {},
+          .candidate = options.candidate,
           .disabledFusions = options.disabledFusions,
           .stopAfter = options.stopAfter};
 }

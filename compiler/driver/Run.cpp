@@ -33,8 +33,7 @@ bool isHopper(int ordinal) {
 }
 
 std::string pickTarget(const CompileOptions &options, int device) {
-  if (!options.cpu.empty() || options.dtype == "f32" || options.autotune ||
-      !options.tuningFile.empty())
+  if (!options.cpu.empty() || options.dtype == "f32")
     return "cpu";
   return options.smCount || options.quant == "fp8" || isHopper(device) ? "h100" : "cpu";
 }
@@ -63,12 +62,12 @@ std::string describeRequest(const CompileOptions &options, const Target &target,
   // Naming every field makes a new option a compile error here, and not a stale artifact.
   const auto &[model, output, revision, tokenizerFolder, targetName, cpu, batch, context, smCount,
                dtype, quant, groupSize, emit, stopAfter, randomWeightsSeed, disabledFusions,
-               autotune, tuningFile] = options;
+               autotune, tuningFile, candidate] = options;
   std::string digest =
       digestOf({resolvePath(model), revision, resolvePath(tokenizerFolder),
                 target.cpu ? spell(*target.cpu) : targetName, dtype,
-                llvm::formatv("{0} {1} {2} {3} {4}", batch, context.value_or(0), target.smCount,
-                              quant, target.groupSize),
+                llvm::formatv("{0} {1} {2} {3} {4} {5}", batch, context.value_or(0), target.smCount,
+                              quant, target.groupSize, candidate),
                 randomWeightsSeed ? std::to_string(*randomWeightsSeed) : "",
                 llvm::join(disabledFusions, " "), autotune ? "autotune" : "", tuningFile});
   std::string name = source.name.substr(0, 64);

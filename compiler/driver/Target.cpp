@@ -46,9 +46,6 @@ static llvm::Expected<Target> chooseH100(const CompileOptions &options) {
     return makeError("--cpu {0} is for --target cpu; add that, or leave it out", options.cpu);
   if (options.dtype == "f32")
     return makeError("--dtype f32 is not supported on the H100; use bf16 or f16, or --target cpu");
-  if (options.autotune || !options.tuningFile.empty())
-    return makeError("--autotune and --tuning are not supported on the H100 yet; leave them out, "
-                     "or use --target cpu");
   Target target;
   target.smCount = options.smCount.value_or(target.smCount);
   return target;

@@ -7,12 +7,15 @@
 
 namespace diecast {
 
-/// Such as "avx512+vnni int4-32".
-static std::string nameSection(const format::Manifest &model) {
-  std::string group = model.groupSize == 0 ? "channel" : std::to_string(model.groupSize);
-  return spell(model.cpu.value_or(format::CpuFeatures())) + " " +
-         (model.weightBits == 0 ? spell(model.dtype).str()
-                                : llvm::formatv("int{0}-{1}", model.weightBits, group).str());
+/// Such as "avx512+vnni int4-32", or "h100/132 bf16" for that many SMs.
+static std::string nameSection(const format::Manifest &model, const BackendOptions &backend) {
+  std::string device =
+      backend.cpu ? spell(*backend.cpu) : "h100/" + std::to_string(backend.smCount);
+  if (model.weightBits == 0)
+    return device + " " + spell(model.dtype).str();
+  return llvm::formatv("{0} {1}{2}-{3}", device, model.weightsAreFloat ? "fp" : "int",
+                       model.weightBits,
+                       model.groupSize == 0 ? "channel" : std::to_string(model.groupSize));
 }
 
 /// Layers are alike, so a few serve for timing once no processor's cache can hold them.
@@ -41,23 +44,22 @@ llvm::Error Tuner::open() {
   return llvm::Error::success();
 }
 
-llvm::Expected<MatmulSchedules> Tuner::choose(const ImportedModel &model,
-                                              const DecoderConfig *config,
-                                              const BackendOptions &backend,
-                                              const format::Manifest &manifest) {
-  section = nameSection(manifest);
+llvm::Expected<Schedules> Tuner::choose(const ImportedModel &model, const DecoderConfig *config,
+                                        const BackendOptions &backend,
+                                        const format::Manifest &manifest) {
+  section = nameSection(manifest, backend);
   if (options.autotune) {
     ImportedModel cut;
     if (config)
       DIECAST_CHECK(importCut(model, *config).moveInto(cut));
-    MatmulSchedules fastest;
+    Schedules fastest;
     DIECAST_CHECK(
         autotune(config ? *cut.module : *model.module, backend, manifest).moveInto(fastest));
     file.update(section, fastest);
   }
   if (output)
     DIECAST_CHECK(file.write(*output));
-  MatmulSchedules schedules = file.schedules(section);
+  Schedules schedules = file.schedules(section);
   if (schedules.empty() && !options.tuningFile.empty())
     return makeError("{0} has no schedules for {1}; add --autotune to measure them",
                      options.tuningFile, section);
@@ -67,10 +69,14 @@ llvm::Expected<MatmulSchedules> Tuner::choose(const ImportedModel &model,
 void Tuner::noteUntuned(mlir::ModuleOp module) const {
   if (options.tuningFile.empty())
     return;
-  MatmulSchedules tuned = file.schedules(section);
-  for (const auto &[matmul, schedule] : exportSchedules(module))
-    if (!tuned.contains(matmul))
-      printNote("{0} has no schedule for {1}, which keeps its default", options.tuningFile, matmul);
+  Schedules tuned = file.schedules(section);
+  for (const auto &[kernel, schedule] : exportSchedules(module))
+    if (!tuned.contains(kernel))
+      printNote("{0} has no schedule for {1}, which keeps its default", options.tuningFile, kernel);
+    else if (tuned[kernel] != schedule)
+      printNote("the schedule for {1} in {0} does not fit, so that keeps its default; correct or "
+                "remove it",
+                options.tuningFile, kernel);
 }
 
 } // namespace diecast

@@ -14,10 +14,9 @@ public:
   /// Reads the tuning file and starts its draft, so that a fault shows before any long work.
   llvm::Error open();
   /// Times the candidates, or looks the schedules up. `config` is null for hand-written MLIR.
-  llvm::Expected<MatmulSchedules> choose(const ImportedModel &model, const DecoderConfig *config,
-                                         const BackendOptions &backend,
-                                         const format::Manifest &manifest);
-  /// Names the matmuls of a compiled module that the file has no schedule for.
+  llvm::Expected<Schedules> choose(const ImportedModel &model, const DecoderConfig *config,
+                                   const BackendOptions &backend, const format::Manifest &manifest);
+  /// Names the kernels of a compiled module that the file has no fitting schedule for.
   void noteUntuned(mlir::ModuleOp module) const;
   /// The new tuning file, for the caller to publish; null if there is none.
   OutputFile *draft() { return output ? &*output : nullptr; }

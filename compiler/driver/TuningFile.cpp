@@ -4,6 +4,8 @@
 #include "compiler/import/Settings.h"
 #include "compiler/support/Failure.h"
 
+#include "llvm/ADT/SmallVectorExtras.h"
+
 namespace diecast {
 
 static constexpr int64_t tuningVersion = 1;
@@ -14,16 +16,46 @@ static void refuseOtherKeys(const Settings &object, llvm::ArrayRef<llvm::StringR
       object.refuse(key, "the keys here are " + llvm::join(known, ", "));
 }
 
-static MatmulSchedule readSchedule(const Settings &entry) {
-  auto required = [&](llvm::StringRef key, int64_t least, int64_t most) {
-    std::optional<int64_t> value = entry.integer(key, least, most);
+namespace {
+struct Field {
+  llvm::StringRef name;
+  int64_t least;
+  int64_t most;
+};
+} // namespace
+
+/// Empty if the H100 has no such kernel.
+static std::vector<Field> fieldsOf(llvm::StringRef section, llvm::StringRef kernel) {
+  if (!section.starts_with("h100/"))
+    return {{"rows", 1, 16}, {"panels", 1, 4}, {"span", 1, 4096}, {"prefetch", 0, 1 << 16}};
+  Field rows{"rows", 2, 256}, tokens{"tokens", 8, 128}, stages{"stages", 1, 32};
+  Field cluster{"cluster", 1, 2}, blocks{"blocks", 0, 1024}, evicts{"evict_first", 0, 1};
+  Field splits{"splits", 1, 16};
+  llvm::StringRef kind = kernel.split('/').second.split('_').first;
+  if (kind == "gemv")
+    return {{"warp_rows", 1, 4}, {"warp_columns", 1, 16}, rows, stages, evicts};
+  if (kind == "gemm")
+    return {tokens, rows, stages, cluster, blocks};
+  if (kind == "swapped")
+    return {rows, tokens, {"depth", 64, 128}, stages, splits, cluster, blocks, evicts};
+  if (kind == "attention")
+    return {{"queries", 64, 192},   {"keys", 64, 128},  stages, splits,
+            {"least_steps", 1, 64}, {"staggered", 0, 1}};
+  return {};
+}
+
+static Schedule readSchedule(const Settings &entry, llvm::ArrayRef<Field> fields) {
+  auto names = llvm::map_to_vector(fields, [](const Field &field) { return field.name; });
+  refuseOtherKeys(entry, names);
+  Schedule schedule;
+  for (auto [name, least, most] : fields) {
+    std::optional<int64_t> value = entry.integer(name, least, most);
     if (!value)
-      entry.refuse(key, "a schedule needs rows, panels, span and prefetch");
-    return value.value_or(least);
-  };
-  refuseOtherKeys(entry, {"rows", "panels", "span", "prefetch"});
-  return {required("rows", 1, 16), required("panels", 1, 4), required("span", 1, 4096),
-          required("prefetch", 0, 1 << 16)};
+      entry.refuse(name, "a schedule needs " + llvm::join(llvm::ArrayRef(names).drop_back(), ", ") +
+                             " and " + names.back().str());
+    schedule[name.str()] = value.value_or(least);
+  }
+  return schedule;
 }
 
 llvm::Expected<TuningFile> TuningFile::read(llvm::StringRef path) {
@@ -38,21 +70,24 @@ llvm::Expected<TuningFile> TuningFile::read(llvm::StringRef path) {
   Settings sections = root.section("schedules");
   for (const std::string &name : sections.keys()) {
     Settings section = sections.section(name);
-    for (const std::string &matmul : section.keys())
-      file.sections[name][matmul] = readSchedule(section.section(matmul));
+    for (const std::string &kernel : section.keys())
+      if (std::vector<Field> fields = fieldsOf(name, kernel); !fields.empty())
+        file.sections[name][kernel] = readSchedule(section.section(kernel), fields);
+      else
+        section.refuse(kernel, "a kernel is named like decode1/gemv_2048x8192");
   }
   DIECAST_CHECK(root.takeError());
   return file;
 }
 
-MatmulSchedules TuningFile::schedules(const std::string &section) const {
+Schedules TuningFile::schedules(const std::string &section) const {
   auto found = sections.find(section);
-  return found == sections.end() ? MatmulSchedules() : found->second;
+  return found == sections.end() ? Schedules() : found->second;
 }
 
-void TuningFile::update(const std::string &section, const MatmulSchedules &schedules) {
-  for (const auto &[matmul, schedule] : schedules)
-    sections[section][matmul] = schedule;
+void TuningFile::update(const std::string &section, const Schedules &schedules) {
+  for (const auto &[kernel, schedule] : schedules)
+    sections[section][kernel] = schedule;
 }
 
 llvm::Error TuningFile::write(OutputFile &output) const {
@@ -60,11 +95,12 @@ llvm::Error TuningFile::write(OutputFile &output) const {
   json::Object all;
   for (const auto &[name, schedules] : sections) {
     json::Object section;
-    for (const auto &[matmul, schedule] : schedules)
-      section[matmul] = json::Object{{"rows", schedule.rows},
-                                     {"panels", schedule.panels},
-                                     {"span", schedule.span},
-                                     {"prefetch", schedule.prefetch}};
+    for (const auto &[kernel, schedule] : schedules) {
+      json::Object fields;
+      for (const auto &[field, value] : schedule)
+        fields[field] = value;
+      section[kernel] = std::move(fields);
+    }
     all[name] = std::move(section);
   }
   json::Value root = json::Object{{"diecast_tuning", tuningVersion}, {"schedules", std::move(all)}};

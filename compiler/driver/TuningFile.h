@@ -6,18 +6,18 @@
 
 namespace diecast {
 
-/// A file holds a section for each instruction set and format of matrices that was tuned.
+/// A file holds a section for each device and format of matrices that was tuned.
 class TuningFile {
 public:
   static llvm::Expected<TuningFile> read(llvm::StringRef path);
 
-  MatmulSchedules schedules(const std::string &section) const;
-  /// Schedules of other sections and other matmuls stay.
-  void update(const std::string &section, const MatmulSchedules &schedules);
+  Schedules schedules(const std::string &section) const;
+  /// Schedules of other sections and other kernels stay.
+  void update(const std::string &section, const Schedules &schedules);
   llvm::Error write(OutputFile &output) const;
 
 private:
-  std::map<std::string, MatmulSchedules> sections;
+  std::map<std::string, Schedules> sections;
 };
 
 } // namespace diecast

@@ -19,7 +19,7 @@ constexpr llvm::StringLiteral sharedBytesKey = "plan.shared_bytes";
 constexpr llvm::StringLiteral threadsKey = "plan.threads";
 /// The attribute of a module of x86 kernels that holds LLVM's names of the features they use.
 constexpr llvm::StringLiteral cpuFeaturesKey = "plan.cpu_features";
-/// The attribute of a module that holds each x86 matmul's schedule under its kernel's name.
+/// The attribute of a module that holds the fields of schedules, by the names that tuning uses.
 constexpr llvm::StringLiteral schedulesKey = "plan.schedules";
 
 int64_t rowCount(mlir::Value buffer);

@@ -28,6 +28,18 @@ def Plan_TasksAttr : AttrDef<Plan_Dialect, "Tasks"> {
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
+def Plan_WorkAttr : AttrDef<Plan_Dialect, "Work"> {
+  let mnemonic = "work";
+  let summary = "What the cost model expects of a launch on the H100";
+  let description = [{
+    `tiles` are the units that SMs take, and `bytes` those that pass between them and the card's
+    memory at least once. `nanoseconds` is an estimate.
+  }];
+  let parameters = (ins "int64_t":$tiles, "int64_t":$bytes, "int64_t":$operations,
+                        "int64_t":$nanoseconds, StringRefParameter<>:$schedule);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
 class Plan_Op<string mnemonic, list<Trait> traits = []> : Op<Plan_Dialect, mnemonic, traits>;
 
 def Plan_EntryOp : Plan_Op<"entry", [IsolatedFromAbove, NoTerminator, Symbol]> {
@@ -92,7 +104,8 @@ def Plan_LaunchOp : Plan_Op<"launch", [HasParent<"EntryOp">,
   let summary = "Runs a kernel";
   let arguments = (ins FlatSymbolRefAttr:$kernel,
                        ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<3>]>:$grid,
-                       Variadic<AnyTypeOf<[Tile_Buffer, Tile_TensorMapType]>>:$arguments);
+                       Variadic<AnyTypeOf<[Tile_Buffer, Tile_TensorMapType]>>:$arguments,
+                       OptionalAttr<Plan_WorkAttr>:$work);
   let assemblyFormat = "$kernel `grid` $grid `(` $arguments `)` attr-dict `:` type($arguments)";
   let hasVerifier = 1;
 }

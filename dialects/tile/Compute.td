@@ -5,10 +5,12 @@ include "dialects/tile/Dialect.td"
 def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, Symbol]> {
   let summary = "The program of one block";
   let description = [{
-    `warps` hold the register tiles. Pipelining may add `producer_warps` after them.
+    `warps` hold the register tiles. Pipelining may add `producer_warps` after them. Each `cluster`
+    blocks along the grid's first axis run together.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$warps,
-                       DefaultValuedAttr<I64Attr, "0">:$producer_warps);
+                       DefaultValuedAttr<I64Attr, "0">:$producer_warps,
+                       DefaultValuedAttr<I64Attr, "1">:$cluster);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = "$sym_name `warps` $warps attr-dict-with-keyword $body";
   let hasRegionVerifier = 1;
@@ -44,9 +46,10 @@ class Tile_MatchesBuffer<string value> : TypesMatchWith<"the value has the buffe
     "buffer", value, "llvm::cast<mlir::MemRefType>($_self).getElementType()">;
 
 def Tile_LoadOp : Tile_Op<"load", [Tile_MatchesBuffer<"result">]> {
-  let summary = "Reads global memory; 0 if the condition fails. `once` keeps it out of L1";
+  let summary = "Reads global memory; 0 if the condition fails";
+  let description = [{ `once` keeps the bytes out of L1, and with `evict_first` L2 drops them soon. }];
   let arguments = (ins Arg<Tile_Buffer, "", [MemRead]>:$buffer, I32:$row, I32:$column,
-                       Optional<I1>:$condition, UnitAttr:$once);
+                       Optional<I1>:$condition, UnitAttr:$once, UnitAttr:$evict_first);
   let results = (outs AnyType:$result);
   let assemblyFormat = [{
     (`once` $once^)? $buffer `[` $row `,` $column `]` (`if` $condition^)? attr-dict `:` type($buffer)
@@ -109,7 +112,8 @@ def Tile_MmaOp : Tile_Op<"mma"> {
     `a` is [M, K], and `b` is [N, K] or, if `transposed`, [K, N]. No `sums` means zeros. With
     `e4m3`, each 16-bit element of both operands is two numbers of that type.
   }];
-  let arguments = (ins AnyTypeOf<[Tile_SharedType, Tile_Registers]>:$a, Tile_SharedType:$b,
+  let arguments = (ins AnyTypeOf<[Tile_SharedType, Tile_Registers, Tile_PendingType]>:$a,
+                       Tile_SharedType:$b,
                        Optional<AnyTypeOf<[Tile_Registers, Tile_PendingType]>>:$sums,
                        UnitAttr:$transposed, UnitAttr:$e4m3);
   let results = (outs Tile_PendingType:$result);
@@ -123,7 +127,8 @@ def Tile_MmaOp : Tile_Op<"mma"> {
 def Tile_MmaWaitOp : Tile_Op<"mma_wait", [TypesMatchWith<"the result is the pending tile",
     "pending", "result", "llvm::cast<PendingType>($_self).getTile()">]> {
   let summary = "Waits for the tensor cores, after which the accumulator can be read";
-  let arguments = (ins Tile_PendingType:$pending);
+  let description = [{ The `later` products that were started after this one go on. }];
+  let arguments = (ins Tile_PendingType:$pending, DefaultValuedAttr<I64Attr, "0">:$later);
   let results = (outs Tile_Registers:$result);
   let assemblyFormat = "$pending attr-dict `:` qualified(type($pending))";
 }
@@ -188,9 +193,11 @@ def Tile_StreamOp : Tile_Op<"stream", [RecursiveMemoryEffects]> {
   let description = [{
     `fetch` takes the step and yields its operands: all shared tiles or all register tiles. `body`
     takes the step, the operands and the carried tiles, and yields the next carried tiles.
+
+    `staggered` asks that the body's second product run a step late, beside the next step's work.
   }];
   let arguments = (ins I32:$steps, ConfinedAttr<I64Attr, [IntPositive]>:$stages,
-                       Variadic<Tile_Registers>:$initial);
+                       Variadic<Tile_Registers>:$initial, UnitAttr:$staggered);
   let results = (outs Variadic<Tile_Registers>:$results);
   let regions = (region SizedRegion<1>:$fetch, SizedRegion<1>:$body);
   let assemblyFormat = [{
@@ -212,8 +219,13 @@ def Tile_StreamOp : Tile_Op<"stream", [RecursiveMemoryEffects]> {
 
 def Tile_FetchOp : Tile_Op<"fetch", [HasParent<"StreamOp">]> {
   let summary = "A tile of a tensor map: one box of rows from each of `rows`, from `column` on";
-  let description = [{ `settled` says that no earlier kernel of the entry writes these rows. }];
-  let arguments = (ins Tile_TensorMapType:$map, Variadic<I32>:$rows, I32:$column, I1:$settled);
+  let description = [{
+    `settled` says that no earlier kernel of the entry writes these rows, and `evict_first` that L2
+    need not keep them. With `multicast`, all blocks of the cluster fetch this tile in this step, so
+    each copies one box for all.
+  }];
+  let arguments = (ins Tile_TensorMapType:$map, Variadic<I32>:$rows, I32:$column, I1:$settled,
+                       UnitAttr:$evict_first, UnitAttr:$multicast);
   let results = (outs Tile_SharedType:$result);
   let assemblyFormat = [{
     $map `[` $rows `]` `[` $column `]` `settled` $settled attr-dict `:` qualified(type($map)) `to`

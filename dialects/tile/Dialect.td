@@ -97,26 +97,45 @@ def Tile_RowSchedule : Tile_Schedule<"Row", "rows"> {
   let parameters = (ins "LayoutAttr":$layout, "int64_t":$columns, "int64_t":$step);
 }
 
+def Tile_Flag : DefaultValuedParameter<"bool", "false">;
+
 def Tile_GemvSchedule : Tile_Schedule<"Gemv", "gemv"> {
-  let summary = "A block takes `rows` weight rows, or pairs, and keeps `stages` steps in registers";
-  let parameters = (ins "LayoutAttr":$layout, "int64_t":$rows, "int64_t":$stages);
+  let summary = "A block takes `rows` weight rows, and keeps `stages` steps in registers";
+  let description = [{ Its warps form a grid, and each lane loads 16 bytes of a row at a time. }];
+  let parameters = (ins "int64_t":$warpRows, "int64_t":$warpColumns, "int64_t":$rows,
+                        "int64_t":$stages, Tile_Flag:$evictFirst);
+  let extraClassDeclaration = [{
+    LayoutAttr getLayout() const {
+      return LayoutAttr::get(getContext(), 8, 1, warpSize, getWarpRows(), getWarpColumns());
+    }
+  }];
 }
 
 def Tile_GemmSchedule : Tile_Schedule<"Gemm", "gemm"> {
-  let summary = "A block multiplies `tokens` tokens by `rows` weight rows";
-  let parameters = (ins "int64_t":$tokens, "int64_t":$rows, "int64_t":$stages);
+  let summary = "A tile is `tokens` tokens by `rows` weight rows";
+  let description = [{
+    The blocks of a `cluster` take other tokens and share the weights. If `blocks` is not 0, that
+    many stay resident and take tile after tile.
+  }];
+  let parameters = (ins "int64_t":$tokens, "int64_t":$rows, "int64_t":$stages,
+                        DefaultValuedParameter<"int64_t", "1">:$cluster,
+                        DefaultValuedParameter<"int64_t", "0">:$blocks);
 }
 
 def Tile_SwappedSchedule : Tile_Schedule<"Swapped", "swapped"> {
-  let summary = "A block multiplies `rows` weight rows by `tokens` tokens, in one of `splits` depths";
+  let summary = "A tile is `rows` weight rows by `tokens` tokens, in one of `splits` depths";
+  let description = [{
+    The blocks of a `cluster` take other rows and share the input. `blocks` is as for a GEMM.
+  }];
   let parameters = (ins "int64_t":$rows, "int64_t":$tokens, "int64_t":$stepDepth, "int64_t":$stages,
-                        "int64_t":$splits);
+                        "int64_t":$splits, DefaultValuedParameter<"int64_t", "1">:$cluster,
+                        DefaultValuedParameter<"int64_t", "0">:$blocks, Tile_Flag:$evictFirst);
 }
 
 def Tile_AttentionSchedule : Tile_Schedule<"Attention", "attention"> {
   let summary = "A block takes `queries` by `keys` scores a step; up to `splits` share a sequence";
   let parameters = (ins "int64_t":$queries, "int64_t":$keys, "int64_t":$stages, "int64_t":$splits,
-                        "int64_t":$leastSteps);
+                        "int64_t":$leastSteps, Tile_Flag:$staggered);
 }
 
 def Tile_SharedType : Tile_Type<"Shared", "shared"> {
@@ -134,7 +153,7 @@ def Tile_TensorMapType : Tile_Type<"TensorMap", "tensor_map"> {
 }
 
 def Tile_PendingType : Tile_Type<"Pending", "pending"> {
-  let summary = "An accumulator that the tensor cores may still be writing";
+  let summary = "Registers that the tensor cores hold: an accumulator, or a 16-bit operand";
   let parameters = (ins "mlir::RankedTensorType":$tile);
   let assemblyFormat = "`<` $tile `>`";
 }

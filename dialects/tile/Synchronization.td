@@ -13,7 +13,7 @@ def Tile_AwaitInputsOp : Tile_SignalOp<"await_inputs"> {
 }
 
 def Tile_PublishBarriersOp : Tile_SignalOp<"publish_barriers"> {
-  let summary = "All warps meet, after which they and TMA see the barriers initialised";
+  let summary = "All warps of the cluster meet, after which they and TMA see the barriers initialised";
 }
 
 def Tile_WarpIndexOp : Tile_Op<"warp_index"> {
@@ -68,7 +68,7 @@ def Tile_BarrierExpectOp : Tile_Op<"barrier_expect"> {
 }
 
 def Tile_BarrierArriveOp : Tile_Op<"barrier_arrive"> {
-  let summary = "The warp arrives, once";
+  let summary = "The warp arrives once, in each block of the cluster";
   let arguments = (ins Tile_BarriersType:$barriers, I32:$index);
   let assemblyFormat = "$barriers `[` $index `]` attr-dict";
 }
@@ -76,7 +76,8 @@ def Tile_BarrierArriveOp : Tile_Op<"barrier_arrive"> {
 def Tile_CopyOp : Tile_Op<"copy"> {
   let summary = "Starts the TMA copies of a `tile.fetch`, which count their bytes on a barrier";
   let arguments = (ins Tile_TensorMapType:$map, Variadic<I32>:$rows, I32:$column,
-                       Tile_SharedType:$tile, Tile_BarriersType:$barriers, I32:$index);
+                       Tile_SharedType:$tile, Tile_BarriersType:$barriers, I32:$index,
+                       UnitAttr:$evict_first, UnitAttr:$multicast);
   let assemblyFormat = [{
     $map `[` $rows `]` `[` $column `]` `to` $tile `signals` $barriers `[` $index `]` attr-dict `:`
     qualified(type($map)) `to` qualified(type($tile))
@@ -85,7 +86,7 @@ def Tile_CopyOp : Tile_Op<"copy"> {
 
 def Tile_MmaBeginOp : Tile_Op<"mma_begin", [TypesMatchWith<"the result is the tile, pending",
     "result", "tile", "llvm::cast<PendingType>($_self).getTile()">]> {
-  let summary = "Hands an accumulator to the tensor cores, for a chain of `tile.mma`";
+  let summary = "Hands an accumulator or an operand to the tensor cores, for a later `tile.mma`";
   let arguments = (ins Tile_Registers:$tile);
   let results = (outs Tile_PendingType:$result);
   let assemblyFormat = "$tile attr-dict `:` qualified(type($result))";

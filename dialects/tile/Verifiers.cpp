@@ -115,6 +115,8 @@ LogicalResult MmaOp::verify() {
   int64_t columns = getTransposed() ? b.getColumns() : b.getRows();
   int64_t rows = accumulator.getDimSize(0);
   Type a = getA().getType();
+  if (auto pending = dyn_cast<PendingType>(a))
+    a = pending.getTile();
   bool fits = isa<SharedType>(a)
                   ? depth % panelColumns == 0 &&
                         a == SharedType::get(getContext(), rows, depth, b.getElementType())
@@ -186,6 +188,9 @@ LogicalResult FetchOp::verify() {
   if (boxStride(map.getRows()) * std::ssize(getRows()) != getType().getRows() ||
       map.getElementType() != getType().getElementType())
     return emitOpError() << getRows().size() << " boxes of " << map << " do not make " << getType();
+  auto kernel = getOperation()->getParentOfType<KernelOp>();
+  if (getMulticast() && (!kernel || kernel.getCluster() != getRows().size()))
+    return emitOpError("multicasts, and so needs one box for each block of the cluster");
   return success();
 }
 

@@ -2,6 +2,7 @@
 
 #include "passes/Passes.h"
 #include "passes/cpu/Schedules.h"
+#include "passes/schedule/Fields.h"
 #include "passes/support/Tensors.h"
 
 using namespace mlir;
@@ -18,8 +19,6 @@ struct ScheduleCpuPass : impl::ScheduleCpuBase<ScheduleCpuPass> {
   /// `chosen` holds schedules that the module was given, and gains the others.
   Attribute choose(llm::FusedMatmulOp matmul, NamedAttrList &chosen) {
     std::string key = tuningKey(matmul);
-    if (Attribute given = chosen.get(key))
-      return given;
     int64_t panels = 0;
     for (llm::PartOp part : matmul.getPartOps())
       panels += panelCount(part);
@@ -30,7 +29,10 @@ struct ScheduleCpuPass : impl::ScheduleCpuBase<ScheduleCpuPass> {
                          panelLayoutOf(matmul.getPartOps().front()), {avx512, vnni, bf16});
     Attribute schedule =
         candidates[static_cast<size_t>(candidate) < candidates.size() ? candidate : 0];
-    chosen.set(key, schedule);
+    if (auto fields = dyn_cast_if_present<DictionaryAttr>(chosen.get(key)))
+      if (Attribute given = withFields(schedule, fields))
+        return given;
+    chosen.set(key, fieldsOf(schedule));
     return schedule;
   }
 

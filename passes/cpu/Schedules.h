@@ -7,6 +7,8 @@
 
 namespace diecast {
 
+constexpr int64_t cpuCandidateLimit = 6;
+
 /// The schedules worth timing, the expected best first. In a batch, tokens are of as many
 /// sequences.
 llvm::SmallVector<plan::TasksAttr> matmulCandidates(mlir::MLIRContext *context, int64_t tokens,

@@ -86,6 +86,17 @@ void storeElement(ProgramBuilder &b, Value tensor, ValueRange indices, Value val
     enterDraw(b, tensor, at[0], at[1], value);
 }
 
+std::optional<double> plainScaleOf(llm::AttentionOp op) {
+  Block &body = op.getScore().front();
+  auto product = body.getTerminator()->getOperand(0).getDefiningOp<arith::MulFOp>();
+  APFloat factor(0.0F);
+  if (!product || product.getLhs() != body.getArgument(0) ||
+      !matchPattern(product.getRhs(), m_ConstantFloat(&factor)) || !factor.isNormal() ||
+      factor.isNegative())
+    return std::nullopt;
+  return factor.convertToDouble() * std::numbers::log2e;
+}
+
 Value scoreInBaseTwo(ProgramBuilder &b, llm::AttentionOp op, Value product) {
   // A last factor of the score function, which is usually all of it, merges with log2(e).
   Value score = evaluate(b, op.getScore(), product)[0];

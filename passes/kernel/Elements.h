@@ -17,6 +17,8 @@ llvm::SmallVector<mlir::Value> evaluate(ProgramBuilder &b, mlir::Region &region,
 void storeElement(ProgramBuilder &b, mlir::Value tensor, mlir::ValueRange indices,
                   mlir::Value value);
 
+/// If scores are only scaled, the factor that takes them to powers of two.
+std::optional<double> plainScaleOf(llm::AttentionOp op);
 /// The score of a dot product, times log2(e).
 mlir::Value scoreInBaseTwo(ProgramBuilder &b, llm::AttentionOp op, mlir::Value product);
 

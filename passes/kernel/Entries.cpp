@@ -40,11 +40,11 @@ SmallVector<Operation *> EntryWriter::work() {
   return ops;
 }
 
-void EntryWriter::launch(KernelCall call) {
+void EntryWriter::launch(KernelCall call, plan::WorkAttr cost) {
   Location loc = call.kernel.get()->getLoc();
   OpBuilder::atBlockEnd(&entry.getBody().front())
       .create<plan::LaunchOp>(loc, library.intern(std::move(call.kernel)), call.grid,
-                              call.arguments);
+                              call.arguments, cost);
 }
 
 LogicalResult convertEntries(ModuleOp module,

@@ -16,7 +16,7 @@ public:
   plan::EntryOp op() const { return entry; }
   /// The function's ops that need a kernel.
   llvm::SmallVector<mlir::Operation *> work();
-  void launch(KernelCall call);
+  void launch(KernelCall call, plan::WorkAttr cost = {});
 
 private:
   mlir::func::FuncOp function;

@@ -1,7 +1,12 @@
-// Attaches a schedule to each op that becomes a kernel.
+// Attaches a schedule and an estimate to each op that becomes a kernel.
 
 #include "passes/Passes.h"
 #include "passes/h100/kernels/RecordBuffers.h"
+#include "passes/kernel/Elements.h"
+#include "passes/kernel/Parts.h"
+#include "passes/schedule/Cost.h"
+#include "passes/schedule/Fields.h"
+#include "passes/schedule/Fit.h"
 #include "passes/schedule/Schedules.h"
 #include "passes/support/Tensors.h"
 
@@ -13,63 +18,150 @@ namespace diecast {
 
 namespace {
 
+int64_t bytesOf(Value tensor, int64_t tokens) {
+  RankedTensorType type = llm::typeOf(tensor);
+  int64_t elements = 1;
+  for (int64_t size : type.getShape())
+    elements *= ShapedType::isDynamic(size) ? tokens : size;
+  return elements * type.getElementTypeBitWidth() / 8;
+}
+
+/// An op that reads elements is taken to read a tensor whole, but for a table's other rows.
+int64_t bytesReadAndWritten(Operation *op) {
+  int64_t tokens = tokenCapacity(op->getResult(0));
+  int64_t bytes = 0;
+  for (Value result : op->getResults())
+    bytes += bytesOf(result, tokens);
+  SetVector<Value> tensors;
+  op->walk([&](llm::ElementOp read) { tensors.insert(skipReshapes(read.getTensor())); });
+  for (Value tensor : tensors) {
+    ArrayRef<int64_t> shape = llm::shapeOf(tensor);
+    int64_t whole = bytesOf(tensor, tokens);
+    bytes += shape.size() > 1 && shape[0] > tokens ? whole / shape[0] * tokens : whole;
+  }
+  return bytes;
+}
+
+MatmulShape shapeOf(llm::FusedMatmulOp matmul) {
+  MatmulShape shape{tokenCapacity(matmul.getResult(0)), matmul.getDepth(), {}, false};
+  shape.hasE4M3Input = roundsItsInput(matmul);
+  shape.bytes = bytesReadAndWritten(matmul);
+  for (llm::PartOp part : matmul.getPartOps()) {
+    int64_t rows = part.getFeatureCount() * std::ssize(part.getWeights());
+    shape.partRows.push_back(rows);
+    shape.hasPartners |= part.hasPartners();
+    shape.draws |= isa_and_present<llm::DrawAttr>(part.getDestinationAttr());
+    if (tile::RecordAttr record = recordOf(part.getWeightType())) {
+      format::RecordLayout layout = record.getLayout(shape.depth);
+      shape.recordBytes = tile::boxStride(layout.recordLines()) * format::recordLineBytes;
+      shape.bytes += llvm::divideCeilSigned(rows, format::recordRows) * layout.panelBytes();
+    } else {
+      shape.bytes += rows * shape.depth * 2;
+    }
+  }
+  return shape;
+}
+
+/// Such as "chunk512/gemm_6144x4096". A prompt's last token goes through the head as in decode,
+/// and scoring differs from prefill only in its head.
+std::string tuningKey(Operation *op, StringRef kernel) {
+  int64_t tokens = tokenCapacity(op->getResult(0));
+  llm::EntryKind kind = entryOf(op).getKind();
+  StringRef step = tokens == 1 || kind == llm::EntryKind::Decode ? "decode" : "chunk";
+  if (kind == llm::EntryKind::Score &&
+      std::none_of(std::next(op->getIterator()), op->getBlock()->end(),
+                   llvm::IsaPred<llm::FusedMatmulOp>))
+    step = "score";
+  return llvm::formatv("{0}{1}/{2}", step, tokens, kernel);
+}
+
 struct SchedulePass : impl::ScheduleBase<SchedulePass> {
   using ScheduleBase::ScheduleBase;
 
-  Attribute choose(llm::MapOp map) {
-    if (map.getType().getRank() < 2) {
-      map.emitError("a reduction over a plain vector cannot be compiled; give it a first axis");
-      return {};
-    }
-    int64_t columns = map.getType().getShape().back();
-    return scheduleRows(&getContext(), {columns, hasFold(map.getBody())});
+  static void attach(Operation *op, Attribute schedule, const Cost &cost) {
+    op->setAttr(scheduleKey, schedule);
+    op->setAttr(workKey, describeWork(op->getContext(), cost, schedule));
   }
 
-  Attribute choose(llm::FusedMatmulOp matmul) {
-    Value result = matmul.getResult(0);
-    MatmulShape shape{tokenCapacity(result), matmul.getDepth(), {}, false};
-    for (llm::PartOp part : matmul.getPartOps()) {
-      RankedTensorType weights = part.getWeightType();
-      if (weights.getElementTypeBitWidth() != 16) {
-        part.emitError("the H100 multiplies only by bf16 or f16 weights; use --target cpu");
-        return {};
-      }
-      shape.partRows.push_back(part.getFeatureCount() * std::ssize(part.getWeights()));
-      if (tile::RecordAttr record = recordOf(weights))
-        shape.recordBytes =
-            tile::boxStride(record.getLayout().recordLines()) * format::recordLineBytes;
-      shape.hasPartners |= part.hasPartners();
-      shape.draws |= isa_and_present<llm::DrawAttr>(part.getDestinationAttr());
-    }
-    shape.hasE4M3Input = roundsItsInput(matmul);
+  template <typename Shape, typename Attr>
+  void choose(Operation *op, StringRef kernel, const Shape &shape,
+              const SmallVector<Attr> &candidates) {
+    std::string key = tuningKey(op, kernel);
+    Attr schedule = candidates[static_cast<size_t>(candidate) < candidates.size() ? candidate : 0];
+    if (auto fields = dyn_cast_if_present<DictionaryAttr>(given.get(key)))
+      if (auto named = cast_if_present<Attr>(withFields(schedule, fields));
+          named && fits(shape, named))
+        schedule = named;
+    if (!chosen.get(key))
+      chosen.set(key, fieldsOf(schedule));
+    attach(op, schedule, estimate(shape, schedule, smCount));
+  }
+
+  LogicalResult schedule(llm::MapOp map) {
+    if (map.getType().getRank() < 2)
+      return map.emitError(
+          "a reduction over a plain vector cannot be compiled; give it a first axis");
+    ArrayRef<int64_t> shape = map.getType().getShape();
+    tile::RowScheduleAttr rows =
+        scheduleRows(&getContext(), {shape.back(), hasFold(map.getBody())});
+    int64_t rowCount = tokenCapacity(map) * ShapedType::getNumElements(shape.slice(1).drop_back());
+    int64_t tiles = llvm::divideCeilSigned(rowCount, rows.getLayout().getRows()) *
+                    llvm::divideCeilSigned(shape.back(), rows.getColumns());
+    attach(map, rows, estimateCopy(tiles, bytesReadAndWritten(map)));
+    return success();
+  }
+
+  LogicalResult schedule(llm::FusedMatmulOp matmul) {
+    for (llm::PartOp part : matmul.getPartOps())
+      if (part.getWeightType().getElementTypeBitWidth() != 16)
+        return part.emitError("the H100 multiplies only by bf16 or f16 weights; use --target cpu");
+    MatmulShape shape = shapeOf(matmul);
+    auto chooseFrom = [&](StringRef kind, auto candidatesOf) {
+      choose(matmul, kernelName(kind, matmul), shape, candidatesOf(&getContext(), shape, smCount));
+    };
     if (runsAsGemv(matmul))
-      return scheduleGemv(&getContext(), shape, smCount);
+      chooseFrom("gemv", gemvCandidates);
     // Fewer tokens than a warpgroup has rows would leave most of a tile empty, and only the first
     // operand can come from registers.
-    if (shape.recordBytes != 0 || sequenceCapacity(matmul) > 1 ||
-        shape.tokens < tile::warpgroupRows)
-      return scheduleSwappedGemm(&getContext(), shape, smCount);
-    return scheduleGemm(&getContext(), shape, smCount);
+    else if (shape.recordBytes != 0 || sequenceCapacity(matmul) > 1 ||
+             shape.tokens < tile::warpgroupRows)
+      chooseFrom("swapped", swappedCandidates);
+    else
+      chooseFrom("gemm", gemmCandidates);
+    return success();
   }
 
-  Attribute choose(llm::AttentionOp attention) {
-    return scheduleAttention(&getContext(), attentionShapeOf(attention, context), smCount);
+  LogicalResult schedule(llm::AttentionOp attention) {
+    AttentionShape shape = attentionShapeOf(attention, context);
+    choose(attention, shape.kernelName(), shape,
+           attentionCandidates(&getContext(), shape, smCount));
+    return success();
+  }
+
+  LogicalResult schedule(func::FuncOp function) {
+    if (!function->hasAttrOfType<llm::EntryAttr>(llm::EntryAttr::key))
+      return function.emitError("is no entry point; run llm-specialize first");
+    for (Operation &op : function.front())
+      if (failed(llvm::TypeSwitch<Operation *, LogicalResult>(&op)
+                     .Case<llm::MapOp, llm::FusedMatmulOp, llm::AttentionOp>(
+                         [&](auto kernel) { return schedule(kernel); })
+                     .Default([](Operation *) { return success(); })))
+        return failure();
+    return success();
   }
 
   void runOnOperation() override {
-    if (!getOperation()->hasAttrOfType<llm::EntryAttr>(llm::EntryAttr::key)) {
-      getOperation().emitError("is no entry point; run llm-specialize first");
-      return signalPassFailure();
-    }
-    for (Operation &op : getOperation().front())
-      llvm::TypeSwitch<Operation *>(&op).Case<llm::MapOp, llm::FusedMatmulOp, llm::AttentionOp>(
-          [&](auto kernel) {
-            if (Attribute schedule = choose(kernel))
-              kernel->setAttr(scheduleKey, schedule);
-            else
-              signalPassFailure();
-          });
+    ModuleOp module = getOperation();
+    given = NamedAttrList(module->getAttrOfType<DictionaryAttr>(plan::schedulesKey));
+    chosen = {};
+    for (auto function : module.getOps<func::FuncOp>())
+      if (failed(schedule(function)))
+        return signalPassFailure();
+    module->setAttr(plan::schedulesKey, chosen.getDictionary(&getContext()));
   }
+
+  NamedAttrList given;
+  NamedAttrList chosen;
 };
 
 } // namespace
@@ -79,8 +171,13 @@ AttentionShape attentionShapeOf(llm::AttentionOp op, int64_t context) {
   int64_t kvHeadCount = llm::shapeOf(op.getKeys())[1];
   int64_t seen = std::min<int64_t>(context, op.getWindow().value_or(context));
   int64_t sequences = sequenceCapacity(op);
-  return {tokenCapacity(op) / sequences, seen,     kvHeadCount,
-          query[1] / kvHeadCount,        query[2], sequences};
+  return {tokenCapacity(op) / sequences,
+          seen,
+          kvHeadCount,
+          query[1] / kvHeadCount,
+          query[2],
+          sequences,
+          !op.getWindow() && plainScaleOf(op)};
 }
 
 } // namespace diecast

@@ -1,8 +1,9 @@
-// The constants here come from the H100's documented limits and from published kernel designs.
-// None has been tuned on a card.
+// Lists the plausible schedules of each kind of kernel, and lets the cost model rank them.
 
 #include "passes/schedule/Schedules.h"
 
+#include "passes/schedule/Cost.h"
+#include "passes/schedule/Fit.h"
 #include "runtime/format/DeviceState.h"
 
 using namespace mlir;
@@ -11,65 +12,60 @@ using llvm::divideCeilSigned;
 namespace diecast {
 namespace {
 
-/// What a block's tiles may take of shared memory, with room left for barriers and reductions.
-constexpr int64_t tileBytesLimit = tile::sharedBytesLimit - 2048;
-
 int64_t powerOfTwoAtLeast(int64_t value) { return static_cast<int64_t>(llvm::PowerOf2Ceil(value)); }
 
-int64_t blockCount(const MatmulShape &shape, int64_t rowsPerBlock) {
-  int64_t blocks = 0;
-  for (int64_t rows : shape.partRows)
-    blocks += divideCeilSigned(rows, rowsPerBlock);
-  return blocks;
-}
-
-/// Clocks that a GEMM takes: in each step of each wave, the slower of the tensor cores and L2.
-int64_t estimateGemmClocks(const MatmulShape &shape, int64_t tokens, int64_t rows,
-                           int64_t smCount) {
-  constexpr int64_t multiplyAddsPerClock = 2048;
-  constexpr int64_t bytesPerClock = 48;
-  constexpr int64_t startAndEndClocks = 2000;
-  int64_t step = std::max(tokens * rows * tile::panelColumns / multiplyAddsPerClock,
-                          (tokens + rows) * tile::panelColumns * 2 / bytesPerClock);
-  int64_t blocks = divideCeilSigned(shape.tokens, tokens) * blockCount(shape, rows);
-  return divideCeilSigned(blocks, smCount) *
-         (step * divideCeilSigned(shape.depth, tile::panelColumns) + startAndEndClocks);
-}
-
-/// A matmul that is bound by reading its weights, before its depth is split.
-struct Streaming {
-  int64_t blocks;
-  int64_t steps;
-  /// Of one step's weights, and of one block's sums.
-  int64_t stepBytes;
-  int64_t sumBytes;
-  /// With fewer blocks than this, an SM waits for its own arithmetic.
-  int64_t leastResidents;
-};
-
-/// The time, as bytes through the busiest SM. Sums stay in L2, and so count for less.
-int64_t estimateStreaming(const Streaming &work, int64_t splits, int64_t smCount) {
-  constexpr int64_t startBytes = 4096;
-  int64_t partialBytes = splits > 1 ? work.sumBytes : 0;
-  int64_t blocks = std::max(divideCeilSigned(work.blocks * splits, smCount), work.leastResidents);
-  return blocks * (work.steps * work.stepBytes / splits + startBytes + partialBytes / 2) +
-         splits * partialBytes / 8;
-}
-
-/// The fewest that come near the best estimate, which is too rough to be followed further. Those
-/// that leave many SMs idle come last, since the busy ones may not reach the whole bandwidth.
-int64_t chooseSplits(const Streaming &work, int64_t smCount) {
-  constexpr int64_t splitLimit = 8;
+/// The best few of those that fit. The model is too rough to tell near estimates apart, and among
+/// such the order given decides. It also leans against leaving many SMs idle, most of all for few
+/// tokens, where the busy ones may not reach the whole bandwidth.
+template <typename Attr>
+SmallVector<Attr> rank(const MatmulShape &shape, ArrayRef<Attr> schedules, int64_t smCount,
+                       int64_t count = h100CandidateLimit) {
   constexpr int64_t leastBusyPercent = 85;
-  SmallVector<std::pair<bool, int64_t>> costs;
-  for (int64_t splits = 1; splits <= std::clamp<int64_t>(work.steps / 2, 1, splitLimit); ++splits) {
-    int64_t blocks = work.blocks * splits;
-    bool idles = 100 * blocks < leastBusyPercent * divideCeilSigned(blocks, smCount) * smCount;
-    costs.emplace_back(idles, estimateStreaming(work, splits, smCount));
+  constexpr double near = 1.04;
+  double idlePenalty = shape.tokens <= 128 ? 2 : 1.15;
+  SmallVector<std::pair<Attr, double>> left;
+  for (Attr schedule : llvm::SetVector<Attr>(schedules.begin(), schedules.end())) {
+    if (!fits(shape, schedule))
+      continue;
+    Cost cost = estimate(shape, schedule, smCount);
+    int64_t places = divideCeilSigned(cost.tiles, smCount) * smCount;
+    bool idles = 100 * cost.tiles < leastBusyPercent * places;
+    left.emplace_back(schedule, cost.seconds * (idles ? idlePenalty : 1));
   }
-  auto best = *llvm::min_element(costs);
-  best.second += best.second * 6 / 100;
-  return llvm::find_if(costs, [&](auto cost) { return cost <= best; }) - costs.begin() + 1;
+  SmallVector<Attr> ranked;
+  while (!left.empty() && std::ssize(ranked) < count) {
+    double bar = near * *llvm::min_element(llvm::make_second_range(left));
+    auto *best = llvm::find_if(left, [&](const auto &entry) { return entry.second <= bar; });
+    ranked.push_back(best->first);
+    left.erase(best);
+  }
+  return ranked;
+}
+
+/// One block for each SM, if the tiles are more than that.
+int64_t residentBlocks(int64_t tiles, int64_t cluster, int64_t smCount) {
+  return tiles > smCount ? smCount / cluster * cluster : 0;
+}
+
+SmallVector<tile::AttentionScheduleAttr>
+decodeCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCount) {
+  constexpr int64_t splitLimit = 16;
+  // A batch is seldom full and its sequences differ in length, so it gets blocks to spare.
+  int64_t wantedBlocks = smCount * std::min<int64_t>(shape.sequences, 4);
+  int64_t wanted =
+      std::clamp<int64_t>(wantedBlocks / shape.queryTiles(tile::warpgroupRows), 1, splitLimit);
+  // At most 96 KiB, which leaves room for the next kernel's blocks.
+  int64_t stages = std::clamp<int64_t>(96 * 1024 / (format::pageSize * shape.width() * 4), 2, 4);
+  // Merging costs about as much as a few pages do, and reads every split's partial result.
+  llvm::SetVector<tile::AttentionScheduleAttr> schedules;
+  for (int64_t leastSteps : {4, 2, 8, 1}) {
+    int64_t splits =
+        std::min(divideCeilSigned(shape.context, leastSteps * format::pageSize), wanted);
+    schedules.insert(tile::AttentionScheduleAttr::get(context, tile::warpgroupRows,
+                                                      format::pageSize, stages, splits,
+                                                      splits > 1 ? leastSteps : 1, false));
+  }
+  return llvm::to_vector(schedules);
 }
 
 } // namespace
@@ -90,107 +86,106 @@ tile::RowScheduleAttr scheduleRows(MLIRContext *context, const RowShape &shape) 
   return tile::RowScheduleAttr::get(context, layout, columns, step);
 }
 
-tile::GemvScheduleAttr scheduleGemv(MLIRContext *context, const MatmulShape &shape,
-                                    int64_t smCount) {
-  // A load is 16 bytes, so four registers; a thread keeps up to 16 loads in flight.
-  constexpr int64_t vector = 8;
-  constexpr int64_t loadsInFlight = 16;
-  constexpr int64_t blockBytesLimit = 32 * 1024;
-  int64_t warpLoads = divideCeilSigned(shape.depth, vector * tile::warpSize);
-  int64_t warpColumns = std::min<int64_t>(powerOfTwoAtLeast(divideCeilSigned(warpLoads, 3)), 16);
-  int64_t warpRows = std::max<int64_t>(4 / warpColumns, 1);
-  int64_t steps = divideCeilSigned(warpLoads, warpColumns);
-
-  // More rows share the work on the input; fewer make more and smaller blocks. A block's rows stay
-  // inside one group of 16 packed rows.
-  int64_t threadRows = 8;
-  auto isTooCoarse = [&](int64_t rows) {
-    return rows > 16 || rows * shape.depth * 2 > blockBytesLimit ||
-           blockCount(shape, rows) < smCount;
-  };
-  while (threadRows > 2 &&
-         (threadRows * steps > loadsInFlight || isTooCoarse(threadRows * warpRows)))
-    threadRows /= 2;
-  auto layout = tile::LayoutAttr::get(context, vector, 1, tile::warpSize, warpRows, warpColumns);
-  return tile::GemvScheduleAttr::get(context, layout,
-                                     threadRows * warpRows / (shape.hasPartners ? 2 : 1),
-                                     std::min(steps, loadsInFlight / threadRows));
-}
-
-tile::GemmScheduleAttr scheduleGemm(MLIRContext *context, const MatmulShape &shape,
-                                    int64_t smCount) {
-  constexpr std::array<std::pair<int64_t, int64_t>, 6> tiles = {
-      {{128, 256}, {128, 192}, {128, 128}, {128, 64}, {64, 128}, {64, 64}}};
-  auto [tokens, rows] = *std::ranges::min_element(tiles, {}, [&](auto size) {
-    return estimateGemmClocks(shape, size.first, size.second, smCount);
-  });
-  int64_t stageBytes = (tokens + rows) * tile::panelColumns * 2;
-  // A stage is released one step late, so even a single step needs a ring of two.
-  int64_t steps = std::clamp<int64_t>(divideCeilSigned(shape.depth, tile::panelColumns), 2, 6);
-  return tile::GemmScheduleAttr::get(context, tokens, rows,
-                                     std::min(tileBytesLimit / stageBytes, steps));
-}
-
-tile::SwappedScheduleAttr scheduleSwappedGemm(MLIRContext *context, const MatmulShape &shape,
-                                              int64_t smCount) {
-  int64_t tokens = std::clamp<int64_t>(powerOfTwoAtLeast(shape.tokens), 8, shape.draws ? 64 : 128);
-  int64_t tokenTiles = divideCeilSigned(shape.tokens, tokens);
-  bool isQuantized = shape.recordBytes != 0;
-  int64_t stepDepth = isQuantized || (shape.depth > tile::panelColumns && tokens <= 64)
-                          ? format::recordDepth
-                          : tile::panelColumns;
-  int64_t steps = divideCeilSigned(shape.depth, stepDepth);
-
-  // A warpgroup that unpacks weights leaves the tensor cores idle meanwhile. With many tokens, two
-  // take turns on one input. With few, the latency of each step calls for four blocks on an SM.
-  int64_t warpgroups = isQuantized && tokens > 64 ? 2 : 1;
-  int64_t residents = !isQuantized ? 2 : tokens > 64 ? 1 : tokens > 16 ? 2 : 4;
-  int64_t rows = warpgroups * tile::warpgroupRows;
-
-  int64_t weightBytes = isQuantized ? warpgroups * shape.recordBytes : rows * stepDepth * 2;
-  int64_t splits =
-      chooseSplits({.blocks = tokenTiles * blockCount(shape, rows),
-                    .steps = steps,
-                    .stepBytes = weightBytes,
-                    .sumBytes = rows * tokens * 4,
-                    .leastResidents = isQuantized ? std::min<int64_t>(residents, 3) : 1},
-                   smCount);
-  int64_t stageBytes = weightBytes + tokens * stepDepth * (shape.hasE4M3Input ? 1 : 2);
-  int64_t stages = std::clamp<int64_t>(divideCeilSigned(steps, splits), 2,
-                                       (tile::sharedBytesLimit / residents - 2048) / stageBytes);
-  return tile::SwappedScheduleAttr::get(context, rows, tokens, stepDepth, stages, splits);
-}
-
-tile::AttentionScheduleAttr scheduleAttention(MLIRContext *context, const AttentionShape &shape,
-                                              int64_t smCount) {
-  int64_t width = divideCeilSigned(shape.headSize, tile::panelColumns) * tile::panelColumns;
-  int64_t allQueries = shape.tokens * shape.groupSize;
-  auto blocksOf = [&](int64_t queries) {
-    return divideCeilSigned(allQueries, queries) * shape.kvHeadCount * shape.sequences;
-  };
-
-  if (shape.tokens == 1) {
-    // Merging costs about as much as a few pages do, and reads every split's partial result.
-    constexpr int64_t leastSteps = 4;
-    constexpr int64_t splitLimit = 16;
-    // A batch is seldom full and its sequences differ in length, so it gets blocks to spare.
-    int64_t wantedBlocks = smCount * std::min<int64_t>(shape.sequences, 4);
-    int64_t splits =
-        std::min({divideCeilSigned(shape.context, leastSteps * format::pageSize),
-                  std::max<int64_t>(wantedBlocks / blocksOf(tile::warpgroupRows), 1), splitLimit});
-    // At most 96 KiB, which leaves room for the next kernel's blocks.
-    int64_t stages = std::clamp<int64_t>(96 * 1024 / (format::pageSize * width * 4), 2, leastSteps);
-    return tile::AttentionScheduleAttr::get(context, tile::warpgroupRows, format::pageSize, stages,
-                                            splits, leastSteps);
+SmallVector<tile::GemvScheduleAttr> gemvCandidates(MLIRContext *context, const MatmulShape &shape,
+                                                   int64_t smCount) {
+  // A thread is to have all its weights in flight before it waits for the input.
+  constexpr int64_t blockBytesLimit = int64_t{32} * 1024;
+  int64_t warpLoads = shape.steps(8 * tile::warpSize);
+  int64_t usual = std::min<int64_t>(powerOfTwoAtLeast(divideCeilSigned(warpLoads, 3)), 16);
+  SmallVector<tile::GemvScheduleAttr> schedules;
+  for (int64_t warpColumns : {usual, usual / 2, usual * 2}) {
+    if (warpColumns == 0 || (warpColumns > usual && warpColumns > warpLoads))
+      continue;
+    int64_t warpRows = std::max<int64_t>(4 / warpColumns, 1);
+    int64_t steps = divideCeilSigned(warpLoads, warpColumns);
+    // More rows share the work on the input; fewer make more and smaller blocks.
+    for (int64_t threadRows : {8, 4, 2}) {
+      int64_t rows = threadRows * warpRows;
+      bool isLastResort = warpColumns == usual && threadRows == 2;
+      if (isLastResort ||
+          (threadRows * steps <= loadLimit && rows * shape.depth * 2 <= blockBytesLimit))
+        schedules.push_back(tile::GemvScheduleAttr::get(
+            context, warpRows, warpColumns, rows, std::min(steps, loadLimit / threadRows), true));
+    }
   }
+  auto ranked = rank<tile::GemvScheduleAttr>(shape, schedules, smCount, h100CandidateLimit - 1);
+  // The model knows nothing of what L2 keeps.
+  tile::GemvScheduleAttr best = ranked.front();
+  ranked.push_back(tile::GemvScheduleAttr::get(context, best.getWarpRows(), best.getWarpColumns(),
+                                               best.getRows(), best.getStages(), false));
+  return ranked;
+}
 
-  // The widest tile that the registers hold, unless it would leave SMs idle.
-  int64_t queries = width == tile::panelColumns ? 192 : 128;
-  while (queries > tile::warpgroupRows && blocksOf(queries) < smCount)
-    queries -= tile::warpgroupRows;
-  int64_t keys = width <= 128 ? 2 * format::pageSize : format::pageSize;
-  return tile::AttentionScheduleAttr::get(context, queries, keys, /*stages=*/2, /*splits=*/1,
-                                          /*leastSteps=*/1);
+SmallVector<tile::GemmScheduleAttr> gemmCandidates(MLIRContext *context, const MatmulShape &shape,
+                                                   int64_t smCount) {
+  int64_t steps = std::clamp<int64_t>(shape.steps(tile::panelColumns), 2, 6);
+  SmallVector<tile::GemmScheduleAttr> schedules;
+  for (int64_t tokens : {128, 64})
+    for (int64_t rows : {256, 192, 128, 96, 64})
+      for (int64_t cluster : {2, 1}) {
+        int64_t tokenTiles = shape.tokenTiles(tokens);
+        if (tokenTiles % cluster != 0 || smCount < cluster)
+          continue;
+        int64_t stages = tileBytesLimit / ((tokens + rows) * tile::panelColumns * 2);
+        schedules.push_back(tile::GemmScheduleAttr::get(
+            context, tokens, rows, std::min(stages, steps), cluster,
+            residentBlocks(tokenTiles * shape.rowTiles(rows), cluster, smCount)));
+      }
+  return rank<tile::GemmScheduleAttr>(shape, schedules, smCount);
+}
+
+SmallVector<tile::SwappedScheduleAttr>
+swappedCandidates(MLIRContext *context, const MatmulShape &shape, int64_t smCount) {
+  constexpr int64_t splitLimit = 8;
+  bool isQuantized = shape.recordBytes != 0;
+  int64_t widest = std::clamp<int64_t>(powerOfTwoAtLeast(shape.tokens), 8, 128);
+  SmallVector<tile::SwappedScheduleAttr> schedules;
+  for (int64_t tokens : {widest, std::min<int64_t>(widest, 64)}) {
+    int64_t stepDepth = isQuantized || (shape.depth > tile::panelColumns && tokens <= 64)
+                            ? format::recordDepth
+                            : tile::panelColumns;
+    int64_t steps = shape.steps(stepDepth);
+    int64_t tokenTiles = shape.tokenTiles(tokens);
+    // A warpgroup that unpacks weights leaves the tensor cores idle meanwhile. With many tokens,
+    // two take turns on one input. With few, the latency of each step calls for four blocks on an
+    // SM.
+    int64_t rows = (isQuantized && tokens > 64 ? 2 : 1) * tile::warpgroupRows;
+    int64_t residents = !isQuantized ? 2 : tokens > 64 ? 1 : tokens > 16 ? 2 : 4;
+    int64_t stageLimit = (tile::sharedBytesLimit / residents - 2048) /
+                         (shape.weightBytes(rows, stepDepth) + shape.inputBytes(tokens, stepDepth));
+    for (int64_t splits = 1; splits <= std::clamp<int64_t>(steps / 2, 1, splitLimit); ++splits)
+      for (int64_t cluster : {2, 1}) {
+        int64_t tiles = tokenTiles * shape.rowTiles(rows);
+        bool walks = residents == 1 && splits == 1;
+        if (cluster > 1 && (tokenTiles == 1 || smCount < cluster))
+          continue;
+        schedules.push_back(tile::SwappedScheduleAttr::get(
+            context, rows, tokens, stepDepth,
+            std::clamp<int64_t>(divideCeilSigned(steps, splits), 2, stageLimit), splits, cluster,
+            walks ? residentBlocks(tiles, cluster, smCount) : 0, /*evictFirst=*/tokenTiles == 1));
+      }
+  }
+  return rank<tile::SwappedScheduleAttr>(shape, schedules, smCount);
+}
+
+SmallVector<tile::AttentionScheduleAttr>
+attentionCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCount) {
+  if (shape.tokens == 1)
+    return decodeCandidates(context, shape, smCount);
+  // A chunk may lie anywhere in a sequence, so its time is not known. It gets the widest tile that
+  // the registers hold, unless that would leave SMs idle.
+  int64_t widest = shape.mostQueries();
+  int64_t best = widest;
+  while (best > tile::warpgroupRows && shape.queryTiles(best) < smCount)
+    best -= tile::warpgroupRows;
+  int64_t second = best + (best == widest ? -tile::warpgroupRows : tile::warpgroupRows);
+  int64_t keys = (shape.width() <= 128 ? 2 : 1) * format::pageSize;
+  SmallVector<tile::AttentionScheduleAttr> schedules;
+  for (int64_t queries : {best, second})
+    for (bool staggered : {true, false})
+      schedules.push_back(tile::AttentionScheduleAttr::get(
+          context, queries, keys, /*stages=*/2, /*splits=*/1, /*leastSteps=*/1, staggered));
+  return schedules;
 }
 
 } // namespace diecast

@@ -1,46 +1,22 @@
 """Quantized H100 artifacts, against transformers on the weights that their files hold."""
 
-import shutil
-from pathlib import Path
-
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
 
 from e2e.accuracy import VARIANTS, check, fusions_of, without
-from e2e.models import Reference, load, logits_of, read_tensors, write_tensors
+from e2e.dequantized import reference_for, write_dequantized
+from e2e.models import read_tensors
 from e2e.panels import read_matrices
 from e2e.test_batches import check_logprobs, prompts_of, scored
 
 SMALL = ("--context", 128)
 # No depth is whole records, and each is more than one.
 AWKWARD = VARIANTS["biases"] | {"hidden_size": 150, "intermediate_size": 301}
-# From this many tokens in a chunk, fp8 matmuls round their input too.
-ROUNDED_FROM = 33
 
 
 def long(*values):
     return pytest.param(*values, marks=pytest.mark.long)
-
-
-def round_to_e4m3(values):
-    scales = values.abs().amax(-1, keepdim=True).float().clamp(min=1e-30) / 448
-    return ((values / scales).to(torch.float8_e4m3fn).float() * scales).to(values.dtype)
-
-
-def with_e4m3_activations(folder, ids):
-    """The rough logits are those of bf16, with each token's input to a layer's matmuls in e4m3."""
-    layers = load(folder, torch.bfloat16).model.layers
-    hooks = [
-        module.register_forward_pre_hook(lambda _, inputs: round_to_e4m3(inputs[0]))
-        for module in layers.modules()
-        if isinstance(module, torch.nn.Linear)
-    ]
-    reference = Reference(logits_of(folder, ids), logits_of(folder, ids, torch.bfloat16))
-    for hook in hooks:
-        hook.remove()
-    return reference
 
 
 @pytest.fixture
@@ -49,12 +25,7 @@ def quantized(compiled, tmp_path):
 
     def make(folder, quant, group, *flags):
         artifact = compiled(folder, "--quant", quant, "--group-size", group, *flags)
-        tensors = {name: tensor.float() for name, tensor in read_tensors(folder).items()}
-        for name, matrix in read_matrices(artifact.weights).items():
-            tensors[name] = torch.tensor(matrix.values, dtype=torch.float32).contiguous()
-        dequantized = Path(shutil.copytree(folder, tmp_path / "dequantized"))
-        write_tensors(dequantized, tensors)
-        return artifact, dequantized
+        return artifact, write_dequantized(folder, artifact.weights, tmp_path / "dequantized")
 
     return make
 
@@ -64,14 +35,7 @@ def check_quantized(quantized):
     def compile_and_check(folder, quant, group, *flags, lengths=(9, 70)):
         artifact, dequantized = quantized(folder, quant, group, *flags)
         for length in lengths:
-            is_rounded = quant == "fp8" and length >= ROUNDED_FROM
-            check(
-                artifact,
-                dequantized,
-                length,
-                3,
-                with_e4m3_activations if is_rounded else Reference.of,
-            )
+            check(artifact, dequantized, length, 3, reference_for(quant, length))
 
     return compile_and_check
 

@@ -14,7 +14,7 @@ from e2e.shapes import QWEN3, shape
 
 WAIT = r"griddepcontrol\.wait;"
 WAIT_FIRST = (r"griddepcontrol\.launch_dependents;", r"\g<0> griddepcontrol.wait;")
-STREAMED = r"ld\.global\.L1::no_allocate"
+STREAMED = r"ld\.global\.L1::no_allocate\.L2::cache_hint"
 EARLY_OUTPUT = "an earlier kernel's output is read before the wait"
 LATE_MATRIX = "a matrix is loaded after the wait"
 NO_HEAD_START = "nothing of a weight is fetched before the wait"
@@ -64,14 +64,14 @@ def test_the_original_is_clean(plan, kernels):
     [
         ("gemv_1024x512", *WAIT_FIRST, LATE_MATRIX),
         # ptxas itself sinks these below the wait.
-        ("gemv_1536x512", STREAMED, "ld.global.nc", LATE_MATRIX),
+        ("gemv_1536x512", STREAMED, "ld.global.nc.L2::cache_hint", LATE_MATRIX),
         ("gemm_1024x512", *WAIT_FIRST, NO_HEAD_START),
         ("rows_128", r"prefetch\.global.*", "", NO_HEAD_START),
         ("gemv_512x768", WAIT, "", EARLY_OUTPUT),
         ("gemv_512x768", WAIT, "", "a store before the wait"),
         ("commit", WAIT, "", EARLY_OUTPUT),
         # Only the producer's waits go: those that a copy follows.
-        ("attention_128", rf"(?s)(elect\.sync(?:(?!wgmma|\.entry).)*?){WAIT}", r"\1", EARLY_OUTPUT),
+        ("attention_4x2x128", rf"(?s)(elect\.sync(?:(?!wgmma|\.entry).)*?){WAIT}", r"\1", EARLY_OUTPUT),
         ("gemm_512x768", rf"(?s)(expect_tx(?:(?!wgmma|\.entry).)*?){WAIT}", r"\1", EARLY_OUTPUT),
         (
             "gemv_512x768",
@@ -81,8 +81,8 @@ def test_the_original_is_clean(plan, kernels):
         ),
         (
             "gemv_1024x512",
-            rf"({STREAMED})\.v4\.b32 \{{(\S+, \S+), (.*)\}}, \[(.*)\];",
-            r"\1.v2.b32 {\2}, [\4]; \1.v2.b32 {\3}, [\4+8];",
+            rf"({STREAMED})\.v4\.b32 \{{(\S+, \S+), (.*)\}}, \[(.*)\](.*);",
+            r"\1.v2.b32 {\2}, [\4]\5; \1.v2.b32 {\3}, [\4+8]\5;",
             "a weight is loaded in pieces under 16 bytes",
         ),
         ("gemv_512x768", r"(@\S+ )?st\.global.*", "", "a parameter is never used"),

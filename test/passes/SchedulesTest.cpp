@@ -2,6 +2,10 @@
 
 #include "passes/schedule/Schedules.h"
 
+#include "passes/schedule/Card.h"
+#include "passes/schedule/Cost.h"
+#include "passes/schedule/Fields.h"
+#include "passes/schedule/Fit.h"
 #include "runtime/format/DeviceState.h"
 
 #include <gtest/gtest.h>
@@ -16,8 +20,6 @@ using llvm::divideCeilSigned;
 constexpr int trials = 3000;
 constexpr int64_t h100Sms = 132;
 constexpr int64_t warpLimit = 32;
-/// Room for barriers and the like beside the tiles.
-constexpr int64_t tileBytesLimit = tile::sharedBytesLimit - 1024;
 
 /// The registers that a thread can have for tiles, with 32 set aside for addresses and indices.
 int64_t tileRegisterLimit(int64_t warpgroups) {
@@ -26,13 +28,6 @@ int64_t tileRegisterLimit(int64_t warpgroups) {
   constexpr int64_t producerRegisters = 32;
   return std::min<int64_t>((registerFile / groupThreads - producerRegisters) / warpgroups, 255) -
          32;
-}
-
-int64_t blocksFor(const MatmulShape &shape, int64_t rowsPerBlock) {
-  int64_t blocks = 0;
-  for (int64_t rows : shape.partRows)
-    blocks += divideCeilSigned(rows, rowsPerBlock);
-  return blocks;
 }
 
 std::string describe(const MatmulShape &shape) {
@@ -75,6 +70,21 @@ protected:
     return shape;
   }
 
+  /// What holds for every list of candidates.
+  template <typename Shape, typename Attr>
+  llvm::SmallVector<Attr> checked(const Shape &shape, llvm::SmallVector<Attr> candidates) {
+    EXPECT_GE(candidates.size(), 1U);
+    EXPECT_LE(std::ssize(candidates), h100CandidateLimit);
+    for (Attr schedule : candidates) {
+      EXPECT_EQ(llvm::count(candidates, schedule), 1);
+      EXPECT_TRUE(fits(shape, schedule));
+      EXPECT_TRUE(withFields(candidates.front(), fieldsOf(schedule)) == schedule);
+      double seconds = estimate(shape, schedule, h100Sms).seconds;
+      EXPECT_TRUE(std::isfinite(seconds) && seconds > 0) << seconds;
+    }
+    return candidates;
+  }
+
   mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
   std::seed_seq seed{1};
   std::mt19937_64 random{seed};
@@ -97,21 +107,23 @@ TEST_F(Schedules, GemvBlocksStayInAPackedGroupAndInRegisters) {
   for (int trial = 0; trial < trials && !HasFailure(); ++trial) {
     MatmulShape shape = anyMatmul(1);
     SCOPED_TRACE(describe(shape));
-    tile::GemvScheduleAttr schedule = scheduleGemv(&context, shape, size(8));
-    tile::LayoutAttr layout = schedule.getLayout();
-    int64_t rows = schedule.getRows() * (shape.hasPartners ? 2 : 1);
-    ASSERT_GE(rows, 1);
-    EXPECT_EQ(16 % rows, 0);
-    EXPECT_EQ(schedule.getRows() % layout.getRows(), 0);
-    EXPECT_EQ(layout.getLaneColumns(), tile::warpSize);
-    EXPECT_LE(layout.getWarps(), warpLimit);
-    EXPECT_GE(schedule.getStages(), 1);
-    EXPECT_LE(schedule.getStages(), divideCeilSigned(shape.depth, layout.getColumns()));
+    for (auto schedule : checked(shape, gemvCandidates(&context, shape, size(8)))) {
+      tile::LayoutAttr layout = schedule.getLayout();
+      int64_t rows = schedule.getRows();
+      ASSERT_GE(rows, 1);
+      EXPECT_EQ(16 % rows, 0);
+      EXPECT_EQ(rows / 2 % layout.getRows(), 0) << "partners meet in one thread";
+      EXPECT_EQ(layout.getLaneColumns(), tile::warpSize);
+      EXPECT_LE(layout.getWarps(), warpLimit);
+      EXPECT_GE(schedule.getStages(), 1);
+      EXPECT_LE(schedule.getStages(), divideCeilSigned(shape.depth, layout.getColumns()));
 
-    int64_t weightRegisters =
-        rows / layout.getRows() * schedule.getStages() * layout.getVector() / 2;
-    int64_t threadRegisters = std::min<int64_t>(65536 / (layout.getWarps() * tile::warpSize), 255);
-    EXPECT_LE(weightRegisters, threadRegisters / 2);
+      int64_t weightRegisters =
+          rows / layout.getRows() * schedule.getStages() * layout.getVector() / 2;
+      int64_t threadRegisters =
+          std::min<int64_t>(65536 / (layout.getWarps() * tile::warpSize), 255);
+      EXPECT_LE(weightRegisters, threadRegisters / 2);
+    }
   }
 }
 
@@ -119,15 +131,16 @@ TEST_F(Schedules, GemmTilesFitTheTensorCoresAndSharedMemory) {
   for (int trial = 0; trial < trials && !HasFailure(); ++trial) {
     MatmulShape shape = anyMatmul(size(11));
     SCOPED_TRACE(describe(shape));
-    tile::GemmScheduleAttr schedule = scheduleGemm(&context, shape, size(8));
-    int64_t tokens = schedule.getTokens();
-    int64_t rows = schedule.getRows();
-    ASSERT_EQ(tokens % tile::warpgroupRows, 0);
-    EXPECT_EQ(rows % 16, 0) << "partners lie eight rows apart";
-    EXPECT_LE(std::max(tokens, rows), 256) << "the largest TMA box and wgmma";
-    EXPECT_GE(schedule.getStages(), 2) << "a stage is released one step late";
-    EXPECT_LE(schedule.getStages() * (tokens + rows) * tile::panelColumns * 2, tileBytesLimit);
-    EXPECT_LE(rows / 2, tileRegisterLimit(tokens / tile::warpgroupRows));
+    for (auto schedule : checked(shape, gemmCandidates(&context, shape, size(8)))) {
+      int64_t tokens = schedule.getTokens();
+      int64_t rows = schedule.getRows();
+      ASSERT_EQ(tokens % tile::warpgroupRows, 0);
+      EXPECT_EQ(rows % 16, 0) << "partners lie eight rows apart";
+      EXPECT_LE(std::max(tokens, rows), 256) << "the largest TMA box and wgmma";
+      EXPECT_GE(schedule.getStages(), 2) << "a stage is released one step late";
+      EXPECT_LE(schedule.getStages() * (tokens + rows) * tile::panelColumns * 2, tileBytesLimit);
+      EXPECT_LE(rows / 2, tileRegisterLimit(tokens / tile::warpgroupRows));
+    }
   }
 }
 
@@ -137,16 +150,17 @@ TEST_F(Schedules, SwappedTilesFitAnSmAndNoSplitIsEmpty) {
     shape.draws = trial % 2 == 0;
     shape.recordBytes = std::array{0, 5, 9}[trial % 3] * 1024;
     SCOPED_TRACE(describe(shape));
-    tile::SwappedScheduleAttr schedule = scheduleSwappedGemm(&context, shape, size(8));
-    int64_t tokens = schedule.getTokens();
-    EXPECT_EQ(tokens % 8, 0) << "the columns of a wgmma";
-    EXPECT_TRUE(shape.tokens > 64 || tokens >= shape.tokens) << "weights are requested once";
-    EXPECT_GE(schedule.getStages(), 2) << "a stage is released one step late";
-    int64_t weightBytes = shape.recordBytes ? schedule.getRows() / 64 * shape.recordBytes
-                                            : schedule.getRows() * schedule.getStepDepth() * 2;
-    EXPECT_LE(schedule.getStages() * (weightBytes + tokens * schedule.getStepDepth() * 2),
-              tileBytesLimit / (tokens <= 64 ? 2 : 1));
-    EXPECT_LE(schedule.getSplits(), divideCeilSigned(shape.depth, schedule.getStepDepth()));
+    for (auto schedule : checked(shape, swappedCandidates(&context, shape, size(8)))) {
+      int64_t tokens = schedule.getTokens();
+      EXPECT_EQ(tokens % 8, 0) << "the columns of a wgmma";
+      EXPECT_TRUE(shape.tokens > 64 || tokens >= shape.tokens) << "weights are requested once";
+      EXPECT_GE(schedule.getStages(), 2) << "a stage is released one step late";
+      int64_t weightBytes = shape.recordBytes ? schedule.getRows() / 64 * shape.recordBytes
+                                              : schedule.getRows() * schedule.getStepDepth() * 2;
+      EXPECT_LE(schedule.getStages() * (weightBytes + tokens * schedule.getStepDepth() * 2),
+                tileBytesLimit / (tokens <= 64 ? 2 : 1));
+      EXPECT_LE(schedule.getSplits(), divideCeilSigned(shape.depth, schedule.getStepDepth()));
+    }
   }
 }
 
@@ -170,7 +184,7 @@ TEST_F(Schedules, ABatchOfAWellKnownShapeKeepsTheSmsBusy) {
             {tokens, model.intermediate, {model.hidden}, false},
             {tokens, model.hidden, {model.vocabulary}, false}}) {
         shape.recordBytes = recordBytes;
-        tile::SwappedScheduleAttr schedule = scheduleSwappedGemm(&context, shape, h100Sms);
+        tile::SwappedScheduleAttr schedule = swappedCandidates(&context, shape, h100Sms).front();
         int64_t blocks = 0;
         for (int64_t rows : shape.partRows)
           blocks += divideCeilSigned(rows, schedule.getRows()) * schedule.getSplits();
@@ -185,31 +199,33 @@ TEST_F(Schedules, AttentionTilesAreWholePagesAndFitABlock) {
     SCOPED_TRACE(testing::Message()
                  << shape.tokens << " tokens of " << shape.context << ", " << shape.kvHeadCount
                  << " groups of " << shape.groupSize << ", head size " << shape.headSize);
-    tile::AttentionScheduleAttr schedule = scheduleAttention(&context, shape, size(8));
-    int64_t queries = schedule.getQueries();
-    int64_t keys = schedule.getKeys();
-    int64_t width = divideCeilSigned(shape.headSize, tile::panelColumns) * tile::panelColumns;
-    ASSERT_EQ(queries % tile::warpgroupRows, 0);
-    ASSERT_GE(queries, tile::warpgroupRows);
-    EXPECT_EQ(keys % format::pageSize, 0);
-    EXPECT_LE(keys, 256);
-    EXPECT_GE(std::min({schedule.getStages(), schedule.getSplits(), schedule.getLeastSteps()}), 1);
-    EXPECT_LE((queries + 2 * schedule.getStages() * keys) * width * 2, tileBytesLimit);
-    // The output and the scores in f32, and the weights in 16 bits.
-    EXPECT_LE(width / 2 + keys / 2 + keys / 4, tileRegisterLimit(queries / tile::warpgroupRows));
-    EXPECT_LT((schedule.getSplits() - 1) * schedule.getLeastSteps() * keys, shape.context)
-        << "no sequence is long enough for the last split";
+    for (auto schedule : checked(shape, attentionCandidates(&context, shape, size(8)))) {
+      int64_t queries = schedule.getQueries();
+      int64_t keys = schedule.getKeys();
+      int64_t width = divideCeilSigned(shape.headSize, tile::panelColumns) * tile::panelColumns;
+      ASSERT_EQ(queries % tile::warpgroupRows, 0);
+      ASSERT_GE(queries, tile::warpgroupRows);
+      EXPECT_EQ(keys % format::pageSize, 0);
+      EXPECT_LE(keys, 256);
+      EXPECT_GE(std::min({schedule.getStages(), schedule.getSplits(), schedule.getLeastSteps()}),
+                1);
+      EXPECT_LE((queries + 2 * schedule.getStages() * keys) * width * 2, tileBytesLimit);
+      // The output and the scores in f32, and the weights in 16 bits.
+      EXPECT_LE(width / 2 + keys / 2 + keys / 4, tileRegisterLimit(queries / tile::warpgroupRows));
+      EXPECT_LT((schedule.getSplits() - 1) * schedule.getLeastSteps() * keys, shape.context)
+          << "no sequence is long enough for the last split";
+    }
   }
 }
 
 TEST_F(Schedules, LlamaDecodeGivesEverySmWork) {
   for (const MatmulShape &shape : llamaMatmuls(1)) {
-    int64_t rows = scheduleGemv(&context, shape, h100Sms).getRows() * (shape.hasPartners ? 2 : 1);
-    EXPECT_GE(blocksFor(shape, rows), h100Sms) << describe(shape);
+    int64_t rows = gemvCandidates(&context, shape, h100Sms).front().getRows();
+    EXPECT_GE(shape.rowTiles(rows), h100Sms) << describe(shape);
   }
   for (int64_t headSize : {64, 128}) {
     int64_t blocks =
-        8 * scheduleAttention(&context, {1, 8192, 8, 4, headSize}, h100Sms).getSplits();
+        8 * attentionCandidates(&context, {1, 8192, 8, 4, headSize}, h100Sms).front().getSplits();
     EXPECT_GE(blocks, h100Sms * 9 / 10);
     EXPECT_LE(blocks, h100Sms) << "a second wave would double the time";
   }
@@ -218,15 +234,48 @@ TEST_F(Schedules, LlamaDecodeGivesEverySmWork) {
 TEST_F(Schedules, LlamaPrefillFillsMostOfEachWave) {
   for (int64_t tokens : {512, 2048}) {
     for (const MatmulShape &shape : llamaMatmuls(tokens)) {
-      tile::GemmScheduleAttr schedule = scheduleGemm(&context, shape, h100Sms);
-      int64_t blocks = tokens / schedule.getTokens() * blocksFor(shape, schedule.getRows());
-      EXPECT_GE(blocks * 10, divideCeilSigned(blocks, h100Sms) * h100Sms * 7) << describe(shape);
+      tile::GemmScheduleAttr schedule = gemmCandidates(&context, shape, h100Sms).front();
+      int64_t blocks = tokens / schedule.getTokens() * shape.rowTiles(schedule.getRows());
+      EXPECT_GE(blocks * 100,
+                divideCeilSigned(blocks, h100Sms) * h100Sms * (tokens == 2048 ? 85 : 70))
+          << describe(shape);
     }
     for (int64_t headSize : {64, 128}) {
-      auto schedule = scheduleAttention(&context, {tokens, 8192, 8, 4, headSize}, h100Sms);
+      auto schedule =
+          attentionCandidates(&context, {tokens, 8192, 8, 4, headSize}, h100Sms).front();
       EXPECT_GE(8 * divideCeilSigned(tokens * 4, schedule.getQueries()), h100Sms);
     }
   }
+}
+
+TEST_F(Schedules, LargeGemmsAreResidentClusters) {
+  MatmulShape shape{2048, 4096, {28672}, true};
+  tile::GemmScheduleAttr plain = gemmCandidates(&context, shape, h100Sms).front();
+  EXPECT_EQ(plain.getCluster(), 2);
+  EXPECT_EQ(plain.getBlocks(), h100Sms);
+  shape.recordBytes = 5120;
+  tile::SwappedScheduleAttr quantized = swappedCandidates(&context, shape, 115).front();
+  EXPECT_EQ(quantized.getCluster(), 2);
+  EXPECT_EQ(quantized.getBlocks(), 114);
+}
+
+TEST_F(Schedules, NoEstimateBeatsTheCard) {
+  for (int64_t tokens : {1, 8, 128, 2048})
+    for (MatmulShape shape : llamaMatmuls(tokens)) {
+      shape.bytes = shape.rowTiles(1) * shape.depth * 2;
+      auto check = [&](auto candidates) {
+        for (auto schedule : candidates) {
+          Cost cost = estimate(shape, schedule, h100Sms);
+          EXPECT_LT(static_cast<double>(cost.bytes) / cost.seconds, card::peakBytesPerSecond);
+          EXPECT_LT(static_cast<double>(cost.operations) / cost.seconds, card::operationsPerSecond);
+        }
+      };
+      check(swappedCandidates(&context, shape, h100Sms));
+      if (tokens == 1)
+        check(gemvCandidates(&context, shape, h100Sms));
+      else
+        check(gemmCandidates(&context, shape, h100Sms));
+    }
 }
 
 } // namespace

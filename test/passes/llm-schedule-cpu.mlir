@@ -18,7 +18,7 @@
 // AVX2: llm.fused_matmul {schedule = #plan.tasks<rows = 6,
 
 // A schedule that the module already names is kept, whatever the candidate.
-// RUN: sed 's/^module {/module attributes {plan.schedules = {gemv_128x64 = #plan.tasks<rows = 1, panels = 2, span = 3, prefetch = 77>}} {/' %t \
+// RUN: sed 's/^module {/module attributes {plan.schedules = {gemv_128x64 = {rows = 1, panels = 2, span = 3, prefetch = 77}}} {/' %t \
 // RUN:   | diecast-opt --llm-schedule-cpu=candidate=3 | FileCheck %s --check-prefix=GIVEN
 // GIVEN-LABEL: @decode
 // GIVEN: llm.fused_matmul {schedule = #plan.tasks<rows = 1, panels = 2, span = 3, prefetch = 77>

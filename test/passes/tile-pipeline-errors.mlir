@@ -18,7 +18,7 @@ tile.kernel @unknownSteps warps 4 {
 
 #layout = #tile.layout<4, lanes [1, 32], warps [4, 1]>
 !tile = tensor<4x128xf32, #layout>
-// expected-error @+1 {{may hold one stream, and not under a condition or loop}}
+// expected-error @+1 {{may hold one stream, under no condition}}
 tile.kernel @twoStreams warps 4 {
 ^bb0(%x: !tile):
   %two = arith.constant 2 : i32
@@ -42,7 +42,7 @@ tile.kernel @twoStreams warps 4 {
 
 #layout = #tile.layout<4, lanes [1, 32], warps [4, 1]>
 !tile = tensor<4x128xf32, #layout>
-// expected-error @+1 {{may hold one stream, and not under a condition or loop}}
+// expected-error @+1 {{may hold one stream, under no condition}}
 tile.kernel @conditionalStream warps 4 {
 ^bb0(%x: !tile, %condition: i1):
   %two = arith.constant 2 : i32

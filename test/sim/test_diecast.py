@@ -50,6 +50,8 @@ QUICK = {
 WIDE = {
     "llama chunks": Workload(ONE_LAYER | {"head_dim": 32}, 2100, context=2304),
     "large tiles": Workload(ONE_LAYER | VARIANTS["head128"], 300, context=512, tuned_for=1),
+    "clusters": Workload(ONE_LAYER, 300, context=512, tuned_for=2),
+    "int4 clusters": Workload(ONE_LAYER, 300, context=512, tuned_for=2, flags=("--quant", "int4")),
     "int4 batch": Workload(ONE_LAYER | DEEP, 20, flags=("--quant", "int4", "--batch", 3)),
     "fp8": Workload(ONE_LAYER | DEEP, 70, flags=("--quant", "fp8")),
     "head192": Workload(ONE_LAYER | {"head_dim": 192}, 70, tuned_for=1),
@@ -118,7 +120,7 @@ def forms_that_run(workload, artifact, folder):
     return used | forms.of_report(json.loads(report.read_text()))
 
 
-FOR_FORMS = [*QUICK, "head192", "fp8"]
+FOR_FORMS = [*QUICK, "head192", "fp8", "clusters"]
 
 
 @pytest.mark.parametrize("name", [name if name in FOR_FORMS else long(name) for name in WORKLOADS])

@@ -150,6 +150,15 @@ def cluster_gather_case():
     return nvcc.fatbin("clusters"), [launch], buffers, expected
 
 
+def shared_ring_case():
+    """Two clusters, each passing five tiles of three boxes through a ring of one stage."""
+    a = np.random.default_rng(15).integers(0, 2**16, (2, 5, 3, 8, 64), np.uint16)
+    sums = a.sum(axis=1, dtype=np.uint32).reshape(2, 1, -1)
+    buffers = {"a": a.reshape(-1, 64), "c": np.zeros((2, 2, sums.shape[-1]), np.uint32)}
+    launch = Launch("shared_ring", [TensorMap("a", (8, 64)), "c"], (4,), 64)
+    return nvcc.fatbin("cute_ring"), [launch], buffers, sums.repeat(2, axis=1)
+
+
 # The cases whose buffer c must equal NumPy's result exactly.
 EXACT = {
     **{f"triton {settings}": partial(matmul_case, *settings) for settings in TMA_MATMULS},
@@ -157,6 +166,7 @@ EXACT = {
     "triton fp8": fp8_case,
     "triton fp8 promoted": partial(fp8_case, promotes=True),
     **{f"cute {name}": partial(cute_case, name) for name in CUTE_TILES},
+    "cutlass shared ring": shared_ring_case,
     "nvcc cluster histogram": cluster_histogram_case,
     "nvcc cluster gather": cluster_gather_case,
 }

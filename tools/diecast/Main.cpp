@@ -110,6 +110,8 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
   if (!writes)
     return;
 
+  // For the tests and the GPU kit, and so not in the help.
+  number("--candidate", options.candidate, 0, 15, "")->group("");
   choice("--emit", options.emit, {"exe", "lib", "ptx", "llvm", "mlir"},
          "What OUT holds (default: exe). For text, -o - is stdout");
   choice("--stop-after", options.stopAfter, diecast::stoppingPoints(),

@@ -5,6 +5,7 @@
 
 #include "passes/h100/kernels/Kernels.h"
 #include "passes/h100/kernels/RowProgram.h"
+#include "passes/schedule/Shapes.h"
 #include "passes/support/Tensors.h"
 #include "runtime/format/DeviceState.h"
 
@@ -24,15 +25,15 @@ struct Softmax {
 class AttentionEmitter {
 public:
   AttentionEmitter(llm::AttentionOp op, tile::AttentionScheduleAttr schedule, Buffers &buffers)
-      : op(op), schedule(schedule), headCount(op.getType().getDimSize(1)),
-        headSize(op.getType().getDimSize(2)), kvHeadCount(llm::shapeOf(op.getKeys())[1]),
-        groupSize(headCount / kvHeadCount),
+      : op(op), schedule(schedule), lateScale(plainScaleOf(op)),
+        headCount(op.getType().getDimSize(1)), headSize(op.getType().getDimSize(2)),
+        kvHeadCount(llm::shapeOf(op.getKeys())[1]), groupSize(headCount / kvHeadCount),
         width(static_cast<int64_t>(llvm::alignTo(headSize, tile::panelColumns))),
         sequences(sequenceCapacity(op)), sequenceQueries(tokenCapacity(op) / sequences * groupSize),
         queryTiles(divideCeilSigned(sequenceQueries, schedule.getQueries())),
         mostQueries(std::min(sequenceQueries, schedule.getQueries())),
         layout(tile::LayoutAttr::getAccumulator(op.getContext(), schedule.getQueries())),
-        b(op, buffers, "attention_" + Twine(headSize), layout.getWarps()),
+        b(op, buffers, attentionShapeOf(op, /*context=*/1).kernelName(), layout.getWarps()),
         tokens(b, b.div(b.blockIndex(0), kvHeadCount)) {}
 
   KernelCall emit() {
@@ -53,7 +54,8 @@ public:
           clearUnwritten(pages[1], firstKey);
           return {state.max, state.sum,
                   b.multiply(tileOf(width), weights, pages[1], state.output, /*transposed=*/true)};
-        });
+        },
+        schedule.getStaggered());
     Softmax state{end[0], end[1], end[2]};
     if (schedule.getSplits() == 1) {
       storeOutput(state);
@@ -141,14 +143,15 @@ private:
     Value isOld = b.less(b.add(firstKey, schedule.getKeys() - 1), tokens.position);
     return llvm::map_to_vector(op.getOperands(), [&](Value cache) {
       Value map = b.parameter(b.buffers.tensorMap(b.buffers.of(cache), headSize, format::pageSize));
-      return b.fetch(map, rows, b.i32(0), width, isOld);
+      return b.fetch(map, rows, b.i32(0), width, {isOld});
     });
   }
 
   Value score(Value queries, Value keys, Value firstKey) {
     RankedTensorType type = tileOf(schedule.getKeys());
-    Value scores = b.map(type, b.multiply(type, queries, keys, {}),
-                         [&](Element at) { return scoreInBaseTwo(b, op, at.inputs[0]); });
+    Value scores = b.multiply(type, queries, keys, {});
+    if (!lateScale)
+      scores = b.map(type, scores, [&](Element at) { return scoreInBaseTwo(b, op, at.inputs[0]); });
     Value lastInTile = b.add(firstKey, schedule.getKeys() - 1);
     auto mask = [&] {
       return b.map(type, scores, [&](Element at) {
@@ -173,11 +176,16 @@ private:
     auto combine = [&](ValueRange tiles, function_ref<Value(ValueRange)> function) {
       return b.map(tiles[0].getType(), tiles, [&](Element at) { return function(at.inputs); });
     };
-    auto power = [&](ValueRange x) -> Value { return b.create<math::Exp2Op>(b.sub(x[0], x[1])); };
+    double scale = lateScale.value_or(1);
     Value max = combine({state.max, b.reduce(tile::ReduceKind::Max, scores)},
-                        [&](ValueRange x) { return b.max(x[0], x[1]); });
-    Value rescale = combine({state.max, max}, power);
-    Value weights = combine({scores, max}, power);
+                        [&](ValueRange x) { return b.max(x[0], b.mul(x[1], scale)); });
+    Value rescale = combine({state.max, max}, [&](ValueRange x) -> Value {
+      return b.create<math::Exp2Op>(b.sub(x[0], x[1]));
+    });
+    Value weights = combine({scores, max}, [&](ValueRange x) -> Value {
+      Value negated = b.create<arith::NegFOp>(x[1]);
+      return b.create<math::Exp2Op>(Value(b.create<math::FmaOp>(x[0], b.f32(scale), negated)));
+    });
     state.max = max;
     state.sum = combine({state.sum, rescale, b.reduce(tile::ReduceKind::Sum, weights)},
                         [&](ValueRange x) { return b.create<math::FmaOp>(x[0], x[1], x[2]); });
@@ -272,6 +280,8 @@ private:
 
   llm::AttentionOp op;
   tile::AttentionScheduleAttr schedule;
+  /// A factor that is left out of the scores, and costs nothing beside subtracting their maximum.
+  std::optional<double> lateScale;
   int64_t headCount;
   int64_t headSize;
   int64_t kvHeadCount;

@@ -4,6 +4,7 @@
 #include "passes/h100/kernels/Kernels.h"
 #include "passes/h100/kernels/RecordBuffers.h"
 #include "passes/kernel/Entries.h"
+#include "passes/schedule/Cost.h"
 #include "passes/schedule/Schedules.h"
 #include "passes/support/Tensors.h"
 
@@ -38,7 +39,10 @@ FailureOr<KernelCall> emitKernel(Operation *op, Buffers &buffers, EntryWriter &e
   auto swapped = dyn_cast_if_present<tile::SwappedScheduleAttr>(schedule);
   if (matmul && swapped && roundsItsInput(matmul)) {
     RoundedInput rounded(matmul, buffers);
-    entry.launch(emitRoundInput(matmul, rounded, buffers));
+    // Each element is read in 16 bits, and written in 8.
+    int64_t tokens = tokenCapacity(matmul.getResult(0));
+    Cost cost = estimateCopy(tokens, 3 * tokens * matmul.getDepth());
+    entry.launch(emitRoundInput(matmul, rounded, buffers), describeWork(op->getContext(), cost));
     return emitSwappedGemm(matmul, swapped, rounded, buffers);
   }
   if (matmul && (swapped || isa_and_present<tile::GemmScheduleAttr>(schedule))) {
@@ -68,7 +72,8 @@ struct ConvertToTilePass : impl::ConvertToTileBase<ConvertToTilePass> {
         FailureOr<KernelCall> call = emitKernel(op, buffers, entry);
         if (failed(call))
           return failure();
-        entry.launch(std::move(*call));
+        auto cost = op->getAttrOfType<plan::WorkAttr>(workKey);
+        entry.launch(std::move(*call), cost ? cost : describeWork(&getContext(), {.tiles = 1}));
       }
       return success();
     };

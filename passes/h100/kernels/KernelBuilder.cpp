@@ -10,9 +10,10 @@ using namespace mlir;
 
 namespace diecast {
 
-KernelBuilder::KernelBuilder(Operation *source, Buffers &buffers, const Twine &name, int64_t warps)
+KernelBuilder::KernelBuilder(Operation *source, Buffers &buffers, const Twine &name, int64_t warps,
+                             int64_t cluster)
     : ProgramBuilder(source, buffers) {
-  auto op = create<tile::KernelOp>(name.str(), warps);
+  auto op = create<tile::KernelOp>(name.str(), warps, /*producer_warps=*/0, cluster);
   op.getBody().emplaceBlock();
   begin(op);
 }
@@ -137,8 +138,9 @@ Value KernelBuilder::multiply(TileType result, Value a, Value b, Value sums, boo
 }
 
 SmallVector<Value> KernelBuilder::stream(Value steps, int64_t stages, ValueRange initial,
-                                         function_ref<Values(Value)> fetch, StreamBody body) {
-  auto op = create<tile::StreamOp>(initial.getTypes(), steps, stages, initial);
+                                         function_ref<Values(Value)> fetch, StreamBody body,
+                                         bool staggered) {
+  auto op = create<tile::StreamOp>(initial.getTypes(), steps, stages, initial, staggered);
   InsertionGuard guard(*this);
   create<tile::YieldOp>(fetch(enter(op.getFetch(), 1)[0]));
   SmallVector<Type> types{getI32Type()};
@@ -150,11 +152,12 @@ SmallVector<Value> KernelBuilder::stream(Value steps, int64_t stages, ValueRange
 }
 
 Value KernelBuilder::fetch(Value tensorMap, ValueRange rows, Value column, int64_t columns,
-                           Value settled) {
+                           Fetching how) {
   auto box = cast<tile::TensorMapType>(tensorMap.getType());
   auto type = tile::SharedType::get(getContext(), tile::boxStride(box.getRows()) * std::ssize(rows),
                                     columns, box.getElementType());
-  return create<tile::FetchOp>(type, tensorMap, rows, column, settled);
+  return create<tile::FetchOp>(type, tensorMap, rows, column, how.settled, how.evictFirst,
+                               how.multicast);
 }
 
 } // namespace diecast

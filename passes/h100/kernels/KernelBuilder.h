@@ -9,7 +9,8 @@ class KernelBuilder : public ProgramBuilder {
 public:
   using TileType = mlir::RankedTensorType;
 
-  KernelBuilder(mlir::Operation *source, Buffers &buffers, const llvm::Twine &name, int64_t warps);
+  KernelBuilder(mlir::Operation *source, Buffers &buffers, const llvm::Twine &name, int64_t warps,
+                int64_t cluster = 1);
 
   Value parameter(Value planned) override;
   Value workIndex() override { return blockIndex(0); }
@@ -50,8 +51,16 @@ public:
   using StreamBody =
       llvm::function_ref<Values(Value step, mlir::ValueRange operands, mlir::ValueRange carried)>;
   Values stream(Value steps, int64_t stages, mlir::ValueRange initial,
-                llvm::function_ref<Values(Value step)> fetch, StreamBody body);
-  Value fetch(Value tensorMap, mlir::ValueRange rows, Value column, int64_t columns, Value settled);
+                llvm::function_ref<Values(Value step)> fetch, StreamBody body,
+                bool staggered = false);
+
+  /// The flags of `tile.fetch`.
+  struct Fetching {
+    Value settled;
+    bool evictFirst = false;
+    bool multicast = false;
+  };
+  Value fetch(Value tensorMap, mlir::ValueRange rows, Value column, int64_t columns, Fetching how);
 };
 
 } // namespace diecast

@@ -3,7 +3,7 @@
 
 #include "passes/h100/kernels/Kernels.h"
 #include "passes/h100/kernels/RowProgram.h"
-#include "passes/kernel/Parts.h"
+#include "passes/h100/kernels/TileWalk.h"
 #include "passes/support/Tensors.h"
 
 using namespace mlir;
@@ -20,7 +20,7 @@ SmallVector<Value> multiplyByInput(KernelBuilder &b, llm::FusedMatmulOp op,
                                    tile::GemvScheduleAttr schedule, Value weights,
                                    ValueRange firstRows) {
   tile::LayoutAttr layout = schedule.getLayout();
-  int64_t rows = schedule.getRows();
+  int64_t rows = schedule.getRows() / std::ssize(firstRows);
   int64_t width = layout.getColumns();
   RowProgram input(b, op.getInput(), b.tileType(1, width * schedule.getStages(), layout),
                    [&](Value) { return SmallVector{b.i32(0)}; });
@@ -32,7 +32,8 @@ SmallVector<Value> multiplyByInput(KernelBuilder &b, llm::FusedMatmulOp op,
       return b.map({b.tileType(rows, width, layout), {}, left}, {}, [&](Element at) -> Value {
         Value row = b.add(firstRow, at.row);
         return b.create<tile::LoadOp>(getElementTypeOrSelf(weights), weights, row,
-                                      b.add(first, at.column), Value(), /*once=*/true);
+                                      b.add(first, at.column), Value(), /*once=*/true,
+                                      schedule.getEvictFirst());
       });
     });
   };
@@ -57,13 +58,31 @@ SmallVector<Value> multiplyByInput(KernelBuilder &b, llm::FusedMatmulOp op,
       sums, [&](Value partial) { return b.reduce(tile::ReduceKind::Sum, partial, column); });
 }
 
+void finishTile(KernelBuilder &b, llm::PartOp part, const TileWalk::Tile &tile, Value sums) {
+  tile::Geometry whole(sums.getType());
+  SmallVector<Value> partSums{sums};
+  if (part.hasPartners()) {
+    Type half = b.tileType(whole.rows, whole.columns / 2, whole.layout);
+    partSums = b.create<tile::DeinterleaveOp>(half, half, sums).getResults();
+  }
+  int64_t width = whole.columns / std::ssize(partSums);
+  Value first = b.mul(tile.rowTile, width);
+  KernelBuilder::Domain domain(partSums[0].getType(), tile.tokensLeft);
+  if (epilogueCount(part) % width != 0)
+    domain.columns = b.sub(b.i32(epilogueCount(part)), first);
+  b.forEach(domain, partSums, [&](Element at) {
+    Value token = b.add(tile.firstToken, at.row);
+    runEpilogue(b, part, token, b.add(first, at.column), at.inputs);
+  });
+}
+
 } // namespace
 
 KernelCall emitGemv(llm::FusedMatmulOp op, tile::GemvScheduleAttr schedule, Buffers &buffers) {
   KernelBuilder b(op, buffers, kernelName("gemv", op), schedule.getLayout().getWarps());
   // If one part has partners, all blocks take two sets of rows, eight apart, and so share a loop.
   bool twoSets = llvm::any_of(op.getPartOps(), [](llm::PartOp part) { return part.hasPartners(); });
-  int64_t rows = schedule.getRows();
+  int64_t rows = schedule.getRows() / (twoSets ? 2 : 1);
   Value block = b.blockIndex(0);
   PartGrid grid(b, op, block, [&](llm::PartOp part) {
     if (twoSets && !part.hasPartners())
@@ -101,53 +120,37 @@ KernelCall emitGemv(llm::FusedMatmulOp op, tile::GemvScheduleAttr schedule, Buff
 KernelCall emitGemm(llm::FusedMatmulOp op, tile::GemmScheduleAttr schedule, Buffers &buffers) {
   int64_t tokens = schedule.getTokens();
   int64_t rows = schedule.getRows();
+  int64_t cluster = schedule.getCluster();
   auto layout = tile::LayoutAttr::getAccumulator(op.getContext(), tokens);
-  KernelBuilder b(op, buffers, kernelName("gemm", op), layout.getWarps());
-  // Tokens run fastest through the grid, so blocks that share weights run at the same time.
-  Value firstToken = b.mul(b.blockIndex(0), tokens);
-  Value tokensLeft = b.sub(tokenCount(b, op.getResult(0)), firstToken);
-  PartGrid grid(b, op, b.blockIndex(1), [&](llm::PartOp part) {
-    return divideCeilSigned(plan::rowCount(buffers.packed(part)), rows);
-  });
-  Value rowTile = grid.indexInPart();
-  Value weights = grid.choose([&](llm::PartOp part) {
-    return b.parameter(buffers.tensorMap(buffers.packed(part), op.getDepth(), rows));
-  });
+  KernelBuilder b(op, buffers, kernelName("gemm", op), layout.getWarps(), cluster);
+  TileWalk walk(b, op, {.tokens = tokens, .tokenBlocks = cluster, .blocks = schedule.getBlocks()},
+                [&](llm::PartOp part) {
+                  return divideCeilSigned(plan::rowCount(buffers.packed(part)), rows);
+                });
   Value input =
       b.parameter(buffers.tensorMap(buffers.of(plainRead(op.getInput())), op.getDepth(), tokens));
-
   RankedTensorType accumulator = b.tileType(tokens, rows, layout);
-  Value allSteps = b.i32(divideCeilSigned(op.getDepth(), tile::panelColumns));
-  Value steps = b.select(b.greater(tokensLeft, 0), allSteps, 0);
-  Value firstRow = b.mul(rowTile, rows);
-  Value sums = b.stream(
-      steps, schedule.getStages(), b.fill(accumulator, 0),
-      [&](Value step) -> SmallVector<Value> {
-        Value column = b.mul(step, tile::panelColumns);
-        return {b.fetch(input, firstToken, column, tile::panelColumns, b.i1(false)),
-                b.fetch(weights, firstRow, column, tile::panelColumns, b.i1(true))};
-      },
-      [&](Value, ValueRange operands, ValueRange carried) -> SmallVector<Value> {
-        return {b.multiply(accumulator, operands[0], operands[1], carried[0])};
-      })[0];
+  Value steps = walk.stepsOrNone(b.i32(divideCeilSigned(op.getDepth(), tile::panelColumns)));
 
-  grid.inEachPart([&](llm::PartOp part) {
-    SmallVector<Value> partSums{sums};
-    if (part.hasPartners()) {
-      Type half = b.tileType(tokens, rows / 2, layout);
-      partSums = b.create<tile::DeinterleaveOp>(half, half, sums).getResults();
-    }
-    int64_t width = rows / std::ssize(partSums);
-    Value first = b.mul(rowTile, width);
-    KernelBuilder::Domain domain(partSums[0].getType(), tokensLeft);
-    if (epilogueCount(part) % width != 0)
-      domain.columns = b.sub(b.i32(epilogueCount(part)), first);
-    b.forEach(domain, partSums, [&](Element at) {
-      Value token = b.add(firstToken, at.row);
-      runEpilogue(b, part, token, b.add(first, at.column), at.inputs);
+  walk.forEachTile([&](TileWalk::Tile &tile) {
+    Value weights = tile.parts.choose([&](llm::PartOp part) {
+      return b.parameter(buffers.tensorMap(buffers.packed(part), op.getDepth(), rows / cluster));
     });
+    SmallVector<Value> boxes = walk.boxesFrom(b.mul(tile.rowTile, rows), rows);
+    Value sums = b.stream(
+        steps, schedule.getStages(), b.fill(accumulator, 0),
+        [&](Value step) -> SmallVector<Value> {
+          Value column = b.mul(step, tile::panelColumns);
+          return {b.fetch(input, tile.firstToken, column, tile::panelColumns, {b.i1(false)}),
+                  b.fetch(weights, boxes, column, tile::panelColumns,
+                          {.settled = b.i1(true), .multicast = cluster > 1})};
+        },
+        [&](Value, ValueRange operands, ValueRange carried) -> SmallVector<Value> {
+          return {b.multiply(accumulator, operands[0], operands[1], carried[0])};
+        })[0];
+    tile.parts.inEachPart([&](llm::PartOp part) { finishTile(b, part, tile, sums); });
   });
-  return b.finish(divideCeilSigned(tokenCapacity(op.getResult(0)), tokens), grid.size());
+  return b.finish(walk.blockCount());
 }
 
 } // namespace diecast

@@ -5,8 +5,8 @@
 
 #include "passes/h100/kernels/Kernels.h"
 #include "passes/h100/kernels/RecordBuffers.h"
+#include "passes/h100/kernels/TileWalk.h"
 #include "passes/kernel/Elements.h"
-#include "passes/kernel/Parts.h"
 #include "passes/support/Tensors.h"
 
 using namespace mlir;
@@ -22,73 +22,77 @@ public:
       : op(op), schedule(schedule), rounded(rounded), buffers(buffers),
         record(recordOf(op.getPartOps().front().getWeightType())), rows(schedule.getRows()),
         tokens(schedule.getTokens()),
-        tokenTiles(divideCeilSigned(tokenCapacity(op.getResult(0)), tokens)),
         layout(tile::LayoutAttr::getAccumulator(op.getContext(), rows)),
-        b(op, buffers, kernelName("swapped", op), layout.getWarps()),
-        grid(b, op, b.div(b.blockIndex(0), tokenTiles), [&](llm::PartOp part) {
-          return divideCeilSigned(
-              plan::rowCount(buffers.packed(part)) * (record ? format::recordRows : 1), rows);
-        }) {}
+        b(op, buffers, kernelName("swapped", op), layout.getWarps(), schedule.getCluster()),
+        walk(b, op,
+             {.tokens = tokens, .rowBlocks = schedule.getCluster(), .blocks = schedule.getBlocks()},
+             [&](llm::PartOp part) {
+               return divideCeilSigned(
+                   plan::rowCount(buffers.packed(part)) * (record ? format::recordRows : 1), rows);
+             }) {}
 
   KernelCall emit() {
     b.prefetchVectors(op);
-    // Tokens run fastest through the grid, so blocks that share weights run at the same time.
-    firstToken = b.mul(b.rem(b.blockIndex(0), tokenTiles), tokens);
-    tokensLeft = b.sub(tokenCount(b, op.getResult(0)), firstToken);
-    rowTile = grid.indexInPart();
-    Value sums = multiply();
-    b.when(b.greater(tokensLeft, 0), [&] {
-      if (schedule.getSplits() == 1)
-        finish(sums);
-      else
-        mergeSplits(sums);
+    int64_t allSteps = divideCeilSigned(op.getDepth(), schedule.getStepDepth());
+    auto startOf = [&](Value split) { return b.div(b.mul(split, allSteps), schedule.getSplits()); };
+    Value split = schedule.getSplits() > 1 ? b.blockIndex(1) : b.i32(0);
+    Value firstStep = startOf(split);
+    Value steps = walk.stepsOrNone(b.sub(startOf(b.add(split, 1)), firstStep));
+    walk.forEachTile([&](Tile &tile) {
+      Value sums = multiply(tile, firstStep, steps);
+      b.when(b.greater(tile.tokensLeft, 0), [&] {
+        if (schedule.getSplits() == 1)
+          finish(tile, sums);
+        else
+          mergeSplits(tile, sums);
+      });
     });
-    return b.finish(grid.size() * tokenTiles, schedule.getSplits());
+    return b.finish(walk.blockCount(), schedule.getSplits());
   }
 
 private:
   using Element = KernelBuilder::Element;
+  using Tile = TileWalk::Tile;
 
   RankedTensorType accumulator() { return b.tileType(rows, tokens, layout); }
 
-  Value multiply() {
-    Value weights = grid.choose([&](llm::PartOp part) {
+  Value multiply(Tile &tile, Value firstStep, Value steps) {
+    Value weights = tile.parts.choose([&](llm::PartOp part) {
       Value packed = buffers.packed(part);
       return b.parameter(
           record ? buffers.tensorMap(packed, tile::panelColumns, record.getLayout().recordLines())
                  : buffers.tensorMap(packed, op.getDepth(), rows));
     });
+    int64_t box = tokens / schedule.getCluster();
     Value input = b.parameter(
-        rounded ? buffers.tensorMap(rounded->words, plan::rowBytes(rounded->words) / 2, tokens)
-                : buffers.tensorMap(buffers.of(plainRead(op.getInput())), op.getDepth(), tokens));
+        rounded ? buffers.tensorMap(rounded->words, plan::rowBytes(rounded->words) / 2, box)
+                : buffers.tensorMap(buffers.of(plainRead(op.getInput())), op.getDepth(), box));
+    SmallVector<Value> boxes = walk.boxesFrom(tile.firstToken, tokens);
     int64_t inputColumns = schedule.getStepDepth() / (rounded ? 2 : 1);
-    int64_t allSteps = divideCeilSigned(op.getDepth(), schedule.getStepDepth());
-    auto startOf = [&](Value split) { return b.div(b.mul(split, allSteps), schedule.getSplits()); };
-    Value firstStep = startOf(b.blockIndex(1));
-    Value share = b.sub(startOf(b.add(b.blockIndex(1), 1)), firstStep);
-    Value steps = b.select(b.greater(tokensLeft, 0), share, 0);
     return b.stream(
         steps, schedule.getStages(), b.fill(accumulator(), 0),
         [&](Value inShare) -> SmallVector<Value> {
           Value step = b.add(firstStep, inShare);
-          return {fetchWeights(weights, step),
-                  b.fetch(input, firstToken, b.mul(step, inputColumns), inputColumns, b.i1(false))};
+          return {fetchWeights(weights, tile.rowTile, step),
+                  b.fetch(input, boxes, b.mul(step, inputColumns), inputColumns,
+                          {.settled = b.i1(false), .multicast = boxes.size() > 1})};
         },
         [&](Value, ValueRange operands, ValueRange carried) -> SmallVector<Value> {
           return {addProduct(carried[0], operands[0], operands[1])};
         })[0];
   }
 
-  Value fetchWeights(Value map, Value step) {
+  Value fetchWeights(Value map, Value rowTile, Value step) {
+    KernelBuilder::Fetching how{b.i1(true), schedule.getEvictFirst()};
     if (!record)
       return b.fetch(map, b.mul(rowTile, rows), b.mul(step, schedule.getStepDepth()),
-                     schedule.getStepDepth(), b.i1(true));
+                     schedule.getStepDepth(), how);
     format::RecordLayout records = record.getLayout(op.getDepth());
     SmallVector<Value> lines;
     for (int64_t panel = 0, panels = rows / format::recordRows; panel < panels; ++panel)
       lines.push_back(b.mul(b.linear(b.linear(rowTile, panels, panel), records.recordCount(), step),
                             records.recordLines()));
-    return b.fetch(map, lines, b.i32(0), tile::panelColumns, b.i1(true));
+    return b.fetch(map, lines, b.i32(0), tile::panelColumns, how);
   }
 
   Value addProduct(Value sums, Value weights, Value input) {
@@ -112,8 +116,8 @@ private:
   }
 
   /// Each split leaves its sums, and the last to finish adds them in index order.
-  void mergeSplits(Value sums) {
-    int64_t tiles = grid.size() * tokenTiles;
+  void mergeSplits(Tile &tile, Value sums) {
+    int64_t tiles = walk.blockCount();
     int64_t splits = schedule.getSplits();
     Value partials = buffers.scratch(tiles * splits, rows * tokens, b.getF32Type());
     Value firstPartial = b.mul(b.blockIndex(0), splits);
@@ -123,7 +127,7 @@ private:
     });
     Value counters = b.parameter(buffers.counters("splits", tiles, 1, b.getI32Type()));
     b.when(b.create<tile::LastArrivalOp>(counters, b.blockIndex(0), b.i32(splits)), [&] {
-      finish(b.map(accumulator(), {}, [&](Element at) {
+      finish(tile, b.map(accumulator(), {}, [&](Element at) {
         Value sum = b.load(partials, firstPartial, columnOf(at));
         for (int64_t split = 1; split < splits; ++split)
           sum = b.add(sum, b.load(partials, b.add(firstPartial, split), columnOf(at)));
@@ -132,20 +136,20 @@ private:
     });
   }
 
-  void finish(Value sums) {
-    grid.inEachPart([&](llm::PartOp part) {
+  void finish(Tile &tile, Value sums) {
+    tile.parts.inEachPart([&](llm::PartOp part) {
       SmallVector<Value> partSums{sums};
       if (part.hasPartners()) {
         Type half = b.tileType(rows / 2, tokens, layout);
         partSums = b.create<tile::DeinterleaveOp>(half, half, sums).getResults();
       }
       int64_t height = rows / std::ssize(partSums);
-      Value first = b.mul(rowTile, height);
-      KernelBuilder::Domain domain(partSums[0].getType(), {}, tokensLeft);
+      Value first = b.mul(tile.rowTile, height);
+      KernelBuilder::Domain domain(partSums[0].getType(), {}, tile.tokensLeft);
       if (epilogueCount(part) % height != 0)
         domain.rows = b.sub(b.i32(epilogueCount(part)), first);
       b.forEach(domain, partSums, [&](Element at) {
-        Value token = b.add(firstToken, at.column);
+        Value token = b.add(tile.firstToken, at.column);
         SmallVector<Value> scaled(at.inputs);
         if (rounded)
           for (Value &sum : scaled)
@@ -163,15 +167,9 @@ private:
   tile::RecordAttr record;
   int64_t rows;
   int64_t tokens;
-  int64_t tokenTiles;
   tile::LayoutAttr layout;
   KernelBuilder b;
-  PartGrid grid;
-
-  // This block's share of the work.
-  Value firstToken;
-  Value tokensLeft;
-  Value rowTile;
+  TileWalk walk;
 };
 
 } // namespace

@@ -61,12 +61,18 @@ ptx::Values fromFragments(Type type, ValueRange fragments) {
   return registers;
 }
 
-/// A pending accumulator stays in fragment order. Whatever wgmma reads from registers is pinned
-/// before the fence, or LLVM would compute some of it after.
+/// A pending tile is in fragment order, with 16-bit elements in pairs. Whatever wgmma reads from
+/// registers is pinned before the fence, or LLVM would compute some of it after.
+ptx::Values toPending(ThreadBuilder &b, Type type, ValueRange registers) {
+  if (!tile::isRegisterTile(type))
+    return registers;
+  return ptx::pin(b, ptx::packWords(b, toFragments(type, registers)));
+}
+
 ptx::Values lowerMma(ThreadBuilder &b, tile::MmaOp op, Lowerings::Operands<tile::MmaOp> operands) {
-  ptx::Values sums(operands.getSums());
-  if (op.getSums() && tile::isRegisterTile(op.getSums().getType()))
-    sums = ptx::pin(b, toFragments(op.getSums().getType(), sums));
+  ptx::Values sums;
+  if (op.getSums())
+    sums = toPending(b, op.getSums().getType(), operands.getSums());
 
   tile::SharedType bType = op.getB().getType();
   Descriptors bDescriptors(b, b.lowered(op.getB()), bType, op.getTransposed());
@@ -80,7 +86,7 @@ ptx::Values lowerMma(ThreadBuilder &b, tile::MmaOp op, Lowerings::Operands<tile:
     }
     aDescriptors.emplace(b, address, shared, /*depthIsRows=*/false);
   } else {
-    aWords = ptx::pin(b, ptx::packWords(b, toFragments(op.getA().getType(), operands.getA())));
+    aWords = toPending(b, op.getA().getType(), operands.getA());
   }
 
   ptx::wgmmaFence(b);
@@ -115,29 +121,47 @@ void lowerCopy(ThreadBuilder &b, tile::CopyOp op, Lowerings::Operands<tile::Copy
   // Boxes follow each other down a panel, and panels follow each other.
   int64_t boxBytes = tile::boxStride(op.getMap().getType().getRows()) * panelRowBytes;
   Value barrier = barrierAddress(b, op);
-  int64_t offset = 0;
-  for (int64_t first = 0; first < op.getTile().getType().getColumns();
-       first += tile::panelColumns) {
-    Value column = b.add(b.lowered(op.getColumn()), first);
-    for (Value row : op.getRows()) {
-      ptx::copyTensor(b, b.add(b.lowered(op.getTile()), offset), b.lowered(op.getMap()), column,
-                      b.lowered(row), barrier);
-      offset += boxBytes;
-    }
+  int64_t boxes = std::ssize(op.getRows());
+  Value destination = b.lowered(op.getTile());
+  auto rows = llvm::map_to_vector(op.getRows(), [&](Value row) { return b.lowered(row); });
+  if (op.getMulticast()) {
+    Value rank = ptx::clusterRank(b);
+    destination = b.linear(rank, boxBytes, destination);
+    for (int64_t box = 1; box < boxes; ++box)
+      rows[0] = b.select(b.equal(rank, box), rows[box], rows[0]);
+    rows.truncate(1);
   }
+  for (int64_t panel = 0; panel < op.getTile().getType().getColumns() / tile::panelColumns;
+       ++panel) {
+    Value column = b.add(b.lowered(op.getColumn()), panel * tile::panelColumns);
+    for (int64_t box = 0; box < std::ssize(rows); ++box)
+      ptx::copyTensor(b, {b.add(destination, (panel * boxes + box) * boxBytes),
+                          b.lowered(op.getMap()), column, rows[box], barrier, op.getEvictFirst(),
+                          op.getMulticast() ? boxes : 1});
+  }
+}
+
+void lowerArrive(ThreadBuilder &b, tile::BarrierArriveOp op,
+                 Lowerings::Operands<tile::BarrierArriveOp>) {
+  Value address = barrierAddress(b, op);
+  if (b.kernel.clusterBlocks() == 1)
+    return ptx::mbarrierArrive(b, address, ptx::elect(b));
+  Value lane = b.rem(ptx::threadIndex(b), tile::warpSize);
+  ptx::mbarrierArriveIn(b, lane, address, b.less(lane, b.kernel.clusterBlocks()));
 }
 
 void addTensorCoreLowerings(Lowerings &lowerings) {
   lowerings.add<tile::MmaOp>(lowerMma);
   lowerings.add<tile::MmaBeginOp>([](auto &b, auto op, auto operands) {
-    return ptx::pin(b, toFragments(op.getTile().getType(), operands.getTile()));
+    return toPending(b, op.getTile().getType(), operands.getTile());
   });
   lowerings.add<tile::MmaThrottleOp>([](auto &b, auto, auto operands) {
     ptx::wgmmaWait(b, 1, {});
     return ptx::Values(operands.getPending());
   });
   lowerings.add<tile::MmaWaitOp>([](auto &b, auto op, auto operands) {
-    return fromFragments(op.getType(), ptx::wgmmaWait(b, 0, operands.getPending()));
+    return fromFragments(op.getType(), ptx::wgmmaWait(b, static_cast<int64_t>(op.getLater()),
+                                                      operands.getPending()));
   });
 }
 
@@ -151,7 +175,10 @@ void addRingLowerings(Lowerings &lowerings) {
   lowerings.add<tile::PublishBarriersOp>([](auto &b, auto, auto) {
     ptx::fenceMbarrierInit(b);
     ptx::fenceAsyncProxy(b);
-    ptx::barrier(b, 0, b.kernel.allThreads());
+    if (b.kernel.clusterBlocks() > 1)
+      ptx::clusterBarrier(b);
+    else
+      ptx::barrier(b, 0, b.kernel.allThreads());
   });
   lowerings.add<tile::BarrierWaitOp>([](auto &b, auto op, auto) {
     ptx::mbarrierWait(b, barrierAddress(b, op), b.lowered(op.getParity()));
@@ -159,10 +186,7 @@ void addRingLowerings(Lowerings &lowerings) {
   lowerings.add<tile::BarrierExpectOp>([](auto &b, auto op, auto) {
     ptx::mbarrierExpect(b, barrierAddress(b, op), op.getBytesAttr().getInt());
   });
-  lowerings.add<tile::BarrierArriveOp>([](auto &b, auto op, auto) {
-    Value address = barrierAddress(b, op);
-    ptx::mbarrierArrive(b, address, ptx::elect(b));
-  });
+  lowerings.add<tile::BarrierArriveOp>(lowerArrive);
   lowerings.add<tile::CopyOp>(lowerCopy);
 }
 

@@ -52,7 +52,11 @@ public:
     });
     addConversion(registersOf);
     addConversion([=](tile::PendingType type, SmallVectorImpl<Type> &types) {
-      return registersOf(type.getTile(), types);
+      if (type.getTile().getElementTypeBitWidth() == 32)
+        return registersOf(type.getTile(), types);
+      types.append(tile::Geometry(type.getTile()).registerCount() / 2,
+                   IntegerType::get(context, 32));
+      return success();
     });
   }
 };
@@ -63,6 +67,8 @@ void describeKernel(LLVM::LLVMFuncOp function, tile::KernelOp kernel,
   auto threads = static_cast<int32_t>(context.allThreads());
   function->setAttr("nvvm.kernel", b.getUnitAttr());
   function->setAttr("nvvm.reqntid", b.getDenseI32ArrayAttr({threads, 1, 1}));
+  if (auto cluster = static_cast<int32_t>(context.clusterBlocks()); cluster > 1)
+    function->setAttr("nvvm.cluster_dim", b.getDenseI32ArrayAttr({cluster, 1, 1}));
   // With these bounds ptxas gives the block the whole register file, which setmaxnreg deals out.
   // Without them, it would spill a search's values to fit more blocks, of which there are none.
   bool searches =
@@ -160,7 +166,8 @@ struct ConvertToNVVMPass : impl::ConvertToNVVMBase<ConvertToNVVMPass> {
 
 KernelContext::KernelContext(tile::KernelOp kernel)
     : workers(kernel.getWarpsAttr().getInt() * tile::warpSize),
-      threads(workers + static_cast<int64_t>(kernel.getProducerWarps()) * tile::warpSize) {
+      threads(workers + static_cast<int64_t>(kernel.getProducerWarps()) * tile::warpSize),
+      cluster(static_cast<int64_t>(kernel.getCluster())) {
   // Tiles are whole multiples of their alignment, so putting them first wastes nothing.
   for (auto bytesOf : {tileBytesOf, otherBytesOf})
     kernel.walk([&](Operation *op) {

@@ -16,6 +16,7 @@ public:
   int64_t sharedBytes() const { return usedBytes; }
   int64_t workerThreads() const { return workers; }
   int64_t allThreads() const { return threads; }
+  int64_t clusterBlocks() const { return cluster; }
   /// Where the shared memory of `op` starts.
   mlir::Value sharedAddress(ScalarBuilder &b, mlir::Operation *op) const;
   /// A barrier among the warps that hold register tiles.
@@ -29,6 +30,7 @@ private:
   int64_t usedBytes = 0;
   int64_t workers;
   int64_t threads;
+  int64_t cluster;
 };
 
 /// Whether a reduction has to pass its partial results through shared memory.

@@ -14,6 +14,8 @@ using InVector = Variation::InVector;
 ptx::Caching cachingOf(tile::LoadOp load) {
   if (!tile::isConstant(load.getBuffer()))
     return ptx::Caching::Coherent;
+  if (load.getEvictFirst())
+    return ptx::Caching::ReadOnceEvictFirst;
   return load.getOnce() ? ptx::Caching::ReadOnce : ptx::Caching::ReadOnly;
 }
 

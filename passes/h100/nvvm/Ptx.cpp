@@ -130,6 +130,13 @@ Value shuffle(ScalarBuilder &b, NVVM::ShflKind kind, Value value, int64_t lane) 
                                 UnitAttr());
 }
 
+Value evictFirstPolicy(ScalarBuilder &b) {
+  Assembly code(b);
+  code.output(b.getI64Type());
+  return code.emit("createpolicy.fractional.L2::evict_first.b64 $0, 1.0;", /*hasSideEffects=*/false)
+      .front();
+}
+
 } // namespace
 
 void registerDialects(DialectRegistry &registry) {
@@ -161,6 +168,13 @@ void barrier(ScalarBuilder &b, int64_t id, int64_t threads) {
   b.create<NVVM::BarrierOp>(name, b.i32(threads));
 }
 
+Value clusterRank(ScalarBuilder &b) { return b.create<NVVM::ClusterId>(b.getI32Type()); }
+
+void clusterBarrier(ScalarBuilder &b) {
+  instruction(b, "barrier.cluster.arrive.aligned;");
+  instruction(b, "barrier.cluster.wait.aligned;");
+}
+
 void setRegisters(ScalarBuilder &b, int64_t count, bool grow) {
   b.create<NVVM::SetMaxRegisterOp>(count, grow ? NVVM::SetMaxRegisterAction::increase
                                                : NVVM::SetMaxRegisterAction::decrease);
@@ -178,7 +192,9 @@ Values loadGlobal(ScalarBuilder &b, Value address, Type element, int64_t count, 
                   Caching caching) {
   // ptxas moves a .nc load across griddepcontrol.wait, in either direction. So only constants may
   // use one, and weights that are to be in flight during the wait may not.
-  constexpr std::array<StringRef, 3> qualifiers = {"", ".nc", ".L1::no_allocate"};
+  constexpr std::array<StringRef, 4> qualifiers = {"", ".nc", ".L1::no_allocate",
+                                                   ".L1::no_allocate.L2::cache_hint"};
+  Value policy = caching == Caching::ReadOnceEvictFirst ? evictFirstPolicy(b) : Value();
   Type word = wordOf(b, element, count);
   int64_t wordBits = word.getIntOrFloatBitWidth();
   int64_t bits = count * element.getIntOrFloatBitWidth();
@@ -193,9 +209,9 @@ Values loadGlobal(ScalarBuilder &b, Value address, Type element, int64_t count, 
         text += llvm::formatv("mov.b{0} {1}, 0;\n\t", wordBits, output);
     auto [type, registers] = accessOf(outputs, word);
     text += code.guard(condition);
-    text += llvm::formatv("ld.global{0}{1} {2}, [{3}+{4}];", qualifiers[static_cast<int>(caching)],
+    text += llvm::formatv("ld.global{0}{1} {2}, [{3}+{4}]", qualifiers[static_cast<int>(caching)],
                           type, registers, code.input(address), first / 8);
-    words.append(code.emit(text));
+    words.append(code.emit(policy ? text + ", " + code.input(policy) + ";" : text + ";"));
   }
   return unpackWords(b, words, element);
 }
@@ -249,6 +265,14 @@ void mbarrierArrive(ScalarBuilder &b, Value address, Value condition) {
   instruction(b, "mbarrier.arrive.shared::cta.b64 _, [$0];", address, condition);
 }
 
+void mbarrierArriveIn(ScalarBuilder &b, Value rank, Value address, Value condition) {
+  instruction(b,
+              "{\n\t.reg .b32 remote;\n\t"
+              "@$2 mapa.shared::cluster.u32 remote, $0, $1;\n\t"
+              "@$2 mbarrier.arrive.shared::cluster.b64 _, [remote];\n\t}",
+              {address, rank, condition});
+}
+
 void mbarrierExpect(ScalarBuilder &b, Value address, int64_t bytes) {
   instruction(b, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " + Twine(bytes) + ";",
               address);
@@ -262,12 +286,21 @@ void mbarrierWait(ScalarBuilder &b, Value address, Value parity) {
               {address, parity});
 }
 
-void copyTensor(ScalarBuilder &b, Value destination, Value map, Value column, Value row,
-                Value barrier) {
-  instruction(b,
-              "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-              "[$0], [$1, {$2, $3}], [$4];",
-              {destination, map, column, row, barrier});
+void copyTensor(ScalarBuilder &b, const TensorCopy &copy) {
+  Assembly code(b);
+  code.inputsOf({copy.destination, copy.map, copy.column, copy.row, copy.barrier});
+  std::string opcode =
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes";
+  std::string operands = " [$0], [$1, {$2, $3}], [$4]";
+  if (copy.receivers > 1) {
+    opcode += ".multicast::cluster";
+    operands += ", " + code.input(b.constant(b.getI16Type(), (1 << copy.receivers) - 1));
+  }
+  if (copy.evictFirst) {
+    opcode += ".L2::cache_hint";
+    operands += ", " + code.input(evictFirstPolicy(b));
+  }
+  code.emit(opcode + operands + ";");
 }
 
 Values packWords(ScalarBuilder &b, ValueRange elements) {

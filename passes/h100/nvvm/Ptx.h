@@ -19,12 +19,14 @@ Value uniformWarpIndex(ScalarBuilder &b);
 Value shuffleXor(ScalarBuilder &b, Value value, int64_t laneMask);
 Value elect(ScalarBuilder &b);
 void barrier(ScalarBuilder &b, int64_t id, int64_t threads);
+Value clusterRank(ScalarBuilder &b);
+void clusterBarrier(ScalarBuilder &b);
 void setRegisters(ScalarBuilder &b, int64_t count, bool grow);
 void launchDependents(ScalarBuilder &b);
 void waitForPrerequisites(ScalarBuilder &b);
 
 // Global memory. A null condition is true; a load under a false one gives zeros.
-enum class Caching : uint8_t { Coherent, ReadOnly, ReadOnce };
+enum class Caching : uint8_t { Coherent, ReadOnly, ReadOnce, ReadOnceEvictFirst };
 Value elementAddress(ScalarBuilder &b, Value base, mlir::Type element, Value offset);
 Values loadGlobal(ScalarBuilder &b, Value address, mlir::Type element, int64_t count,
                   Value condition, Caching caching);
@@ -46,10 +48,21 @@ void fenceAsyncProxy(ScalarBuilder &b);
 void mbarrierInit(ScalarBuilder &b, Value address, int64_t arrivals, Value condition);
 void fenceMbarrierInit(ScalarBuilder &b);
 void mbarrierArrive(ScalarBuilder &b, Value address, Value condition);
+/// At the same address in the block of this rank.
+void mbarrierArriveIn(ScalarBuilder &b, Value rank, Value address, Value condition);
 void mbarrierExpect(ScalarBuilder &b, Value address, int64_t bytes);
 void mbarrierWait(ScalarBuilder &b, Value address, Value parity);
-void copyTensor(ScalarBuilder &b, Value destination, Value map, Value column, Value row,
-                Value barrier);
+struct TensorCopy {
+  Value destination;
+  Value map;
+  Value column;
+  Value row;
+  Value barrier;
+  bool evictFirst;
+  /// If more than one, the box lands, and signals, in the first so many blocks of the cluster.
+  int64_t receivers;
+};
+void copyTensor(ScalarBuilder &b, const TensorCopy &copy);
 
 // Tensor cores.
 struct Wgmma {

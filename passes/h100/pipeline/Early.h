@@ -9,6 +9,9 @@ namespace diecast {
 /// Whether `op` stores, or loads what an earlier kernel may write.
 bool needsInputs(mlir::Operation *op);
 
+/// Builds a scalar again at `b`, unless that needs inputs.
+mlir::LogicalResult recomputeEarly(ScalarBuilder &b, mlir::Value value, mlir::IRMapping &mapping);
+
 /// Builds again, at `b`, the step count of a stream and all that its fetch region captures. Fails
 /// if that, or the region itself, needs inputs.
 mlir::LogicalResult recomputeFetchInputs(ScalarBuilder &b, tile::StreamOp stream,

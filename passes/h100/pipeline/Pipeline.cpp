@@ -61,11 +61,15 @@ struct PipelinePass : impl::PipelineBase<PipelinePass> {
   LogicalResult pipeline(tile::KernelOp kernel) {
     SmallVector<tile::StreamOp> streams;
     kernel.walk([&](tile::StreamOp stream) { streams.push_back(stream); });
-    if (streams.size() > 1 || (!streams.empty() && streams[0]->getParentOp() != kernel))
-      return kernel.emitOpError("may hold one stream, and not under a condition or loop");
-
     bool usesRings =
         !streams.empty() && isa<tile::SharedType>(streams[0].getFetched()[0].getType());
+    Operation *outer = streams.empty() ? kernel : streams[0]->getParentOp();
+    if (usesRings && isa<scf::ForOp>(outer))
+      outer = outer->getParentOp();
+    if (streams.size() > 1 || outer != kernel)
+      return kernel.emitOpError(
+          "may hold one stream, under no condition, and in one loop only if it shares its tiles");
+
     if (!streams.empty() && !usesRings && failed(pipelineThroughRegisters(streams[0])))
       return failure();
     Block &body = kernel.getBody().front();

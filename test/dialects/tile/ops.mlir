@@ -101,11 +101,11 @@ tile.kernel @synchronization warps 4 attributes {producer_warps = 1} {
 // CHECK-LABEL: module @schedules
 // CHECK-SAME: #tile.attention<queries = 64, keys = 128, stages = 2, splits = 3, leastSteps = 4>
 // CHECK-SAME: #tile.gemm<tokens = 128, rows = 256, stages = 4>
-// CHECK-SAME: #tile.gemv<layout = <8, lanes [4, 8], warps [4, 1]>, rows = 8, stages = 2>
+// CHECK-SAME: #tile.gemv<warpRows = 4, warpColumns = 1, rows = 8, stages = 2>
 // CHECK-SAME: #tile.rows<layout = <8, lanes [4, 8], warps [4, 1]>, columns = 128, step = 64>
 module @schedules attributes {
   tile.attention = #tile.attention<queries = 64, keys = 128, stages = 2, splits = 3, leastSteps = 4>,
   tile.gemm = #tile.gemm<tokens = 128, rows = 256, stages = 4>,
-  tile.gemv = #tile.gemv<layout = #wide, rows = 8, stages = 2>,
+  tile.gemv = #tile.gemv<warpRows = 4, warpColumns = 1, rows = 8, stages = 2>,
   tile.rows = #tile.rows<layout = #wide, columns = 128, step = 64>
 } {}

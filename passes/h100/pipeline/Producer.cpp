@@ -1,0 +1,109 @@
+// The thread that fills the rings.
+
+#include "passes/h100/pipeline/Early.h"
+#include "passes/h100/pipeline/Ring.h"
+
+using namespace mlir;
+
+namespace diecast {
+namespace {
+
+bool isAlwaysSettled(RingOperand operand) {
+  return matchPattern(operand.fetch.getSettled(), m_One());
+}
+
+bool hasHeadStart(const Ring &ring) { return llvm::any_of(ring.operands, isAlwaysSettled); }
+
+/// On a fresh barrier, a wait for the phase before the first returns at once.
+void awaitEmpty(RingBuilder &b, const Ring &ring, Value position) {
+  Value stage = b.stageOf(position);
+  b.create<tile::BarrierWaitOp>(ring.empty, stage, b.parityOf(b.add(position, b.stages)));
+}
+
+/// A loop whose body sees the fetch region's scalars for its step.
+void forEachFetch(RingBuilder &b, Value steps, const IRMapping &captured,
+                  function_ref<void(Value step, IRMapping &)> body) {
+  b.repeat(steps, [&](Value step) {
+    IRMapping mapping = captured;
+    mapping.map(b.stream.getFetch().getArgument(0), step);
+    b.inlineBlock(b.stream.getFetch().front(), mapping,
+                  [](Operation &op) { return isa<tile::FetchOp>(op); });
+    body(step, mapping);
+  });
+}
+
+void copy(RingBuilder &b, const Ring &ring, RingOperand operand, Value position,
+          IRMapping &mapping) {
+  auto mapped = [&](Value value) { return mapping.lookupOrDefault(value); };
+  tile::FetchOp fetch = operand.fetch;
+  b.when(b.negate(mapped(fetch.getSettled())), [&] { b.create<tile::AwaitInputsOp>(); });
+  Value stage = b.stageOf(position);
+  Value slot = b.create<tile::SlotOp>(fetch.getType(), operand.slots, stage);
+  b.create<tile::CopyOp>(mapped(fetch.getMap()), llvm::map_to_vector(fetch.getRows(), mapped),
+                         mapped(fetch.getColumn()), slot, ring.full, stage, fetch.getEvictFirst(),
+                         fetch.getMulticast());
+}
+
+/// Claims a stage, and copies the operands that never wait for an earlier kernel.
+void beginStage(RingBuilder &b, const Ring &ring, Value position, IRMapping &mapping) {
+  awaitEmpty(b, ring, position);
+  int64_t bytes = 0;
+  for (RingOperand operand : ring.operands)
+    bytes += operand.fetch.getCopiedBytes();
+  b.create<tile::BarrierExpectOp>(ring.full, b.stageOf(position), bytes);
+  for (const RingOperand &operand : ring.operands)
+    if (isAlwaysSettled(operand))
+      copy(b, ring, operand, position, mapping);
+}
+
+/// Weights get a head start: they fill the whole ring before the first wait for inputs. Later tiles
+/// have no such wait, and so take their stages one by one.
+LogicalResult fetchTile(RingBuilder &b, Value round, IRMapping captured) {
+  if (failed(recomputeFetchInputs(b, b.stream, captured)))
+    return failure();
+  Value steps = captured.lookupOrDefault(b.stream.getSteps());
+  Value ahead = b.select(b.equal(round, 0), b.i32(b.stages), 0);
+  for (const Ring &ring : b.rings)
+    if (hasHeadStart(ring))
+      forEachFetch(b, b.min(steps, ahead), captured,
+                   [&](Value step, IRMapping &mapping) { beginStage(b, ring, step, mapping); });
+  forEachFetch(b, steps, captured, [&](Value step, IRMapping &mapping) {
+    Value position = b.linear(round, steps, step);
+    for (const Ring &ring : b.rings) {
+      b.when(hasHeadStart(ring) ? b.greater(step, b.sub(ahead, 1)) : b.i1(true),
+             [&] { beginStage(b, ring, position, mapping); });
+      for (const RingOperand &operand : ring.operands)
+        if (!isAlwaysSettled(operand))
+          copy(b, ring, operand, position, mapping);
+    }
+  });
+  return success();
+}
+
+} // namespace
+
+LogicalResult emitProducer(RingBuilder &b) {
+  IRMapping captured;
+  Value rounds = b.tiles ? b.tiles.getUpperBound() : b.i32(1);
+  if (failed(recomputeEarly(b, b.stream.getSteps(), captured)) ||
+      (b.tiles && failed(recomputeEarly(b, rounds, captured))))
+    return b.stream.emitOpError("cannot count its steps ahead of what earlier kernels write");
+  rounds = captured.lookupOrDefault(rounds);
+
+  LogicalResult result = success();
+  b.repeat(rounds, [&](Value round) {
+    if (b.tiles)
+      captured.map(b.tiles.getInductionVar(), round);
+    result = fetchTile(b, b.tiles ? round : b.i32(0), captured);
+  });
+
+  // A block's barriers must outlive the last arrivals from the rest of its cluster.
+  if (b.cluster > 1) {
+    Value end = b.mul(rounds, captured.lookupOrDefault(Value(b.stream.getSteps())));
+    for (const Ring &ring : b.rings)
+      b.repeat(b.i32(b.stages), [&](Value stage) { awaitEmpty(b, ring, b.add(end, stage)); });
+  }
+  return result;
+}
+
+} // namespace diecast

@@ -1,0 +1,80 @@
+// All that a schedule depends on, apart from the target.
+#pragma once
+
+#include "dialects/llm/Ops.h"
+#include "dialects/tile/Ops.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+namespace diecast {
+
+struct RowShape {
+  int64_t columns;
+  /// Whether a row is reduced, and so must stay in one block.
+  bool isReduced;
+};
+
+struct MatmulShape {
+  int64_t tokens;
+  int64_t depth;
+  /// The weight rows of each part, both partners counted.
+  llvm::SmallVector<int64_t> partRows;
+  bool hasPartners;
+  /// Whether the epilogue samples, which takes many registers for each sum.
+  bool draws = false;
+  /// What a step of 64 quantized rows takes in shared memory; 0 for 16-bit weights.
+  int64_t recordBytes = 0;
+  bool hasE4M3Input = false;
+  /// Of the weights, the input and the results.
+  int64_t bytes = 0;
+
+  /// No tile spans two parts.
+  int64_t rowTiles(int64_t rows) const {
+    int64_t tiles = 0;
+    for (int64_t part : partRows)
+      tiles += llvm::divideCeilSigned(part, rows);
+    return tiles;
+  }
+  int64_t tokenTiles(int64_t size) const { return llvm::divideCeilSigned(tokens, size); }
+  int64_t steps(int64_t stepDepth) const { return llvm::divideCeilSigned(depth, stepDepth); }
+
+  // What a step of a swapped GEMM takes in shared memory.
+  int64_t weightBytes(int64_t rows, int64_t stepDepth) const {
+    return recordBytes != 0 ? rows / format::recordRows * recordBytes : rows * stepDepth * 2;
+  }
+  int64_t inputBytes(int64_t tileTokens, int64_t stepDepth) const {
+    return tileTokens * stepDepth * (hasE4M3Input ? 1 : 2);
+  }
+};
+
+struct AttentionShape {
+  /// Of each sequence.
+  int64_t tokens;
+  /// The most positions that a query sees.
+  int64_t context;
+  int64_t kvHeadCount;
+  /// Query heads for each KV head.
+  int64_t groupSize;
+  int64_t headSize;
+  int64_t sequences = 1;
+  /// Whether there is no window and scores are only scaled, which spares registers.
+  bool isPlain = true;
+
+  /// The head size in whole panels.
+  int64_t width() const {
+    return llvm::divideCeilSigned(headSize, tile::panelColumns) * tile::panelColumns;
+  }
+  /// The tallest tile that the registers hold.
+  int64_t mostQueries() const { return isPlain && width() == tile::panelColumns ? 192 : 128; }
+  int64_t queryTiles(int64_t queries) const {
+    return llvm::divideCeilSigned(tokens * groupSize, queries) * kvHeadCount * sequences;
+  }
+  /// Such as "attention_32x8x128".
+  std::string kernelName() const {
+    return llvm::formatv("attention_{0}x{1}x{2}", kvHeadCount * groupSize, kvHeadCount, headSize);
+  }
+};
+
+AttentionShape attentionShapeOf(llm::AttentionOp op, int64_t context);
+
+} // namespace diecast

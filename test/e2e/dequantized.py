@@ -1,0 +1,44 @@
+"""What a quantized H100 artifact is held to: transformers on the weights that its file holds."""
+
+import shutil
+from pathlib import Path
+
+import torch
+
+from e2e.models import Reference, load, logits_of, read_tensors, write_tensors
+from e2e.panels import read_matrices
+
+# From this many tokens in a chunk, fp8 matmuls round their input too.
+ROUNDED_FROM = 33
+
+
+def write_dequantized(folder, weights, destination):
+    """A copy of the checkpoint, with what the weights file's matrices stand for."""
+    tensors = {name: tensor.float() for name, tensor in read_tensors(folder).items()}
+    for name, matrix in read_matrices(weights).items():
+        tensors[name] = torch.tensor(matrix.values, dtype=torch.float32).contiguous()
+    write_tensors(shutil.copytree(folder, destination), tensors)
+    return Path(destination)
+
+
+def round_to_e4m3(values):
+    scales = values.abs().amax(-1, keepdim=True).float().clamp(min=1e-30) / 448
+    return ((values / scales).to(torch.float8_e4m3fn).float() * scales).to(values.dtype)
+
+
+def with_e4m3_activations(folder, ids):
+    """The rough logits are those of bf16, with each token's input to a layer's matmuls in e4m3."""
+    layers = load(folder, torch.bfloat16).model.layers
+    hooks = [
+        module.register_forward_pre_hook(lambda _, inputs: round_to_e4m3(inputs[0]))
+        for module in layers.modules()
+        if isinstance(module, torch.nn.Linear)
+    ]
+    reference = Reference(logits_of(folder, ids), logits_of(folder, ids, torch.bfloat16))
+    for hook in hooks:
+        hook.remove()
+    return reference
+
+
+def reference_for(quant, length):
+    return with_e4m3_activations if quant == "fp8" and length >= ROUNDED_FROM else Reference.of
