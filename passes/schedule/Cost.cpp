@@ -121,7 +121,8 @@ Cost estimate(const MatmulShape &shape, tile::SwappedScheduleAttr schedule, int6
   double tileBytes = steps * real(weightBytes) / real(tokenTiles) + startBytes + partialBytes / 2;
   double inFlight = residents * std::min(steps, real(schedule.getStages())) * real(weightBytes);
   double streaming = streamSeconds(waveCount * tileBytes, inFlight, smCount);
-  double merging = real(splits) * partialBytes / card::cacheBytesPerClock / card::clocksPerSecond;
+  double merging = std::max(real(splits), 2 * waveCount) * partialBytes / card::cacheBytesPerClock /
+                   card::clocksPerSecond;
   return matmulCost(shape, tiles, std::max(computing, streaming) + merging);
 }
 

@@ -58,8 +58,8 @@ bool fits(const MatmulShape &shape, tile::SwappedScheduleAttr schedule) {
   if (!isOneOf(rows, {64, 128}) || !isOneOf(tokens, {8, 16, 32, 64, 128}) ||
       !isOneOf(stepDepth, {shape.recordBytes != 0 ? format::recordDepth : 64, format::recordDepth}))
     return false;
-  // Sampling, and the merging of a large tile beside unpacked weights, would spill.
-  if ((shape.draws && (tokens > 64 || rows > 64)) || (isLarge && splits > 1 && !shape.hasE4M3Input))
+  // Sampling would spill in a larger tile.
+  if (shape.draws && (tokens > 64 || rows > 64))
     return false;
   return isWithin(splits, 1, std::min<int64_t>(shape.steps(stepDepth), 8)) &&
          gridFits(schedule.getCluster(), schedule.getBlocks()) &&
@@ -78,7 +78,7 @@ bool fits(const AttentionShape &shape, tile::AttentionScheduleAttr schedule) {
          isWithin(schedule.getStages(), 2, stageLimit) &&
          (queries + 2 * schedule.getStages() * keys) * width * 2 <= tileBytesLimit &&
          isWithin(schedule.getSplits(), 1, isDecode ? 16 : 1) && schedule.getLeastSteps() >= 1 &&
-         (!isDecode || queries == tile::warpgroupRows);
+         (!isDecode || queries <= 128);
 }
 
 } // namespace diecast

@@ -52,8 +52,9 @@ decodeCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCo
   constexpr int64_t splitLimit = 16;
   // A batch is seldom full and its sequences differ in length, so it gets blocks to spare.
   int64_t wantedBlocks = smCount * std::min<int64_t>(shape.sequences, 4);
-  int64_t wanted =
-      std::clamp<int64_t>(wantedBlocks / shape.queryTiles(tile::warpgroupRows), 1, splitLimit);
+  // A group of more heads than a warpgroup has rows still shares one read of the cache.
+  int64_t queries = (shape.groupSize > tile::warpgroupRows ? 2 : 1) * tile::warpgroupRows;
+  int64_t wanted = std::clamp<int64_t>(wantedBlocks / shape.queryTiles(queries), 1, splitLimit);
   // At most 96 KiB, which leaves room for the next kernel's blocks.
   int64_t stages = std::clamp<int64_t>(96 * 1024 / (format::pageSize * shape.width() * 4), 2, 4);
   // Merging costs about as much as a few pages do, and reads every split's partial result.
@@ -61,9 +62,8 @@ decodeCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCo
   for (int64_t leastSteps : {4, 2, 8, 1}) {
     int64_t splits =
         std::min(divideCeilSigned(shape.context, leastSteps * format::pageSize), wanted);
-    schedules.insert(tile::AttentionScheduleAttr::get(context, tile::warpgroupRows,
-                                                      format::pageSize, stages, splits,
-                                                      splits > 1 ? leastSteps : 1, false));
+    schedules.insert(tile::AttentionScheduleAttr::get(context, queries, format::pageSize, stages,
+                                                      splits, splits > 1 ? leastSteps : 1, false));
   }
   return llvm::to_vector(schedules);
 }

@@ -103,7 +103,7 @@ def is_predicate(operand):
 
 
 def registers_written(instruction):
-    if shape := re.match(r"HGMMA\.64x(\d+)", instruction.opcode):
+    if shape := re.match(r"[HQ]GMMA\.64x(\d+)", instruction.opcode):
         return int(shape[1]) // 2
     modifiers = set(instruction.opcode.split("."))
     return 4 if "128" in modifiers else 2 if modifiers & {"64", "WIDE", "CS2R"} else 1
@@ -196,7 +196,9 @@ class Kernel:
         if instruction.name not in KINDS or not addresses:
             return None
         origins = set()
-        for register in re.findall(r"U?R\d+", addresses[-1].split("[")[-1]):
+        # A copy's map is its second operand, and a cache policy may follow that.
+        address = addresses[1 if instruction.name == "UTMALDG" else -1]
+        for register in re.findall(r"U?R\d+", address.split("[")[-1]):
             origins |= state.read(register, instruction.guard)
         if instruction.name == "UTMALDG":
             parameters = {self.parameters[o.offset] for o in origins if isinstance(o, InParameters)}

@@ -121,18 +121,36 @@ private:
     int64_t splits = schedule.getSplits();
     Value partials = buffers.scratch(tiles * splits, rows * tokens, b.getF32Type());
     Value firstPartial = b.mul(b.blockIndex(0), splits);
-    auto columnOf = [&](Element at) { return b.linear(at.row, tokens, at.column); };
-    b.forEach(accumulator(), sums, [&](Element at) {
+    // The narrowest tile is mostly padding. Laid out by token, that touches no sector.
+    bool isNarrowest = tokens == layout.getColumns();
+    KernelBuilder::Domain live(accumulator(), {}, isNarrowest ? tile.tokensLeft : Value());
+    auto columnOf = [&](Element at) {
+      return isNarrowest ? b.linear(at.column, rows, at.row) : b.linear(at.row, tokens, at.column);
+    };
+    b.forEach(live, sums, [&](Element at) {
       b.store(at.inputs[0], partials, b.add(firstPartial, b.blockIndex(1)), columnOf(at));
     });
     Value counters = b.parameter(buffers.counters("splits", tiles, 1, b.getI32Type()));
     b.when(b.create<tile::LastArrivalOp>(counters, b.blockIndex(0), b.i32(splits)), [&] {
-      finish(tile, b.map(accumulator(), {}, [&](Element at) {
-        Value sum = b.load(partials, firstPartial, columnOf(at));
-        for (int64_t split = 1; split < splits; ++split)
-          sum = b.add(sum, b.load(partials, b.add(firstPartial, split), columnOf(at)));
+      auto partialAt = [&](ScalarBuilder::Operand split, Element at) {
+        return b.load(partials, b.add(firstPartial, split), columnOf(at));
+      };
+      // As many loads are in flight together as the registers hold, and the rest go split by split.
+      constexpr int64_t loadsInFlight = 112;
+      int64_t together =
+          std::min(splits, loadsInFlight / tile::Geometry(accumulator()).registerCount());
+      Value total = b.map(live, {}, [&](Element at) {
+        Value sum = partialAt(0, at);
+        for (int64_t split = 1; split < together; ++split)
+          sum = b.add(sum, partialAt(split, at));
         return sum;
-      }));
+      });
+      auto addOne = [&](Value index, ValueRange carried) -> SmallVector<Value> {
+        Value split = b.add(index, together);
+        return {b.map(live, carried,
+                      [&](Element at) { return b.add(at.inputs[0], partialAt(split, at)); })};
+      };
+      finish(tile, b.loop(splits - together, total, addOne)[0]);
     });
   }
 

@@ -56,17 +56,8 @@ void beginStage(RingBuilder &b, const Ring &ring, Value position, IRMapping &map
       copy(b, ring, operand, position, mapping);
 }
 
-/// Weights get a head start: they fill the whole ring before the first wait for inputs. Later tiles
-/// have no such wait, and so take their stages one by one.
-LogicalResult fetchTile(RingBuilder &b, Value round, IRMapping captured) {
-  if (failed(recomputeFetchInputs(b, b.stream, captured)))
-    return failure();
-  Value steps = captured.lookupOrDefault(b.stream.getSteps());
+void fetchTile(RingBuilder &b, Value round, Value steps, const IRMapping &captured) {
   Value ahead = b.select(b.equal(round, 0), b.i32(b.stages), 0);
-  for (const Ring &ring : b.rings)
-    if (hasHeadStart(ring))
-      forEachFetch(b, b.min(steps, ahead), captured,
-                   [&](Value step, IRMapping &mapping) { beginStage(b, ring, step, mapping); });
   forEachFetch(b, steps, captured, [&](Value step, IRMapping &mapping) {
     Value position = b.linear(round, steps, step);
     for (const Ring &ring : b.rings) {
@@ -77,33 +68,47 @@ LogicalResult fetchTile(RingBuilder &b, Value round, IRMapping captured) {
           copy(b, ring, operand, position, mapping);
     }
   });
-  return success();
 }
 
 } // namespace
 
 LogicalResult emitProducer(RingBuilder &b) {
-  IRMapping captured;
-  Value rounds = b.tiles ? b.tiles.getUpperBound() : b.i32(1);
-  if (failed(recomputeEarly(b, b.stream.getSteps(), captured)) ||
-      (b.tiles && failed(recomputeEarly(b, rounds, captured))))
+  IRMapping counts;
+  if (failed(recomputeEarly(b, b.stream.getSteps(), counts)) ||
+      (b.tiles && failed(recomputeEarly(b, b.tiles.getUpperBound(), counts))))
     return b.stream.emitOpError("cannot count its steps ahead of what earlier kernels write");
-  rounds = captured.lookupOrDefault(rounds);
+  Value steps = counts.lookupOrDefault(Value(b.stream.getSteps()));
+  Value rounds = b.tiles ? counts.lookupOrDefault(Value(b.tiles.getUpperBound())) : b.i32(1);
 
-  LogicalResult result = success();
-  b.repeat(rounds, [&](Value round) {
-    if (b.tiles)
+  // Weights get a head start: they fill the whole ring before the first wait for inputs.
+  IRMapping first = counts;
+  if (b.tiles)
+    first.map(b.tiles.getInductionVar(), b.i32(0));
+  if (failed(recomputeFetchInputs(b, b.stream, first)))
+    return failure();
+  for (const Ring &ring : b.rings)
+    if (hasHeadStart(ring))
+      forEachFetch(b, b.select(b.greater(rounds, 0), b.min(steps, b.stages), 0), first,
+                   [&](Value step, IRMapping &mapping) { beginStage(b, ring, step, mapping); });
+
+  if (!b.tiles)
+    fetchTile(b, b.i32(0), steps, first);
+  else
+    b.repeat(rounds, [&](Value round) {
+      IRMapping captured = counts;
       captured.map(b.tiles.getInductionVar(), round);
-    result = fetchTile(b, b.tiles ? round : b.i32(0), captured);
-  });
+      // What could be computed for the first tile can be for any.
+      (void)recomputeFetchInputs(b, b.stream, captured);
+      fetchTile(b, round, steps, captured);
+    });
 
   // A block's barriers must outlive the last arrivals from the rest of its cluster.
   if (b.cluster > 1) {
-    Value end = b.mul(rounds, captured.lookupOrDefault(Value(b.stream.getSteps())));
+    Value end = b.mul(rounds, steps);
     for (const Ring &ring : b.rings)
       b.repeat(b.i32(b.stages), [&](Value stage) { awaitEmpty(b, ring, b.add(end, stage)); });
   }
-  return result;
+  return success();
 }
 
 } // namespace diecast
