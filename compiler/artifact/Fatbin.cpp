@@ -83,9 +83,10 @@ std::string squeezePtx(llvm::StringRef ptx) {
 
 } // namespace
 
-llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef source) {
+llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef source,
+                                                 llvm::StringMap<int64_t> *registers) {
   std::string ptx = squeezePtx(source);
-  auto cubin = assemblePtx(ptx);
+  auto cubin = assemblePtx(ptx, registers);
   if (!cubin)
     return cubin.takeError();
   std::vector<uint8_t> fatbin(sizeof(FatbinHeader));

@@ -1,7 +1,7 @@
 // Assembles PTX for the H100 and wraps the result for the driver.
 #pragma once
 
-#include "llvm/ADT/StringRef.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/Support/Error.h"
 
 #include <cstdint>
@@ -10,7 +10,9 @@
 namespace diecast {
 
 /// Runs ptxas for sm_90a, and returns one fatbin of the cubin and the compressed PTX. A spill, a
-/// stack frame or a C75xx note is an error that names the kernel.
-llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef ptx);
+/// stack frame or a C75xx note is an error that names the kernel. If given, `registers` gets those
+/// of a thread of each kernel.
+llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef ptx,
+                                                 llvm::StringMap<int64_t> *registers = nullptr);
 
 } // namespace diecast

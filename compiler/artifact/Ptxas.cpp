@@ -15,6 +15,7 @@ namespace {
 struct Assembly {
   std::string cubin;
   std::vector<std::string> kernels;
+  llvm::StringMap<int64_t> registers;
   /// The lines of the log that tell of slow code.
   std::vector<std::string> faults;
 
@@ -23,6 +24,8 @@ struct Assembly {
       line = line.trim();
       if (line.contains("Compiling entry function '"))
         kernels.push_back(line.split('\'').second.split('\'').first.str());
+      else if (line.contains(": Used ") && !kernels.empty())
+        line.split(": Used ").second.consumeInteger(10, registers[kernels.back()]);
       else if (line.contains("(C75"))
         faults.push_back(line.split(':').second.trim().str());
       else if (line.contains("bytes stack frame") &&
@@ -68,20 +71,22 @@ llvm::Expected<Assembly> runPtxas(const MemoryFile &input, llvm::StringRef kerne
   if (!llvm::StringRef(*cubin).starts_with("\177ELF"))
     return llvm::createStringError(*ptxas + " wrote no code; check that it is NVIDIA's ptxas");
 
-  Assembly assembly{std::move(*cubin), {}, {}};
+  Assembly assembly{std::move(*cubin), {}, {}, {}};
   assembly.readLog(*log);
   return assembly;
 }
 
 } // namespace
 
-llvm::Expected<std::string> assemblePtx(llvm::StringRef ptx) {
+llvm::Expected<std::string> assemblePtx(llvm::StringRef ptx, llvm::StringMap<int64_t> *registers) {
   auto input = MemoryFile::create(ptx);
   if (!input)
     return input.takeError();
   auto whole = runPtxas(*input, "");
   if (!whole)
     return whole.takeError();
+  if (registers)
+    *registers = whole->registers;
   if (whole->faults.empty())
     return std::move(whole->cubin);
 

@@ -1,7 +1,7 @@
 // Runs ptxas, and holds it to a stricter standard than its own exit status.
 #pragma once
 
-#include "llvm/ADT/StringRef.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/Support/Error.h"
 
 #include <string>
@@ -10,7 +10,8 @@ namespace diecast {
 
 /// Returns the cubin for sm_90a. Fails, naming the kernels, on any spill, stack frame or C75xx
 /// note. With such a note ptxas has repaired or serialised a wgmma sequence, or dropped a
-/// setmaxnreg.
-llvm::Expected<std::string> assemblePtx(llvm::StringRef ptx);
+/// setmaxnreg. If given, `registers` gets those of a thread of each kernel.
+llvm::Expected<std::string> assemblePtx(llvm::StringRef ptx,
+                                        llvm::StringMap<int64_t> *registers = nullptr);
 
 } // namespace diecast

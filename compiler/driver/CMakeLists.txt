@@ -3,5 +3,5 @@ diecast_mlir_library(DiecastDriver
   Run.cpp Target.cpp Tuner.cpp TuningFile.cpp)
 target_link_libraries(DiecastDriver PRIVATE
   DiecastArtifact DiecastBackend DiecastChatCompiler DiecastHub DiecastImport DiecastOnnx
-  DiecastRuntime DiecastTokenizerCompiler DiecastWeights ${CMAKE_DL_LIBS})
+  DiecastReport DiecastRuntime DiecastTokenizerCompiler DiecastWeights ${CMAKE_DL_LIBS})
 target_include_directories(DiecastDriver SYSTEM PRIVATE ${DIECAST_CUDA_INCLUDE_DIR})

@@ -7,6 +7,7 @@
 #include "compiler/driver/Outputs.h"
 #include "compiler/driver/Stopwatch.h"
 #include "compiler/driver/Tuner.h"
+#include "compiler/report/Report.h"
 #include "compiler/weights/Packer.h"
 #include "runtime/engine/Memory.h"
 #include "runtime/support/Text.h"
@@ -26,6 +27,19 @@ uint64_t countBytesPerToken(llvm::ArrayRef<PackedTensor> tensors,
       bytes += tensor.rows * tensor.rowBytes();
   }
   return bytes;
+}
+
+llvm::Error checkReport(const CompileOptions &options) {
+  if (options.reportFile.empty())
+    return llvm::Error::success();
+  if (options.target == "cpu")
+    return makeError(
+        "--report is for --target h100; for the CPU, `diecast check` gives the memory, "
+        "and DIECAST_PROFILE the time of each kernel");
+  if (options.emitsText())
+    return makeError("--report needs the machine code; leave out {0}",
+                     options.stopAfter.empty() ? "--emit " + options.emit : "--stop-after");
+  return llvm::Error::success();
 }
 
 class Compilation {
@@ -77,6 +91,8 @@ private:
       stopwatch.endPhase("autotune");
     if (options.stopAfter == importPhase)
       return llvm::Error::success();
+    if (outputs.report())
+      DIECAST_CHECK(report::describeFusions(module(), backend).moveInto(fusions));
     DIECAST_CHECK(runPasses(module(), backend));
     stopwatch.endPhase("passes");
     tuner.noteUntuned(module());
@@ -102,7 +118,7 @@ private:
       code.assign(emitted.begin(), emitted.end());
       return llvm::Error::success();
     }
-    DIECAST_CHECK(buildFatbin(emitted).moveInto(code));
+    DIECAST_CHECK(buildFatbin(emitted, &registers).moveInto(code));
     stopwatch.endPhase("ptxas");
     return llvm::Error::success();
   }
@@ -121,6 +137,10 @@ private:
                 "such a card, {1}",
                 describeBytes(bytes),
                 runtime::adviseToFit(manifest, plan, runtime::h100MemoryBytes));
+    if (OutputFile *page = outputs.report())
+      DIECAST_CHECK(
+          page->write(0, report::render({module(), manifest, plan, frontend.describeMatrices(),
+                                         fusions, registers})));
     DIECAST_CHECK(writeExecutable({manifest, std::move(plan), code, frontend.vocabulary.blob,
                                    frontend.chatTemplate.blob, options.emit == "lib"},
                                   outputs.main()->draftPath()));
@@ -139,6 +159,9 @@ private:
   Frontend frontend{options, target, source};
   Tuner tuner{options};
   Outputs outputs{options};
+  /// For the report.
+  report::Fusions fusions;
+  llvm::StringMap<int64_t> registers;
 };
 
 } // namespace
@@ -159,6 +182,7 @@ llvm::Error compile(const CompileOptions &options, const ModelSource &source) {
 
 llvm::Error compile(const CompileOptions &options) {
   // Before the hub is asked for anything.
+  DIECAST_CHECK(checkReport(options));
   DIECAST_CHECK(chooseTarget(options).takeError());
   auto source = locateModel(options.model, options.revision);
   return source ? compile(options, *source) : source.takeError();

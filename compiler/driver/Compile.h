@@ -29,6 +29,7 @@ struct CompileOptions {
   std::string groupSize;
   std::string emit = "exe";
   std::string stopAfter;
+  std::string reportFile;
   std::optional<uint64_t> randomWeightsSeed;
   std::vector<std::string> disabledFusions;
   bool autotune = false;

@@ -27,6 +27,8 @@ public:
   std::vector<std::string> inputFiles() const;
   /// Tells the user what is being compiled, and how.
   void noteChoices() const;
+  /// Such as "int4 with groups of 32".
+  std::string describeMatrices() const;
   BackendOptions backendOptions() const;
   std::string printModule() const;
 
@@ -48,7 +50,6 @@ private:
   llvm::Error importOnnx(std::optional<format::ElementType> type);
   std::vector<int64_t> collectEosIds() const;
   void describeModel();
-  std::string describeMatrices() const;
 
   const CompileOptions &options;
   const Target &target;

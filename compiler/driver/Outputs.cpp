@@ -7,6 +7,8 @@
 #include "llvm/ADT/SmallString.h"
 #include "llvm/Support/FileSystem.h"
 
+#include <filesystem>
+
 namespace diecast {
 
 static llvm::Error createOutput(llvm::StringRef path, bool executable,
@@ -19,6 +21,29 @@ static llvm::Error createOutput(llvm::StringRef path, bool executable,
 }
 
 std::string Outputs::weightsPath() const { return outputPath + std::string(format::weightsSuffix); }
+
+/// Neither need exist yet.
+static bool isSamePlace(llvm::StringRef one, llvm::StringRef other) {
+  std::error_code ignored;
+  auto resolve = [&](llvm::StringRef path) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path.str(), ignored),
+                                             ignored);
+  };
+  return !resolve(one).empty() && resolve(one) == resolve(other);
+}
+
+llvm::Error Outputs::createReport() {
+  const std::string &path = options.reportFile;
+  if (path.empty())
+    return llvm::Error::success();
+  if (path == "-" || path == "/dev/stdout" ||
+      (llvm::sys::fs::exists(path) && !llvm::sys::fs::is_regular_file(path)))
+    return makeError("--report {0} is no regular file; name one, such as report.html", path);
+  for (const std::string &other : {outputPath, weightsPath(), options.tuningFile})
+    if (isSamePlace(path, other))
+      return makeError("--report {0} would overwrite {1}; choose another name", path, other);
+  return createOutput(path, false, reportOutput);
+}
 
 llvm::Error Outputs::create() {
   // A pipe or a device has no earlier content to keep, and must not be replaced.
@@ -35,17 +60,22 @@ llvm::Error Outputs::create() {
                      !llvm::sys::fs::real_path(options.output, resolved);
   outputPath = followsLink ? std::string(resolved) : options.output;
   DIECAST_CHECK(createOutput(outputPath, !options.emitsText(), output));
+  DIECAST_CHECK(createReport());
   if (options.emitsText() || options.randomWeightsSeed)
     return llvm::Error::success();
   return createOutput(weightsPath(), false, weightsOutput);
 }
 
 llvm::Error Outputs::refuseToOverwrite(llvm::ArrayRef<std::string> inputs) const {
-  for (const std::string &input : inputs)
+  for (const std::string &input : inputs) {
     if (llvm::sys::fs::equivalent(input, outputPath) ||
         (weightsOutput && llvm::sys::fs::equivalent(input, weightsPath())))
       return makeError("-o {0} would overwrite the model's own {1}; choose another name",
                        options.output, input);
+    if (llvm::sys::fs::equivalent(input, options.reportFile))
+      return makeError("--report {0} would overwrite the model's own {1}; choose another name",
+                       options.reportFile, input);
+  }
   return llvm::Error::success();
 }
 
@@ -64,7 +94,7 @@ llvm::Error Outputs::writeText(llvm::StringRef text) {
 }
 
 llvm::Error Outputs::publish(OutputFile *other) {
-  llvm::SmallVector<OutputFile *> files = {other, weights(), main()};
+  llvm::SmallVector<OutputFile *> files = {other, report(), weights(), main()};
   llvm::erase(files, nullptr);
   return OutputFile::publish(files);
 }

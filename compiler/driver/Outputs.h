@@ -18,6 +18,8 @@ public:
   OutputFile *main() { return output ? &*output : nullptr; }
   /// Null when there is to be no weights file.
   OutputFile *weights() { return weightsOutput ? &*weightsOutput : nullptr; }
+  /// Null without --report.
+  OutputFile *report() { return reportOutput ? &*reportOutput : nullptr; }
   llvm::Error writeText(llvm::StringRef text);
   /// Puts all the drafts in their places, and `other` too unless it is null.
   llvm::Error publish(OutputFile *other);
@@ -25,11 +27,13 @@ public:
 private:
   bool isStdout() const { return options.output == "-" || options.output == "/dev/stdout"; }
   std::string weightsPath() const;
+  llvm::Error createReport();
 
   const CompileOptions &options;
   std::string outputPath;
   std::optional<OutputFile> output;
   std::optional<OutputFile> weightsOutput;
+  std::optional<OutputFile> reportOutput;
 };
 
 } // namespace diecast

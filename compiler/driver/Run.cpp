@@ -61,8 +61,8 @@ std::string describeRequest(const CompileOptions &options, const Target &target,
                             const ModelSource &source) {
   // Naming every field makes a new option a compile error here, and not a stale artifact.
   const auto &[model, output, revision, tokenizerFolder, targetName, cpu, batch, context, smCount,
-               dtype, quant, groupSize, emit, stopAfter, randomWeightsSeed, disabledFusions,
-               autotune, tuningFile, candidate] = options;
+               dtype, quant, groupSize, emit, stopAfter, reportFile, randomWeightsSeed,
+               disabledFusions, autotune, tuningFile, candidate] = options;
   std::string digest =
       digestOf({resolvePath(model), revision, resolvePath(tokenizerFolder),
                 target.cpu ? spell(*target.cpu) : targetName, dtype,

@@ -1,6 +1,5 @@
 """Reads the launches of an H100 model, and their buffers, from the compiler's MLIR."""
 
-import math
 import re
 from dataclasses import dataclass
 
@@ -44,9 +43,8 @@ def read_weight(text):
 
 
 def read_launch(text, buffers):
-    name, grid, arguments = re.match(r"@(\w+) grid \[(.*?)\].*?\((.*?)\)", text).groups()
-    tiles = math.prod(map(int, grid.split(", ")))
-    return Launch(name, [buffers[argument] for argument in arguments.split(", ")], tiles)
+    name, arguments, tiles = re.match(r"@(\w+) .*?\((.*?)\).*?<tiles = (\d+)", text).groups()
+    return Launch(name, [buffers[argument] for argument in arguments.split(", ")], int(tiles))
 
 
 def read_plan(diecast, *model) -> dict[str, list[Launch]]:

@@ -7,12 +7,12 @@ import pytest
 
 from e2e.accuracy import BIASED, check, sizes
 from e2e.dequantized import reference_for, write_dequantized
-from e2e.families import FULL_SIZES
-from e2e.machine_rules import find_faults, read_plan
+from e2e.machine_rules import find_faults
 from e2e.models import random_ids
+from e2e.plan import read_plan
 from e2e.sass import disassemble
 from e2e.schedules import CANDIDATES, read_schedules
-from e2e.shapes import SHAPES
+from e2e.shapes import FULL_SIZES, SHAPES
 from e2e.test_batches import check_logprobs, prompts_of, scored
 
 # No size is whole tiles, and three parts of one tile each leave half a cluster over.

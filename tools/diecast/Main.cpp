@@ -114,6 +114,8 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
   number("--candidate", options.candidate, 0, 15, "")->group("");
   choice("--emit", options.emit, {"exe", "lib", "ptx", "llvm", "mlir"},
          "What OUT holds (default: exe). For text, -o - is stdout");
+  text("--report", options.reportFile, "FILE.html",
+       "For the H100: write a page on the kernels, their fusions, the memory and the roofline");
   choice("--stop-after", options.stopAfter, diecast::stoppingPoints(),
          "Write the MLIR as it is after this pass");
   command.callback([&command, &options] {

@@ -1,0 +1,124 @@
+// Says what each kernel does, from the scalar code that the fusions have inlined into its regions.
+#include "compiler/report/Html.h"
+#include "compiler/report/Report.h"
+#include "compiler/support/Failure.h"
+#include "passes/support/Tensors.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+namespace diecast::report {
+namespace {
+
+llm::WeightOp weightBehind(Value tensor) {
+  return skipReshapes(tensor).getDefiningOp<llm::WeightOp>();
+}
+
+bool isActivation(Value scalar) {
+  auto element = scalar.getDefiningOp<llm::ElementOp>();
+  return element && llm::typeOf(element.getTensor()).isDynamicDim(0);
+}
+
+/// A gain that is stored less one has a constant added to it, and is no bias.
+bool isAdded(Value scalar) {
+  return llvm::any_of(scalar.getUsers(), [](Operation *user) {
+    return isa<arith::AddFOp>(user) && !matchPattern(user->getOperand(1), m_Constant());
+  });
+}
+
+/// Empty for plain arithmetic.
+std::string describeScalarOp(Operation *op) {
+  auto element = dyn_cast<llm::ElementOp>(op);
+  if (llm::WeightOp weight = element ? weightBehind(element.getTensor()) : nullptr)
+    return (llm::shapeOf(weight).size() > 1 ? "lookup in "
+            : isAdded(element)              ? "+ "
+                                            : "× ") +
+           code(weight.getName());
+  if (isa<arith::AddFOp>(op) && llvm::any_of(op->getOperands(), isActivation))
+    return "residual";
+  if (isa<math::RsqrtOp>(op))
+    return "norm";
+  if (isa<math::SinOp>(op))
+    return "RoPE";
+  if (isa<llm::LastIndexOp>(op))
+    return "last token";
+  if (isa<arith::MaximumFOp>(op))
+    return "ReLU";
+  if (isa<math::ExpOp, math::TanhOp, math::ErfOp>(op))
+    return compose("nonlinearity ({0})", op->getName().stripDialect());
+  return "";
+}
+
+void describeRegion(Region &region, Steps &steps) {
+  size_t first = steps.size();
+  region.walk([&](Operation *op) {
+    std::string step = describeScalarOp(op);
+    if (!step.empty() && !llvm::is_contained(ArrayRef(steps).drop_front(first), step))
+      steps.push_back(step);
+  });
+  if (hasFold(region) && !llvm::is_contained(steps, "norm"))
+    steps.emplace_back("row reduction");
+}
+
+void describeDestination(Attribute destination, Steps &steps) {
+  if (destination)
+    steps.emplace_back(isa<llm::CacheAttr>(destination) ? "cache append" : "penalties and draw");
+}
+
+std::string describePart(llm::PartOp part) {
+  auto names = llvm::map_to_vector(part.getWeights(), [](Value matrix) {
+    llm::WeightOp weight = weightBehind(matrix);
+    return weight ? code(weight.getName()) : "a matrix";
+  });
+  Steps steps{"<b>matmul</b> " + llvm::join(names, " and ")};
+  describeRegion(part.getEpilogue(), steps);
+  if (names.size() > 1)
+    steps.emplace_back("gate");
+  describeDestination(part.getDestinationAttr(), steps);
+  return llvm::join(steps, " → ");
+}
+
+void describeLaunches(Operation *op, std::vector<Steps> &launches) {
+  Steps steps;
+  if (auto map = dyn_cast<llm::MapOp>(op)) {
+    describeRegion(map.getBody(), steps);
+    describeDestination(map.getDestinationAttr(), steps);
+    launches.push_back({steps.empty() ? "elementwise" : llvm::join(steps, " → ")});
+  } else if (auto matmul = dyn_cast<llm::FusedMatmulOp>(op)) {
+    describeRegion(matmul.getInput(), steps);
+    if (roundsItsInput(matmul))
+      steps.emplace_back("rounding to e4m3");
+    if (!steps.empty())
+      steps = {llvm::join(steps, " → ")};
+    if (roundsItsInput(matmul))
+      launches.push_back(std::exchange(steps, {}));
+    llvm::append_range(steps, llvm::map_range(matmul.getPartOps(), describePart));
+    launches.push_back(steps);
+  } else if (auto attention = dyn_cast<llm::AttentionOp>(op)) {
+    describeRegion(attention.getQuery(), steps);
+    steps.emplace_back("<b>attention</b> scores");
+    describeRegion(attention.getScore(), steps);
+    std::optional<uint64_t> window = attention.getWindow();
+    steps.push_back(window ? compose("softmax in a window of {0}", *window) : "softmax");
+    steps.emplace_back("values");
+    launches.push_back({llvm::join(steps, " → ")});
+  } else if (isa<llm::CommitOp>(op)) {
+    launches.push_back({"top-k, top-p and min-p → next token"});
+  }
+}
+
+} // namespace
+
+llvm::Expected<Fusions> describeFusions(ModuleOp imported, BackendOptions options) {
+  OwningOpRef<ModuleOp> fused = imported.clone();
+  options.stopAfter = "llm-narrow";
+  DIECAST_CHECK(runPasses(*fused, options));
+  Fusions fusions;
+  for (auto function : fused->getOps<func::FuncOp>())
+    for (Operation &op : function.front())
+      describeLaunches(&op, fusions[function.getName()]);
+  return fusions;
+}
+
+} // namespace diecast::report
