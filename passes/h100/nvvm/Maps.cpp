@@ -48,7 +48,9 @@ public:
       isOwner = b.equal(view.firstRow, 0);
     if (!writes.empty() && view.columns == 1)
       isOwner = b.both(isOwner, b.equal(view.firstColumn, 0));
-    if (!results.empty()) {
+    // Lanes that pool their atomics must all take part.
+    if (!results.empty() || llvm::any_of(map.getBody().getOps<tile::AtomicMaxOp>(),
+                                         [&](tile::AtomicMaxOp op) { return isPooled(op); })) {
       unroll(results);
       return results;
     }
@@ -221,9 +223,29 @@ private:
     ptx::storeGlobal(b, addressAt(store, at), elements, condition);
   }
 
+  /// Whether all rows of the tile enter the same maximum, so that a warp needs only one atomic.
+  bool isPooled(tile::AtomicMaxOp atomic) {
+    return view.rows > 1 && view.columns > 1 && !analysis.of(atomic.getRow()).byRow &&
+           !analysis.of(atomic.getColumn()).byRow;
+  }
+
   void emit(tile::AtomicMaxOp atomic, Place at) {
-    Value condition = writeCondition(atomic, at);
-    ptx::atomicMax(b, addressAt(atomic, at), valueAt(atomic.getValue(), at), condition);
+    if (!isPooled(atomic)) {
+      Value condition = writeCondition(atomic, at);
+      return ptx::atomicMax(b, addressAt(atomic, at), valueAt(atomic.getValue(), at), condition);
+    }
+    if (at.r != 0)
+      return;
+    // No maximum changes by a 0.
+    Value most = b.constant(b.getI64Type(), 0);
+    for (int64_t r = 0; r < view.threadRows; ++r) {
+      Value value = valueAt(atomic.getValue(), {r, at.c});
+      most = b.create<arith::MaxUIOp>(most, b.select(writeCondition(atomic, {r, at.c}), value, 0));
+    }
+    for (int64_t mask = view.layout.getLaneColumns(); mask < tile::warpSize; mask *= 2)
+      most = b.create<arith::MaxUIOp>(most, ptx::shuffleXor(b, most, mask));
+    Value leads = b.equal(b.rem(view.firstRow, view.layout.getLaneRows()), 0);
+    ptx::atomicMax(b, addressAt(atomic, at), most, b.both(leads, b.negate(b.equal(most, 0))));
   }
 
   ThreadBuilder &b;

@@ -158,7 +158,15 @@ Value uniformWarpIndex(ScalarBuilder &b) {
 }
 
 Value shuffleXor(ScalarBuilder &b, Value value, int64_t laneMask) {
-  return shuffle(b, NVVM::ShflKind::bfly, value, laneMask);
+  if (!value.getType().isInteger(64))
+    return shuffle(b, NVVM::ShflKind::bfly, value, laneMask);
+  auto exchange = [&](Value half) -> Value {
+    Value word = b.create<arith::TruncIOp>(b.getI32Type(), half);
+    return b.create<arith::ExtUIOp>(b.getI64Type(),
+                                    shuffle(b, NVVM::ShflKind::bfly, word, laneMask));
+  };
+  Value low = exchange(value);
+  return b.create<arith::OrIOp>(b.shiftLeft(exchange(b.shiftRight(value, 32)), 32), low);
 }
 
 Value elect(ScalarBuilder &b) { return b.create<NVVM::ElectSyncOp>(b.getI1Type(), Value()); }
