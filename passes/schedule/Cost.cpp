@@ -94,8 +94,9 @@ Cost estimate(const MatmulShape &shape, tile::SwappedScheduleAttr schedule, int6
   double steps = real(shape.steps(stepDepth)) / real(splits);
   int64_t weightBytes = shape.weightBytes(rows, stepDepth);
   int64_t inputBytes = shape.inputBytes(tokens, stepDepth);
-  double residents = std::min(waveCount, real(tile::sharedBytesLimit /
-                                              (schedule.getStages() * (weightBytes + inputBytes))));
+  double residents =
+      std::min(waveCount, real(tile::sharedBytesLimit /
+                               (schedule.getStages() * shape.stageBytes(rows, tokens, stepDepth))));
 
   // A warpgroup unpacks and multiplies in turns, so the two overlap only between warpgroups.
   constexpr double instructionsPerWeight = 2;

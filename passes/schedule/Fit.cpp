@@ -64,8 +64,7 @@ bool fits(const MatmulShape &shape, tile::SwappedScheduleAttr schedule) {
   return isWithin(splits, 1, std::min<int64_t>(shape.steps(stepDepth), 8)) &&
          gridFits(schedule.getCluster(), schedule.getBlocks()) &&
          (!walks || (isLarge && splits == 1)) &&
-         ringFits(schedule.getStages(),
-                  shape.weightBytes(rows, stepDepth) + shape.inputBytes(tokens, stepDepth));
+         ringFits(schedule.getStages(), shape.stageBytes(rows, tokens, stepDepth));
 }
 
 bool fits(const AttentionShape &shape, tile::AttentionScheduleAttr schedule) {

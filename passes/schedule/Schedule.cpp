@@ -53,7 +53,7 @@ MatmulShape shapeOf(llm::FusedMatmulOp matmul) {
     shape.draws |= isa_and_present<llm::DrawAttr>(part.getDestinationAttr());
     if (tile::RecordAttr record = recordOf(part.getWeightType())) {
       format::RecordLayout layout = record.getLayout(shape.depth);
-      shape.recordBytes = tile::boxStride(layout.recordLines()) * format::recordLineBytes;
+      shape.recordBytes = layout.recordBytes();
       shape.bytes += llvm::divideCeilSigned(rows, format::recordRows) * layout.panelBytes();
     } else {
       shape.bytes += rows * shape.depth * 2;

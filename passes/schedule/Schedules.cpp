@@ -151,8 +151,8 @@ swappedCandidates(MLIRContext *context, const MatmulShape &shape, int64_t smCoun
     // SM.
     int64_t rows = (isQuantized && tokens > 64 ? 2 : 1) * tile::warpgroupRows;
     int64_t residents = !isQuantized ? 2 : tokens > 64 ? 1 : tokens > 16 ? 2 : 4;
-    int64_t stageLimit = (tile::sharedBytesLimit / residents - 2048) /
-                         (shape.weightBytes(rows, stepDepth) + shape.inputBytes(tokens, stepDepth));
+    int64_t stageLimit =
+        (tile::sharedBytesLimit / residents - 2048) / shape.stageBytes(rows, tokens, stepDepth);
     for (int64_t splits = 1; splits <= std::clamp<int64_t>(steps / 2, 1, splitLimit); ++splits)
       for (int64_t cluster : {2, 1}) {
         int64_t tiles = tokenTiles * shape.rowTiles(rows);

@@ -22,7 +22,7 @@ struct MatmulShape {
   bool hasPartners;
   /// Whether the epilogue samples, which takes many registers for each sum.
   bool draws = false;
-  /// What a step of 64 quantized rows takes in shared memory; 0 for 16-bit weights.
+  /// Of a step of 64 quantized rows; 0 for 16-bit weights.
   int64_t recordBytes = 0;
   bool hasE4M3Input = false;
   /// Of the weights, the input and the results.
@@ -38,12 +38,18 @@ struct MatmulShape {
   int64_t tokenTiles(int64_t size) const { return llvm::divideCeilSigned(tokens, size); }
   int64_t steps(int64_t stepDepth) const { return llvm::divideCeilSigned(depth, stepDepth); }
 
-  // What a step of a swapped GEMM takes in shared memory.
+  // For a step of a swapped GEMM.
   int64_t weightBytes(int64_t rows, int64_t stepDepth) const {
     return recordBytes != 0 ? rows / format::recordRows * recordBytes : rows * stepDepth * 2;
   }
   int64_t inputBytes(int64_t tileTokens, int64_t stepDepth) const {
     return tileTokens * stepDepth * (hasE4M3Input ? 1 : 2);
+  }
+  /// In shared memory, where each record starts at a whole period of the swizzle.
+  int64_t stageBytes(int64_t rows, int64_t tileTokens, int64_t stepDepth) const {
+    int64_t lines = weightBytes(format::recordRows, stepDepth) / format::recordLineBytes;
+    return rows / format::recordRows * tile::boxStride(lines) * format::recordLineBytes +
+           inputBytes(tileTokens, stepDepth);
   }
 };
 

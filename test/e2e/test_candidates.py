@@ -77,7 +77,11 @@ def test_resident_clusters_give_the_same_bits_in_any_order(tiny_model, compiled,
 @pytest.mark.parametrize("candidate", CANDIDATES[1:])
 @pytest.mark.parametrize(
     ("name", "flags"),
-    [("llama-3.2-1b", ""), ("falcon-7b", "--quant int4"), ("llama-3.1-8b", "--quant fp8 --batch 32")],
+    [
+        ("llama-3.2-1b", ""),
+        ("falcon-7b", "--quant int4"),
+        ("llama-3.1-8b", "--quant fp8 --batch 32"),
+    ],
 )
 def test_a_full_size_candidate_keeps_the_rules(diecast, compiled, tmp_path, name, flags, candidate):
     config = tmp_path / "config.json"

@@ -71,7 +71,12 @@ def test_the_original_is_clean(plan, kernels):
         ("gemv_512x768", WAIT, "", "a store before the wait"),
         ("commit", WAIT, "", EARLY_OUTPUT),
         # Only the producer's waits go: those that a copy follows.
-        ("attention_4x2x128", rf"(?s)(elect\.sync(?:(?!wgmma|\.entry).)*?){WAIT}", r"\1", EARLY_OUTPUT),
+        (
+            "attention_4x2x128",
+            rf"(?s)(elect\.sync(?:(?!wgmma|\.entry).)*?){WAIT}",
+            r"\1",
+            EARLY_OUTPUT,
+        ),
         ("gemm_512x768", rf"(?s)(expect_tx(?:(?!wgmma|\.entry).)*?){WAIT}", r"\1", EARLY_OUTPUT),
         (
             "gemv_512x768",
@@ -140,3 +145,11 @@ def test_llvm_may_not_copy_an_aligned_instruction(diecast, model):
     calls = re.findall(r'asm sideeffect "[^"]*\.aligned.*', module)
     assert calls
     assert all(call.split()[-1] in convergent for call in calls)
+
+
+def test_the_softmax_runs_beside_the_tensor_cores(kernels):
+    """ptxas would lift the second wait above it, if they shared a basic block."""
+    name = next(name for name in kernels if name.startswith("attention") and name[-1] != "0")
+    code = "\n".join(map(str, kernels[name].instructions))
+    between = re.search(r"DEPBAR.LE gsb0, 0x1\n(.*?)DEPBAR.LE gsb0, 0x0", code, re.DOTALL)[1]
+    assert between.count("MUFU.EX2") >= 64

@@ -96,3 +96,65 @@ tile.kernel @unusedOperand warps 4 {
     tile.yield
   }
 }
+
+// -----
+
+!tile = !tile.shared<64, 64, bf16>
+!sums = !tile.pending<tensor<64x64xf32, #tile.layout<2, lanes [8, 4], warps [4, 1]>>>
+tile.kernel @oneProduct warps 4 {
+^bb0(%map: !tile.tensor_map<64, bf16>, %settled: i1, %count: i32, %counts: memref<?x8xi32>):
+  // expected-error @+1 {{can be staggered only if it ends by adding a second product}}
+  tile.stream %count stages 2 carrying () {staggered} : () -> () fetch {
+  ^bb0(%step: i32):
+    %x = tile.fetch %map[%step][%step] settled %settled : !tile.tensor_map<64, bf16> to !tile
+    tile.yield %x : !tile
+  } body {
+  ^bb0(%step: i32, %x: !tile):
+    %pending = tile.mma %x, %x : (!tile, !tile) -> !sums
+    %sums = tile.mma_wait %pending : !sums
+    tile.yield
+  }
+}
+
+// -----
+
+!tile = !tile.shared<64, 64, bf16>
+!sums = !tile.pending<tensor<64x64xf32, #tile.layout<2, lanes [8, 4], warps [4, 1]>>>
+tile.kernel @lateCount warps 4 {
+^bb0(%map: !tile.tensor_map<64, bf16>, %settled: i1, %count: i32, %counts: memref<?x8xi32>):
+  %late = tile.load %counts[%count, %count] : memref<?x8xi32>
+  // expected-error @+1 {{cannot count its steps ahead of what earlier kernels write}}
+  tile.stream %late stages 2 carrying () : () -> () fetch {
+  ^bb0(%step: i32):
+    %x = tile.fetch %map[%step][%step] settled %settled : !tile.tensor_map<64, bf16> to !tile
+    tile.yield %x : !tile
+  } body {
+  ^bb0(%step: i32, %x: !tile):
+    %pending = tile.mma %x, %x : (!tile, !tile) -> !sums
+    %sums = tile.mma_wait %pending : !sums
+    tile.yield
+  }
+}
+
+// -----
+
+!tile = !tile.shared<64, 64, bf16>
+!sums = !tile.pending<tensor<64x64xf32, #tile.layout<2, lanes [8, 4], warps [4, 1]>>>
+tile.kernel @unequalTiles warps 4 {
+^bb0(%map: !tile.tensor_map<64, bf16>, %settled: i1, %count: i32, %counts: memref<?x8xi32>):
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  scf.for %round = %zero to %count step %one : i32 {
+  // expected-error @+1 {{must take equal steps in each round of a plain loop from 0}}
+  tile.stream %round stages 2 carrying () : () -> () fetch {
+  ^bb0(%step: i32):
+    %x = tile.fetch %map[%step][%step] settled %settled : !tile.tensor_map<64, bf16> to !tile
+    tile.yield %x : !tile
+  } body {
+  ^bb0(%step: i32, %x: !tile):
+    %pending = tile.mma %x, %x : (!tile, !tile) -> !sums
+    %sums = tile.mma_wait %pending : !sums
+    tile.yield
+  }
+  }
+}

@@ -31,7 +31,16 @@
 // AFTER-LABEL: tile.kernel @swapped{{.*}}producer_warps
 // AFTER: tile.mma_throttle
 // AFTER-COUNT-2: tile.copy
+// In prefill, the exponentials of a step run beside the last step's product with the values.
 // AFTER-LABEL: tile.kernel @attention
+// AFTER: scf.for
+// AFTER: %[[SCORES:.*]] = tile.mma %
+// AFTER: %[[OUTPUT:.*]] = tile.mma %{{.*}} transposed onto
+// AFTER-NEXT: tile.mma_wait %[[SCORES]] {later = 1
+// AFTER: math.exp2
+// AFTER: tile.barrier_wait
+// AFTER: tile.mma_wait %[[OUTPUT]] :
+// AFTER-NOT: math.exp2
 // AFTER-LABEL: tile.kernel @gemm{{.*}}producer_warps
 // AFTER: tile.mma_throttle
 

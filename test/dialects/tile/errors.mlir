@@ -273,6 +273,23 @@ tile.kernel @nothingCarried warps 4 {
 // -----
 
 !map = !tile.tensor_map<64, bf16>
+!page = !tile.shared<64, 64, bf16>
+tile.kernel @multicast warps 4 attributes {cluster = 2} {
+^bb0(%i: i32, %map: !map, %settled: i1):
+  tile.stream %i stages 2 carrying () : () -> () fetch {
+  ^bb0(%step: i32):
+    // expected-error @+1 {{multicasts, and so needs one box for each block of the cluster}}
+    %0 = tile.fetch %map[%i][%i] settled %settled {multicast} : !map to !page
+    tile.yield %0 : !page
+  } body {
+  ^bb0(%step: i32, %operand: !page):
+    tile.yield
+  }
+}
+
+// -----
+
+!map = !tile.tensor_map<64, bf16>
 !pages = !tile.shared<128, 64, bf16>
 tile.kernel @boxCount warps 4 {
 ^bb0(%i: i32, %map: !map, %settled: i1):
