@@ -5,6 +5,7 @@
 //   MOCK_LOG=FILE   gets the name of each call
 //   MOCK_FAIL=N     fails the call on line N of that log
 //   MOCK_HANG=1     never finishes a graph with a programmatic edge
+//   MOCK_CLOCK=shared  adds a microsecond for each KiB of a kernel's shared memory
 #include "runtime/device/CudaDriver.h"
 
 #include <array>
@@ -67,13 +68,17 @@ public:
       timedEvents.insert(at<Word>(words[0]));
     if (name == "cuGraphAddKernelNode_v2")
       addNode(words[0], {.kernel = at<Word>(words[0]),
-                         .microseconds = durations[at<CUDA_KERNEL_NODE_PARAMS>(words[4]).func]});
+                         .microseconds = durationOf(at<CUDA_KERNEL_NODE_PARAMS>(words[4]))});
     if (name == "cuGraphLaunch" || name == "cuStreamSynchronize")
       isBusy = name == "cuGraphLaunch";
     return CUDA_SUCCESS;
   }
 
 private:
+  size_t durationOf(const CUDA_KERNEL_NODE_PARAMS &launch) {
+    return durations[launch.func] + (std::getenv("MOCK_CLOCK") ? launch.sharedMemBytes / 1024 : 0);
+  }
+
   CUresult addNode(Word handle, const Node &node) {
     at<Node *>(handle) = &nodes.emplace_back(node);
     if (node.event)

@@ -77,6 +77,7 @@ def unpacked(diecast, tmp_path_factory):
         models,
         {SHAPE: shape(1, 64, 64, 2, 1, 64, 64, **llama3(8.0))},
         CALIBRATION,
+        [SHAPE],
     )
     assert os.listdir(archive.parent) == [archive.name]
     return unpack(archive, tmp_path_factory.mktemp("a machine"))

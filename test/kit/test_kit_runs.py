@@ -53,7 +53,7 @@ def hang(name, seconds=0.1):
 
 def test_the_time_limits():
     assert max(stages.STAGE_SECONDS.values()) + 2 * jobs.GRACE_SECONDS < 9 * 60
-    assert sum(stages.STAGE_SECONDS.values()) + 4 * jobs.GRACE_SECONDS < 18 * 60
+    assert sum(stages.STAGE_SECONDS.values()) + 5 * jobs.GRACE_SECONDS < 18 * 60
 
 
 def test_a_worker_lasts_until_a_fault_or_another_kind_of_job(run_probes):
@@ -133,7 +133,7 @@ def test_no_gpu(kit):
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
-        ([5], 2, "1, 2, 3 and 4"),
+        ([6], 2, "1 to 5"),
         (["--time-factor", "nan"], 2, "--time-factor"),
         (["--results", "table.txt"], 2, ".json"),
         (["--max-autotune", "gpt"], 2, SHAPE),

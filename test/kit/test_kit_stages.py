@@ -150,6 +150,16 @@ def test_stage_3_on_a_mock(mocked):
     assert re.search(rf"^{SHAPE} commit_0 +8\.0 ", table, re.MULTILINE)
 
 
+def test_stage_5_writes_the_file_that_autotune_would(mocked, diecast, tmp_path):
+    kit = mocked.having(MOCK_CLOCK="shared")
+    kit.run(5)
+    returned, made = kit.results.with_suffix(".tuning.json"), tmp_path / "made.json"
+    model = (kit.folder / "shapes" / SHAPE, "--random-weights", 0, "-o", tmp_path / "out")
+    run(diecast, "compile", *model, "--autotune", "--tuning", made, env=kit.environment())
+    assert json.loads(returned.read_text()) == json.loads(made.read_text())
+    assert "default" not in run(diecast, "compile", *model, "--tuning", returned).stderr
+
+
 @pytest.mark.long
 def test_the_simulator_gives_no_speeds(simulated):
     assert "tokens/s" not in simulated.run(3, status=1).stdout

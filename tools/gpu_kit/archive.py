@@ -15,7 +15,8 @@ from e2e.programs import run
 from .calibration import pack_calibration
 from .card.support import Failed, note
 from .models import TinyModel, pack_model
-from .shapes import pack_shape
+from .shapes import pack_shape, split_name
+from .tuning import pack_candidates
 
 ROOT = Path(__file__).resolve().parents[2]
 NAME = "diecast-gpu-kit"
@@ -71,12 +72,13 @@ def pack(
     models: Mapping[str, TinyModel],
     shapes: Mapping[str, dict[str, Any]],
     calibration_tests: Sequence[str],
+    tuned: Sequence[str] = (),
 ) -> None:
-    """`output` appears whole or not at all."""
+    """`output` appears whole or not at all. `tuned` names some of the shapes."""
     with tempfile.TemporaryDirectory(dir=output.parent) as temporary:
         kit = Path(temporary, NAME).resolve()
         copy_sources(kit)
-        manifest: dict[str, Any] = {"models": list(models), "shapes": {}}
+        manifest: dict[str, Any] = {"models": list(models), "shapes": {}, "tuning": {}}
         (kit / "models").mkdir()
         for name, model in models.items():
             note(f"packing the tiny model {name}")
@@ -84,6 +86,10 @@ def pack(
         for name, config in shapes.items():
             note(f"packing the shape {name}")
             manifest["shapes"][name] = pack_shape(diecast, config, kit / "shapes" / name)
+        for name in tuned:
+            note(f"packing the candidates of {name}")
+            folder, quant = kit / "tuning" / name, split_name(name)[1]
+            manifest["tuning"][name] = pack_candidates(diecast, shapes[name], quant, folder)
         note("recording the simulator's calibration tests")
         manifest["calibration"] = pack_calibration(calibration_tests, kit / "calibration")
         manifest["kit"] = identify(diecast, kit)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 from e2e.accuracy import BIASED, GROUPS, VARIANTS, sizes
-from e2e.models import Reference, logits_of, random_ids, read_tensors, write_model, write_tensors
+from e2e.dequantized import reference_for, write_dequantized
+from e2e.models import logits_of, random_ids, read_tensors, write_model, write_tensors
 from e2e.programs import run
 
 DECODED = 8
@@ -20,10 +21,11 @@ class TinyModel:
     flags: tuple[Any, ...] = ("--context", 128)
     query_scale: float = 1
     """A wide model's scores run to the hundreds, and then a few near ties decide its error."""
+    quant: str = "none"
 
 
-# A schedule for one SM takes the tiles that a full-size model gets on 132.
-LARGE_TILES = ("--context", 512, "--sms", 1)
+# A schedule for two SMs takes the tiles and clusters that a full-size model gets on 132.
+LARGE_TILES = ("--context", 512, "--sms", 2)
 ONE_LAYER = {"num_hidden_layers": 1}
 # The first three also run under the sanitizer's slow tools.
 MODELS = {
@@ -33,6 +35,9 @@ MODELS = {
     "large_tiles_f16": TinyModel(
         sizes(256, 256, 128, 2, 2, head=128) | VARIANTS["f16"], 300, LARGE_TILES
     ),
+    "int4": TinyModel(sizes(256, 1100, 64, 2, 1, head=128), 300, LARGE_TILES, quant="int4"),
+    "fp8": TinyModel(sizes(256, 1100, 64, 2, 1, head=128), 300, LARGE_TILES, quant="fp8"),
+    "int8_splits": TinyModel(sizes(256, 1100, 64, 2, 1, head=64), quant="int8"),
     "chunks": TinyModel(sizes(64, 64, 64, 2, 1, 64) | {"max_position_embeddings": 2304}, 2200, ()),
     "odd_sizes": TinyModel(GROUPS["group3"] | BIASED),
     "head80": TinyModel(VARIANTS["head80"]),
@@ -50,11 +55,13 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
         tensors = read_tensors(folder)
         tensors["model.layers.0.self_attn.q_proj.weight"] *= model.query_scale
         write_tensors(folder, tensors)
-        run(diecast, "compile", folder, "-o", artifact, *model.flags)
+        run(diecast, "compile", folder, "-o", artifact, "--quant", model.quant, *model.flags)
+        if model.quant != "none":
+            folder = write_dequantized(folder, Path(f"{artifact}.weights"), Path(temporary, "held"))
         ids = random_ids(model.prompt_tokens, len(logits_of(folder, [0])[0]))
         for _ in range(DECODED):
             ids.append(int(logits_of(folder, ids)[-1].argmax()))
-        reference = Reference.of(folder, ids)
+        reference = reference_for(model.quant, model.prompt_tokens)(folder, ids)
     errors = reference.rough - reference.exact
     np.savez(
         artifact.with_suffix(".npz"),

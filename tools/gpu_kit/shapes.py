@@ -8,7 +8,15 @@ from e2e.programs import run
 
 # Its weights leave an 80 GB card room for no more.
 CONTEXTS = {"ladder-42b": 256}
+QUANTIZED = ("llama-3.1-8b+int4", "llama-3.1-8b+fp8")
+TUNED = ("llama-3.2-1b", "llama-3.1-8b", "llama-3.1-8b+int4")
 ARCHITECTURES = {"llama": "LlamaForCausalLM", "qwen3": "Qwen3ForCausalLM"}
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """A shape's own name, and the value of --quant that may follow a plus."""
+    base, _, quant = name.partition("+")
+    return base, quant or "none"
 
 
 def portable(config: dict[str, Any]) -> dict[str, Any]:
@@ -36,7 +44,8 @@ def pack_shape(diecast: Path, config: dict[str, Any], folder: Path) -> dict[str,
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(portable(config), indent=1))
     flags = ("--context", CONTEXTS[folder.name]) if folder.name in CONTEXTS else ()
-    run(diecast, "compile", folder, "-o", folder / "model", "--random-weights", 0, *flags)
+    model = (folder, "--random-weights", 0, "--quant", split_name(folder.name)[1], *flags)
+    run(diecast, "compile", *model, "-o", folder / "model")
     info = json.loads(run(folder / "model", "info", "--json").stdout)
     return {
         "context": info["context"],

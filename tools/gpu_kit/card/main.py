@@ -27,7 +27,8 @@ def parse_arguments(manifest: stages.Manifest) -> argparse.Namespace:
         metavar="STAGE",
         type=int,
         nargs="*",
-        help="1 correctness, 2 the card's limits, 3 Diecast's speed, 4 other engines; default all",
+        help="1 correctness, 2 the card's limits, 3 Diecast's speed, 4 other engines, 5 tuning; "
+        "default all",
     )
     add("--results", metavar="FILE.json", type=Path, default=Path("results.json"))
     add("--only", metavar="PATTERN", action="append", help="run only such jobs, as '*/ladder-1b/*'")
@@ -38,14 +39,14 @@ def parse_arguments(manifest: stages.Manifest) -> argparse.Namespace:
         metavar="SHAPE",
         action="append",
         default=[],
-        choices=list(manifest["shapes"]),
+        choices=[name for name in manifest["shapes"] if "+" not in name],
         help="add torch.compile's max-autotune for this shape",
     )
     add("--time-factor", metavar="F", type=float, default=1.0, help="multiply every time limit")
     add("--torch-device", choices=["cuda", "cpu"], default="cuda", help="for stages 2 and 4")
     arguments = parser.parse_args()
     if not set(arguments.stages) <= stages.STAGE_SECONDS.keys():
-        parser.error("the stages are 1, 2, 3 and 4")
+        parser.error("the stages are 1 to 5")
     if not (math.isfinite(arguments.time_factor) and 0 < arguments.time_factor <= 1000):
         parser.error("--time-factor must be above 0, and at most 1000")
     if arguments.results.suffix != ".json":
@@ -60,6 +61,7 @@ def choose_jobs(manifest: stages.Manifest, arguments: argparse.Namespace) -> dic
         2: stages.limits(device),
         3: stages.speed(manifest),
         4: stages.peers(manifest, device, list(dict.fromkeys(arguments.max_autotune))),
+        5: stages.tuning(manifest),
     }
     patterns = arguments.only or ["*"]
     chosen = {
@@ -88,7 +90,7 @@ def run_stages(manifest: stages.Manifest, arguments: argparse.Namespace) -> int:
         return 0
 
     start = time.monotonic()
-    needs_gpu = arguments.torch_device == "cuda" or bool(chosen.keys() & {1, 3})
+    needs_gpu = arguments.torch_device == "cuda" or bool(chosen.keys() & {1, 3, 5})
     results = Results(arguments.results, manifest["kit"], describe_machine(needs_gpu, arguments))
 
     def record(name: str, outcome: Outcome) -> None:

@@ -1,4 +1,4 @@
-"""The results file and its table, both rewritten whole as each result arrives."""
+"""The results file, its table and the tuning file, all rewritten whole as each result arrives."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from typing import Any
 from .jobs import Outcome
 from .support import Failed
 from .table import render
+from .tuning import tuning_file
 
 VERSION = 1
 
@@ -51,3 +52,5 @@ class Results:
     def save(self) -> None:
         replace_file(self.path, json.dumps(self.content, indent=1) + "\n")
         replace_file(self.path.with_suffix(".txt"), self.table())
+        if tuning := tuning_file(self.outcomes):
+            replace_file(self.path.with_suffix(".tuning.json"), json.dumps(tuning, indent=1) + "\n")

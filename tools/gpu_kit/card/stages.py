@@ -5,8 +5,8 @@ from typing import Any
 
 from .jobs import Job
 
-# Each is under 9 minutes, and together, with the grace of four killed workers, they are under 18.
-STAGE_SECONDS = {1: 220, 2: 60, 3: 280, 4: 490}
+# Each is under 9 minutes, and together, with the grace of five killed workers, they are under 18.
+STAGE_SECONDS = {1: 220, 2: 40, 3: 260, 4: 380, 5: 150}
 # Others have published speeds of these.
 LEADING_SHAPES = ("llama-3.2-1b", "llama-3.1-8b")
 
@@ -54,7 +54,7 @@ def speed(manifest: Manifest) -> Iterator[Job]:
 
 
 def peers(manifest: Manifest, device: str, autotuned: Sequence[str]) -> Iterator[Job]:
-    shapes = manifest["shapes"]
+    shapes = {name: shape for name, shape in manifest["shapes"].items() if "+" not in name}
 
     def measure(engine: str, name: str, *workloads: str) -> Iterator[Job]:
         seconds = {"eager": 90, "max_autotune": 400}.get(engine, 240) + gigabytes(shapes[name])
@@ -83,3 +83,8 @@ def peers(manifest: Manifest, device: str, autotuned: Sequence[str]) -> Iterator
         yield from measure("max_autotune", name, "standard")
     for name in [name for name in shapes if name not in LEADING_SHAPES]:
         yield from contend(name)
+
+
+def tuning(manifest: Manifest) -> Iterator[Job]:
+    for name in manifest["tuning"]:
+        yield Job(f"5/tuning/{name}", "tuning.tune", [name], 90)

@@ -1,0 +1,64 @@
+"""Stage 5: times each kernel's candidate schedules, and keeps the fastest for `--tuning`."""
+
+import json
+import math
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from .support import KIT, Figures, run_artifact
+
+# The same method as `diecast compile --autotune`.
+PROMPT_TOKENS = 512
+NEW_TOKENS = 17
+LEAST_GAIN = 0.02
+
+
+def time_step(artifact: Path, step: str, context: int) -> dict[str, float]:
+    """By schedule, had every launch of a `decode1` or a `chunkN` been as fast as the fastest."""
+    if step.startswith("chunk"):
+        entry, new, prompt = "prefill", 1, int(step.removeprefix("chunk"))
+    else:
+        entry, new, prompt = "decode", min(NEW_TOKENS, context // 2), PROMPT_TOKENS
+    sizes = ("--prompt-tokens", min(prompt, context - new), "--new-tokens", new)
+    with tempfile.NamedTemporaryFile("w") as file:
+        profile = Path(file.name)
+        run_artifact(artifact, "bench", *sizes, "--temperature", 0, profile=profile)
+        kernels = json.loads(profile.read_text())[entry]
+    nanoseconds: Counter[str] = Counter()
+    for name, times in kernels.items():
+        least = round(times["least_seconds"] * 1e9)
+        nanoseconds[f"{step}/{name.rpartition('_')[0]}"] += least * times["launches"]
+    return {name: total / 1e9 for name, total in nanoseconds.items()}
+
+
+def tune(name: str) -> Figures:
+    packed = json.loads((KIT / "manifest.json").read_text())["tuning"][name]
+    candidates = packed["candidates"]
+    steps = sorted({key.split("/")[0] for key in candidates[0] if not key.startswith("score")})
+    seconds: list[dict[str, float]] = [{} for _ in candidates]
+    for step in steps:
+        for index, found in enumerate(seconds):
+            found.update(time_step(KIT / "tuning" / name / str(index), step, packed["context"]))
+
+    schedules, times = {}, {}
+    for key, expected in candidates[0].items():
+        times[key] = [found.get(key, 0) for found in seconds]
+        # A kernel with few candidates repeats its first, which must not win by luck.
+        costs = [
+            time if candidate[key] != expected else math.inf
+            for time, candidate in zip(times[key], candidates, strict=True)
+        ]
+        wins = min(costs) < times[key][0] * (1 - LEAST_GAIN)
+        schedules[key] = candidates[costs.index(min(costs))][key] if wins else expected
+    return {"section": packed["section"], "schedules": schedules, "seconds": times}
+
+
+def tuning_file(outcomes: dict[str, dict[str, Any]]) -> dict[str, Any] | None:
+    sections: dict[str, Figures] = {}
+    for name, outcome in outcomes.items():
+        if name.startswith("5/") and outcome["status"] == "passed":
+            figures = outcome["figures"]
+            sections.setdefault(figures["section"], {}).update(figures["schedules"])
+    return {"diecast_tuning": 1, "schedules": sections} if sections else None
