@@ -1,11 +1,13 @@
 """Files that each version of a format wrote must go on working. See test/data/README.md."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from e2e.models import Reference, random_ids
+from e2e.schedules import read_schedules
 
 STORED = Path(__file__).resolve().parents[1] / "data" / "stored"
 MODEL = STORED / "model"
@@ -36,3 +38,17 @@ def test_tuning(for_cpu, path):
     plain, tuned = (for_cpu(MODEL, *INT4, *more, cpu="avx2") for more in ((), ("--tuning", path)))
     assert plain.path.read_bytes() != tuned.path.read_bytes()
     np.testing.assert_array_equal(plain.score(IDS, 5), tuned.score(IDS, 5))
+
+
+@versions("h100-int4.weights")
+def test_records(compiled, path):
+    artifact = compiled(MODEL, *INT4).simulated("--fast")
+    np.testing.assert_array_equal(artifact.score(IDS, 5, "--weights", path), artifact.score(IDS, 5))
+
+
+@versions("h100-tuning.json")
+def test_every_schedule_of_an_h100_tuning_is_used(diecast, path):
+    model = (MODEL, "--context", 64, "--sms", 2, "--candidate", 1)
+    stored = json.loads(path.read_text())["schedules"]["h100/2 bf16"]
+    assert read_schedules(diecast, *model, "--tuning", path) == stored
+    assert read_schedules(diecast, *model) != stored
