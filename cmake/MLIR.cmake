@@ -40,6 +40,6 @@ function(diecast_tablegen target source output)
             ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${path} -d ${path}.d --write-if-changed
     DEPENDS ${source}
     DEPFILE ${path}.d
-    COMMAND_EXPAND_LISTS)
+    COMMAND_EXPAND_LISTS DEPENDS_EXPLICIT_ONLY)
   target_sources(${target} PRIVATE ${path})
 endfunction()
