@@ -263,7 +263,7 @@ TEST_F(Schedules, NoEstimateBeatsTheCard) {
   for (int64_t tokens : {1, 8, 128, 2048})
     for (MatmulShape shape : llamaMatmuls(tokens)) {
       shape.bytes = shape.rowTiles(1) * shape.depth * 2;
-      auto check = [&](auto candidates) {
+      auto check = [&](const auto &candidates) {
         for (auto schedule : candidates) {
           Cost cost = estimate(shape, schedule, h100Sms);
           EXPECT_LT(static_cast<double>(cost.bytes) / cost.seconds, card::peakBytesPerSecond);
