@@ -151,14 +151,17 @@ swappedCandidates(MLIRContext *context, const MatmulShape &shape, int64_t smCoun
     // SM.
     int64_t rows = (isQuantized && tokens > 64 ? 2 : 1) * tile::warpgroupRows;
     int64_t residents = !isQuantized ? 2 : tokens > 64 ? 1 : tokens > 16 ? 2 : 4;
-    int64_t stageLimit =
-        (tile::sharedBytesLimit / residents - 2048) / shape.stageBytes(rows, tokens, stepDepth);
     for (int64_t splits = 1; splits <= std::clamp<int64_t>(steps / 2, 1, splitLimit); ++splits)
       for (int64_t cluster : {2, 1}) {
         int64_t tiles = tokenTiles * shape.rowTiles(rows);
         bool walks = residents == 1 && splits == 1;
         if (cluster > 1 && (tokenTiles == 1 || smCount < cluster))
           continue;
+        // Fewer blocks than an SM could hold get longer rings, but leave half of it to the next kernel.
+        int64_t sharers =
+            std::min(residents, std::max<int64_t>(divideCeilSigned(tiles * splits, smCount), 2));
+        int64_t stageLimit =
+            (tile::sharedBytesLimit / sharers - 2048) / shape.stageBytes(rows, tokens, stepDepth);
         schedules.push_back(tile::SwappedScheduleAttr::get(
             context, rows, tokens, stepDepth,
             std::clamp<int64_t>(divideCeilSigned(steps, splits), 2, stageLimit), splits, cluster,
