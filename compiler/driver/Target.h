@@ -17,7 +17,7 @@ struct Target {
   int64_t groupSize = 0;
 };
 
-/// Refuses options that the target has no use for, or does not support yet.
+/// Refuses options that the target has no use for.
 llvm::Expected<Target> chooseTarget(const CompileOptions &options);
 
 /// Reads a value of --cpu other than "native", such as "avx512+vnni".
