@@ -67,7 +67,15 @@ add_executable(DiecastLinkInputs api/Library.cpp commands/Main.cpp commands/Targ
 target_link_libraries(DiecastLinkInputs PRIVATE DiecastServer -l:libstdc++.a -lgcc -lgcc_eh)
 # CMake takes it for a program, but it also goes into shared libraries.
 target_compile_options(DiecastLinkInputs PRIVATE -fPIC -Os)
-target_link_options(DiecastLinkInputs PRIVATE -r -nostdlib LINKER:--strip-debug)
+target_link_options(DiecastLinkInputs PRIVATE -r -nostdlib)
+if(DIECAST_SANITIZE)
+  # runtime.o then holds the sanitizers' own libraries too. Their reports need the symbols.
+  set(link_options --gc-sections)
+else()
+  target_link_options(DiecastLinkInputs PRIVATE LINKER:--strip-debug)
+  set(link_options "--gc-sections --icf=all --strip-all")
+endif()
+file(CONFIGURE OUTPUT ${DIECAST_LINK_INPUTS}/link.options CONTENT "${link_options}\n")
 set_target_properties(DiecastLinkInputs PROPERTIES
   OUTPUT_NAME runtime.o RUNTIME_OUTPUT_DIRECTORY ${DIECAST_LINK_INPUTS} SKIP_BUILD_RPATH ON)
 

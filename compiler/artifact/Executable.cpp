@@ -7,16 +7,45 @@
 #include "runtime/format/Payload.h"
 
 #include "lld/Common/Driver.h"
-#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Signals.h"
 #include "llvm/Support/raw_ostream.h"
+
+#include <fcntl.h>
+#include <future>
+#include <unistd.h>
 
 LLD_HAS_DRIVER(elf)
 
 namespace diecast {
+
+/// Returns the output, which comes through a pipe. lld would map a file, and die of SIGBUS if the
+/// disk were full.
+static llvm::Expected<std::string> runLinker(std::vector<std::string> words) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0)
+    return llvm::createStringError("cannot make a pipe: " + llvm::errnoAsErrorCode().message());
+  std::future<llvm::ErrorOr<std::unique_ptr<llvm::MemoryBuffer>>> output = std::async(
+      std::launch::async, [&] { return llvm::MemoryBuffer::getOpenFile(ends[0], "lld", -1); });
+
+  words.push_back("--output=/proc/self/fd/" + std::to_string(ends[1]));
+  std::vector<const char *> arguments;
+  arguments.reserve(words.size());
+  for (const std::string &word : words)
+    arguments.push_back(word.c_str());
+  std::string log;
+  llvm::raw_string_ostream logStream(log);
+  int status = lld::lldMain(arguments, logStream, logStream, {{lld::Gnu, &lld::elf::link}}).retCode;
+  close(ends[1]);
+  auto program = output.get();
+  close(ends[0]);
+  if (status != 0 || !program)
+    return llvm::createStringError(
+        "cannot link the executable: " +
+        (program ? llvm::StringRef(log).trim().str() : program.getError().message()));
+  return (*program)->getBuffer().str();
+}
 
 /// Returns the bytes of an executable made of the runtime and `objects`. `target` is the symbol
 /// that selects the device.
@@ -33,27 +62,13 @@ static llvm::Expected<std::string> linkWithRuntime(llvm::ArrayRef<std::string> o
     inputs.push_back(std::move(*input));
   }
 
-  // lld writes beside its output and renames, which takes a real folder.
-  llvm::SmallString<128> output;
-  if (std::error_code error = llvm::sys::fs::createTemporaryFile("diecast", "", output))
-    return llvm::createStringError("cannot make a temporary file: " + error.message() +
-                                   "; point TMPDIR at a folder that can be written");
-  llvm::sys::RemoveFileOnSignal(output);
-  auto removeOutput = llvm::make_scope_exit([&] {
-    std::ignore = llvm::sys::fs::remove(output);
-    llvm::sys::DontRemoveFileOnSignal(output);
-  });
-
   std::vector<std::string> words = {"ld.lld",
+                                    "@" + *folder + "/link.options",
                                     "--eh-frame-hdr",
-                                    "--gc-sections",
-                                    "--icf=all",
-                                    "--strip-all",
                                     "--build-id",
                                     "-znow",
                                     "--threads=1",
-                                    std::string("--defsym=") + format::targetSymbol + "=" + target,
-                                    "--output=" + std::string(output)};
+                                    std::string("--defsym=") + format::targetSymbol + "=" + target};
   // A library shows one symbol, so that nothing of one model can bind to another's.
   if (isLibrary)
     words.insert(words.end(),
@@ -68,19 +83,7 @@ static llvm::Expected<std::string> linkWithRuntime(llvm::ArrayRef<std::string> o
        {"crti.o", "crtbeginS.o", "runtime.o", "libm.so.6", "libdl.so.2", "libpthread.so.0",
         "libc.so.6", "libc_nonshared.a", "ld-linux-x86-64.so.2", "crtendS.o", "crtn.o"})
     words.push_back(*folder + "/" + name);
-
-  std::vector<const char *> arguments;
-  arguments.reserve(words.size());
-  for (const std::string &word : words)
-    arguments.push_back(word.c_str());
-  std::string log;
-  llvm::raw_string_ostream logStream(log);
-  if (lld::lldMain(arguments, logStream, logStream, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
-    return llvm::createStringError("cannot link the executable: " + llvm::StringRef(log).trim());
-  auto program = llvm::MemoryBuffer::getFile(output);
-  if (!program)
-    return llvm::createFileError(output, program.getError());
-  return (*program)->getBuffer().str();
+  return runLinker(std::move(words));
 }
 
 static std::error_code writeProgram(llvm::StringRef path, llvm::StringRef bytes) {
@@ -98,18 +101,22 @@ static std::error_code writeProgram(llvm::StringRef path, llvm::StringRef bytes)
   return writeError ? writeError : modeError;
 }
 
-llvm::Error writeExecutable(const ArtifactParts &parts, llvm::StringRef path) {
+llvm::Expected<std::string> linkExecutable(const ArtifactParts &parts) {
   std::vector<uint8_t> payload =
       format::encodePayload({parts.manifest, parts.plan, parts.tokenizer, parts.chatTemplate});
   std::string code = parts.manifest.cpu
                          ? llvm::toStringRef(parts.code).str()
                          : makeDataObject(format::fatbinSection, format::fatbinSymbol, parts.code,
                                           format::payloadAlignment);
-  auto program = linkWithRuntime(
-      {makeDataObject(format::payloadSection, format::payloadSymbol, payload,
-                      format::payloadAlignment),
-       code},
-      parts.manifest.cpu ? format::cpuTargetSymbol : format::gpuTargetSymbol, parts.isLibrary);
+  return linkWithRuntime({makeDataObject(format::payloadSection, format::payloadSymbol, payload,
+                                         format::payloadAlignment),
+                          code},
+                         parts.manifest.cpu ? format::cpuTargetSymbol : format::gpuTargetSymbol,
+                         parts.isLibrary);
+}
+
+llvm::Error writeExecutable(const ArtifactParts &parts, llvm::StringRef path) {
+  auto program = linkExecutable(parts);
   if (!program)
     return program.takeError();
   if (std::error_code error = writeProgram(path, *program))

@@ -23,8 +23,10 @@ struct ArtifactParts {
   bool isLibrary = false;
 };
 
-/// Writes the executable to `path`, in place: it makes no other file in that folder, and keeps the
-/// inode of a file that is already there. The caller renames it.
+/// The bytes of the executable. No disk is used.
+llvm::Expected<std::string> linkExecutable(const ArtifactParts &parts);
+
+/// Writes those bytes into the file at `path`, whose inode it keeps.
 llvm::Error writeExecutable(const ArtifactParts &parts, llvm::StringRef path);
 
 } // namespace diecast

@@ -141,9 +141,11 @@ private:
       DIECAST_CHECK(
           page->write(0, report::render({module(), manifest, plan, frontend.describeMatrices(),
                                          fusions, registers})));
-    DIECAST_CHECK(writeExecutable({manifest, std::move(plan), code, frontend.vocabulary.blob,
-                                   frontend.chatTemplate.blob, options.emit == "lib"},
-                                  outputs.main()->draftPath()));
+    std::string program;
+    DIECAST_CHECK(linkExecutable({manifest, std::move(plan), code, frontend.vocabulary.blob,
+                                  frontend.chatTemplate.blob, options.emit == "lib"})
+                      .moveInto(program));
+    DIECAST_CHECK(outputs.main()->write(0, program));
     stopwatch.endPhase("link");
     stopwatch.report();
     if (!outputs.weights())

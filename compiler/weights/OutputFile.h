@@ -16,9 +16,6 @@ public:
   OutputFile(OutputFile &&other) noexcept;
   ~OutputFile();
 
-  /// For a writer that wants to open the draft itself.
-  std::string draftPath() const;
-
   /// Fails at once if the disk lacks the room. What is never written reads as zeros.
   llvm::Error resize(uint64_t size);
   llvm::Error write(uint64_t offset, llvm::StringRef bytes);
@@ -29,6 +26,7 @@ public:
 private:
   explicit OutputFile(llvm::StringRef destination) : destination(destination) {}
 
+  std::string draftPath() const;
   /// From errno.
   llvm::Error writeFailure() const;
   std::string freshName() const;

@@ -188,7 +188,15 @@ def test_a_full_disk(diecast, tiny_model, earlier, limit):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
     )
     assert result.stderr.count("diecast: error:") == 1
+    # The PTX is kept in memory, which a full disk would not limit.
+    assert limit == 1000 or re.search(rf"write {earlier}/out.*; make room", result.stderr)
     assert contents(earlier) == before
+
+
+def test_linking_needs_no_temporary_folder(diecast, tiny_model, tmp_path):
+    command = (diecast, "compile", tiny_model(), "-o", tmp_path / "out", "--target", "cpu", *SMALL)
+    run(*command, env={"TMPDIR": str(tmp_path / "absent")})
+    assert "context" in run(tmp_path / "out", "info").stdout
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
