@@ -67,7 +67,7 @@ Logprobs logprobsOf(std::span<const float> logits, int32_t id, size_t count, siz
     top.emplace(place, static_cast<int32_t>(index), logit);
     top.resize(std::min(top.size(), count));
   }
-  double total = summarizeLogits(logits).logTotal;
+  double total = summarizeLogits(logits.first(among)).logTotal;
   for (auto &kept : top)
     kept.second = static_cast<float>(kept.second - total);
   return {id, static_cast<float>(logits[id] - total), std::move(top)};

@@ -26,8 +26,8 @@ struct Logprobs {
   std::vector<std::pair<int32_t, float>> top;
 };
 
-/// Of `id`, and of the `count` likeliest among the first `among`. Lower ids come first among
-/// equals.
+/// Of `id` and of the `count` likeliest, in the distribution over the first `among` ids, as the
+/// sampler reports them. Lower ids come first among equals.
 Logprobs logprobsOf(std::span<const float> logits, int32_t id, size_t count, size_t among);
 
 /// KL(reference || other) in nats. Each Distribution is that of the logits beside it.

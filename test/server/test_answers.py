@@ -161,6 +161,17 @@ def test_echo_scores_the_prompt_as_transformers_does(for_cpu, talking_model, tok
         assert usage["prompt_tokens_details"]["cached_tokens"] >= 640
 
 
+def test_prompt_and_answer_are_scored_alike_under_a_padded_head(for_cpu, tiny_model):
+    model = tiny_model(tokenizer=True)
+    request = {"prompt": [5, 6], "echo": True, "logprobs": 0, "max_tokens": 1}
+    logits = logits_of(model, [5, 6])[:, : END_OF_TEXT + 1]
+    exact = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+    with serving(for_cpu(model, "--dtype", "f32", "--context", 16)) as server:
+        (choice,) = server.ask(TEXT, request | {"temperature": 0})["choices"]
+    found = choice["logprobs"]["token_logprobs"][1:]
+    np.testing.assert_allclose(found, [exact[0, 6], exact[1].max()], atol=1e-3)
+
+
 def test_on_the_simulator(compiled, talking_model):
     artifact = compiled(talking_model, "--batch", 2, "--context", 64).simulated("--fast")
     request = SAMPLED | {"prompt": "Once", "max_tokens": 4}
