@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 from artifact.checks import assert_refused
@@ -78,6 +79,29 @@ def test_what_is_not_http(server):
     with server.socket() as client:
         client.sendall(b"\x16\x03\x01 hello\r\n\r\n")
         assert client.recv(100).startswith(b"HTTP/1.1 400")
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_fault_of_the_device_ends_the_process(
+    compiled, talking_model, program, tmp_path, streams
+):
+    artifact = replace(compiled(talking_model, "--batch", 2, "--context", 64), simulator=None)
+    log = tmp_path / "calls"
+    mock = {"LD_LIBRARY_PATH": program("libcuda.so.1").parent, "MOCK_LOG": log}
+    request = SHORT | {"max_tokens": 1}
+    with serving(artifact, **mock) as server:
+        server.ask(TEXT, request)
+    launch = log.read_text().split().index("cuGraphLaunch") + 1
+    with serving(artifact, status=1, **mock, MOCK_FAIL=launch) as server:
+        if streams:
+            *_, last, _ = server.send(TEXT, request | {"stream": True}).getresponse()
+            error = json.loads(last.removeprefix(b"data: "))["error"]
+        else:
+            error = server.ask(TEXT, request, status=500)
+        assert "CUDA_ERROR_NOT_SUPPORTED" in error["message"]
+        assert server.process.wait() == 1
+        assert error["message"] in server.process.stderr.read()
 
 
 def test_a_fault_of_the_engine_ends_the_process(artifact, tmp_path):
