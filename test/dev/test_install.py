@@ -1,4 +1,4 @@
-"""The compiler outside the checkout: from `cmake --install`, and from the packages."""
+"""The compiler outside the checkout: from `cmake --install`, the packages and a git URL."""
 
 import json
 import shutil
@@ -21,6 +21,18 @@ def check_prefix(prefix: Path, model: Path, folder: Path):
     there = run(prefix / "bin/diecast-sim", "--fast", "--", "./out", "generate", *GENERATE, **alone)
     assert [len(json.loads(result.stdout)["ids"]) for result in (here, there)] == [3, 3]
     assert "diecastApi" in (prefix / "include/diecast.h").read_text()
+
+
+def check_python(package: Path | str, prefix: Path, model: Path, folder: Path):
+    run(sys.executable, "-m", "pip", "install", "--target", folder / "site", package)
+    script = (
+        "import diecast, sys;"
+        "path = diecast.compile(sys.argv[1], 'a.so', target='cpu', context=16);"
+        "print(len(diecast.load(path).generate('Once', max_tokens=3, ignore_eos=True).ids))"
+    )
+    variables = {"PATH": str(prefix / "bin"), "PYTHONPATH": str(folder / "site")}
+    assert run(sys.executable, "-c", script, model, cwd=folder, env=variables).stdout == "3\n"
+    assert (folder / "site/diecast/py.typed").exists()
 
 
 def test_an_installation_can_be_moved(diecast, talking_model, tmp_path):
@@ -46,15 +58,18 @@ def test_the_packages(talking_model, tmp_path):
     check_prefix(prefix, talking_model, tmp_path)
 
     (wheel,) = (tmp_path / "dist").glob("*.whl")
-    run(sys.executable, "-m", "pip", "install", "--no-index", "--target", tmp_path / "site", wheel)
-    script = (
-        "import diecast, sys;"
-        "path = diecast.compile(sys.argv[1], 'a.so', target='cpu', context=16);"
-        "print(len(diecast.load(path).generate('Once', max_tokens=3, ignore_eos=True).ids))"
-    )
-    variables = {"PATH": str(prefix / "bin"), "PYTHONPATH": str(tmp_path / "site")}
-    assert (
-        run(sys.executable, "-c", script, talking_model, cwd=tmp_path, env=variables).stdout
-        == "3\n"
-    )
-    assert (tmp_path / "site/diecast/py.typed").exists()
+    check_python(wheel, prefix, talking_model, tmp_path)
+
+
+@pytest.mark.long
+def test_from_a_git_url(talking_model, tmp_path):
+    """This builds the last commit from nothing."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("the sources are no git checkout")
+    clone, prefix = tmp_path / "clone", tmp_path / "prefix"
+    run("git", "clone", ROOT.as_uri(), clone)
+    run(clone / "dev", "install", prefix)
+    moved = clone.rename(tmp_path / "moved")
+    shutil.rmtree(moved / "build")
+    check_prefix(prefix, talking_model, tmp_path)
+    check_python(f"git+{moved.as_uri()}", prefix, talking_model, tmp_path)
