@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 
 sys.path.append(str(Path(__file__).resolve().parents[2]))
 
-from tools.bench import generation, machine, options, position, pretrained, speed
+from tools.bench import generation, load, machine, options, position, pretrained, serving, speed
 from tools.bench.__main__ import main, read_tuning
 from tools.bench.checkpoint import write_checkpoint
 from tools.bench.engines import Engine, LlamaBench, Work
@@ -266,6 +266,35 @@ def test_a_foreign_tuning_file_is_refused(tmp_path, text):
     (tmp_path / "tuning").write_text(text)
     with pytest.raises(Unavailable, match="not a file that --tuning wrote"):
         read_tuning(tmp_path / "tuning")
+
+
+def test_serving_counts_the_good_requests_and_skips_a_broken_server(for_cpu, talking_model):
+    artifact = for_cpu(talking_model, "--batch", 4, "--context", 400)
+    servers = [
+        serving.Server("broken", lambda _: [artifact.path, "serve", "--weights", "absent"]),
+        serving.artifact_server("diecast", artifact.path, threads=1),
+    ]
+    results = Results("./dev bench", "tiny", SHAPES["tiny"], 2)
+    results.serving = serving.measure(servers, 40, 2, results.skipped)
+    assert "absent" in results.skipped["broken serving"]
+    (served,) = results.serving
+    good = [request for request in load.draw_requests(40) if not request.fault]
+    work = [(len(request.prompt.encode()), request.new_tokens) for request in good]
+    assert len(work) == 36
+    assert [
+        [(answer.prompt_tokens, answer.new_tokens) for answer in one.answers]
+        for one in served.rounds
+    ] == [work, work]
+
+
+def test_serving_reports_rates_and_percentiles():
+    answers = [load.Answer(7, 4, index / 1000, index / 100) for index in range(101)]
+    results = Results("./dev bench", "tiny", SHAPES["tiny"], 2)
+    results.serving = [serving.Served("one", {"slots": 8}, rounds=[serving.Round(2, answers)])]
+    assert (
+        "| one | 50.5 (50.5 to 50.5) | 202 (202 to 202) | 50 / 90 / 99 | 500 / 900 / 990 "
+        "| 7.00 | 4.00 | slots 8 |"
+    ) in markdown(results)
 
 
 def test_a_missing_compiler_is_reported_and_fails_the_run(tmp_path, monkeypatch):

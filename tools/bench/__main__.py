@@ -11,7 +11,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from . import generation, machine, position, pretrained, speed
+from . import generation, install, load, machine, position, pretrained, serving, speed
 from .checkpoint import write_checkpoint
 from .engines import Checkpoint, Diecast, Engine, LlamaBench, LlamaCpp, Transformers, Work
 from .options import PEERS, parse
@@ -103,6 +103,23 @@ class Benchmark:
                 jobs += [(entry, work()), *((other, work(generation.BATCH)) for other in batched)]
         return jobs
 
+    def prepare_servers(self, model: Checkpoint) -> list[serving.Server]:
+        """Diecast and llama.cpp in the first format."""
+        options, servers = self.options, []
+        engines = [Diecast(self.compiler, pretrained.WINDOW, load.CLIENTS), LlamaCpp(options.cache)]
+        chosen = [engine for engine in engines if engine.name in options.engines]
+        for entry in self.prepare(chosen, model, options.formats[:1]):
+            name, threads = entry.engine.name, options.threads
+            with self.or_skip(f"{name} serving"):
+                servers.append(
+                    serving.artifact_server(name, entry.model, threads)
+                    if name == Diecast.name
+                    else serving.llama_server(
+                        name, install.llama_server(options.cache), entry.model, threads
+                    )
+                )
+        return servers
+
     def measure_position(self, artifact: Path) -> None:
         options, results = self.options, self.results
         near, far = map(self.work, options.position_prompts)
@@ -170,11 +187,13 @@ class Benchmark:
             entries = self.prepare(engines, self.random_checkpoint(), formats)
         batches = self.prepare_batches(entries) if "generation" in parts else []
         model, artifacts = None, []
-        if parts & {"startup", "quality"}:
+        if parts & {"startup", "quality", "serving"}:
             with self.or_skip(pretrained.MODEL):
                 model = pretrained.download(options.cache)
-                engines = self.engines(pretrained.WINDOW, with_peers=False)
-                artifacts = self.prepare(engines, model, options.formats)
+        if model and parts & {"startup", "quality"}:
+            engines = self.engines(pretrained.WINDOW, with_peers=False)
+            artifacts = self.prepare(engines, model, options.formats)
+        servers = self.prepare_servers(model) if model and "serving" in parts else []
         if options.prepare:
             return
 
@@ -201,6 +220,11 @@ class Benchmark:
         if "quality" in parts and model:
             with self.or_skip("quality"):
                 self.measure_quality(model, artifacts)
+        if servers:
+            results.serving_format = options.formats[0]
+            results.serving = serving.measure(
+                servers, options.requests, options.rounds, results.skipped
+            )
 
 
 def write_json(path: Path, value: object) -> None:

@@ -22,6 +22,8 @@ Setting = dict[str, Any]
 Sample = dict[str, Any]
 # The values to try for each part of a setting, the likeliest first.
 Choices = Mapping[str, Sequence[object]]
+# Rises when peers/gguf_file.py writes something else, so that cached files are made again.
+GGUF_REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -192,7 +194,9 @@ class LlamaCpp(PythonEngine):
                 self.peer.call("quantize", source=source, output=output, kind=kind, pure=pure)
 
         name = f"gguf-{kind}{'' if pure else '-mixed'}"
-        return checkpoint.derive(name, make, install.LLAMA_CPP_VERSION) / "model.gguf"
+        return (
+            checkpoint.derive(name, make, install.LLAMA_CPP_VERSION, GGUF_REVISION) / "model.gguf"
+        )
 
     def choices(self, format: str) -> Choices:
         repack = {} if format == "bf16" else {"repack": [True, False]}

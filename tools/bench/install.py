@@ -16,10 +16,9 @@ LLAMA_CPP_FLAGS = [
     "-DGGML_NATIVE=ON",
     "-DGGML_OPENMP=ON",
     "-DGGML_CCACHE=OFF",
-    *(
-        f"-DLLAMA_BUILD_{part}=OFF"
-        for part in ("COMMON", "TESTS", "TOOLS", "EXAMPLES", "SERVER", "APP")
-    ),
+    "-DLLAMA_OPENSSL=OFF",
+    "-DLLAMA_USE_PREBUILT_UI=OFF",
+    *(f"-DLLAMA_BUILD_{part}=OFF" for part in ("TESTS", "EXAMPLES", "APP", "UI")),
 ]
 PACKAGES = {
     "gguf": ["gguf==0.19.0", "diskcache==5.6.3"],
@@ -38,6 +37,11 @@ def python_with(cache: Path, name: str) -> Path:
     return cached(cache / "peers" / f"{name}-{digest(PACKAGES[name], sys.prefix)}", make) / (
         "bin/python"
     )
+
+
+def build_llama(folder: Path, target: str) -> None:
+    jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", len(os.sched_getaffinity(0)))
+    run(Path(sysconfig.get_path("scripts"), "ninja"), "-C", folder / "build", "-j", jobs, target)
 
 
 def llama_cpp(cache: Path) -> Path:
@@ -61,9 +65,15 @@ def llama_cpp(cache: Path) -> Path:
             f"-DCMAKE_C_COMPILER={tools / 'gcc'}",
             f"-DCMAKE_CXX_COMPILER={tools / 'g++'}",
         )
-        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", len(os.sched_getaffinity(0)))
-        run(tools / "ninja", "-C", folder / "build", "-j", jobs, "llama")
+        build_llama(folder, "llama")
         (folder / release / "llama_cpp/lib").symlink_to(folder / "build/bin")
 
     key = digest(LLAMA_CPP_VERSION, LLAMA_CPP_FLAGS, sys.prefix, processor())
     return cached(cache / "peers" / f"llama.cpp-{key}", make) / release
+
+
+def llama_server(cache: Path) -> Path:
+    """The program, on the same library. Packaged builds may use no vector unit beyond SSE."""
+    folder = llama_cpp(cache).parent
+    cached(folder / "server", lambda _: build_llama(folder, "llama-server"))
+    return folder / "build/bin/llama-server"

@@ -13,7 +13,7 @@ from .workload import FORMATS, SHAPES
 
 PEERS = (LlamaCpp, OnnxRuntime, OpenVino, Transformers)
 ENGINES = [Diecast.name, *(peer.name for peer in PEERS)]
-PARTS = ["speed", "position", "generation", "startup", "quality"]
+PARTS = ["speed", "position", "generation", "startup", "quality", "serving"]
 # A text travels as one argument of `tokenize`, and Linux limits those.
 TEXT_BYTES = 128 * 1024 - 1
 
@@ -61,6 +61,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         ("prompt-tokens", counts, "1024"),
         ("new-tokens", count, "32"),
         ("positions", counts, "100,4000"),
+        ("requests", count, "2000"),
         ("rounds", count, "3"),
     ):
         metavar = "N" if kind is count else "LIST"
@@ -88,6 +89,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     options.cpus = cpus[: options.threads]
     if options.new_tokens < 2:
         parser.error("--new-tokens must be at least 2, since the first comes from prefill")
+    if options.requests < 2:
+        parser.error("--requests must be at least 2, since percentiles are taken")
     lengths = [*options.prompt_tokens] if "speed" in options.parts else []
     if "position" in options.parts:
         # The decode steps lie on both sides of the position.

@@ -1,12 +1,13 @@
 """Results as Markdown tables."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from statistics import median
+from statistics import mean, median, quantiles
 
-from . import pretrained
+from . import load, pretrained
 from .engines import Setting
 from .machine import Machine
 from .results import Results
+from .serving import Served
 from .speed import PHASES, Series, rates
 
 
@@ -62,10 +63,11 @@ def speed_row(results: Results, series: Series) -> list[str]:
     ]
 
 
-def settings_row(series: Series) -> list[str]:
-    def words(setting: Setting) -> str:
-        return ", ".join(f"{name} {value}" for name, value in setting.items())
+def words(setting: Setting) -> str:
+    return ", ".join(f"{name} {value}" for name, value in setting.items())
 
+
+def settings_row(series: Series) -> list[str]:
     prefill, decode = (words(series.settings[phase]) for phase in PHASES)
     return [series.format, series.engine, prefill, "the same" if decode == prefill else decode]
 
@@ -141,6 +143,33 @@ def quality_section(results: Results) -> Iterator[str]:
     yield table(["Engine", "Format", "Perplexity", "Over transformers in f32"], rows)
 
 
+def percentiles(seconds: Iterable[float]) -> str:
+    cuts = quantiles(seconds, n=100, method="inclusive")
+    return " / ".join(f"{cuts[percent - 1] * 1000:.0f}" for percent in (50, 90, 99))
+
+
+def serving_row(served: Served) -> list[str]:
+    answers = [answer for one in served.rounds for answer in one.answers]
+    return [
+        served.engine,
+        spread([len(one.answers) / one.seconds for one in served.rounds], 1),
+        spread([one.tokens_per_s for one in served.rounds], 0),
+        percentiles(answer.first_token_s for answer in answers),
+        percentiles(answer.last_token_s for answer in answers),
+        f"{mean(answer.prompt_tokens for answer in answers):.2f}",
+        f"{mean(answer.new_tokens for answer in answers):.2f}",
+        words(served.setting),
+    ]
+
+
+def serving_section(results: Results) -> Iterator[str]:
+    yield f"## {pretrained.MODEL}, {results.serving_format}: serving {load.CLIENTS} clients"
+    yield "Of the good requests. Latencies are the 50th / 90th / 99th percentile, in milliseconds."
+    header = ["Engine", "Requests per second", "New tokens per second", "First token"]
+    header += ["Whole answer", "Mean prompt tokens", "Mean new tokens", "Fastest setting"]
+    yield table(header, map(serving_row, results.serving))
+
+
 def markdown(results: Results) -> str:
     blocks = ["# Benchmark results", f"`{results.command}`"]
     if results.machine:
@@ -155,6 +184,8 @@ def markdown(results: Results) -> str:
         blocks.append(table(["Format", "Milliseconds"], rows))
     if results.quality:
         blocks += quality_section(results)
+    if results.serving:
+        blocks += serving_section(results)
     if results.versions:
         blocks += ["## Versions", table(["Engine", "Version"], results.versions.items())]
     if results.skipped:

@@ -6,6 +6,7 @@ from statistics import median
 from .generation import SecondTurn
 from .machine import Machine
 from .position import PositionCost
+from .serving import Served
 from .speed import Series, rates
 from .workload import FORMATS, Config, cache_bytes, prefill_operations, weight_bytes
 
@@ -38,6 +39,8 @@ class Results:
     startup_seconds: dict[str, list[float]] = field(default_factory=dict)
     quality_tokens: int = 0
     quality: list[Quality] = field(default_factory=list)
+    serving_format: str = ""
+    serving: list[Served] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
 
     def peak(self, kind: str) -> float:

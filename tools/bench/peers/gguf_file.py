@@ -1,4 +1,4 @@
-"""Writes a bf16 Llama checkpoint as GGUF, a tensor at a time and with no vocabulary."""
+"""Writes a bf16 Llama checkpoint as GGUF, a tensor at a time."""
 
 import json
 from pathlib import Path
@@ -37,6 +37,25 @@ def llama3_divisors(rope: dict[str, Any], head_size: int) -> Any:
     return (1 / np.interp(turns, bounds, [1 / rope["factor"], 1])).astype(np.float32)
 
 
+def add_tokenizer(writer: Any, checkpoint: str) -> None:
+    """Only the pretrained model has one, and it splits text as llama.cpp's "smollm" does."""
+    path = Path(checkpoint, "tokenizer.json")
+    if not path.exists():
+        writer.add_tokenizer_model("none")
+        return
+    description = json.loads(path.read_text())
+    ids = description["model"]["vocab"]
+    special = {token["content"] for token in description["added_tokens"]}
+    tokens = sorted(ids, key=ids.get)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types(
+        [gguf.TokenType["CONTROL" if token in special else "NORMAL"] for token in tokens]
+    )
+    gguf.SpecialVocab(checkpoint, load_merges=True).add_to_gguf(writer)
+
+
 def convert(checkpoint: str, output: str) -> None:
     config = json.loads(Path(checkpoint, "config.json").read_text())
     heads, kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
@@ -55,7 +74,7 @@ def convert(checkpoint: str, output: str) -> None:
     writer.add_rope_dimension_count(head_size)
     writer.add_rope_freq_base(rope["rope_theta"])
     writer.add_vocab_size(config["vocab_size"])
-    writer.add_tokenizer_model("none")
+    add_tokenizer(writer, checkpoint)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     tensors = {}
