@@ -15,7 +15,7 @@ endif()
 option(DIECAST_WERROR "Treat compiler warnings as errors" OFF)
 option(DIECAST_TESTS "Build the unit tests" ON)
 option(DIECAST_FUZZ "Instrument all code, to build the target `fuzzers` and no other" OFF)
-set(DIECAST_SANITIZE "" CACHE STRING "Sanitizers for a build of the target `RuntimeTest` and no other")
+set(DIECAST_SANITIZE "" CACHE STRING "Sanitizers for a build of the runtime and its tests alone")
 
 include(cmake/Targets.cmake)
 include(cmake/MLIR.cmake)

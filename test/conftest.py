@@ -1,6 +1,7 @@
 """Fixtures that every Python test shares: the built programs, and models from the hub."""
 
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,21 +15,44 @@ SMALL_FILES = ["config.json", "generation_config.json", "tokenizer.json", "token
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--long", action="store_true", help="also run the tests marked long")
+    parser.addoption(
+        "--sanitized", type=Path, metavar="BUILD", help="link artifacts with this build's runtime"
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("--sanitized"):
+        # No test expects this status.
+        for name in ("ASAN", "UBSAN", "TSAN"):
+            os.environ[f"{name}_OPTIONS"] = "halt_on_error=1:exitcode=66"
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if config.getoption("--long"):
-        return
-    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
-    items[:] = [item for item in items if not item.get_closest_marker("long")]
+    unwanted = {
+        "long": not config.getoption("--long"),
+        "unsanitized": config.getoption("--sanitized"),
+    }
+
+    def is_wanted(item: pytest.Item) -> bool:
+        return not any(unwanted.get(marker.name) for marker in item.iter_markers())
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(scope="session")
-def program() -> Callable[[str], Path]:
+def program(pytestconfig: pytest.Config) -> Callable[[str], Path]:
     """program(name) is the path of a built program, be it a product or a test driver."""
 
+    folders = [BUILD / "bin", BUILD / "test" / "bin"]
+    if sanitized := pytestconfig.getoption("--sanitized"):
+        # The compiler takes the runtime from beside itself.
+        folders.insert(0, sanitized.resolve() / "bin")
+        folders[0].mkdir(exist_ok=True)
+        shutil.copy(BUILD / "bin/diecast", folders[0])
+
     def find(name: str) -> Path:
-        for folder in (BUILD / "bin", BUILD / "test" / "bin"):
+        for folder in folders:
             if (folder / name).is_file():
                 return folder / name
         pytest.fail(f"{name} is not in {BUILD}; run ./dev build")

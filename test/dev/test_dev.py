@@ -110,7 +110,9 @@ def test_micromamba_is_fetched_and_checked(bare):
 def test_any_failure_fails_the_tests(checkout, failing):
     checkout.run("test", "--long", status=1 if failing else 0, failing=failing)
     ran = [call.split() for call in checkout.calls("python")]
-    assert [(words[2], words[-1]) for words in ran] == [("pytest", "--long")] * (failing != "ninja")
+    # The server's tests run under each of two sanitizers, if the unit tests have passed there.
+    count = {"ninja": 0, "ctest": 1}.get(failing, 3)
+    assert [(words[2], words[-1]) for words in ran] == [("pytest", "--long")] * count
 
 
 def test_the_gpu_kit_is_packed_after_its_programs_are_built(checkout):

@@ -12,7 +12,7 @@ from e2e.programs import run
 
 from server.harness import serving
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.unsanitized]
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 OPENAI = """

@@ -54,7 +54,7 @@ def outcome_of(server, request: dict, streams: bool) -> tuple[str, str]:
 
 
 @pytest.mark.long
-def test_load(for_cpu, talking_model):
+def test_load(for_cpu, talking_model, pytestconfig):
     artifact = for_cpu(talking_model, "--batch", 16, "--context", 400)
     rng = random.Random(0)
     requests = [good_request(rng) for _ in range(REQUESTS)]
@@ -81,4 +81,6 @@ def test_load(for_cpu, talking_model):
     print(
         f"resident: {second / 2**20:.1f} MiB in the second quarter, {last / 2**20:.1f} in the last"
     )
-    assert last - second < 2 << 20
+    # A sanitizer holds on to freed memory. ASan looks for leaks itself.
+    if not pytestconfig.getoption("--sanitized"):
+        assert last - second < 2 << 20
