@@ -70,6 +70,7 @@ target_compile_options(DiecastLinkInputs PRIVATE -fPIC -Os)
 target_link_options(DiecastLinkInputs PRIVATE -r -nostdlib)
 if(DIECAST_SANITIZE)
   # runtime.o then holds the sanitizers' own libraries too. Their reports need the symbols.
+  target_link_options(DiecastLinkInputs PRIVATE -fsanitize-link-runtime -fsanitize-link-c++-runtime)
   set(link_options --gc-sections)
 else()
   target_link_options(DiecastLinkInputs PRIVATE LINKER:--strip-debug)

@@ -53,6 +53,7 @@ def write_channel(stage: Path, toolchain: Path, channel: Path) -> Path:
     programs = sorted(stage.glob("bin/*"))
     for program in programs:
         output_of("patchelf", "--set-rpath", "$ORIGIN/../lib", program)
+    output_of("patchelf", "--remove-rpath", stage / "lib/diecast-sim/libcuda.so.1")
     version = re.findall(r"Diecast VERSION ([0-9.]+)", (ROOT / "CMakeLists.txt").read_text())[0]
     files = [describe(path, stage) for path in sorted(stage.rglob("*")) if path.is_file()]
     # A client that has cached one build must not take it for another.

@@ -55,6 +55,7 @@ def test_the_packages(talking_model, tmp_path):
     libraries = run("ldd", prefix / "bin/diecast", env={"PATH": "/usr/bin:/bin"}).stdout
     assert f"{prefix}/bin/../lib/libMLIR" in libraries
     assert "toolchain" not in libraries
+    assert "RUNPATH" not in run("llvm-readelf", "-d", *prefix.glob("lib/diecast-sim/*")).stdout
     check_prefix(prefix, talking_model, tmp_path)
 
     (wheel,) = (tmp_path / "dist").glob("*.whl")
