@@ -56,6 +56,8 @@ def outcome_of(server, request: dict, streams: bool) -> tuple[str, str]:
 @pytest.mark.long
 def test_load(for_cpu, talking_model, pytestconfig):
     artifact = for_cpu(talking_model, "--batch", 16, "--context", 400)
+    is_sanitized = bool(pytestconfig.getoption("--sanitized"))
+    assert (b"Sanitizer" in artifact.path.read_bytes()) == is_sanitized
     rng = random.Random(0)
     requests = [good_request(rng) for _ in range(REQUESTS)]
     memory, lock = [], threading.Lock()
@@ -82,5 +84,5 @@ def test_load(for_cpu, talking_model, pytestconfig):
         f"resident: {second / 2**20:.1f} MiB in the second quarter, {last / 2**20:.1f} in the last"
     )
     # A sanitizer holds on to freed memory. ASan looks for leaks itself.
-    if not pytestconfig.getoption("--sanitized"):
+    if not is_sanitized:
         assert last - second < 2 << 20
