@@ -37,6 +37,7 @@ def test_its_own_weights(base, deployed):
     assert deployed(base.weights, *generate).stdout == base.run(*generate).stdout
 
 
+@pytest.mark.long
 def test_a_fine_tune(deployed, own_model, tiny_model, for_cpu, tmp_path):
     folder = own_model(tokenizer=True)
     tensors = models.read_tensors(folder)
@@ -50,6 +51,7 @@ def test_a_fine_tune(deployed, own_model, tiny_model, for_cpu, tmp_path):
     assert tuned < 1e-4 < 0.01 < untuned
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
@@ -64,6 +66,7 @@ def test_another_model(deployed, tiny_model, for_cpu, settings, words):
     assert_refused(result, "out.weights", other, words)
 
 
+@pytest.mark.long
 def test_another_tokenizer(deployed, own_model, for_cpu):
     folder = own_model(tokenizer=True)
     models.edit_json(folder / "tokenizer.json", normalizer={"type": "NFC"})

@@ -268,6 +268,7 @@ def test_a_foreign_tuning_file_is_refused(tmp_path, text):
         read_tuning(tmp_path / "tuning")
 
 
+@pytest.mark.long
 def test_serving_counts_the_good_requests_and_skips_a_broken_server(for_cpu, talking_model):
     artifact = for_cpu(talking_model, "--batch", 4, "--context", 400)
     servers = [

@@ -81,6 +81,7 @@ def test_what_is_not_http(server):
         assert client.recv(100).startswith(b"HTTP/1.1 400")
 
 
+@pytest.mark.long
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("streams", [False, True])
 def test_a_fault_of_the_device_ends_the_process(
