@@ -8,8 +8,8 @@ namespace diecast {
 
 /// The formula of `#tile.layout`, for the running thread.
 struct ThreadView : tile::Geometry {
-  ThreadView(ScalarBuilder &b, mlir::Type type) : Geometry(type) {
-    mlir::Value thread = ptx::threadIndex(b);
+  ThreadView(ScalarBuilder &b, mlir::Type type) : ThreadView(b, type, ptx::threadIndex(b)) {}
+  ThreadView(ScalarBuilder &b, mlir::Type type, mlir::Value thread) : Geometry(type) {
     mlir::Value lane = b.rem(thread, tile::warpSize);
     mlir::Value warp = b.div(thread, tile::warpSize);
     mlir::Value laneRow = b.div(lane, layout.getLaneColumns());
