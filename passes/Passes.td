@@ -74,6 +74,7 @@ def Schedule : Pass<"llm-schedule", "::mlir::ModuleOp"> {
     Option<"context", "context", "int64_t", "4096", "positions in a sequence">,
     Option<"smCount", "sms", "int64_t", "132", "SMs to tune for">,
     Option<"candidate", "candidate", "int64_t", "0", "take this candidate where there is one">,
+    ListOption<"spilling", "spilling", "std::string", "kernels with schedules to make leaner">,
   ];
 }
 

@@ -7,8 +7,6 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Program.h"
 
-#include <vector>
-
 namespace diecast {
 namespace {
 
@@ -91,17 +89,21 @@ llvm::Expected<std::string> assemblePtx(llvm::StringRef ptx, llvm::StringMap<int
     return std::move(whole->cubin);
 
   // Some notes name no kernel, so each kernel is assembled again by itself.
-  std::vector<std::string> faults;
+  std::vector<std::string> faults, kernels;
   for (const std::string &kernel : whole->kernels) {
     auto alone = runPtxas(*input, kernel);
     if (!alone)
       return alone.takeError();
+    if (!alone->faults.empty())
+      kernels.push_back(kernel);
     for (const std::string &fault : alone->faults)
       faults.push_back(kernel + ": " + fault);
   }
-  return llvm::createStringError("ptxas would make slow code of these kernels, which is a fault in "
-                                 "Diecast; please report it with the model's config.json:\n  " +
-                                 llvm::join(faults.empty() ? whole->faults : faults, "\n  "));
+  return llvm::make_error<SlowKernels>(
+      "ptxas would make slow code of these kernels, which is a fault in "
+      "Diecast; please report it with the model's config.json:\n  " +
+          llvm::join(faults.empty() ? whole->faults : faults, "\n  "),
+      std::move(kernels));
 }
 
 } // namespace diecast

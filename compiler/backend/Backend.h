@@ -38,6 +38,9 @@ struct BackendOptions {
   /// A kernel with no schedule here that fits takes its `candidate`, or its first if it has fewer.
   Schedules schedules;
   int64_t candidate = 0;
+  /// For the H100: schedules to replace by leaner ones, each as a kernel's name without its number,
+  /// a space, and its `LaunchWork::schedule`.
+  std::vector<std::string> spilling;
   /// Names from `fusionNames()`.
   std::vector<std::string> disabledFusions;
   /// A name from `passNames()`, or empty to run them all.

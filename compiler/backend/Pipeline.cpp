@@ -51,7 +51,8 @@ std::vector<Stage> stagesFor(const BackendOptions &options) {
     add(createPlanMemory());
     add(createConvertVectorToLLVM());
   } else {
-    add(createSchedule({options.context, options.smCount, options.candidate}));
+    add(createSchedule(
+        {options.context, options.smCount, options.candidate, llvm::to_vector(options.spilling)}));
     add(createConvertToTile({options.context}), true);
     add(createPlanMemory());
     add(createPipeline(), true);

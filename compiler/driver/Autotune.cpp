@@ -2,8 +2,8 @@
 #include "compiler/driver/Autotune.h"
 
 #include "compiler/artifact/Executable.h"
-#include "compiler/artifact/Fatbin.h"
 #include "compiler/artifact/MemoryFile.h"
+#include "compiler/driver/Assemble.h"
 #include "compiler/import/Settings.h"
 #include "compiler/support/Failure.h"
 
@@ -70,7 +70,7 @@ llvm::Expected<Probe> buildProbe(mlir::ModuleOp model, const BackendOptions &opt
   DIECAST_CHECK((options.cpu ? emitObject : emitPTX)(*module).moveInto(emitted));
   std::vector<uint8_t> code(emitted.begin(), emitted.end());
   if (!options.cpu)
-    DIECAST_CHECK(buildFatbin(emitted).moveInto(code));
+    DIECAST_CHECK(assemble(emitted, module, model, options).moveInto(code));
   auto file = MemoryFile::create();
   if (!file)
     return file.takeError();

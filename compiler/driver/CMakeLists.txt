@@ -1,5 +1,5 @@
 diecast_mlir_library(DiecastDriver
-  ArtifactCache.cpp Autotune.cpp Check.cpp Compile.cpp Frontend.cpp ModelSource.cpp Outputs.cpp
+  ArtifactCache.cpp Assemble.cpp Autotune.cpp Check.cpp Compile.cpp Frontend.cpp ModelSource.cpp Outputs.cpp
   Run.cpp Target.cpp Tuner.cpp TuningFile.cpp)
 target_link_libraries(DiecastDriver PRIVATE
   DiecastArtifact DiecastBackend DiecastChatCompiler DiecastHub DiecastImport DiecastOnnx

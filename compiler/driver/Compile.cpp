@@ -2,7 +2,7 @@
 #include "compiler/driver/Compile.h"
 
 #include "compiler/artifact/Executable.h"
-#include "compiler/artifact/Fatbin.h"
+#include "compiler/driver/Assemble.h"
 #include "compiler/driver/Frontend.h"
 #include "compiler/driver/Outputs.h"
 #include "compiler/driver/Stopwatch.h"
@@ -83,7 +83,7 @@ private:
   }
 
   llvm::Error lower() {
-    BackendOptions backend = frontend.backendOptions();
+    backend = frontend.backendOptions();
     const DecoderConfig *config = frontend.config ? &*frontend.config : nullptr;
     DIECAST_CHECK(tuner.choose(frontend.model, config, backend, frontend.manifest)
                       .moveInto(backend.schedules));
@@ -93,6 +93,8 @@ private:
       return llvm::Error::success();
     if (outputs.report())
       DIECAST_CHECK(report::describeFusions(module(), backend).moveInto(fusions));
+    if (!target.cpu && !options.emitsText())
+      imported = module().clone();
     DIECAST_CHECK(runPasses(module(), backend));
     stopwatch.endPhase("passes");
     tuner.noteUntuned(module());
@@ -118,7 +120,8 @@ private:
       code.assign(emitted.begin(), emitted.end());
       return llvm::Error::success();
     }
-    DIECAST_CHECK(buildFatbin(emitted, &registers).moveInto(code));
+    DIECAST_CHECK(
+        assemble(emitted, frontend.model.module, *imported, backend, &registers).moveInto(code));
     stopwatch.endPhase("ptxas");
     return llvm::Error::success();
   }
@@ -159,6 +162,9 @@ private:
   const ModelSource &source;
   Stopwatch stopwatch;
   Frontend frontend{options, target, source};
+  BackendOptions backend;
+  /// The model before any pass, if they may have to run again.
+  mlir::OwningOpRef<mlir::ModuleOp> imported;
   Tuner tuner{options};
   Outputs outputs{options};
   /// For the report.

@@ -226,6 +226,7 @@ BackendOptions Frontend::backendOptions() const {
           .eosIds = manifest.eosIds,
           .schedules = {},
           .candidate = options.candidate,
+          .spilling = {},
           .disabledFusions = options.disabledFusions,
           .stopAfter = options.stopAfter};
 }

@@ -3,6 +3,7 @@
 #include "passes/schedule/Cost.h"
 
 #include "passes/schedule/Card.h"
+#include "passes/schedule/Fields.h"
 
 using llvm::divideCeilSigned;
 
@@ -99,7 +100,7 @@ Cost estimate(const MatmulShape &shape, tile::SwappedScheduleAttr schedule, int6
                                (schedule.getStages() * shape.stageBytes(rows, tokens, stepDepth))));
 
   // A warpgroup unpacks and multiplies in turns, so the two overlap only between warpgroups.
-  constexpr double instructionsPerWeight = 2;
+  constexpr double instructionsPerWeight = 3.3;
   constexpr double latencyClocks = 200;
   double products = real(rows * tokens * stepDepth) / card::multiplyAddsPerClock;
   double arithmetic = products / (shape.hasE4M3Input ? 2 : 1);
@@ -163,10 +164,9 @@ Cost estimateCopy(int64_t tiles, int64_t bytes) { return {tiles, bytes, 0, memor
 
 plan::WorkAttr describeWork(mlir::MLIRContext *context, const Cost &cost,
                             mlir::Attribute schedule) {
-  std::string text = schedule ? llvm::formatv("{0}", schedule).str() : "";
   return plan::WorkAttr::get(context, cost.tiles, cost.bytes, cost.operations,
                              std::llround((cost.seconds + card::launchSeconds) * 1e9),
-                             llvm::StringRef(text).split('.').second);
+                             schedule ? spell(schedule) : "");
 }
 
 } // namespace diecast

@@ -3,6 +3,7 @@
 #include "passes/schedule/Fields.h"
 
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 
@@ -52,6 +53,11 @@ SmallVector<Field> listFields(Attribute schedule) {
 }
 
 } // namespace
+
+std::string spell(Attribute schedule) {
+  std::string text = llvm::formatv("{0}", schedule);
+  return text.substr(text.find('.') + 1);
+}
 
 DictionaryAttr fieldsOf(Attribute schedule) {
   Builder b(schedule.getContext());

@@ -92,6 +92,8 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
       if (auto named = cast_if_present<Attr>(withFields(schedule, fields));
           named && fits(shape, named))
         schedule = named;
+    if (!spilling.empty() && llvm::is_contained(spilling, kernel.str() + " " + spell(schedule)))
+      schedule = leaner(schedule);
     if (!chosen.get(key))
       chosen.set(key, fieldsOf(schedule));
     attach(op, schedule, estimate(shape, schedule, smCount));

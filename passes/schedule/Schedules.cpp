@@ -157,7 +157,8 @@ swappedCandidates(MLIRContext *context, const MatmulShape &shape, int64_t smCoun
         bool walks = residents == 1 && splits == 1;
         if (cluster > 1 && (tokenTiles == 1 || smCount < cluster))
           continue;
-        // Fewer blocks than an SM could hold get longer rings, but leave half of it to the next kernel.
+        // Fewer blocks than an SM could hold get longer rings, but leave half of it to the next
+        // kernel.
         int64_t sharers =
             std::min(residents, std::max<int64_t>(divideCeilSigned(tiles * splits, smCount), 2));
         int64_t stageLimit =
@@ -189,6 +190,30 @@ attentionCandidates(MLIRContext *context, const AttentionShape &shape, int64_t s
       schedules.push_back(tile::AttentionScheduleAttr::get(
           context, queries, keys, /*stages=*/2, /*splits=*/1, /*leastSteps=*/1, staggered));
   return schedules;
+}
+
+tile::GemvScheduleAttr leaner(tile::GemvScheduleAttr s) {
+  return tile::GemvScheduleAttr::get(s.getContext(), s.getWarpRows(), s.getWarpColumns(),
+                                     2 * s.getWarpRows(), std::min<int64_t>(s.getStages(), 4),
+                                     s.getEvictFirst());
+}
+
+tile::GemmScheduleAttr leaner(tile::GemmScheduleAttr s) {
+  return tile::GemmScheduleAttr::get(s.getContext(), s.getTokens(), s.getRows() > 128 ? 128 : 64,
+                                     s.getStages(), s.getCluster(), /*blocks=*/0);
+}
+
+tile::SwappedScheduleAttr leaner(tile::SwappedScheduleAttr s) {
+  return tile::SwappedScheduleAttr::get(
+      s.getContext(), tile::warpgroupRows, std::max<int64_t>(s.getTokens() / 2, 8),
+      s.getStepDepth(), std::min<int64_t>(s.getStages(), 4), s.getSplits(), /*cluster=*/1,
+      /*blocks=*/0, /*evictFirst=*/false);
+}
+
+tile::AttentionScheduleAttr leaner(tile::AttentionScheduleAttr s) {
+  return tile::AttentionScheduleAttr::get(s.getContext(), tile::warpgroupRows, format::pageSize,
+                                          s.getStages(), s.getSplits(), s.getLeastSteps(),
+                                          /*staggered=*/false);
 }
 
 } // namespace diecast

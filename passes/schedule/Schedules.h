@@ -24,4 +24,10 @@ swappedCandidates(mlir::MLIRContext *context, const MatmulShape &shape, int64_t 
 llvm::SmallVector<tile::AttentionScheduleAttr>
 attentionCandidates(mlir::MLIRContext *context, const AttentionShape &shape, int64_t smCount);
 
+// What stands in for a schedule whose kernel spills. It fits wherever that did.
+tile::GemvScheduleAttr leaner(tile::GemvScheduleAttr schedule);
+tile::GemmScheduleAttr leaner(tile::GemmScheduleAttr schedule);
+tile::SwappedScheduleAttr leaner(tile::SwappedScheduleAttr schedule);
+tile::AttentionScheduleAttr leaner(tile::AttentionScheduleAttr schedule);
+
 } // namespace diecast

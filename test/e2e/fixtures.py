@@ -48,7 +48,8 @@ def compiled(
     @cache
     def make(model: Path | str, *flags: Any) -> Artifact:
         path = tmp_path_factory.mktemp("artifact") / "out"
-        run(program("diecast"), "compile", model, "-o", path, *flags)
+        notes = run(program("diecast"), "compile", model, "-o", path, *flags).stderr
+        assert "slow code" not in notes, "a kernel's first schedule spills"
         return Artifact(path, None if "cpu" in flags else program("diecast-sim"))
 
     return make

@@ -2,6 +2,8 @@
 A tiny model that is compiled for a few SMs gets the schedules that a large one gets for many."""
 
 import json
+import os
+import shutil
 
 import pytest
 
@@ -10,6 +12,7 @@ from e2e.dequantized import reference_for, write_dequantized
 from e2e.machine_rules import find_faults
 from e2e.models import random_ids
 from e2e.plan import read_plan
+from e2e.programs import Artifact, run
 from e2e.sass import disassemble
 from e2e.schedules import CANDIDATES, read_schedules
 from e2e.shapes import FULL_SIZES, SHAPES
@@ -53,6 +56,27 @@ def test_the_first_candidates_take_the_hardest_paths(diecast, tiny_model, quant)
     chunk = [fields for name, fields in schedules.items() if name.startswith("chunk512/")]
     assert any(fields.get("cluster") == fields.get("blocks") == 2 for fields in chunk)
     assert any(fields.get("staggered") for fields in chunk)
+
+
+@pytest.mark.parametrize(("quant", "widths"), [("none", "192|256"), long("int4", "128")])
+def test_a_kernel_that_spills_gets_a_leaner_schedule(
+    diecast, program, tiny_model, tmp_path, quant, widths
+):
+    """This ptxas finds a spill in each kernel that has a wgmma of those widths."""
+    ptxas = tmp_path / "ptxas"
+    ptxas.write_text(f"""#!/bin/sh
+{shutil.which("ptxas")} "$@" || exit
+awk -v name="$7" '/[.]entry/ {{ counts = index($0, name) || !name }}
+  counts && /m64n({widths})/ {{ print "8 bytes stack frame"; exit }}' "$3"
+""")
+    ptxas.chmod(0o755)
+    folder, artifact = tiny_model(**MODEL), Artifact(tmp_path / "out", program("diecast-sim"))
+    flags = ("-o", artifact.path, "--context", 128, "--quant", quant, "--sms", 1)
+    notes = run(diecast, "compile", folder, *flags, env=os.environ | {"DIECAST_PTXAS": str(ptxas)})
+    assert "smaller tiles are used" in notes.stderr
+    if quant != "none":
+        folder = write_dequantized(folder, artifact.weights, tmp_path / "dequantized")
+    check(artifact, folder, 70)
 
 
 @pytest.mark.long

@@ -78,6 +78,7 @@ protected:
     for (Attr schedule : candidates) {
       EXPECT_EQ(llvm::count(candidates, schedule), 1);
       EXPECT_TRUE(fits(shape, schedule));
+      EXPECT_TRUE(fits(shape, leaner(schedule)));
       EXPECT_TRUE(withFields(candidates.front(), fieldsOf(schedule)) == schedule);
       double seconds = estimate(shape, schedule, h100Sms).seconds;
       EXPECT_TRUE(std::isfinite(seconds) && seconds > 0) << seconds;

@@ -101,7 +101,9 @@ class Cut:
         executable = self.folder / f"{setting.format}-{setting.batch}"
         compiled = run(diecast, "compile", *model, "-o", executable, status=None)
         if "ptxas would make slow code" in compiled.stderr:
-            return Build(setting, re.findall(r"^  (.+)", compiled.stderr, re.MULTILINE))
+            return Build(
+                setting, re.findall(r"(?m)(?:^  |slow code of (?!these))(.+)", compiled.stderr)
+            )
         assert compiled.returncode == 0, compiled.stderr
         plan = read_plan(diecast, *model)
         build = Build(setting, kernels=disassemble(executable))
