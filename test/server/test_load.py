@@ -2,7 +2,6 @@
 
 import json
 import random
-import statistics
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -79,10 +78,11 @@ def test_load(for_cpu, talking_model, pytestconfig):
                 assert outcome == outcome_of(server, requests[index], streams=False), index
         assert server.metrics()['sequences_finished_total{reason="cancelled"}'] > 0
 
-    second, last = (statistics.median(memory[start : start + 500]) for start in (500, 1500))
+    # Peaks, since a connection's thread takes memory, and the number that are open swings.
+    first, second = max(memory[: REQUESTS // 2]), max(memory[REQUESTS // 2 :])
     print(
-        f"resident: {second / 2**20:.1f} MiB in the second quarter, {last / 2**20:.1f} in the last"
+        f"resident: {first / 2**20:.1f} MiB in the first half, {second / 2**20:.1f} in the second"
     )
     # A sanitizer holds on to freed memory. ASan looks for leaks itself.
     if not is_sanitized:
-        assert last - second < 2 << 20
+        assert second - first < 2 << 20
