@@ -43,7 +43,7 @@ def distinct(title: str, formats: tuple[str, ...], batch: int, most: float) -> C
 
 def issuing(format: str) -> Count:
     measure = partial(figures.issue_load, format=format)
-    return Count(f"Time to issue over time to read: {format} loop", measure, "{:.0f}%", most=100)
+    return Count(f"Instructions per weight over budget: {format}", measure, "{:.0f}%", most=100)
 
 
 COUNTS = [
@@ -51,7 +51,7 @@ COUNTS = [
     distinct("batch 1, int4 and fp8", ("int4", "fp8"), 1, 1.02),
     distinct("batch 32", ("bf16",), 32, 1.10),
     Count("Requests of each matrix or cache byte", figures.requests_of_each_byte, "{:.2f}", most=1),
-    Count("Weights in flight per SM", figures.kibibytes_in_flight, "{:.0f} KiB", least=32),
+    Count("Weights in flight per SM", figures.kibibytes_in_flight, "{:.1f} KiB", least=32),
     Count("SMs with work: decode", figures.busy_in_decode, "{:.1f}%", least=85),
     Count(f"SMs with work: prefill of {CHUNK}", figures.busy_in_prefill, "{:.1f}%", least=85),
     Count("Bank-conflict replays", figures.bank_conflicts, "{:.0f}", most=0),
