@@ -1,6 +1,7 @@
 """What a quantized H100 artifact is held to: transformers on the weights that its file holds."""
 
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -26,18 +27,23 @@ def round_to_e4m3(values):
     return ((values / scales).to(torch.float8_e4m3fn).float() * scales).to(values.dtype)
 
 
-def with_e4m3_activations(folder, ids):
-    """The rough logits are those of bf16, with each token's input to a layer's matmuls in e4m3."""
-    layers = load(folder, torch.bfloat16).model.layers
+@contextmanager
+def rounding_activations(model):
+    """Each token's input to a layer's matmuls becomes e4m3."""
     hooks = [
         module.register_forward_pre_hook(lambda _, inputs: round_to_e4m3(inputs[0]))
-        for module in layers.modules()
+        for module in model.model.layers.modules()
         if isinstance(module, torch.nn.Linear)
     ]
-    reference = Reference(logits_of(folder, ids), logits_of(folder, ids, torch.bfloat16))
+    yield
     for hook in hooks:
         hook.remove()
-    return reference
+
+
+def with_e4m3_activations(folder, ids):
+    """The rough logits are those of bf16, with that rounding."""
+    with rounding_activations(load(folder, torch.bfloat16)):
+        return Reference(logits_of(folder, ids), logits_of(folder, ids, torch.bfloat16))
 
 
 def reference_for(quant, length):

@@ -1,14 +1,15 @@
 """The perplexity of a pretrained model in each of the H100's formats, on the simulator."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 import torch
-from e2e.models import load
+import transformers
+from e2e.dequantized import rounding_activations
 from e2e.panels import read_matrices
 from e2e.programs import Artifact, run
 
@@ -38,32 +39,34 @@ def simulated_logits(artifact: Artifact, ids: list[int]) -> Any:
     return artifact.score(ids, len(ids))
 
 
-def in_transformers(folder: Path, weights: Path, ids: list[int]) -> float:
+def in_transformers(model: Any, ids: list[int]) -> float:
+    return perplexity_of(ids, lambda part: model(torch.tensor([part])).logits[0])
+
+
+def dequantized_model(folder: Path, weights: Path) -> Any:
     """In f32, with the matrices that the weights file holds quantized."""
-    model = load(folder, torch.float32)
-    with torch.no_grad():
-        for name, matrix in read_matrices(weights).items():
-            model.get_parameter(name).copy_(torch.tensor(matrix.values))
-        return perplexity_of(ids, lambda part: model(torch.tensor([part])).logits[0])
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    model.requires_grad_(False).eval()
+    for name, matrix in read_matrices(weights).items():
+        model.get_parameter(name).copy_(torch.tensor(matrix.values))
+    return model
 
 
-def measure(programs: Path, folder: Path, ids: list[int]) -> Iterator[tuple[str, float, float]]:
-    """Each format's name, and its perplexity on the simulator and in transformers."""
+def rows(programs: Path) -> list[list[str]]:
+    folder = download(programs.parent).folder
+    words = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    ids = words.encode(TEXT.read_text()).ids[:TOKENS]
+    found = [["Format", "Diecast, simulated", "transformers in f32, on the same weights"]]
     with tempfile.TemporaryDirectory() as scratch:
         artifact = Artifact(Path(scratch, "model"), programs / "diecast-sim").simulated("--fast")
         for name, quant in FORMATS.items():
             flags = ("--quant", quant, "--context", WINDOW)
             run(programs / "diecast", "compile", folder, "-o", artifact.path, *flags)
             simulated = perplexity_of(ids, partial(simulated_logits, artifact))
-            yield name, simulated, in_transformers(folder, artifact.weights, ids)
-
-
-def rows(programs: Path) -> list[list[str]]:
-    folder = download(programs.parent).folder
-    words = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    found = list(measure(programs, folder, words.encode(TEXT.read_text()).ids[:TOKENS]))
-    exact = found[0][2]
-    return [["Format", "Simulator", "Over f32", "transformers on the same weights"]] + [
-        [name, f"{simulated:.3f}", f"{simulated / exact - 1:.2%}", f"{reference:.3f}"]
-        for name, simulated, reference in found
-    ]
+            model = dequantized_model(folder, artifact.weights)
+            reference = f"{in_transformers(model, ids):.3f}"
+            if quant == "fp8":
+                with rounding_activations(model):
+                    reference += f"; with e4m3 activations {in_transformers(model, ids):.3f}"
+            found.append([name, f"{simulated:.3f}", reference])
+    return found
