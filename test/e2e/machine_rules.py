@@ -34,7 +34,7 @@ def launch_faults(entry, accesses, buffers, outputs):
             yield "a parameter is never used", f"parameter {index}"
         starts_early = any(access.phases == {"early"} or access.is_lookup for access in own)
         is_urgent = buffer.kind == "matrix" or (
-            buffer.kind in ("vector", "bias") and entry == "decode"
+            buffer.kind in ("vector", "bias") and entry.startswith("decode")
         )
         if is_urgent and not starts_early:
             yield "nothing of a weight is fetched before the wait", f"parameter {index}"
