@@ -64,7 +64,8 @@ def write_channel(stage: Path, toolchain: Path, channel: Path) -> Path:
         "build": build,
         "build_number": 0,
         "subdir": "linux-64",
-        "license": "Apache-2.0",
+        # The link inputs are glibc's and GCC's.
+        "license": "Apache-2.0 AND LGPL-2.1-or-later AND GPL-3.0-or-later WITH GCC-exception-3.1",
         "timestamp": int(time.time() * 1000),
         "depends": dependencies(programs, toolchain),
     }
