@@ -69,7 +69,7 @@ def unpacked(diecast, tmp_path_factory):
     from tools.gpu_kit.archive import pack
     from tools.gpu_kit.models import MODELS
 
-    archive = tmp_path_factory.mktemp("archive") / "kit.tar.gz"
+    archive = tmp_path_factory.mktemp("archive") / "kit.tar.xz"
     models = {name: MODELS[name] for name in ("plain", "odd_sizes")}
     pack(
         archive,

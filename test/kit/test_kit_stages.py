@@ -209,7 +209,7 @@ def test_torch_compile_on_the_cpu(kit):
 def test_the_whole_kit(diecast_sim, tmp_path):
     from e2e.sass import disassemble
 
-    archive = tmp_path / "kit.tar.gz"
+    archive = tmp_path / "kit.tar.xz"
     environment = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT}/test"}
     run(sys.executable, "-m", "tools.gpu_kit", archive, env=environment)
     assert archive.stat().st_size < 50_000_000

@@ -11,7 +11,7 @@ BUILD = Path(__file__).resolve().parents[2] / "build"
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev gpu-kit")
-    parser.add_argument("output", type=Path, nargs="?", default=BUILD / "diecast-gpu-kit.tar.gz")
+    parser.add_argument("output", type=Path, nargs="?", default=BUILD / "diecast-gpu-kit.tar.xz")
     output = parser.parse_args().output
     if output.is_dir() or not output.parent.is_dir():
         note(f"error: cannot write {output}; name a file in a folder that exists")

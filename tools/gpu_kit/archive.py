@@ -96,7 +96,8 @@ def pack(
         (kit / "manifest.json").write_text(json.dumps(manifest, indent=1))
 
         packed = Path(temporary, "archive")
-        with tarfile.open(packed, "w:gz", compresslevel=6) as archive:
+        # Every executable holds the same runtime, which only so long a window finds again.
+        with tarfile.open(packed, "w:xz", preset=4) as archive:
             archive.add(kit, NAME, filter=without_owner)
         if (size := packed.stat().st_size) >= MOST_BYTES:
             raise Failed(f"the archive takes {size} bytes, and must stay under {MOST_BYTES}")
