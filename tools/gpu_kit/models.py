@@ -35,6 +35,8 @@ MODELS = {
     "large_tiles_f16": TinyModel(
         sizes(256, 256, 128, 2, 2, head=128) | VARIANTS["f16"], 300, LARGE_TILES
     ),
+    "odd_tiles": TinyModel(sizes(96, 96, 64, 3, 3, head=64), 300, LARGE_TILES),
+    "odd_tiles_f16": TinyModel(sizes(96, 96, 64, 3, 3, 64) | VARIANTS["f16"], 300, LARGE_TILES),
     "int4": TinyModel(sizes(256, 1100, 64, 2, 1, head=128), 300, LARGE_TILES, quant="int4"),
     "fp8": TinyModel(sizes(256, 1100, 64, 2, 1, head=128), 300, LARGE_TILES, quant="fp8"),
     "int8_splits": TinyModel(sizes(256, 1100, 64, 2, 1, head=64), quant="int8"),
