@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sys
-import tarfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -59,13 +58,13 @@ class Kit:
 
 
 def unpack(archive, folder):
-    with tarfile.open(archive) as content:
-        content.extractall(folder, filter="data")
+    """As the manual says, with no other program to be found."""
+    run(sys.executable, "-I", "-S", "-m", "tarfile", "-e", archive, cwd=folder, env={"PATH": ""})
     return folder / "diecast-gpu-kit"
 
 
 @pytest.fixture(scope="session")
-def unpacked(diecast, tmp_path_factory):
+def archive(diecast, tmp_path_factory):
     from tools.gpu_kit.archive import pack
     from tools.gpu_kit.models import MODELS
 
@@ -80,6 +79,11 @@ def unpacked(diecast, tmp_path_factory):
         [SHAPE],
     )
     assert os.listdir(archive.parent) == [archive.name]
+    return archive
+
+
+@pytest.fixture(scope="session")
+def unpacked(archive, tmp_path_factory):
     return unpack(archive, tmp_path_factory.mktemp("a machine"))
 
 

@@ -5,14 +5,17 @@ import ctypes
 import json
 import math
 import os
+import re
 import select
+import shutil
 import signal
 import subprocess
 import time
+from dataclasses import replace
 
 import pytest
 
-from kit.conftest import SHAPE
+from kit.conftest import SHAPE, unpack
 from tools.gpu_kit.card import jobs, stages
 
 # Jobs that a worker can run beside those of the kit.
@@ -51,11 +54,6 @@ def hang(name, seconds=0.1):
     return probe(name, "hang", os.devnull, seconds=seconds)
 
 
-def test_the_time_limits():
-    assert max(stages.STAGE_SECONDS.values()) + 2 * jobs.GRACE_SECONDS < 9 * 60
-    assert sum(stages.STAGE_SECONDS.values()) + 5 * jobs.GRACE_SECONDS < 18 * 60
-
-
 def test_a_worker_lasts_until_a_fault_or_another_kind_of_job(run_probes):
     listed = [probe("a"), probe("b"), probe("c", "die"), probe("d"), probe("e", worker="other")]
     outcomes = run_probes(*listed)
@@ -75,7 +73,9 @@ def test_a_series_that_hangs_goes_last(run_probes):
 
 
 def test_the_end_of_a_stage_leaves_jobs_pending(run_probes):
-    assert run_probes(hang("a", seconds=1000), probe("b"), deadline=time.monotonic() + 0.2) == {}
+    outcomes = run_probes(hang("a", seconds=1000), probe("b"), deadline=time.monotonic() + 1)
+    assert outcomes.keys() == {"a"}
+    assert outcomes["a"]["status"] == "pending" and outcomes["a"]["seconds"] > 0
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
@@ -104,6 +104,19 @@ def test_a_run_that_is_killed_in_a_hung_kernel_goes_on_later(mocked, tmp_path, e
 
     assert "1/pdl_off" not in kit.run(*chosen).stderr
     assert list(kit.statuses().values()) == ["passed", "passed"]
+
+
+def test_a_bare_machine_goes_on_from_the_results_file_alone(mocked, archive, tmp_path):
+    mocked.run("--only", "1/pdl_off/plain")
+    machine = tmp_path / "another machine"
+    machine.mkdir()
+    later = replace(mocked, folder=unpack(archive, machine), results=machine / "results.json")
+    shutil.copy(mocked.results, later.results).chmod(0o444)
+
+    done = later.run("--only", "1/pdl_off/*")
+    assert re.findall(r"(\S+): passed", done.stderr) == ["1/pdl_off/odd_sizes"]
+    assert later.outcomes()["1/pdl_off/plain"] == mocked.outcomes()["1/pdl_off/plain"]
+    assert re.search(r"^1/pdl_off +2$", (machine / "results.txt").read_text(), re.MULTILINE)
 
 
 def test_results_of_another_kit_or_device_are_left_alone(mocked, simulated):

@@ -90,25 +90,29 @@ class Worker:
 def run_jobs(
     jobs: Sequence[Job], deadline: float, factor: float, record: Callable[[str, Outcome], None]
 ) -> None:
-    """A job that the deadline cuts short, or never reaches, gets no outcome."""
+    """A job that the deadline cuts short is recorded as pending, with the time that it had."""
     waiting = list(jobs)
     hangs: Counter[str] = Counter()
     worker = None
     try:
-        while waiting and (start := time.monotonic()) < deadline:
+        while waiting:
             # A series that keeps hanging must not take the time of the others.
             job = min(waiting, key=lambda job: hangs[job.series] // 2)
             waiting.remove(job)
             if worker and worker.name != job.worker:
                 worker.stop()
                 worker = None
+            if (start := time.monotonic()) >= deadline:
+                return
             worker = worker or Worker(job.worker)
             seconds = min(job.seconds * factor, deadline - start)
             outcome = worker.run(job, seconds)
             if outcome["status"] == "timed_out" and seconds < job.seconds * factor:
-                return
+                outcome = {"status": "pending"}
             hangs[job.series] += outcome["status"] == "timed_out"
             record(job.name, outcome | {"seconds": round(time.monotonic() - start, 2)})
+            if outcome["status"] == "pending":
+                return
             # A fault on the GPU is sticky, so the next job needs a new context.
             if outcome["status"] in ("failed", "timed_out"):
                 worker.stop()

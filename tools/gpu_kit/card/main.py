@@ -9,15 +9,15 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from . import stages
-from .jobs import Job, Outcome, run_jobs
+from . import plan, stages
+from .jobs import GRACE_SECONDS, Job, Outcome, run_jobs
 from .results import Results
 from .support import KIT, Failed, note
 
 
 def parse_arguments(manifest: stages.Manifest) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        description="Checks and measures Diecast on this machine's H100. "
+        description="Checks and measures Diecast on this machine's H100, for at most 9 minutes. "
         "A later run adds to the results of an earlier one, and does only what that left undone."
     )
     add = parser.add_argument
@@ -28,7 +28,7 @@ def parse_arguments(manifest: stages.Manifest) -> argparse.Namespace:
         type=int,
         nargs="*",
         help="1 correctness, 2 the card's limits, 3 Diecast's speed, 4 other engines, 5 tuning; "
-        "default all",
+        "by default, the most telling jobs of all stages",
     )
     add("--results", metavar="FILE.json", type=Path, default=Path("results.json"))
     add("--only", metavar="PATTERN", action="append", help="run only such jobs, as '*/ladder-1b/*'")
@@ -45,7 +45,7 @@ def parse_arguments(manifest: stages.Manifest) -> argparse.Namespace:
     add("--time-factor", metavar="F", type=float, default=1.0, help="multiply every time limit")
     add("--torch-device", choices=["cuda", "cpu"], default="cuda", help="for stages 2 and 4")
     arguments = parser.parse_args()
-    if not set(arguments.stages) <= stages.STAGE_SECONDS.keys():
+    if not set(arguments.stages) <= plan.STAGE_SECONDS.keys():
         parser.error("the stages are 1 to 5")
     if not (math.isfinite(arguments.time_factor) and 0 < arguments.time_factor <= 1000):
         parser.error("--time-factor must be above 0, and at most 1000")
@@ -54,23 +54,20 @@ def parse_arguments(manifest: stages.Manifest) -> argparse.Namespace:
     return arguments
 
 
-def choose_jobs(manifest: stages.Manifest, arguments: argparse.Namespace) -> dict[int, list[Job]]:
-    device = arguments.torch_device
-    everything = {
-        1: stages.correctness(manifest),
-        2: stages.limits(device),
-        3: stages.speed(manifest),
-        4: stages.peers(manifest, device, list(dict.fromkeys(arguments.max_autotune))),
-        5: stages.tuning(manifest),
+def choose_jobs(manifest: stages.Manifest, arguments: argparse.Namespace) -> list[plan.Phase]:
+    device, autotuned = arguments.torch_device, list(dict.fromkeys(arguments.max_autotune))
+    by_stage = {
+        1: list(stages.correctness(manifest)),
+        2: list(stages.limits(device)),
+        3: list(stages.speed(manifest)),
+        4: list(stages.peers(manifest, device, autotuned)),
+        5: list(stages.tuning(manifest)),
     }
+    phases = plan.plan_run(by_stage, arguments.stages, autotuned)
     patterns = arguments.only or ["*"]
-    chosen = {
-        stage: [job for job in everything[stage] if any(fnmatchcase(job.name, p) for p in patterns)]
-        for stage in dict.fromkeys(arguments.stages or everything)
-    }
-    if not any(chosen.values()):
-        raise Failed(f"no job matches {' or '.join(patterns)}; --list names them")
-    return {stage: jobs for stage, jobs in chosen.items() if jobs}
+    if chosen := plan.keep(phases, lambda job: any(fnmatchcase(job.name, p) for p in patterns)):
+        return chosen
+    raise Failed(f"no job matches {' or '.join(patterns)}; --list names them")
 
 
 def describe_machine(needs_gpu: bool, arguments: argparse.Namespace) -> dict[str, Any]:
@@ -85,35 +82,35 @@ def describe_machine(needs_gpu: bool, arguments: argparse.Namespace) -> dict[str
 
 def run_stages(manifest: stages.Manifest, arguments: argparse.Namespace) -> int:
     chosen = choose_jobs(manifest, arguments)
+    names = [job.name for phase in chosen for job in phase.jobs]
     if arguments.list:
-        print(*(job.name for jobs in chosen.values() for job in jobs), sep="\n")
+        print(*names, sep="\n")
         return 0
 
-    start = time.monotonic()
-    needs_gpu = arguments.torch_device == "cuda" or bool(chosen.keys() & {1, 3, 5})
+    factor = arguments.time_factor
+    # The last seconds are for stopping the last worker and saving the results.
+    end = time.monotonic() + (plan.RUN_SECONDS - 2 * GRACE_SECONDS) * factor
+    needs_gpu = arguments.torch_device == "cuda" or any(name[0] in "135" for name in names)
     results = Results(arguments.results, manifest["kit"], describe_machine(needs_gpu, arguments))
+    for name in names:
+        results.outcomes.setdefault(name, {"status": "pending"})
+    results.save()
 
     def record(name: str, outcome: Outcome) -> None:
+        # Under --again, a job that is cut short keeps its earlier result.
+        if outcome["status"] == "pending" and results.is_done(name):
+            return
         results.outcomes[name] = outcome
         results.save()
-        if outcome["status"] != "skipped":
+        if results.is_done(name):
             note(f"{name}: {outcome['status']} in {outcome['seconds']} s")
 
-    for stage, jobs in chosen.items():
-        undone = [
-            job
-            for job in jobs
-            if arguments.again or results.status(job.name) in ("pending", "skipped")
-        ]
-        for job in undone:
-            results.outcomes.setdefault(job.name, {"status": "pending"})
-        results.save()
-        deadline = start + stages.STAGE_SECONDS[stage] * arguments.time_factor
-        run_jobs(undone, deadline, arguments.time_factor, record)
-        start = time.monotonic()
+    undone = plan.keep(chosen, lambda job: arguments.again or not results.is_done(job.name))
+    for phase in plan.resume(undone, results.outcomes):
+        run_jobs(phase.jobs, min(time.monotonic() + phase.seconds * factor, end), factor, record)
 
     print(results.table(), end="")
-    statuses = {results.status(job.name) for jobs in chosen.values() for job in jobs}
+    statuses = {results.outcomes[name]["status"] for name in names}
     if "pending" in statuses:
         note("time ran out for some jobs; the same command goes on with them")
     note(f"the results are in {arguments.results}")

@@ -43,8 +43,9 @@ class Results:
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Failed(f"{self.path} is no results file; {remedy}") from None
 
-    def status(self, name: str) -> str:
-        return str(self.outcomes[name]["status"]) if name in self.outcomes else "pending"
+    def is_done(self, name: str) -> bool:
+        """A job that was skipped is not done, since the next machine may have what it needs."""
+        return self.outcomes[name]["status"] not in ("pending", "skipped")
 
     def table(self) -> str:
         return render(self.content)

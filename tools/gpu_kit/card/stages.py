@@ -5,8 +5,6 @@ from typing import Any
 
 from .jobs import Job
 
-# Each is under 9 minutes, and together, with the grace of five killed workers, they are under 18.
-STAGE_SECONDS = {1: 220, 2: 40, 3: 260, 4: 380, 5: 150}
 # Others have published speeds of these.
 LEADING_SHAPES = ("llama-3.2-1b", "llama-3.1-8b")
 
@@ -27,9 +25,9 @@ def correctness(manifest: Manifest) -> Iterator[Job]:
 
 def limits(device: str) -> Iterator[Job]:
     for kind in ("copy", "read"):
-        yield Job(f"2/bandwidth/{kind}", "limits.bandwidth", [device, kind], 45)
+        yield Job(f"2/bandwidth/{kind}", "limits.bandwidth", [device, kind], 45, "torch")
     for dtype in ("bfloat16", "float16"):
-        yield Job(f"2/matmul/{dtype}", "limits.matmul_rate", [device, dtype], 45)
+        yield Job(f"2/matmul/{dtype}", "limits.matmul_rate", [device, dtype], 45, "torch")
 
 
 def gigabytes(shape: dict[str, Any]) -> float:
@@ -57,7 +55,8 @@ def peers(manifest: Manifest, device: str, autotuned: Sequence[str]) -> Iterator
     shapes = {name: shape for name, shape in manifest["shapes"].items() if "+" not in name}
 
     def measure(engine: str, name: str, *workloads: str) -> Iterator[Job]:
-        seconds = {"eager": 90, "max_autotune": 400}.get(engine, 240) + gigabytes(shapes[name])
+        loading = gigabytes(shapes[name])
+        seconds = {"eager": 90 + loading, "max_autotune": 370}.get(engine, 240 + loading)
         for workload in workloads or shapes[name]["workloads"]:
             if tokens := shapes[name]["workloads"].get(workload):
                 job = f"4/{engine}/{name}/{workload}"
