@@ -13,12 +13,6 @@ from e2e.shapes import SHAPES
 
 from kit.conftest import ROOT, SHAPE, Kit, unpack
 
-SANITIZER = """#!/bin/sh
-tool=$2
-shift 6
-"$@" || exit
-[ "$tool" != racecheck ] || { echo "========= Race reported"; exit 99; }
-"""
 VLLM = """
 from types import SimpleNamespace as SamplingParams
 class LLM:
@@ -125,16 +119,6 @@ def test_a_card_that_differs_from_the_simulator_fails(simulated):
     path.write_bytes(content)
     assert "the card has" in kit.run("--only", "1/calibration/*", status=1).stdout
     assert list(kit.statuses().values()) == ["failed", "passed"]
-
-
-@pytest.mark.long
-def test_the_sanitizer_decides(mocked, tmp_path):
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/compute-sanitizer").write_text(SANITIZER)
-    (tmp_path / "bin/compute-sanitizer").chmod(0o755)
-    mocked.having(CUDA_HOME=tmp_path).run("--only", "1/*check/plain", status=1)
-    assert having_status(mocked, "passed") == ["1/memcheck/plain", "1/synccheck/plain"]
-    assert "Race reported" in mocked.outcomes()["1/racecheck/plain"]["log"]
 
 
 def test_stage_3_on_a_mock(mocked):

@@ -1,14 +1,11 @@
 """Stage 1: tiny models against the logits that transformers gave when the kit was packed."""
 
 import json
-import os
-import shutil
 from typing import Any
 
 import numpy as np
 
-from .machine import describe_gpu
-from .support import KIT, Failed, Figures, Skipped, join_ids, require_same_bits, run_artifact, score
+from .support import KIT, Failed, Figures, join_ids, require_same_bits, run_artifact, score
 
 
 class Model:
@@ -63,15 +60,3 @@ def check_model(name: str, pdl: bool) -> Figures:
     if pdl:
         require_same_bits(logits, score(model.artifact, model.ids, model.prefill, pdl=False))
     return figures
-
-
-def sanitize(name: str, tool: str) -> Figures:
-    folders = [os.environ.get("PATH", ""), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
-    sanitizer = shutil.which("compute-sanitizer", path=os.pathsep.join(folders))
-    if not sanitizer:
-        raise Skipped("compute-sanitizer is neither on PATH nor in CUDA_HOME")
-    if describe_gpu()["gpu"].startswith("diecast-sim"):
-        raise Skipped("compute-sanitizer needs NVIDIA's driver")
-    model = Model(name)
-    under = (sanitizer, "--tool", tool, "--error-exitcode", 99, "--print-limit", 3)
-    return model.check_logits(score(model.artifact, model.ids, model.prefill, True, under))

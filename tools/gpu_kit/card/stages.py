@@ -20,7 +20,7 @@ def correctness(manifest: Manifest) -> Iterator[Job]:
         yield Job(f"1/calibration/{case['name']}", "calibration.replay", [case["file"]], 15, "cuda")
     for index, model in enumerate(models):
         for tool in ("memcheck", "racecheck", "synccheck") if index < 3 else ("memcheck",):
-            yield Job(f"1/{tool}/{model}", "accuracy.sanitize", [model, tool], 45)
+            yield Job(f"1/{tool}/{model}", "sanitizer.sanitize", [model, tool], 45)
 
 
 def limits(device: str) -> Iterator[Job]:
