@@ -57,6 +57,24 @@ class Kit:
         return {name: outcome["status"] for name, outcome in self.outcomes().items()}
 
 
+def wrap(artifact, body):
+    """Puts a script in the artifact's place, which runs it and then changes its output. A run
+    that reads its prompts from a pipe is left as it is."""
+    real = artifact.with_name("real")
+    artifact.rename(real)
+    if artifact.with_suffix(".weights").exists():
+        artifact.with_suffix(".weights").rename(real.with_suffix(".weights"))
+    artifact.write_text(f"""#!{sys.executable}
+import json, os, subprocess, sys, numpy as np
+if "-" in sys.argv:
+    os.execv({str(real)!r}, sys.argv)
+output = subprocess.check_output([{str(real)!r}, *sys.argv[1:]], text=True)
+{body}
+print(output)
+""")
+    artifact.chmod(0o755)
+
+
 def unpack(archive, folder):
     """As the manual says, with no other program to be found."""
     run(sys.executable, "-I", "-S", "-m", "tarfile", "-e", archive, cwd=folder, env={"PATH": ""})
@@ -69,7 +87,7 @@ def archive(diecast, tmp_path_factory):
     from tools.gpu_kit.models import MODELS
 
     archive = tmp_path_factory.mktemp("archive") / "kit.tar.xz"
-    models = {name: MODELS[name] for name in ("plain", "odd_sizes")}
+    models = {name: MODELS[name] for name in ("plain", "odd_sizes", "mixed")}
     pack(
         archive,
         diecast,
@@ -95,6 +113,11 @@ def kit(unpacked, tmp_path):
 @pytest.fixture
 def simulated(kit, diecast_sim):
     return replace(kit, prefix=(diecast_sim, "--"))
+
+
+@pytest.fixture
+def fast(kit, diecast_sim):
+    return replace(kit, prefix=(diecast_sim, "--fast", "--"))
 
 
 @pytest.fixture

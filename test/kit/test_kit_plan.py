@@ -10,13 +10,14 @@ import pytest
 from e2e.shapes import SHAPES
 
 from tools.gpu_kit.card import jobs, main, plan, results
-from tools.gpu_kit.models import MODELS
+from tools.gpu_kit.models import MODELS, batch_series
 from tools.gpu_kit.shapes import QUANTIZED, TUNED, workloads
 
 # A job's limit grows with the weights, so each shape here fills an H100.
 MANIFEST = {
     "kit": {"diecast": "diecast", "commit": "none"},
     "models": list(MODELS),
+    "batches": batch_series(MODELS),
     "calibration": [{"name": "kernel", "file": "kernel.pickle"}],
     "shapes": {
         name: {"weight_bytes": 80 * 2**30, "workloads": workloads(name, 4096)}
@@ -135,6 +136,8 @@ def test_the_default_run_has_every_job_and_starts_with_correctness(machine):
     assert sorted(order) == sorted(names(*"12345"))
     landmarks = [
         f"1/pdl_on/{list(MODELS)[-1]}",
+        "1/batch/long_and_short",
+        "1/preemption/gemma3",
         "1/racecheck/plain",
         "3/same_bits/llama-3.1-8b/standard",
         "3/pdl_on/llama-3.1-8b+fp8/standard",

@@ -113,7 +113,7 @@ def test_a_bare_machine_goes_on_from_the_results_file_alone(mocked, archive, tmp
     later = replace(mocked, folder=unpack(archive, machine), results=machine / "results.json")
     shutil.copy(mocked.results, later.results).chmod(0o444)
 
-    done = later.run("--only", "1/pdl_off/*")
+    done = later.run("--only", "1/pdl_off/plain", "--only", "1/pdl_off/odd_sizes")
     assert re.findall(r"(\S+): passed", done.stderr) == ["1/pdl_off/odd_sizes"]
     assert later.outcomes()["1/pdl_off/plain"] == mocked.outcomes()["1/pdl_off/plain"]
     assert re.search(r"^1/pdl_off +2$", (machine / "results.txt").read_text(), re.MULTILINE)

@@ -80,9 +80,10 @@ def test_a_program_that_dies_at_once_is_no_refusal(mocked):
 
 
 @pytest.mark.long
-def test_the_sanitizer_decides(mocked):
+@pytest.mark.parametrize("model", ["plain", "mixed"])
+def test_the_sanitizer_decides(mocked, model):
     race = f'[ "$tool" != racecheck ] || {{ {saying("Race reported")}; exit 99; }}'
     kit = with_sanitizer(mocked, f'"$@" || exit\n{race}')
-    kit.run("--only", "1/*check/plain", status=1)
+    kit.run("--only", f"1/*check/{model}", status=1)
     assert list(kit.statuses().values()) == ["passed", "failed", "passed"]
-    assert "Race reported" in kit.outcomes()["1/racecheck/plain"]["log"]
+    assert "Race reported" in kit.outcomes()[f"1/racecheck/{model}"]["log"]

@@ -11,7 +11,7 @@ import pytest
 from e2e.programs import run
 from e2e.shapes import SHAPES
 
-from kit.conftest import ROOT, SHAPE, Kit, unpack
+from kit.conftest import ROOT, SHAPE, Kit, unpack, wrap
 
 VLLM = """
 from types import SimpleNamespace as SamplingParams
@@ -40,8 +40,9 @@ def test_stage_1_under_the_simulator(simulated):
     assert table == simulated.results.with_suffix(".txt").read_text()
     assert "on diecast-sim" in table and "skipped: compute-sanitizer" in table
     series = [name.split("/")[1] for name in having_status(simulated, "passed")]
-    assert series == ["pdl_off"] * 2 + ["pdl_on"] * 2 + ["calibration"] * 2
-    assert len(having_status(simulated, "skipped")) == len(simulated.statuses()) - 6 == 6
+    batched = ["batch", "sampling", "preemption"]
+    assert series == ["pdl_off"] * 3 + ["pdl_on"] * 3 + batched + ["calibration"] * 2
+    assert len(having_status(simulated, "skipped")) == len(simulated.statuses()) - 11 == 9
 
 
 def test_wrong_logits_fail(simulated):
@@ -57,21 +58,6 @@ def test_wrong_logits_fail(simulated):
         np.savez(path, **stored | changes)
         kit.run("--only", "1/pdl_off/plain", "--again", status=1)
         assert words in kit.outcomes()["1/pdl_off/plain"]["message"]
-
-
-def wrap(artifact, body):
-    """Puts a script in the artifact's place, which runs it and then changes its output."""
-    real = artifact.with_name("real")
-    artifact.rename(real)
-    if artifact.with_suffix(".weights").exists():
-        artifact.with_suffix(".weights").rename(real.with_suffix(".weights"))
-    artifact.write_text(f"""#!{sys.executable}
-import json, os, subprocess, sys, numpy as np
-output = subprocess.check_output([{str(real)!r}, *sys.argv[1:]], text=True)
-{body}
-print(output)
-""")
-    artifact.chmod(0o755)
 
 
 @pytest.mark.long
@@ -200,6 +186,7 @@ def test_the_whole_kit(diecast_sim, tmp_path):
     kit = Kit(unpack(archive, tmp_path), tmp_path / "results.json")
     replace(kit, prefix=(diecast_sim, "--")).run(1)
     assert all("check/" in name for name, found in kit.statuses().items() if found != "passed")
+    assert kit.outcomes()["1/batch/batch_1024"]["figures"]["most_running"] > 512
 
     def forms(artifacts):
         kernels = [kernel for artifact in artifacts for kernel in disassemble(artifact).values()]

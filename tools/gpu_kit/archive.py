@@ -12,9 +12,10 @@ from typing import Any
 
 from e2e.programs import run
 
+from .batches import record_truncations
 from .calibration import pack_calibration
 from .card.support import Failed, note
-from .models import TinyModel, pack_model
+from .models import TinyModel, batch_series, pack_model
 from .shapes import pack_shape, split_name
 from .tuning import pack_candidates
 
@@ -79,6 +80,7 @@ def pack(
         kit = Path(temporary, NAME).resolve()
         copy_sources(kit)
         manifest: dict[str, Any] = {"models": list(models), "shapes": {}, "tuning": {}}
+        manifest |= {"batches": batch_series(models), "truncations": record_truncations()}
         (kit / "models").mkdir()
         for name, model in models.items():
             note(f"packing the tiny model {name}")

@@ -1,6 +1,7 @@
 """The tiny models of stage 1, and the logits that transformers gives for them."""
 
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,21 @@ from typing import Any
 import numpy as np
 from e2e.accuracy import BIASED, GROUPS, VARIANTS, sizes
 from e2e.dequantized import reference_for, write_dequantized
+from e2e.families import FAMILIES
 from e2e.models import logits_of, random_ids, read_tensors, write_model, write_tensors
 from e2e.programs import run
 
+from .batches import record_batch
+
 DECODED = 8
+
+
+@dataclass(frozen=True)
+class Batching:
+    size: int
+    prompt_tokens: tuple[int, ...]
+    series: tuple[str, ...] = ()
+    """The jobs that the model gets beside 1/batch."""
 
 
 @dataclass(frozen=True)
@@ -22,16 +34,25 @@ class TinyModel:
     query_scale: float = 1
     """A wide model's scores run to the hundreds, and then a few near ties decide its error."""
     quant: str = "none"
+    batch: Batching | None = None
 
 
 # A schedule for two SMs takes the tiles and clusters that a full-size model gets on 132.
 LARGE_TILES = ("--context", 512, "--sms", 2)
 ONE_LAYER = {"num_hidden_layers": 1}
-# The first three also run under the sanitizer's slow tools.
+SMALL = sizes(64, 64, 96, 2, 1, head=64)
+# The first three prompts fill a pool of five pages, and then each grows into another page.
+MIXED = Batching(4, (125, 122, 60, 1, 200, 31), ("sampling", "preemption"))
+FIVE_PAGES = ("--context", 320)
+# The long prompts end with a few tokens that see many keys, so prefill splits the keys too.
+LONG_AND_SHORT = Batching(4, (5, 4100, 30, 1030, 1))
+SHORT_PROMPTS = (1, 2, 3, 5, 1, 4, 2)
+# The first four also run under the sanitizer's slow tools.
 MODELS = {
     "plain": TinyModel({}),
     "large_tiles": TinyModel(sizes(256, 256, 64, 2, 1, head=64), 300, LARGE_TILES),
     "split_cache": TinyModel(sizes(64, 64, 64, 4, 1, head=128), 300, ("--context", 512)),
+    "mixed": TinyModel(SMALL, flags=FIVE_PAGES, batch=MIXED),
     "large_tiles_f16": TinyModel(
         sizes(256, 256, 128, 2, 2, head=128) | VARIANTS["f16"], 300, LARGE_TILES
     ),
@@ -47,7 +68,22 @@ MODELS = {
     "qwen3": TinyModel(VARIANTS["qwen3"]),
     "wide": TinyModel(sizes(2048, 32, 64, 1, 1, head=16) | ONE_LAYER, query_scale=1 / 16),
     "deep": TinyModel(sizes(32, 14336, 64, 1, 1, head=32) | ONE_LAYER),
+    # Mistral has a sliding window in every layer, and Gemma in every other.
+    "mistral": TinyModel(FAMILIES["mistral"] | SMALL, 200, FIVE_PAGES, batch=MIXED),
+    "gemma2": TinyModel(FAMILIES["gemma2"] | SMALL, 200, FIVE_PAGES, batch=MIXED),
+    "gemma3": TinyModel(FAMILIES["gemma3"] | SMALL, 200, FIVE_PAGES, batch=MIXED),
+    "long_and_short": TinyModel(
+        SMALL | {"max_position_embeddings": 4224}, flags=("--context", 4224), batch=LONG_AND_SHORT
+    ),
+    "batch_1024": TinyModel(SMALL, batch=Batching(1024, SHORT_PROMPTS, ("sampling",))),
+    "batch_256_fp8": TinyModel(
+        sizes(256, 256, 96, 2, 1, head=128), quant="fp8", batch=Batching(256, SHORT_PROMPTS)
+    ),
 }
+
+
+def batch_series(models: Mapping[str, TinyModel]) -> dict[str, tuple[str, ...]]:
+    return {name: model.batch.series for name, model in models.items() if model.batch}
 
 
 def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
@@ -57,13 +93,18 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
         tensors = read_tensors(folder)
         tensors["model.layers.0.self_attn.q_proj.weight"] *= model.query_scale
         write_tensors(folder, tensors)
-        run(diecast, "compile", folder, "-o", artifact, "--quant", model.quant, *model.flags)
+        flags = ("--quant", model.quant, "--batch", model.batch.size if model.batch else 1)
+        run(diecast, "compile", folder, "-o", artifact, *flags, *model.flags)
         if model.quant != "none":
             folder = write_dequantized(folder, Path(f"{artifact}.weights"), Path(temporary, "held"))
-        ids = random_ids(model.prompt_tokens, len(logits_of(folder, [0])[0]))
+        vocabulary = len(logits_of(folder, [0])[0])
+        ids = random_ids(model.prompt_tokens, vocabulary)
         for _ in range(DECODED):
             ids.append(int(logits_of(folder, ids)[-1].argmax()))
-        reference = reference_for(model.quant, model.prompt_tokens)(folder, ids)
+        oracle = reference_for(model.quant, model.prompt_tokens)
+        reference, batch = oracle(folder, ids), {}
+        if model.batch:
+            batch = record_batch(oracle, folder, vocabulary, model.batch.prompt_tokens)
     errors = reference.rough - reference.exact
     np.savez(
         artifact.with_suffix(".npz"),
@@ -72,4 +113,5 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
         exact=reference.exact.astype(np.float32),
         bf16_norms=np.linalg.norm(errors, axis=1),
         bf16_peaks=np.abs(errors).max(axis=1),
+        **batch,
     )

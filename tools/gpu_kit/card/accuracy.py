@@ -17,6 +17,7 @@ class Model:
         self.stored = dict(np.load(KIT / "models" / f"{name}.npz"))
         self.ids: list[int] = self.stored["ids"].tolist()
         self.prefill = int(self.stored["prefill"])
+        self.is_batched = "batch_ids" in self.stored
 
     def check_logits(self, found: Any) -> Figures:
         """The project's accuracy rule, for prefill and decode apart, and a looser one by row."""

@@ -1,7 +1,6 @@
 """The command line of run.py."""
 
 import argparse
-import json
 import math
 import signal
 import time
@@ -12,7 +11,7 @@ from typing import Any
 from . import plan, stages
 from .jobs import GRACE_SECONDS, Job, Outcome, run_jobs
 from .results import Results
-from .support import KIT, Failed, note
+from .support import Failed, note, read_manifest
 
 
 def parse_arguments(manifest: stages.Manifest) -> argparse.Namespace:
@@ -118,7 +117,7 @@ def run_stages(manifest: stages.Manifest, arguments: argparse.Namespace) -> int:
 
 
 def main() -> int:
-    manifest = json.loads((KIT / "manifest.json").read_text())
+    manifest = read_manifest()
     arguments = parse_arguments(manifest)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .limits import import_torch
-from .support import KIT, Failed, Figures, Skipped
+from .support import KIT, Failed, Figures, Skipped, read_manifest
 
 REPEATS = 3
 COMPILE_MODES = {"eager": None, "compiled": "reduce-overhead", "max_autotune": "max-autotune"}
@@ -149,7 +149,7 @@ def load(engine: str, device: str, name: str, config: dict[str, Any]) -> Transfo
         raise Skipped(f"{package} is not installed")
     if engine in COMPILE_MODES:
         return Transformers(folder, config, device, COMPILE_MODES[engine])
-    context = json.loads((KIT / "manifest.json").read_text())["shapes"][name]["context"]
+    context = read_manifest()["shapes"][name]["context"]
     return (Vllm if engine == "vllm" else Sglang)(folder, config, context)
 
 

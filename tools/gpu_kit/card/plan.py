@@ -27,8 +27,12 @@ def priorities(autotuned: Sequence[str]) -> list[str]:
 
     return [
         "1/pdl_*",
+        "1/batch/*",
+        "1/sampling/*",
+        "1/preemption/*",
         "1/calibration/*",
         "1/*check/plain",
+        "1/memcheck/mixed",
         *leading("3/same_bits/{}*", "3/pdl_on/{}*"),
         "2/*",
         *leading("3/kernels/{}*", "3/pdl_off/{}/*"),

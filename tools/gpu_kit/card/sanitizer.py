@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .accuracy import Model
+from .batches import Batch
 from .machine import describe_gpu
 from .support import Failed, Figures, Skipped, score
 
@@ -41,6 +42,8 @@ def find_refusal(report: str) -> str | None:
 
 
 def check(model: Model, under: Sequence[object]) -> Figures:
+    if model.is_batched:
+        return Batch(model).check_together(under=under)
     return model.check_logits(score(model.artifact, model.ids, model.prefill, True, under))
 
 

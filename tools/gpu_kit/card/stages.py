@@ -16,10 +16,16 @@ def correctness(manifest: Manifest) -> Iterator[Job]:
     for series, pdl in (("pdl_off", False), ("pdl_on", True)):
         for model in models:
             yield Job(f"1/{series}/{model}", "accuracy.check_model", [model, pdl], 25)
+    for model, series in manifest["batches"].items():
+        yield Job(f"1/batch/{model}", "batches.check_batch", [model], 40)
+        if "sampling" in series:
+            yield Job(f"1/sampling/{model}", "sampling.check_sampling", [f"models/{model}"], 40)
+        if "preemption" in series:
+            yield Job(f"1/preemption/{model}", "batches.check_preemption", [model], 40)
     for case in manifest["calibration"]:
         yield Job(f"1/calibration/{case['name']}", "calibration.replay", [case["file"]], 15, "cuda")
     for index, model in enumerate(models):
-        for tool in ("memcheck", "racecheck", "synccheck") if index < 3 else ("memcheck",):
+        for tool in ("memcheck", "racecheck", "synccheck") if index < 4 else ("memcheck",):
             yield Job(f"1/{tool}/{model}", "sanitizer.sanitize", [model, tool], 45)
 
 

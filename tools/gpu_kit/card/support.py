@@ -1,5 +1,6 @@
 """What the jobs of every stage share: the kit's files, verdicts, and running an artifact."""
 
+import json
 import os
 import subprocess
 import sys
@@ -25,15 +26,26 @@ def note(message: str) -> None:
     print(f"gpu-kit: {message}", file=sys.stderr, flush=True)
 
 
+def read_manifest() -> dict[str, Any]:
+    return dict(json.loads((KIT / "manifest.json").read_text()))
+
+
+def artifact_environment(pdl: bool = True, profile: Path | None = None) -> dict[str, str]:
+    return os.environ | {"DIECAST_PDL": str(int(pdl)), "DIECAST_PROFILE": str(profile or "")}
+
+
 def run_artifact(*command: object, pdl: bool = True, profile: Path | None = None) -> str:
     """Returns the output. What the program says besides goes to the job's log."""
-    variables = {"DIECAST_PDL": str(int(pdl)), "DIECAST_PROFILE": str(profile or "")}
-    words = [str(word) for word in command]
-    result = subprocess.run(words, env=os.environ | variables, stdout=subprocess.PIPE, text=True)
+    words, environment = [str(word) for word in command], artifact_environment(pdl, profile)
+    result = subprocess.run(words, env=environment, stdout=subprocess.PIPE, text=True)
     if result.returncode != 0:
         print(result.stdout, flush=True)
         raise Failed(f"{Path(words[0]).name} ended with status {result.returncode}")
     return result.stdout
+
+
+def read_info(artifact: Path) -> dict[str, Any]:
+    return dict(json.loads(run_artifact(artifact, "info", "--json")))
 
 
 def join_ids(ids: Sequence[int]) -> str:

@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from .support import KIT, Figures, run_artifact
+from .support import KIT, Figures, read_manifest, run_artifact
 
 # The same method as `diecast compile --autotune`.
 PROMPT_TOKENS = 512
@@ -34,7 +34,7 @@ def time_step(artifact: Path, step: str, context: int) -> dict[str, float]:
 
 
 def tune(name: str) -> Figures:
-    packed = json.loads((KIT / "manifest.json").read_text())["tuning"][name]
+    packed = read_manifest()["tuning"][name]
     candidates = packed["candidates"]
     steps = sorted({key.split("/")[0] for key in candidates[0] if not key.startswith("score")})
     seconds: list[dict[str, float]] = [{} for _ in candidates]
