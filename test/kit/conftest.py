@@ -85,6 +85,7 @@ def unpack(archive, folder):
 def archive(diecast, tmp_path_factory):
     from tools.gpu_kit.archive import pack
     from tools.gpu_kit.models import MODELS
+    from tools.gpu_kit.serving import Workload
 
     archive = tmp_path_factory.mktemp("archive") / "kit.tar.xz"
     models = {name: MODELS[name] for name in ("plain", "odd_sizes", "mixed")}
@@ -95,6 +96,7 @@ def archive(diecast, tmp_path_factory):
         {SHAPE: shape(1, 64, 64, 2, 1, 64, 64, **llama3(8.0))},
         CALIBRATION,
         [SHAPE],
+        {SHAPE: {"8_6": Workload(8, 6, batch=3, context=64, seconds=60)}},
     )
     assert os.listdir(archive.parent) == [archive.name]
     return archive

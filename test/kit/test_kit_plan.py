@@ -4,6 +4,7 @@ import fnmatch
 import json
 import sys
 from collections import Counter
+from dataclasses import asdict
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,7 @@ from e2e.shapes import SHAPES
 
 from tools.gpu_kit.card import jobs, main, plan, results
 from tools.gpu_kit.models import MODELS, batch_series
+from tools.gpu_kit.serving import SERVED
 from tools.gpu_kit.shapes import QUANTIZED, TUNED, workloads
 
 # A job's limit grows with the weights, so each shape here fills an H100.
@@ -22,6 +24,10 @@ MANIFEST = {
     "shapes": {
         name: {"weight_bytes": 80 * 2**30, "workloads": workloads(name, 4096)}
         for name in (*SHAPES, *QUANTIZED)
+    },
+    "serving": {
+        name: {kind: asdict(workload) for kind, workload in workloads.items()}
+        for name, workloads in SERVED.items()
     },
     "tuning": dict.fromkeys(TUNED),
 }
@@ -141,6 +147,7 @@ def test_the_default_run_has_every_job_and_starts_with_correctness(machine):
         "1/racecheck/plain",
         "3/same_bits/llama-3.1-8b/standard",
         "3/pdl_on/llama-3.1-8b+fp8/standard",
+        "3/serving/llama-3.1-8b+fp8/1000_1000",
         "2/matmul/bfloat16",
         "4/max_autotune/ladder-42b/standard",
         "4/eager/llama-3.1-8b/standard",

@@ -111,11 +111,17 @@ def test_stage_3_on_a_mock(mocked):
     table = mocked.run(3).stdout
     assert having_status(mocked, "passed") == [
         f"3/pdl_on/{SHAPE}/standard",
+        f"3/same_answers/{SHAPE}/8_6",
+        f"3/serving/{SHAPE}/8_6",
         f"3/pdl_on/{SHAPE}/plain",
         *(f"3/{series}/{SHAPE}/standard" for series in ("kernels", "pdl_off", "same_bits")),
     ]
     plain = mocked.outcomes()[f"3/pdl_on/{SHAPE}/plain"]["figures"]
     assert plain["prompt_tokens"] + plain["new_tokens"] == 50
+    served = mocked.outcomes()[f"3/serving/{SHAPE}/8_6"]["figures"]
+    load = [served[key] for key in ("requests", "concurrency", "prompt_tokens", "new_tokens")]
+    assert load == [6, 3, 8, 6]
+    assert re.search(rf"^{SHAPE} 8_6 +3 +{served['output_tokens_per_s']:.0f} ", table, re.MULTILINE)
     # The mock's kernels take a microsecond for each letter.
     assert re.search(rf"^{SHAPE} commit_0 +8\.0 ", table, re.MULTILINE)
 
@@ -133,7 +139,10 @@ def test_stage_5_writes_the_file_that_autotune_would(mocked, diecast, tmp_path):
 @pytest.mark.long
 def test_the_simulator_gives_no_speeds(simulated):
     assert "tokens/s" not in simulated.run(3, status=1).stdout
-    assert having_status(simulated, "passed") == [f"3/same_bits/{SHAPE}/standard"]
+    assert having_status(simulated, "passed") == [
+        f"3/same_answers/{SHAPE}/8_6",
+        f"3/same_bits/{SHAPE}/standard",
+    ]
 
 
 def test_stages_2_and_4_on_the_cpu(kit):

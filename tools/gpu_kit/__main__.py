@@ -23,11 +23,12 @@ def main() -> int:
     from .archive import pack
     from .calibration import find_calibration_tests
     from .models import MODELS
+    from .serving import SERVED
     from .shapes import QUANTIZED, TUNED, split_name
 
     shapes = SHAPES | {name: SHAPES[split_name(name)[0]] for name in QUANTIZED}
     try:
-        pack(output, BUILD / "bin/diecast", MODELS, shapes, find_calibration_tests(), TUNED)
+        pack(output, BUILD / "bin/diecast", MODELS, shapes, find_calibration_tests(), TUNED, SERVED)
     except (Failed, AssertionError, OSError) as error:
         note(f"error: {error}")
         return 1

@@ -16,6 +16,7 @@ from .batches import record_truncations
 from .calibration import pack_calibration
 from .card.support import Failed, note
 from .models import TinyModel, batch_series, pack_model
+from .serving import Workload, pack_serving
 from .shapes import pack_shape, split_name
 from .tuning import pack_candidates
 
@@ -73,13 +74,19 @@ def pack(
     models: Mapping[str, TinyModel],
     shapes: Mapping[str, dict[str, Any]],
     calibration_tests: Sequence[str],
-    tuned: Sequence[str] = (),
+    tuned: Sequence[str],
+    served: Mapping[str, Mapping[str, Workload]],
 ) -> None:
-    """`output` appears whole or not at all. `tuned` names some of the shapes."""
+    """`output` appears whole or not at all. `tuned` and `served` name some of the shapes."""
     with tempfile.TemporaryDirectory(dir=output.parent) as temporary:
         kit = Path(temporary, NAME).resolve()
         copy_sources(kit)
-        manifest: dict[str, Any] = {"models": list(models), "shapes": {}, "tuning": {}}
+        manifest: dict[str, Any] = {
+            "models": list(models),
+            "shapes": {},
+            "serving": {},
+            "tuning": {},
+        }
         manifest |= {"batches": batch_series(models), "truncations": record_truncations()}
         (kit / "models").mkdir()
         for name, model in models.items():
@@ -88,6 +95,9 @@ def pack(
         for name, config in shapes.items():
             note(f"packing the shape {name}")
             manifest["shapes"][name] = pack_shape(diecast, config, kit / "shapes" / name)
+        for name, workloads in served.items():
+            note(f"packing the serving workloads of {name}")
+            manifest["serving"][name] = pack_serving(diecast, workloads, kit / "shapes" / name)
         for name in tuned:
             note(f"packing the candidates of {name}")
             folder, quant = kit / "tuning" / name, split_name(name)[1]

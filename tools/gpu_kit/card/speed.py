@@ -7,10 +7,12 @@ from pathlib import Path
 from .support import KIT, Figures, require_same_bits, run_artifact, score
 
 PROFILED_TOKENS = 9
+# The later requests of a slot are prefilled while others decode, as in a server.
+REQUESTS_PER_SLOT = 2
 
 
-def artifact(name: str) -> Path:
-    return KIT / "shapes" / name / "model"
+def artifact(name: str, file: str = "model") -> Path:
+    return KIT / "shapes" / name / file
 
 
 def bench(
@@ -21,6 +23,13 @@ def bench(
     figures: Figures = json.loads(run_artifact(*command, pdl=pdl, profile=profile))
     decoding = (new_tokens - 1) * (figures["inter_token_s"] or 0)
     return figures | {"total_s": figures["time_to_first_token_s"] + decoding}
+
+
+def serve(name: str, workload: str, prompt_tokens: int, new_tokens: int, batch: int) -> Figures:
+    load = ("--requests", REQUESTS_PER_SLOT * batch, "--concurrency", batch)
+    sizes = ("--prompt-tokens", prompt_tokens, "--new-tokens", new_tokens)
+    command = (artifact(name, workload), "bench", *load, *sizes, "--temperature", 0, "--json")
+    return dict(json.loads(run_artifact(*command)))
 
 
 def time_kernels(name: str, prompt_tokens: int, new_tokens: int) -> Figures:

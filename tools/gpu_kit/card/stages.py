@@ -40,6 +40,16 @@ def gigabytes(shape: dict[str, Any]) -> float:
     return float(shape["weight_bytes"] / 1e9)
 
 
+def serving(manifest: Manifest) -> Iterator[Job]:
+    for name, workloads in manifest["serving"].items():
+        for kind, workload in workloads.items():
+            path = f"shapes/{name}/{kind}"
+            yield Job(f"3/same_answers/{name}/{kind}", "sampling.check_sampling", [path], 60)
+            sizes = [workload[key] for key in ("prompt_tokens", "new_tokens", "batch")]
+            job = f"3/serving/{name}/{kind}"
+            yield Job(job, "speed.serve", [name, kind, *sizes], workload["seconds"])
+
+
 def speed(manifest: Manifest) -> Iterator[Job]:
     def for_each_shape(series: str, workload: str, function: str, *more: Any) -> Iterator[Job]:
         for name, shape in manifest["shapes"].items():
@@ -50,6 +60,7 @@ def speed(manifest: Manifest) -> Iterator[Job]:
                 )
 
     yield from for_each_shape("pdl_on", "standard", "speed.bench", True)
+    yield from serving(manifest)
     yield from for_each_shape("pdl_on", "plain", "speed.bench", True)
     yield from for_each_shape("kernels", "standard", "speed.time_kernels")
     yield from for_each_shape("pdl_on", "long_prompt", "speed.bench", True)

@@ -22,6 +22,7 @@ COMPARISONS = (
     ("long prompt, tokens/s", "long_prompt", "prefill_tokens_per_s", ".0f"),
     ("to 50 tokens, s", "plain", "total_s", ".3f"),
 )
+LATENCIES = {"TTFT": "time_to_first_token", "ITL": "inter_token"}
 SHOWN_FAULTS = 12
 
 
@@ -72,6 +73,22 @@ def comparison(outcomes: Outcomes, title: str, workload: str, key: str, style: s
     return aligned([title, *columns], rows)
 
 
+def serving(outcomes: Outcomes) -> str:
+    latencies = [f"{kind}_p{rank}_s" for kind in LATENCIES.values() for rank in (50, 99)]
+    rows = [
+        [
+            " ".join(name),
+            figures["concurrency"],
+            f"{figures['output_tokens_per_s']:.0f}",
+            *(f"{figures[key] * 1e3:.1f}" for key in latencies),
+            figures["preemptions"],
+        ]
+        for name, figures in passed(outcomes, "3/serving")
+    ]
+    titles = [f"{kind} p{rank}, ms" for kind in LATENCIES for rank in (50, 99)]
+    return aligned(["serving", "at once", "tokens/s", *titles, "preemptions"], rows)
+
+
 def kernels(outcomes: Outcomes) -> str:
     rows = []
     for (shape, _), profile in passed(outcomes, "3/kernels"):
@@ -104,6 +121,7 @@ def render(content: dict[str, Any]) -> str:
         kernels(outcomes),
         limits(outcomes),
         *(comparison(outcomes, *compared) for compared in COMPARISONS),
+        serving(outcomes),
         summary(outcomes),
         remarks(outcomes),
     ]
