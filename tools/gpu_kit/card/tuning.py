@@ -13,14 +13,24 @@ from .support import KIT, Figures, read_manifest, run_artifact
 PROMPT_TOKENS = 512
 NEW_TOKENS = 17
 LEAST_GAIN = 0.02
+FILE_VERSION = 1
+
+
+def workload_of(step: str, context: int) -> tuple[str, int, int] | None:
+    """The key of the profile, the prompt tokens and the new tokens that time a step, if any do.
+    A schedule's name starts with that of its step, as in chunk512/gemm_6144x4096."""
+    if step.startswith("score"):
+        return None
+    if step == "decode1":
+        return "decode", PROMPT_TOKENS, min(NEW_TOKENS, context // 2)
+    return "prefill", int(step.removeprefix("chunk")), 1
 
 
 def time_step(artifact: Path, step: str, context: int) -> dict[str, float]:
-    """By schedule, had every launch of a `decode1` or a `chunkN` been as fast as the fastest."""
-    if step.startswith("chunk"):
-        entry, new, prompt = "prefill", 1, int(step.removeprefix("chunk"))
-    else:
-        entry, new, prompt = "decode", min(NEW_TOKENS, context // 2), PROMPT_TOKENS
+    """By schedule, had every launch of the step been as fast as the fastest."""
+    if not (workload := workload_of(step, context)):
+        return {}
+    entry, prompt, new = workload
     sizes = ("--prompt-tokens", min(prompt, context - new), "--new-tokens", new)
     with tempfile.NamedTemporaryFile("w") as file:
         profile = Path(file.name)
@@ -36,7 +46,7 @@ def time_step(artifact: Path, step: str, context: int) -> dict[str, float]:
 def tune(name: str) -> Figures:
     packed = read_manifest()["tuning"][name]
     candidates = packed["candidates"]
-    steps = sorted({key.split("/")[0] for key in candidates[0] if not key.startswith("score")})
+    steps = sorted({key.split("/")[0] for key in candidates[0]})
     seconds: list[dict[str, float]] = [{} for _ in candidates]
     for step in steps:
         for index, found in enumerate(seconds):
@@ -61,4 +71,4 @@ def tuning_file(outcomes: dict[str, dict[str, Any]]) -> dict[str, Any] | None:
         if name.startswith("5/") and outcome["status"] == "passed":
             figures = outcome["figures"]
             sections.setdefault(figures["section"], {}).update(figures["schedules"])
-    return {"diecast_tuning": 1, "schedules": sections} if sections else None
+    return {"diecast_tuning": FILE_VERSION, "schedules": sections} if sections else None
