@@ -13,17 +13,17 @@ from .support import KIT, Figures, read_manifest, run_artifact
 PROMPT_TOKENS = 512
 NEW_TOKENS = 17
 LEAST_GAIN = 0.02
-FILE_VERSION = 1
+FILE_VERSION = 2
 
 
 def workload_of(step: str, context: int) -> tuple[str, int, int] | None:
     """The key of the profile, the prompt tokens and the new tokens that time a step, if any do.
-    A schedule's name starts with that of its step, as in chunk512/gemm_6144x4096."""
+    A schedule's name starts with that of its step, as in step512/gemm_6144x4096."""
     if step.startswith("score"):
         return None
-    if step == "decode1":
+    if step == "step1":
         return "decode", PROMPT_TOKENS, min(NEW_TOKENS, context // 2)
-    return "prefill", int(step.removeprefix("chunk")), 1
+    return "prefill", int(step.removeprefix("step")), 1
 
 
 def time_step(artifact: Path, step: str, context: int) -> dict[str, float]:
