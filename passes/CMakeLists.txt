@@ -52,6 +52,7 @@ diecast_mlir_library(
   kernel/Parts.cpp
   kernel/ProgramBuilder.cpp
   kernel/Variation.cpp
+  kernel/WorkItems.cpp
   plan/Buffers.cpp
   plan/PlanMemory.cpp
   quantize/Quantize.cpp
@@ -63,6 +64,7 @@ diecast_mlir_library(
   schedule/Fit.cpp
   schedule/Schedule.cpp
   schedule/Schedules.cpp
+  schedule/SumOrder.cpp
   support/ScalarBuilder.cpp
   support/Tensors.cpp)
 diecast_tablegen(DiecastPasses Passes.td Passes.h.inc -gen-pass-decls -name Diecast)

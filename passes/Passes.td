@@ -23,14 +23,14 @@ def Quantize : Pass<"llm-quantize", "::mlir::func::FuncOp"> {
 }
 
 def Specialize : Pass<"llm-specialize", "::mlir::ModuleOp"> {
-  let summary = "Turns @forward into decode steps, and a prefill and a score step for each bucket";
+  let summary = "Turns @forward into an entry point for each capacity of step";
   let dependentDialects = ["::diecast::llm::LLMDialect"];
   let options = [
     Option<"context", "context", "int64_t", "4096", "positions in a sequence">,
     Option<"tokenCount", "token-count", "int64_t", "0", "ids that name a token; 0 for all">,
-    ListOption<"eosIds", "eos", "int64_t", "ids that end a sequence">,
-    ListOption<"buckets", "buckets", "int64_t", "rising chunk sizes; by default the H100's">,
-    ListOption<"batches", "batches", "int64_t", "sequences in each decode step; by default 1">,
+    Option<"batch", "batch", "int64_t", "1", "the most sequences in a step">,
+    ListOption<"steps", "steps", "int64_t", "rising capacities, in tokens, of entries that draw">,
+    ListOption<"scores", "scores", "int64_t", "the same for entries that score">,
   ];
 }
 
@@ -67,7 +67,7 @@ def Schedule : Pass<"llm-schedule", "::mlir::ModuleOp"> {
   let summary = "Chooses each kernel's tiles, stages, splits and clusters, and estimates its time";
   let description = [{
     A schedule that the module's `plan.schedules` names is kept if it fits. Afterwards that
-    attribute holds the schedules in use.
+    attribute holds the schedules in use, and each function has its `plan.sum_order`.
   }];
   let dependentDialects = ["::diecast::plan::PlanDialect"];
   let options = [
@@ -81,7 +81,10 @@ def Schedule : Pass<"llm-schedule", "::mlir::ModuleOp"> {
 def ConvertToTile : Pass<"convert-llm-to-tile", "::mlir::ModuleOp"> {
   let summary = "Emits one kernel for each distinct op, and a plan entry for each function";
   let dependentDialects = ["::diecast::plan::PlanDialect"];
-  let options = [Option<"context", "context", "int64_t", "4096", "positions in a sequence">];
+  let options = [
+    Option<"context", "context", "int64_t", "4096", "positions in a sequence">,
+    Option<"smCount", "sms", "int64_t", "132", "the blocks of attention's persistent grid">,
+  ];
 }
 
 def PlanMemory : Pass<"plan-memory", "::diecast::plan::EntryOp"> {

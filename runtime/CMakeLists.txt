@@ -35,18 +35,24 @@ add_library(DiecastRuntime STATIC
   device/CudaDevice.cpp
   device/CudaDriver.cpp
   device/CudaGraph.cpp
+  engine/Admission.cpp
   engine/Benchmark.cpp
   engine/Completion.cpp
   engine/Engine.cpp
   engine/Executor.cpp
+  engine/KvCache.cpp
   engine/Memory.cpp
-  engine/PagePool.cpp
+  engine/Packing.cpp
   engine/PrefixTree.cpp
+  engine/Runner.cpp
   engine/Sampling.cpp
+  engine/Scheduler.cpp
   engine/Scoring.cpp
   engine/Service.cpp
-  engine/Slots.cpp
+  engine/StepKinds.cpp
   engine/StopFilter.cpp
+  engine/WaitQueue.cpp
+  engine/WorkList.cpp
   support/File.cpp
   support/LineReader.cpp
   support/Mapping.cpp

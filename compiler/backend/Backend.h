@@ -16,8 +16,8 @@ namespace diecast {
 
 /// How a kernel is cut up, in the fields that docs/formats.md lists for tuning files.
 using Schedule = std::map<std::string, int64_t>;
-/// By kernel name, without the number that ends it: "gemv_2048x8192". For the H100 the kind and
-/// size of the step come first: "chunk512/gemm_2048x8192".
+/// By kernel name, without the number that ends it: "gemv_2048x8192". For the H100 the
+/// entry comes first: "step512/gemm_2048x8192".
 using Schedules = std::map<std::string, Schedule>;
 
 struct BackendOptions {
@@ -34,7 +34,6 @@ struct BackendOptions {
   int64_t smCount = 132;
   /// Ids from this one up name no token and are never sampled; 0 allows the whole vocabulary.
   int64_t tokenCount = 0;
-  std::vector<int64_t> eosIds;
   /// A kernel with no schedule here that fits takes its `candidate`, or its first if it has fewer.
   Schedules schedules;
   int64_t candidate = 0;

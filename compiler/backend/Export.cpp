@@ -44,14 +44,14 @@ format::BufferKind kindOf(plan::Role role) {
     return format::BufferKind::Counters;
   case plan::Role::Sequences:
     return format::BufferKind::Sequences;
-  case plan::Role::Roster:
-    return format::BufferKind::Roster;
+  case plan::Role::Outputs:
+    return format::BufferKind::Outputs;
   case plan::Role::History:
     return format::BufferKind::History;
   case plan::Role::Biases:
     return format::BufferKind::Biases;
-  case plan::Role::Ids:
-    return format::BufferKind::Ids;
+  case plan::Role::Tokens:
+    return format::BufferKind::Tokens;
   case plan::Role::PageTables:
     return format::BufferKind::PageTables;
   case plan::Role::Results:
@@ -64,10 +64,11 @@ format::BufferKind kindOf(plan::Role role) {
   llvm_unreachable("every role is listed");
 }
 
-format::EntryKind kindOf(llm::EntryKind kind) {
-  if (kind == llm::EntryKind::Decode)
-    return format::EntryKind::Decode;
-  return kind == llm::EntryKind::Prefill ? format::EntryKind::Prefill : format::EntryKind::Score;
+format::WorkListShape exportShape(plan::WorkListAttr shape) {
+  return {shape.getWindow(),      shape.getKvHeads(),    shape.getGroupSize(),
+          shape.getTileQueries(), shape.getRangePages(), shape.getLeastRanges(),
+          shape.getMostSplits(),  shape.getWorkers(),    shape.getPartials(),
+          shape.getFoldsRanges()};
 }
 
 std::vector<uint8_t> paddedContent(plan::ConstantOp constant) {
@@ -95,9 +96,12 @@ public:
           {name.str(), figure(plan::threadsKey), figure(plan::sharedBytesKey)});
     }
     for (auto entry : module.getOps<plan::EntryOp>()) {
-      format::Entry steps{kindOf(entry.getStep().getKind()),
-                          static_cast<uint32_t>(entry.getStep().getTokens()),
-                          {}};
+      llm::EntryAttr step = entry.getStep();
+      format::Entry steps{.tokens = static_cast<uint32_t>(step.getTokens()),
+                          .sequences = static_cast<uint32_t>(step.getSequences()),
+                          .scores = step.getScores(),
+                          .sumOrder = static_cast<uint32_t>(entry.getSumOrder()),
+                          .launches = {}};
       for (auto launch : entry.getBody().getOps<plan::LaunchOp>())
         steps.launches.push_back(exportLaunch(launch));
       result.entries.push_back(std::move(steps));
@@ -138,18 +142,33 @@ private:
     return llvm::TypeSwitch<Operation *, format::Argument>(value.getDefiningOp())
         .Case(
             [&](plan::WeightOp op) { return cover(format::BufferKind::Weight, op.getName(), op); })
-        .Case([&](plan::StateOp op) { return cover(kindOf(op.getRole()), op.getName(), op); })
+        .Case([&](plan::StateOp op) {
+          format::Argument argument = cover(kindOf(op.getRole()), op.getName(), op);
+          result.buffers[argument.buffer].window = static_cast<int64_t>(op.getWindow().value_or(0));
+          return argument;
+        })
+        .Case([&](plan::WorkListOp op) {
+          format::Argument argument =
+              cover(format::BufferKind::WorkList, nameOf(op.getShape(), "work_list"), op);
+          result.buffers[argument.buffer].workList = exportShape(op.getShape());
+          return argument;
+        })
         .Case([&](plan::ScratchOp op) {
           return cover(format::BufferKind::Arena, "arena", op, op.getOffset().value());
         })
         .Case([&](plan::ConstantOp op) {
-          auto [entry, isNew] = constantNames.try_emplace(
-              op.getValue(), "constant" + std::to_string(constantNames.size()));
-          format::Argument argument = cover(format::BufferKind::Constant, entry->second, op);
-          if (isNew)
-            result.buffers[argument.buffer].content = paddedContent(op);
+          format::Argument argument =
+              cover(format::BufferKind::Constant, nameOf(op.getValue(), "constant"), op);
+          if (std::vector<uint8_t> &content = result.buffers[argument.buffer].content;
+              content.empty())
+            content = paddedContent(op);
           return argument;
         });
+  }
+
+  /// Buffers that one attribute describes are the same buffer.
+  std::string nameOf(Attribute description, StringRef stem) {
+    return names.try_emplace(description, (stem + Twine(names.size())).str()).first->second;
   }
 
   /// Makes the named buffer large enough for `value` at `offset`.
@@ -177,7 +196,7 @@ private:
   format::Plan result;
   llvm::StringMap<uint32_t> kernelIndices;
   std::map<std::pair<format::BufferKind, std::string>, uint32_t> bufferIndices;
-  DenseMap<Attribute, std::string> constantNames;
+  DenseMap<Attribute, std::string> names;
 };
 
 } // namespace

@@ -1,6 +1,7 @@
 // The order of the passes.
 
 #include "compiler/backend/Backend.h"
+#include "compiler/backend/Capacities.h"
 #include "compiler/support/Failure.h"
 #include "passes/Passes.h"
 #include "passes/cpu/Schedules.h"
@@ -27,17 +28,12 @@ std::vector<Stage> stagesFor(const BackendOptions &options) {
     stages.push_back({std::move(pass), needsCleanup});
   };
   bool isCpu = options.cpu.has_value();
-  // An x86 kernel loops over the tokens there are, so one size of chunk serves all prompts.
-  SmallVector<int64_t> buckets(isCpu ? 1 : 0, 512);
-  // On x86 a lone sequence is faster in a step of its own, and gets the same bits there. The H100's
-  // GEMV sums in another order than its tensor cores.
-  SmallVector<int64_t> batches(isCpu && options.batch > 1 ? 1 : 0, 1);
-  batches.push_back(options.batch);
+  Capacities capacities = chooseCapacities(options);
   add(createNormalize(), true);
   add(createRecompose(), true);
   add(createQuantize({options.weightBits, options.groupSize, options.weightsAreFloat}));
   add(createSpecialize(
-      {options.context, options.tokenCount, llvm::to_vector(options.eosIds), buckets, batches}));
+      {options.context, options.tokenCount, options.batch, capacities.steps, capacities.scores}));
   add(createOutline());
   add(createFuseElementwise());
   add(createFuseEpilogue());
@@ -53,7 +49,7 @@ std::vector<Stage> stagesFor(const BackendOptions &options) {
   } else {
     add(createSchedule(
         {options.context, options.smCount, options.candidate, llvm::to_vector(options.spilling)}));
-    add(createConvertToTile({options.context}), true);
+    add(createConvertToTile({options.context, options.smCount}), true);
     add(createPlanMemory());
     add(createPipeline(), true);
     add(createConvertToNVVM());

@@ -26,8 +26,8 @@ struct Workload {
   int64_t promptTokens;
   int64_t newTokens;
   int64_t sequences;
-  /// A key of the profile, or empty for all.
-  std::string entry;
+  /// A key of the profile.
+  std::string phase;
   /// What stands before a kernel's name in the name of its schedule.
   std::string prefix;
 };
@@ -44,20 +44,19 @@ std::vector<Workload> listWorkloads(const format::Manifest &manifest, const form
   int64_t newTokens = std::min(probeNewTokens, manifest.context / 2);
   int64_t prompt = std::min(probePromptTokens, manifest.context - newTokens);
   std::vector<Workload> workloads;
-  if (manifest.cpu) {
-    // One sequence times prefill and its own decode step. More time only theirs.
-    workloads.push_back({prompt, newTokens, 1, "", ""});
-    if (manifest.batch > 1)
-      workloads.push_back({1, newTokens, manifest.batch, "decode", ""});
-    return workloads;
-  }
   for (const format::Entry &entry : plan.entries) {
-    std::string size = std::to_string(entry.tokens) + "/";
-    if (entry.kind == format::EntryKind::Decode)
-      workloads.push_back({prompt, newTokens, entry.tokens, "decode", "decode" + size});
-    if (entry.kind == format::EntryKind::Prefill)
-      workloads.push_back(
-          {std::min<int64_t>(entry.tokens, manifest.context - 1), 1, 1, "prefill", "chunk" + size});
+    if (entry.scores)
+      continue;
+    std::string prefix = manifest.cpu ? "" : "step" + std::to_string(entry.tokens) + "/";
+    if (entry.tokens == entry.sequences) {
+      workloads.push_back({manifest.cpu ? 1 : prompt, newTokens, entry.tokens, "decode", prefix});
+    } else {
+      // As few prompts as fill the step.
+      int64_t sequences =
+          std::min<int64_t>(llvm::divideCeil(entry.tokens, manifest.context), entry.sequences);
+      workloads.push_back({std::min(entry.tokens / sequences, manifest.context - 1), 1, sequences,
+                           "prefill", prefix});
+    }
   }
   return workloads;
 }
@@ -119,16 +118,14 @@ llvm::Error timeProbe(Probe &probe, const Workload &workload) {
   llvm::json::Object profile;
   DIECAST_CHECK(parseJsonObject(text, "the profile of --autotune").moveInto(profile));
   std::map<std::string, double> totals;
-  for (const auto &[entry, kernels] : profile)
-    if (const llvm::json::Object *times = kernels.getAsObject();
-        times && (workload.entry.empty() || entry == workload.entry))
-      for (const auto &[kernel, time] : *times) {
-        auto field = [&](llvm::StringRef key) {
-          return time.getAsObject()->getNumber(key).value_or(0);
-        };
-        totals[workload.prefix + llvm::StringRef(kernel).rsplit('_').first.str()] +=
-            field("least_seconds") * field("launches");
-      }
+  if (const llvm::json::Object *times = profile.getObject(workload.phase))
+    for (const auto &[kernel, time] : *times) {
+      auto field = [&](llvm::StringRef key) {
+        return time.getAsObject()->getNumber(key).value_or(0);
+      };
+      totals[workload.prefix + llvm::StringRef(kernel).rsplit('_').first.str()] +=
+          field("least_seconds") * field("launches");
+    }
   for (const auto &[kernel, seconds] : totals) {
     double &least = probe.seconds.try_emplace(kernel, seconds).first->second;
     least = std::min(least, seconds);

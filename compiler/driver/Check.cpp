@@ -42,8 +42,7 @@ std::string describeMemory(const format::Plan &plan, const format::Manifest &man
     if (buffer.kind == format::BufferKind::Weight)
       weights += buffer.bytes;
   uint64_t workSpace = runtime::fixedBytes(plan) - weights;
-  uint64_t cache =
-      runtime::bytesPerPage(plan) * runtime::pagesPerSequence(manifest, plan) * manifest.batch;
+  uint64_t cache = runtime::bytesPerSequence(manifest, plan) * manifest.batch;
   uint64_t total = weights + cache + workSpace;
 
   std::string text;

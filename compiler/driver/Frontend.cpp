@@ -16,14 +16,6 @@ static std::string asUTF8(llvm::StringRef text) {
   return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
 }
 
-/// The largest window, or 0 if any attention has none.
-static int64_t commonWindow(mlir::ModuleOp module) {
-  llvm::SmallVector<int64_t> windows;
-  module.walk([&](llm::MaskOp op) { windows.push_back(op.getWindow().value_or(0)); });
-  module.walk([&](llm::AttentionOp op) { windows.push_back(op.getWindow().value_or(0)); });
-  return windows.empty() || llvm::is_contained(windows, 0) ? 0 : *llvm::max_element(windows);
-}
-
 llvm::Error Frontend::readConfigs() {
   if (source.isOnnx)
     return readOnnxConfigs();
@@ -172,7 +164,6 @@ void Frontend::describeModel() {
   manifest.drawnAmong = vocabulary.tokenCount == 0
                             ? model.vocabularySize
                             : std::min<int64_t>(vocabulary.tokenCount, model.vocabularySize);
-  manifest.window = commonWindow(*model.module);
   manifest.batch = options.batch;
   manifest.cpu = target.cpu;
   manifest.smCount = target.smCount;
@@ -223,7 +214,6 @@ BackendOptions Frontend::backendOptions() const {
           .batch = manifest.batch,
           .smCount = target.smCount,
           .tokenCount = manifest.drawnAmong,
-          .eosIds = manifest.eosIds,
           .schedules = {},
           .candidate = options.candidate,
           .spilling = {},

@@ -8,7 +8,7 @@
 
 namespace diecast {
 
-static constexpr int64_t tuningVersion = 1;
+static constexpr int64_t tuningVersion = 2;
 
 static void refuseOtherKeys(const Settings &object, llvm::ArrayRef<llvm::StringRef> known) {
   for (const std::string &key : object.keys())
@@ -28,9 +28,9 @@ struct Field {
 static std::vector<Field> fieldsOf(llvm::StringRef section, llvm::StringRef kernel) {
   if (!section.starts_with("h100/"))
     return {{"rows", 1, 16}, {"panels", 1, 4}, {"span", 1, 4096}, {"prefetch", 0, 1 << 16}};
-  Field rows{"rows", 2, 256}, tokens{"tokens", 8, 128}, stages{"stages", 1, 32};
+  Field rows{"rows", 2, 256}, tokens{"tokens", 8, 160}, stages{"stages", 1, 32};
   Field cluster{"cluster", 1, 2}, blocks{"blocks", 0, 1024}, evicts{"evict_first", 0, 1};
-  Field splits{"splits", 1, 16};
+  Field splits{"splits", 1, 64};
   llvm::StringRef kind = kernel.split('/').second.split('_').first;
   if (kind == "gemv")
     return {{"warp_rows", 1, 4}, {"warp_columns", 1, 16}, rows, stages, evicts};
@@ -58,13 +58,28 @@ static Schedule readSchedule(const Settings &entry, llvm::ArrayRef<Field> fields
   return schedule;
 }
 
+/// Version 1 had entries that decode and entries for a prompt's chunk, where there is now one step
+/// of each capacity. Should both have tuned the same kernel, the schedule for decoding is kept.
+static Schedules migrateFromVersion1(const Schedules &stored) {
+  Schedules migrated;
+  for (const auto &[kernel, schedule] : stored) {
+    llvm::StringRef rest = kernel;
+    if (rest.consume_front("decode"))
+      migrated["step" + rest.str()] = schedule;
+    else
+      migrated.try_emplace(rest.consume_front("chunk") ? "step" + rest.str() : kernel, schedule);
+  }
+  return migrated;
+}
+
 llvm::Expected<TuningFile> TuningFile::read(llvm::StringRef path) {
   Settings root;
   DIECAST_CHECK(Settings::read(path).moveInto(root));
   if (!root.mentions("diecast_tuning"))
     return makeError("{0} is no tuning file; give --tuning one that --autotune wrote", path);
-  if (root.integer("diecast_tuning", 1, INT32_MAX) != tuningVersion)
-    root.refuse("diecast_tuning", "this Diecast reads version 1; upgrade it, or tune again");
+  std::optional<int64_t> version = root.integer("diecast_tuning", 1, INT32_MAX);
+  if (!version || version > tuningVersion)
+    root.refuse("diecast_tuning", "this Diecast reads versions 1 and 2; upgrade it, or tune again");
   refuseOtherKeys(root, {"diecast_tuning", "schedules"});
   TuningFile file;
   Settings sections = root.section("schedules");
@@ -74,7 +89,9 @@ llvm::Expected<TuningFile> TuningFile::read(llvm::StringRef path) {
       if (std::vector<Field> fields = fieldsOf(name, kernel); !fields.empty())
         file.sections[name][kernel] = readSchedule(section.section(kernel), fields);
       else
-        section.refuse(kernel, "a kernel is named like decode1/gemv_2048x8192");
+        section.refuse(kernel, "a kernel is named like step1/gemv_2048x8192");
+    if (version == 1)
+      file.sections[name] = migrateFromVersion1(file.sections[name]);
   }
   DIECAST_CHECK(root.takeError());
   return file;

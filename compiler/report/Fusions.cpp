@@ -41,7 +41,7 @@ std::string describeScalarOp(Operation *op) {
     return "norm";
   if (isa<math::SinOp>(op))
     return "RoPE";
-  if (isa<llm::LastIndexOp>(op))
+  if (isa<llm::OutputTokenOp>(op))
     return "last token";
   if (isa<arith::MaximumFOp>(op))
     return "ReLU";

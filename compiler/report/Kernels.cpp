@@ -10,10 +10,10 @@ namespace diecast::report {
 namespace {
 
 std::string titleOf(const format::Entry &entry) {
-  if (entry.kind == format::EntryKind::Decode)
-    return compose("Decode, batch {0}", entry.tokens);
-  return compose("{0} of {1} tokens",
-                 entry.kind == format::EntryKind::Prefill ? "Prefill" : "Scoring", entry.tokens);
+  if (entry.scores)
+    return compose("Scoring of {0} tokens", entry.tokens);
+  return compose(entry.tokens == entry.sequences ? "Decode, batch {0}" : "Prefill of {0} tokens",
+                 entry.tokens);
 }
 
 std::vector<KernelUse> groupLaunches(const format::Plan &plan, const format::Entry &entry,
@@ -54,15 +54,12 @@ Row describeKernel(const Compiled &model, const Step &step, size_t number) {
 } // namespace
 
 std::vector<Step> gatherSteps(const Compiled &model) {
-  uint32_t longest = 0;
-  for (const format::Entry &entry : model.plan.entries)
-    if (entry.kind == format::EntryKind::Prefill)
-      longest = std::max(longest, entry.tokens);
+  uint32_t longest = std::ranges::max(model.plan.entries, {}, &format::Entry::tokens).tokens;
   std::vector<Step> steps;
   for (auto [entry, work] : llvm::zip_equal(model.plan.entries, exportWork(model.module)))
-    steps.push_back({entry, work, titleOf(entry), groupLaunches(model.plan, entry, work),
-                     entry.kind == format::EntryKind::Decode ||
-                         (entry.kind == format::EntryKind::Prefill && entry.tokens == longest)});
+    steps.push_back(
+        {entry, work, titleOf(entry), groupLaunches(model.plan, entry, work),
+         !entry.scores && (entry.tokens == model.manifest.batch || entry.tokens == longest)});
   return steps;
 }
 

@@ -46,7 +46,6 @@ std::string holdingOf(const format::Buffer &buffer, const format::Manifest &mani
 
 std::vector<Holding> listHoldings(const format::Manifest &manifest, const format::Plan &plan) {
   std::map<std::string, Holding> byName;
-  uint64_t pages = runtime::pagesPerSequence(manifest, plan) * manifest.batch;
   for (const format::Buffer &buffer : plan.buffers) {
     // The first is on the host, and only scoring allocates the second.
     if (buffer.kind == BufferKind::Results || buffer.kind == BufferKind::Scores)
@@ -54,7 +53,10 @@ std::vector<Holding> listHoldings(const format::Manifest &manifest, const format
     std::string name = holdingOf(buffer, manifest);
     Holding &holding = byName.try_emplace(name, Holding{name}).first->second;
     ++holding.buffers;
-    holding.bytes += buffer.bytes * (buffer.kind == BufferKind::Cache ? pages : 1);
+    holding.bytes += buffer.kind == BufferKind::Cache
+                         ? buffer.bytes * manifest.batch *
+                               runtime::retentionOf(plan, buffer.window).mostPages(manifest.context)
+                         : buffer.bytes;
   }
   std::vector<Holding> holdings;
   llvm::copy(llvm::make_second_range(byName), std::back_inserter(holdings));

@@ -54,7 +54,7 @@ td i { display: inline-block; width: 10px; height: 10px; margin-right: 8px; bord
 std::string renderSummary(llvm::ArrayRef<Step> steps) {
   std::vector<Row> rows;
   for (const Step &step : steps) {
-    if (step.entry.kind == format::EntryKind::Score)
+    if (step.entry.scores)
       continue;
     double bytes = 0, operations = 0;
     for (const KernelUse &use : step.kernels) {

@@ -55,8 +55,8 @@ def LLM_AttentionOp : LLM_Op<"attention", [Pure, AllTypesMatch<["keys", "values"
 
 def LLM_SampleOp : LLM_Op<"sample", [SameOperandsAndResultType, MemoryEffects<[MemWrite]>]> {
   let summary = "Draws the next token from the first `tokenCount` logits, and passes them all on";
-  let arguments = (ins 2DTensorOf<[F32]>:$logits, I64Attr:$tokenCount, DenseI64ArrayAttr:$eosIds);
+  let arguments = (ins 2DTensorOf<[F32]>:$logits, I64Attr:$tokenCount);
   let results = (outs 2DTensorOf<[F32]>:$result);
-  let assemblyFormat = "$logits `among` $tokenCount `eos` $eosIds attr-dict `:` type($result)";
+  let assemblyFormat = "$logits `among` $tokenCount attr-dict `:` type($result)";
   let hasVerifier = 1;
 }

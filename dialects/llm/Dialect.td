@@ -34,18 +34,21 @@ def LLM_ReduceKind : I32EnumAttr<"ReduceKind", "how values are combined",
   let cppNamespace = "::diecast::llm";
 }
 
-def LLM_EntryKind : I32EnumAttr<"EntryKind", "what an entry point does",
-    [I32EnumAttrCase<"Decode", 0, "decode">, I32EnumAttrCase<"Prefill", 1, "prefill">,
-     I32EnumAttrCase<"Score", 2, "score">]> {
-  let cppNamespace = "::diecast::llm";
-  let genSpecializedAttr = 0;
+def LLM_EntryAttr : LLM_Attr<"Entry", "entry"> {
+  let summary = "Marks a function, under the name `llm.entry`, as a step of these capacities";
+  let description = [{
+    A step is ragged: up to `tokens` tokens of up to `sequences` sequences, in any proportion. It
+    draws a token for some of the sequences or, if it `scores`, returns the logits of every token.
+  }];
+  let parameters = (ins "int64_t":$tokens, DefaultValuedParameter<"int64_t", "1">:$sequences,
+                        DefaultValuedParameter<"bool", "false">:$scores);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let extraClassDeclaration = [{ static constexpr llvm::StringLiteral key = "llm.entry"; }];
 }
 
-def LLM_EntryAttr : LLM_Attr<"Entry", "entry"> {
-  let summary = "Marks a function, under the name `llm.entry`, as a step of at most `tokens`";
-  let parameters = (ins EnumParameter<LLM_EntryKind>:$kind, "int64_t":$tokens);
-  let assemblyFormat = "`<` $kind `,` $tokens `>`";
-  let extraClassDeclaration = [{ static constexpr llvm::StringLiteral key = "llm.entry"; }];
+def LLM_OutputsAttr : LLM_Attr<"Outputs", "outputs"> {
+  let summary = "Encoding of a tensor with a row for each token that the step draws from";
+  let description = [{ The size of its first axis is the most that there can be. }];
 }
 
 def LLM_CacheAttr : LLM_Attr<"Cache", "cache"> {

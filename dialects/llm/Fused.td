@@ -56,8 +56,8 @@ def LLM_PartOp : LLM_Op<"part", [HasParent<"FusedMatmulOp">, RecursivelySpeculat
 
 def LLM_CommitOp : LLM_Op<"commit", [MemoryEffects<[MemWrite]>]> {
   let summary = "Ends the draw that made `logits`: reports the winner and advances the sequence";
-  let arguments = (ins 2DTensorOf<[F32]>:$logits, DenseI64ArrayAttr:$eosIds);
-  let assemblyFormat = "$logits `eos` $eosIds attr-dict `:` type($logits)";
+  let arguments = (ins 2DTensorOf<[F32]>:$logits);
+  let assemblyFormat = "$logits attr-dict `:` type($logits)";
   let hasVerifier = 1;
 }
 
@@ -76,10 +76,11 @@ def LLM_PositionOp : LLM_Op<"position", [Pure]> {
   let assemblyFormat = "$token attr-dict";
 }
 
-def LLM_LastIndexOp : LLM_Op<"last_index", [Pure]> {
-  let summary = "The index of the step's last token";
+def LLM_OutputTokenOp : LLM_Op<"output_token", [Pure]> {
+  let summary = "The index in the step of the token behind a row of `#llm.outputs`";
+  let arguments = (ins I32:$output);
   let results = (outs I32:$result);
-  let assemblyFormat = "attr-dict";
+  let assemblyFormat = "$output attr-dict";
 }
 
 def LLM_PairOp : LLM_Op<"pair", [Pure]> {

@@ -24,6 +24,10 @@ inline mlir::RankedTensorType typeOf(mlir::Value tensor) {
 
 inline llvm::ArrayRef<int64_t> shapeOf(mlir::Value tensor) { return typeOf(tensor).getShape(); }
 
+inline bool holdsOutputs(mlir::Value tensor) {
+  return mlir::isa_and_present<OutputsAttr>(typeOf(tensor).getEncoding());
+}
+
 /// The elements of one token: the product of all sizes but the first.
 int64_t featureCount(mlir::Value tensor);
 

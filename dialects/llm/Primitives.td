@@ -109,7 +109,7 @@ def LLM_KVAppendOp : LLM_Op<"kv_append", [Pure, SameOperandsAndResultType]> {
   let hasVerifier = 1;
 }
 
-def LLM_LastTokenOp : LLM_UnaryOp<"last_token"> {
-  let summary = "Keeps the step's last token alone";
+def LLM_SelectOutputsOp : LLM_UnaryOp<"select_outputs"> {
+  let summary = "Keeps the tokens that the step draws from";
   let arguments = (ins LLM_Activation:$input);
 }

@@ -156,11 +156,13 @@ LogicalResult KVAppendOp::verify() {
   return success();
 }
 
-LogicalResult LastTokenOp::verify() {
+LogicalResult SelectOutputsOp::verify() {
   SmallVector<int64_t> shape(shapeOf(getInput()));
   if (shape.empty() || !ShapedType::isDynamic(shape[0]))
     return emitOpError("needs tokens on the first axis");
-  shape[0] = 1;
+  if (!holdsOutputs(getResult()) || getType().getRank() == 0 || getType().isDynamicDim(0))
+    return emitOpError("must give a known number of #llm.outputs");
+  shape[0] = getType().getDimSize(0);
   return expectResultShape(*this, shape);
 }
 

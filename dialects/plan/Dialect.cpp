@@ -30,7 +30,7 @@ void PlanDialect::initialize() {
 
 int64_t rowCount(Value buffer) {
   return llvm::TypeSwitch<Operation *, int64_t>(buffer.getDefiningOp())
-      .Case<WeightOp, StateOp, ScratchOp>([](auto op) { return op.getRows(); })
+      .Case<WeightOp, StateOp, WorkListOp, ScratchOp>([](auto op) { return op.getRows(); })
       .Case([](ConstantOp op) { return op.getValue().getType().getDimSize(0); });
 }
 

@@ -4,10 +4,10 @@ include "mlir/IR/EnumAttr.td"
 
 def Plan_Role : I32EnumAttr<"Role", "what the runtime does with a buffer", [
     I32EnumAttrCase<"Cache", 0, "cache">, I32EnumAttrCase<"Counters", 1, "counters">,
-    I32EnumAttrCase<"Sequences", 2, "sequences">, I32EnumAttrCase<"Ids", 3, "ids">,
+    I32EnumAttrCase<"Sequences", 2, "sequences">, I32EnumAttrCase<"Tokens", 3, "tokens">,
     I32EnumAttrCase<"PageTables", 4, "page_tables">, I32EnumAttrCase<"Results", 5, "results">,
     I32EnumAttrCase<"Logits", 6, "logits">, I32EnumAttrCase<"Scores", 7, "scores">,
-    I32EnumAttrCase<"Roster", 8, "roster">, I32EnumAttrCase<"History", 9, "history">,
+    I32EnumAttrCase<"Outputs", 8, "outputs">, I32EnumAttrCase<"History", 9, "history">,
     I32EnumAttrCase<"Biases", 10, "biases">]> {
   let cppNamespace = "::diecast::plan";
 }

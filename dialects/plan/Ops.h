@@ -21,6 +21,8 @@ constexpr llvm::StringLiteral threadsKey = "plan.threads";
 constexpr llvm::StringLiteral cpuFeaturesKey = "plan.cpu_features";
 /// The attribute of a module that holds the fields of schedules, by the names that tuning uses.
 constexpr llvm::StringLiteral schedulesKey = "plan.schedules";
+/// The attribute of a scheduled function that becomes the `sum_order` of its entry.
+constexpr llvm::StringLiteral sumOrderKey = "plan.sum_order";
 
 int64_t rowCount(mlir::Value buffer);
 int64_t rowBytes(mlir::Value buffer);

@@ -21,7 +21,7 @@ def Plan_TasksAttr : AttrDef<Plan_Dialect, "Tasks"> {
   let summary = "The schedule of an x86 matmul or attention";
   let description = [{
     Registers hold the sums of `rows` tokens or queries with `panels` panels. A matmul's task takes
-    `span` panels, and attention splits a sequence into up to `span` tasks. Weights, and the input
+    `span` panels, and attention has `span` tasks that share its work list. Weights, and the input
     of several tokens, are prefetched `prefetch` bytes ahead.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$panels, "int64_t":$span, "int64_t":$prefetch);
@@ -40,11 +40,35 @@ def Plan_WorkAttr : AttrDef<Plan_Dialect, "Work"> {
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
+def Plan_WorkListAttr : AttrDef<Plan_Dialect, "WorkList"> {
+  let mnemonic = "work_list";
+  let summary = "How the runtime is to cut up the work of an attention kernel";
+  let description = [{
+    A tile is up to `tileQueries` queries of one sequence for one of `kvHeads`, and a token has
+    `groupSize` queries for each. A query sees `window` positions, or all if that is 0.
+
+    Keys come in ranges of `rangePages` pages, counted from position 0. A tile may be split between
+    ranges into up to `mostSplits` items of at least `leastRanges`, which the `workers` share. The
+    split tiles of a step have `partials` rows for their partial results.
+
+    A kernel that `foldsRanges` keeps a partial result for each range, and folds these in order
+    whether or not the tile is split, so no split changes a bit. Any other kernel has one partial
+    result for each item, and reads an item's first range whole.
+  }];
+  let parameters = (ins "int64_t":$window, "int64_t":$kvHeads, "int64_t":$groupSize,
+                        "int64_t":$tileQueries, "int64_t":$rangePages, "int64_t":$leastRanges,
+                        "int64_t":$mostSplits, "int64_t":$workers, "int64_t":$partials,
+                        DefaultValuedParameter<"bool", "false">:$foldsRanges);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
 class Plan_Op<string mnemonic, list<Trait> traits = []> : Op<Plan_Dialect, mnemonic, traits>;
 
 def Plan_EntryOp : Plan_Op<"entry", [IsolatedFromAbove, NoTerminator, Symbol]> {
   let summary = "Launches that run in order, each allowed to start beside those before it";
-  let arguments = (ins SymbolNameAttr:$sym_name, LLM_EntryAttr:$step);
+  let description = [{ Entries with the same `sum_order` give a token the same bits. }];
+  let arguments = (ins SymbolNameAttr:$sym_name, LLM_EntryAttr:$step,
+                       DefaultValuedAttr<I64Attr, "0">:$sum_order);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = "$sym_name $step attr-dict-with-keyword $body";
 }
@@ -80,8 +104,15 @@ def Plan_ConstantOp : Plan_BufferOp<"constant"> {
 
 def Plan_StateOp : Plan_BufferOp<"state"> {
   let summary = "A buffer that outlives the entry. A cache has `rows` rows for each page";
-  let arguments = (ins Plan_Role:$role, StrAttr:$name, I64Attr:$rows);
-  let assemblyFormat = "$role $name `rows` $rows attr-dict `:` type($result)";
+  let description = [{ Caches and page tables with the same `window`, or with none, are one pool. }];
+  let arguments = (ins Plan_Role:$role, StrAttr:$name, I64Attr:$rows, LLM_Window:$window);
+  let assemblyFormat = "$role $name `rows` $rows (`window` $window^)? attr-dict `:` type($result)";
+}
+
+def Plan_WorkListOp : Plan_BufferOp<"work_list"> {
+  let summary = "The work items of attention, which the runtime writes for each step";
+  let arguments = (ins Plan_WorkListAttr:$shape, I64Attr:$rows);
+  let assemblyFormat = "$shape `rows` $rows attr-dict `:` type($result)";
 }
 
 def Plan_ScratchOp : Plan_BufferOp<"scratch"> {

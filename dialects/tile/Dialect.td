@@ -133,7 +133,7 @@ def Tile_SwappedSchedule : Tile_Schedule<"Swapped", "swapped"> {
 }
 
 def Tile_AttentionSchedule : Tile_Schedule<"Attention", "attention"> {
-  let summary = "A block takes `queries` by `keys` scores a step; up to `splits` share a sequence";
+  let summary = "A block takes `queries` by `keys` scores a step; up to `splits` share a tile's keys";
   let parameters = (ins "int64_t":$queries, "int64_t":$keys, "int64_t":$stages, "int64_t":$splits,
                         "int64_t":$leastSteps, Tile_Flag:$staggered);
 }

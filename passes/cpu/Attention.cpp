@@ -1,12 +1,18 @@
 // Flash attention on x86. A page of keys, and one of values, are panels like any weight's, so both
 // products are the matmuls' own. A tile's rows are the queries of one KV head, token by token.
+//
+// Each range of pages gets a softmax of its own, and a query's ranges are folded in order. So its
+// bits are the same in any tile, and however many tasks share its keys.
 
 #include "passes/cpu/Kernels.h"
 #include "passes/cpu/Product.h"
 #include "passes/cpu/Schedules.h"
 #include "passes/kernel/Elements.h"
+#include "passes/kernel/WorkItems.h"
 #include "passes/support/Tensors.h"
 #include "runtime/format/DeviceState.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 #include <numeric>
 
@@ -19,15 +25,25 @@ namespace {
 constexpr int64_t vectorBytes = laneCount * sizeof(float);
 constexpr int64_t pageVectors = format::pageSize / laneCount;
 
-/// The sizes that both kernels of a split attention work with.
+/// The pages of a range. Fewer would not pay for the fold at its end.
+constexpr int64_t rangePages = 4;
+
+/// A finite start keeps a row whose scores are all masked so far free of inf - inf.
+constexpr double lowestMaximum = -1e30;
+
 struct Heads {
   explicit Heads(llm::AttentionOp op)
-      : count(op.getType().getDimSize(1)), size(op.getType().getDimSize(2)),
-        kvCount(llm::shapeOf(op.getKeys())[1]), group(count / kvCount),
+      : size(op.getType().getDimSize(2)), kvCount(llm::shapeOf(op.getKeys())[1]),
+        group(op.getType().getDimSize(1) / kvCount),
         paddedSize(PanelBuffers::paddedHeadSize(op.getKeys())),
         vectors(divideCeilSigned(size, laneCount)) {}
 
-  int64_t count;
+  // A query's partial result is its output, its maximum, and a vector of sums, whose lanes are
+  // added only at the end.
+  int64_t maximumOffset() const { return paddedSize * static_cast<int64_t>(sizeof(float)); }
+  int64_t sumsOffset() const { return maximumOffset() + vectorBytes; }
+  int64_t partialBytes() const { return sumsOffset() + vectorBytes; }
+
   int64_t size;
   int64_t kvCount;
   int64_t group;
@@ -35,70 +51,49 @@ struct Heads {
   int64_t vectors;
 };
 
-/// How a sequence is split depends on its length alone.
-Value pagesPerSplit(TaskBuilder &b, Value pages, int64_t splits) {
-  return b.max(b.ceilDiv(pages, splits), leastSplitPages);
-}
-
-/// The pages that the queries from one position to another see.
-struct PageRange {
-  PageRange(TaskBuilder &b, llm::AttentionOp op, Value firstPosition, Value lastPosition)
-      : first(b.div(firstVisibleKey(b, op, firstPosition), format::pageSize)),
-        count(b.sub(b.add(b.div(lastPosition, format::pageSize), 1), first)) {}
-
-  Value first;
-  Value count;
-};
-
-void storeHead(TaskBuilder &b, llm::AttentionOp op, Value token, Value head, Value sum,
-               function_ref<Value(Value index)> vectorAt) {
-  Heads heads(op);
-  Value inverse = b.div(b.f32(1), sum);
-  b.repeat(heads.vectors, [&](Value index) {
-    Value first = b.mul(index, laneCount);
-    b.inLanes(b.lanesLeft(heads.size, first), vectorAt(index), [&](Value lane, ValueRange x) {
-      storeElement(b, op, {token, head, b.add(first, lane)}, b.mul(x[0], inverse));
-      return Value();
-    });
-  });
-}
-
+/// Builds the work on one item, in a register tile of `rows` queries.
 class TileAttention {
 public:
-  /// `partials` has a row for each head and split: its output, then its maximum and its sum.
-  TileAttention(llm::AttentionOp op, plan::TasksAttr schedule, Buffers &buffers, Value partials)
-      : op(op), heads(op), rows(schedule.getRows()), splits(schedule.getSpan()), partials(partials),
-        b(op, buffers, "attention_" + Twine(heads.size)),
+  TileAttention(TaskBuilder &b, llm::AttentionOp op, const WorkItem &item, int64_t rows,
+                bool isBoundByMemory)
+      : b(b), op(op), item(item), heads(op), rows(rows), isBoundByMemory(isBoundByMemory),
         layout(panelFormatOf(llm::typeOf(op.getKeys())), heads.paddedSize),
         product(b, layout.format, rows), floats(b.vectorOf(b.getF32Type())),
         queries(allocate(product.inputBytes(heads.paddedSize))),
         scores(allocate(pageVectors * vectorBytes)),
         weights(allocate(product.inputBytes(format::pageSize))),
-        outputs(allocate(heads.paddedSize * sizeof(float))), sums(allocate(vectorBytes)),
-        maxima(allocate(sizeof(float))), sequences(sequenceCapacity(op)),
-        tiles(divideCeilSigned(tokenCapacity(op) / sequences * heads.group, rows)),
-        tokens(b, b.div(b.workIndex(), heads.kvCount * tiles * splits)) {}
+        running(allocate(heads.partialBytes())), totals(allocate(heads.partialBytes())),
+        lastKey(positionAt(b.i32(rows - 1))) {}
 
-  KernelCall emit() {
-    Value task = b.workIndex();
-    split = b.rem(task, splits);
-    kvHead = b.rem(b.div(task, splits * tiles), heads.kvCount);
-    firstQuery = b.mul(b.rem(b.div(task, splits), tiles), rows);
-    queryCount = b.min(b.sub(b.mul(tokens.count, heads.group), firstQuery), rows);
-    b.when(b.greater(queryCount, 0), [&] {
-      lastKey = positionAt(b.i32(rows - 1));
-      PageRange pages(b, op, positionAt(b.i32(0)), lastKey);
-      Value share = pagesPerSplit(b, pages.count, splits);
-      Value skipped = b.mul(split, share);
-      b.when(b.less(skipped, pages.count), [&] {
-        b.repeat(rows, [&](Value row) { start(row); });
-        Value firstPage = b.add(pages.first, skipped);
-        b.repeat(b.min(b.sub(pages.count, skipped), share),
-                 [&](Value step) { addPage(b.add(firstPage, step)); });
-        b.repeat(queryCount, [&](Value row) { finish(row); });
+  void emit(WorkList &list, Value partials) {
+    Value splitCount = item[ItemField::SplitCount];
+    Value isSplit = b.greater(splitCount, 1);
+    auto partialAt = [&](Value row, Value index) {
+      return b.address(partials, b.add(item.firstPartialOf(row), index), 0);
+    };
+    b.repeat(rows, [&](Value row) {
+      loadQuery(row);
+      clear(at(totals, row));
+    });
+    Value firstRange = b.div(item.firstPage, rangePages);
+    Value ranges = b.add(b.sub(b.div(item.lastPage, rangePages), firstRange), 1);
+    b.repeat(ranges, [&](Value index) {
+      addRange(b.add(firstRange, index));
+      b.repeat(item.queryCount, [&](Value row) {
+        b.whenElse(
+            isSplit,
+            [&] { copy(at(running, row), partialAt(row, b.add(item[ItemField::Split], index))); },
+            [&] { fold(at(running, row), at(totals, row)); });
       });
     });
-    return b.finishTasks(sequences * heads.kvCount * tiles * splits);
+    Value isComplete = b.branch(
+        isSplit, b.getI1Type(), [&] { return arrivesLast(list.counters(), ranges, splitCount); },
+        [&] { return b.i1(true); });
+    b.repeat(b.select(isComplete, item.queryCount, 0), [&](Value row) {
+      b.repeat(b.select(isSplit, splitCount, 0),
+               [&](Value index) { fold(partialAt(row, index), at(totals, row)); });
+      storeHead(row);
+    });
   }
 
 private:
@@ -113,33 +108,70 @@ private:
     return b.offset(b.offset(memory.start, row, memory.rowBytes), bytes);
   }
 
-  /// The token and head of a row. Rows past the last query repeat it.
-  SmallVector<Value> queryAt(Value row) {
-    Value query = b.add(firstQuery, b.min(row, b.sub(queryCount, 1)));
-    Value head = b.linear(kvHead, heads.group, b.rem(query, heads.group));
-    return {b.add(tokens.first, b.div(query, heads.group)), head};
-  }
-
-  Value positionAt(Value row) {
-    return b.add(tokens.position, b.sub(queryAt(row)[0], tokens.first));
-  }
+  /// Rows past the last query repeat it.
+  Value liveRow(Value row) { return b.min(row, b.sub(item.queryCount, 1)); }
+  Value positionAt(Value row) { return item.positionAt(liveRow(row)); }
 
   Value pageOf(Value cache, Value index) {
-    Value page = b.load(b.buffers.pageTables(), tokens.slot, index);
-    return b.address(b.buffers.of(cache), b.linear(page, heads.kvCount, kvHead), 0);
+    return b.address(b.buffers.of(cache),
+                     b.linear(item.page(cache, index), heads.kvCount, item.kvHead), 0);
   }
 
-  void start(Value row) {
-    RegionRow query(b, op.getQuery(), queryAt(row));
+  void loadQuery(Value row) {
+    RegionRow query(b, op.getQuery(), item.queryAt(liveRow(row)));
     b.repeat(heads.vectors, [&](Value index) {
       Value vector = query.vector(index, heads.size);
       product.storeInput(vector, b.offset(at(queries, row), index, product.inputBytes(laneCount)));
     });
-    for (int64_t offset = 0; offset < outputs.rowBytes; offset += vectorBytes)
-      b.storeAt(b.constant(floats, 0), at(outputs, row, offset));
-    b.storeAt(b.constant(floats, 0), at(sums, row));
-    // A finite start keeps a row whose scores are all masked so far free of inf - inf.
-    b.storeAt(b.f32(-1e30), at(maxima, row));
+  }
+
+  void clear(Value partial) {
+    for (int64_t offset = 0; offset < heads.partialBytes(); offset += vectorBytes)
+      b.storeAt(b.constant(floats, offset == heads.maximumOffset() ? lowestMaximum : 0),
+                b.offset(partial, offset));
+  }
+
+  void copy(Value partial, Value target) {
+    for (int64_t offset = 0; offset < heads.partialBytes(); offset += vectorBytes)
+      b.storeAt(b.loadAt(floats, b.offset(partial, offset)), b.offset(target, offset));
+  }
+
+  /// A range of which the query sees nothing leaves `total` as it is, to the bit.
+  void fold(Value partial, Value total) {
+    auto maximumOf = [&](Value result) {
+      return b.loadAt(b.getF32Type(), b.offset(result, heads.maximumOffset()));
+    };
+    Value max = b.max(maximumOf(total), maximumOf(partial));
+    Value kept = b.create<math::Exp2Op>(b.splat(b.sub(maximumOf(total), max)));
+    Value added = b.create<math::Exp2Op>(b.splat(b.sub(maximumOf(partial), max)));
+    b.storeAt(max, b.offset(total, heads.maximumOffset()));
+    auto combine = [&](int64_t offset) {
+      Value address = b.offset(total, offset);
+      Value soFar = b.mul(b.loadAt(floats, address), kept);
+      b.storeAt(b.create<math::FmaOp>(b.loadAt(floats, b.offset(partial, offset)), added, soFar),
+                address);
+    };
+    for (int64_t index = 0; index < heads.vectors; ++index)
+      combine(index * vectorBytes);
+    combine(heads.sumsOffset());
+  }
+
+  /// Counts this item's ranges in. The task that completes the count sees the others' partial
+  /// results, and leaves the counter at zero.
+  Value arrivesLast(Value counters, Value ranges, Value expected) {
+    Value counter = b.address(counters, item[ItemField::Counter], 0);
+    Value before = b.create<LLVM::AtomicRMWOp>(LLVM::AtomicBinOp::add, counter, ranges,
+                                               LLVM::AtomicOrdering::acq_rel);
+    Value isLast = b.equal(b.add(before, ranges), expected);
+    b.when(isLast, [&] { b.storeAt(b.i32(0), counter); });
+    return isLast;
+  }
+
+  void addRange(Value range) {
+    b.repeat(rows, [&](Value row) { clear(at(running, row)); });
+    Value first = b.max(b.mul(range, rangePages), item.firstPage);
+    Value last = b.min(b.linear(range, rangePages, rangePages - 1), item.lastPage);
+    b.repeat(b.add(b.sub(last, first), 1), [&](Value step) { addPage(b.add(first, step)); });
   }
 
   /// While the keys are multiplied the values are fetched, and then the next page's keys.
@@ -147,8 +179,7 @@ private:
     Value firstKey = b.mul(index, format::pageSize);
     Value keys = pageOf(op.getKeys(), index);
     Value values = pageOf(op.getValues(), index);
-    Value nextKeys = pageOf(op.getKeys(), b.min(b.add(index, 1), b.div(lastKey, format::pageSize)));
-    bool isBoundByMemory = tokenCapacity(op) == sequences;
+    Value nextKeys = pageOf(op.getKeys(), b.min(b.add(index, 1), item.lastPage));
     auto multiply = [&](Value page, Value ahead, int64_t panels, Rows input, Value depth,
                         int64_t blockDepth, Rows result, bool adds) {
       int64_t pageBytes = format::pageSize / format::panelRows * layout.panelBytes();
@@ -168,7 +199,7 @@ private:
     // The rest of the page may hold anything, so the product stops at the last key.
     Value written = b.min(b.sub(b.add(lastKey, 1), firstKey), format::pageSize);
     multiply(values, nextKeys, heads.paddedSize / format::panelRows, weights, written,
-             layout.stepDepth(), outputs, /*adds=*/true);
+             layout.stepDepth(), running, /*adds=*/true);
   }
 
   /// Takes a row's scores into its softmax, and leaves their weights for the second product.
@@ -189,123 +220,90 @@ private:
         return b.select(b.greater(key, lastVisible), hidden, score);
       }));
     }
-    Value oldMax = b.loadAt(b.getF32Type(), at(maxima, row));
+    Value oldMax = b.loadAt(b.getF32Type(), at(running, row, heads.maximumOffset()));
     Value max = larger(
         b.maxOfLanes(std::accumulate(exponents.begin() + 1, exponents.end(), exponents[0], larger)),
         oldMax);
-    b.storeAt(max, at(maxima, row));
+    b.storeAt(max, at(running, row, heads.maximumOffset()));
 
     Value rescale = b.create<math::Exp2Op>(b.splat(b.sub(oldMax, max)));
-    Value sum = b.mul(b.loadAt(floats, at(sums, row)), rescale);
+    Value sum = b.mul(b.loadAt(floats, at(running, row, heads.sumsOffset())), rescale);
     for (Value &exponent : exponents) {
       exponent = b.create<math::Exp2Op>(b.sub(exponent, b.splat(max)));
       sum = b.add(sum, exponent);
     }
-    b.storeAt(sum, at(sums, row));
+    b.storeAt(sum, at(running, row, heads.sumsOffset()));
     product.storeInput(exponents, at(weights, row));
     for (int64_t index = 0; index < heads.vectors; ++index) {
-      Value address = at(outputs, row, index * vectorBytes);
+      Value address = at(running, row, index * vectorBytes);
       b.storeAt(b.mul(b.loadAt(floats, address), rescale), address);
     }
   }
 
-  void finish(Value row) {
-    SmallVector<Value> query = queryAt(row);
-    Value sum = b.sumOfLanes(b.loadAt(floats, at(sums, row)));
-    auto outputAt = [&](Value index) {
-      return b.loadAt(floats, b.offset(at(outputs, row), index, vectorBytes));
-    };
-    if (!partials)
-      return storeHead(b, op, query[0], query[1], sum, outputAt);
-    Value partial = b.linear(b.linear(query[0], heads.count, query[1]), splits, split);
+  void storeHead(Value row) {
+    SmallVector<Value> query = item.queryAt(row);
+    Value sum = b.sumOfLanes(b.loadAt(floats, at(totals, row, heads.sumsOffset())));
+    Value inverse = b.div(b.f32(1), sum);
     b.repeat(heads.vectors, [&](Value index) {
-      b.storeAt(outputAt(index), b.address(partials, partial, b.mul(index, laneCount)));
+      Value first = b.mul(index, laneCount);
+      Value output = b.loadAt(floats, b.offset(at(totals, row), index, vectorBytes));
+      b.inLanes(b.lanesLeft(heads.size, first), output, [&](Value lane, ValueRange x) {
+        storeElement(b, op, {query[0], query[1], b.add(first, lane)}, b.mul(x[0], inverse));
+        return Value();
+      });
     });
-    b.storeAt(b.loadAt(b.getF32Type(), at(maxima, row)),
-              b.address(partials, partial, heads.paddedSize));
-    b.storeAt(sum, b.address(partials, partial, heads.paddedSize + 1));
   }
 
+  TaskBuilder &b;
   llm::AttentionOp op;
+  const WorkItem &item;
   Heads heads;
   int64_t rows;
-  int64_t splits;
-  Value partials;
-  TaskBuilder b;
+  bool isBoundByMemory;
   format::PanelLayout layout;
   PanelProduct product;
   Type floats;
   Rows queries;
   Rows scores;
   Rows weights;
-  Rows outputs;
-  /// A vector for each row, which is summed across only at the end.
-  Rows sums;
-  Rows maxima;
-  int64_t sequences;
-  /// For each sequence and KV head.
-  int64_t tiles;
-
-  // This task's share of the work.
-  SequenceTokens tokens;
-  Value split;
-  Value kvHead;
-  Value firstQuery;
-  Value queryCount;
+  /// The partial results of the present range, and of all ranges before it.
+  Rows running;
+  Rows totals;
   Value lastKey;
 };
-
-/// Sums the splits of each sequence's one token in index order.
-KernelCall emitMerge(llm::AttentionOp op, int64_t splits, Buffers &buffers, Value partials) {
-  Heads heads(op);
-  TaskBuilder b(op, buffers, "merge_" + Twine(heads.size));
-  Type f32 = b.getF32Type();
-  SequenceTokens tokens(b, b.workIndex());
-  Value pages = PageRange(b, op, tokens.position, tokens.position).count;
-  Value active = b.ceilDiv(pages, pagesPerSplit(b, pages, splits));
-  Value factors = b.stackMemory(splits * sizeof(float));
-  b.repeat(b.mul(tokens.count, heads.count), [&](Value head) {
-    Value query = b.linear(tokens.first, heads.count, head);
-    auto partialAt = [&](Type type, Value split, ScalarBuilder::Operand column) {
-      return b.loadAt(type, b.address(partials, b.linear(query, splits, split), column));
-    };
-    auto overSplits = [&](Value start, function_ref<Value(Value, Value)> next) {
-      return b.loop(active, start, [&](Value split, ValueRange carried) {
-        return SmallVector{next(split, carried[0])};
-      })[0];
-    };
-    Value max = overSplits(b.f32(-1e30), [&](Value split, Value soFar) {
-      return b.max(soFar, partialAt(f32, split, heads.paddedSize));
-    });
-    Value sum = overSplits(b.f32(0), [&](Value split, Value soFar) -> Value {
-      Value factor = b.create<math::Exp2Op>(b.sub(partialAt(f32, split, heads.paddedSize), max));
-      b.storeAt(factor, b.offset(factors, split, sizeof(float)));
-      return b.create<math::FmaOp>(factor, partialAt(f32, split, heads.paddedSize + 1), soFar);
-    });
-    storeHead(b, op, tokens.first, head, sum, [&](Value index) {
-      return overSplits(b.constant(b.vectorOf(f32), 0), [&](Value split, Value soFar) -> Value {
-        Value factor = b.splat(b.loadAt(f32, b.offset(factors, split, sizeof(float))));
-        return b.create<math::FmaOp>(
-            factor, partialAt(soFar.getType(), split, b.mul(index, laneCount)), soFar);
-      });
-    });
-  });
-  return b.finishTasks(sequenceCapacity(op));
-}
 
 } // namespace
 
 void launchAttention(llm::AttentionOp op, plan::TasksAttr schedule, Buffers &buffers,
                      EntryWriter &entry) {
   Heads heads(op);
-  int64_t splits = schedule.getSpan();
-  Value partials;
-  if (splits > 1)
-    partials = buffers.scratch(tokenCapacity(op) * heads.count * splits, heads.paddedSize + 2,
-                               Float32Type::get(op.getContext()));
-  entry.launch(TileAttention(op, schedule, buffers, partials).emit());
-  if (partials)
-    entry.launch(emitMerge(op, splits, buffers, partials));
+  TaskBuilder b(op, buffers, "attention_" + Twine(heads.size));
+  int64_t rows = schedule.getRows();
+  int64_t seen = attentionShapeOf(op, buffers.contextLength()).context;
+  WorkList list(b, op,
+                {.tileQueries = rows,
+                 .rangePages = rangePages,
+                 .leastRanges = 1,
+                 .mostSplits = divideCeilSigned(seen + rows, rangePages * format::pageSize) + 1,
+                 .workers = schedule.getSpan(),
+                 .foldsRanges = true});
+  Value partials = buffers.scratch(list.partialRows(), heads.partialBytes(), b.getI8Type());
+  // One token's queries would leave most of a prompt's register tile empty.
+  int64_t tokenRows = divideCeilSigned(heads.group, divideCeilSigned(heads.group, rows));
+  list.forEachItem([&](const WorkItem &item) {
+    auto forOneToken = [&] {
+      TileAttention(b, op, item, tokenRows, /*isBoundByMemory=*/true).emit(list, partials);
+    };
+    if (tokenCapacity(op) == 1)
+      return forOneToken();
+    // A tile of several tokens has a prompt's other tiles to share its pages with.
+    Value isTall = b.greater(item[ItemField::TokenCount], 1);
+    b.whenElse(
+        b.either(b.greater(item.queryCount, tokenRows), isTall),
+        [&] { TileAttention(b, op, item, rows, /*isBoundByMemory=*/false).emit(list, partials); },
+        forOneToken);
+  });
+  entry.launch(b.finishTasks(schedule.getSpan()));
 }
 
 } // namespace diecast

@@ -80,7 +80,7 @@ public:
             .multiply({panelsFrom(b, weights, first, count), b.address(prepared, tile, 0),
                        recordBytes, rows * recordBytes, b.i32(blocks), blockDepth, sums,
                        sumRowBytes, /*addsToSums=*/false,
-                       buffers.isDecode() || capacity == 1 ? 0 : schedule.getPrefetch()});
+                       hasTokenPerSequence(op.getResult(0)) ? 0 : schedule.getPrefetch()});
         Value firstToken = b.mul(tile, rows);
         grid.inEachPart([&](llm::PartOp part) {
           b.repeat(b.min(b.sub(tokens, firstToken), rows), [&](Value row) {

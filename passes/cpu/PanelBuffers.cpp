@@ -29,7 +29,8 @@ int64_t PanelBuffers::paddedHeadSize(Value cache) {
 Value PanelBuffers::cache(Value tensor, StringRef name) {
   return state(plan::Role::Cache, name, llm::shapeOf(tensor)[1],
                MemRefType::get({ShapedType::kDynamic, format::pageSize * paddedHeadSize(tensor)},
-                               getElementTypeOrSelf(tensor)));
+                               getElementTypeOrSelf(tensor)),
+               windowOf(tensor));
 }
 
 } // namespace diecast

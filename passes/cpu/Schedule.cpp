@@ -24,8 +24,7 @@ struct ScheduleCpuPass : impl::ScheduleCpuBase<ScheduleCpuPass> {
       panels += panelCount(part);
     Value result = matmul.getResult(0);
     SmallVector<plan::TasksAttr> candidates =
-        matmulCandidates(&getContext(), isSingleToken(result) ? 1 : tokenCapacity(result),
-                         sequenceCapacity(matmul) > 1, panels,
+        matmulCandidates(&getContext(), tokenCapacity(result), hasTokenPerSequence(result), panels,
                          panelLayoutOf(matmul.getPartOps().front()), {avx512, vnni, bf16});
     Attribute schedule =
         candidates[static_cast<size_t>(candidate) < candidates.size() ? candidate : 0];

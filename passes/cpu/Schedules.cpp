@@ -74,14 +74,12 @@ SmallVector<plan::TasksAttr> matmulCandidates(MLIRContext *context, int64_t toke
 
 plan::TasksAttr scheduleAttentionTasks(MLIRContext *context, const AttentionShape &shape,
                                        format::CpuFeatures features) {
-  constexpr int64_t wantedTasks = 64;
-  int64_t queries = shape.tokens * shape.groupSize;
-  int64_t tiles = llvm::divideCeilSigned(queries, registerRows({}, features));
-  int64_t splits = 1;
-  if (shape.tokens == 1)
-    splits = std::min(llvm::divideCeilSigned(shape.context, leastSplitPages * format::pageSize),
-                      llvm::divideCeilSigned(wantedTasks, tiles * shape.kvHeadCount));
-  return plan::TasksAttr::get(context, llvm::divideCeilSigned(queries, tiles), 1, splits, 0);
+  int64_t rows = registerRows({}, features);
+  if (shape.tokens * shape.sequences > 1)
+    return plan::TasksAttr::get(context, rows, 1, /*span=*/256, 0);
+  int64_t tiles = llvm::divideCeilSigned(shape.groupSize, rows);
+  return plan::TasksAttr::get(context, llvm::divideCeilSigned(shape.groupSize, tiles), 1,
+                              /*span=*/64, 0);
 }
 
 } // namespace diecast

@@ -1,5 +1,5 @@
 // How x86 matmuls and attention are cut into tasks: pure functions of shape and instruction set.
-// No choice here changes a result's bits, except how attention splits a sequence.
+// No choice here changes a result's bits.
 #pragma once
 
 #include "passes/cpu/Target.h"
@@ -18,8 +18,5 @@ llvm::SmallVector<plan::TasksAttr> matmulCandidates(mlir::MLIRContext *context, 
 
 plan::TasksAttr scheduleAttentionTasks(mlir::MLIRContext *context, const AttentionShape &shape,
                                        format::CpuFeatures features);
-
-/// A split takes at least this many pages, as less would not pay for its task.
-constexpr int64_t leastSplitPages = 4;
 
 } // namespace diecast

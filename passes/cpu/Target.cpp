@@ -49,9 +49,12 @@ int64_t panelCount(llm::PartOp part) {
 }
 
 std::string tuningKey(llm::FusedMatmulOp op) {
-  if (sequenceCapacity(op) > 1)
-    return kernelName("batch" + std::to_string(sequenceCapacity(op)), op);
-  return kernelName(isSingleToken(op.getResult(0)) ? "gemv" : "gemm", op);
+  Value result = op.getResult(0);
+  if (isSingleToken(result))
+    return kernelName("gemv", op);
+  if (hasTokenPerSequence(result))
+    return kernelName("batch" + std::to_string(tokenCapacity(result)), op);
+  return kernelName("gemm", op);
 }
 
 } // namespace diecast

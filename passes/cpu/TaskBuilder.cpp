@@ -72,11 +72,12 @@ void TaskBuilder::writeCache(Value cache, const CacheSlot &slot, Value value) {
   Value column =
       linear(linear(panelStep, format::panelRows, rem(row, format::panelRows)), step, inStep);
   Value page = linear(slot.page, llm::shapeOf(cache)[1], slot.head);
-  store(value, buffers.of(cache), page, column, slot.isLive);
+  store(value, buffers.of(cache), page, column);
   if (isKey || step == 1)
     return;
   // Values are read two positions at a time, and a weight of 0 would not hide a NaN in the second.
-  store(f32(0), buffers.of(cache), page, add(column, 1), both(slot.isLast, equal(inStep, 0)));
+  store(f32(0), buffers.of(cache), page, add(column, 1),
+        both(endsItsSequence(slot.token), equal(inStep, 0)));
 }
 
 Value TaskBuilder::read(Value tensor, Value row, Value column) {

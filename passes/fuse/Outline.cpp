@@ -51,11 +51,7 @@ struct ElementRules {
   Value operator()(llm::PositionsOp) { return position(); }
 
   Value operator()(llm::GatherOp op) {
-    Value row = read(op.getIds(), at[0]);
-    // A step that was queued after the sequence's end stands one past the last position.
-    if (!isa<BlockArgument>(op.getIds()))
-      row = b.min(row, llm::shapeOf(op.getTable())[0] - 1);
-    return read(op.getTable(), {row, at[1]});
+    return read(op.getTable(), {read(op.getIds(), at[0]), at[1]});
   }
 
   Value operator()(llm::ReshapeOp op) {
@@ -97,9 +93,9 @@ struct ElementRules {
     return b.select(b.less(at.back(), split), lhs, rhs);
   }
 
-  Value operator()(llm::LastTokenOp op) {
+  Value operator()(llm::SelectOutputsOp op) {
     SmallVector<Value> indices(at);
-    indices[0] = b.create<llm::LastIndexOp>();
+    indices[0] = b.create<llm::OutputTokenOp>(at[0]);
     return read(op.getInput(), indices);
   }
 
@@ -212,11 +208,11 @@ Value outline(ScalarBuilder &b, Operation *op) {
       .Case([&](llm::SampleOp sample) {
         auto draw = llm::DrawAttr::get(b.getContext(), sample.getTokenCountAttr().getInt());
         Value logits = buildCopy(b, type, sample.getLogits(), draw);
-        b.create<llm::CommitOp>(logits, sample.getEosIds());
+        b.create<llm::CommitOp>(logits);
         return logits;
       })
       .Case<llm::SplatOp, llm::PositionsOp, llm::GatherOp, llm::ReshapeOp, llm::TransposeOp,
-            llm::BroadcastOp, llm::SliceOp, llm::RepeatOp, llm::ConcatOp, llm::LastTokenOp,
+            llm::BroadcastOp, llm::SliceOp, llm::RepeatOp, llm::ConcatOp, llm::SelectOutputsOp,
             llm::ReduceOp, llm::RMSNormOp, llm::LayerNormOp, llm::RopeOp>([&](auto known) {
         return buildMap(b, type, [&](ValueRange at) { return ElementRules{b, at}(known); });
       })

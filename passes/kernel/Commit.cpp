@@ -29,11 +29,11 @@ Value weightOf(ScalarBuilder &b, Value score, Value reference, ScalarBuilder::Op
 
 class Truncation {
 public:
-  Truncation(Team &team, Value logits, Value row)
+  Truncation(Team &team, Value logits, Value row, Value slot)
       : b(team.b), candidates(team, logits, adjustedLogits(b, logits), row, drawnAmong(logits)),
-        race(b, row), topK(b.state(StateField::TopK, row)),
-        topP(b.stateNumber(StateField::TopP, row)),
-        logMinP(b.stateNumber(StateField::LogMinP, row)) {}
+        race(b, slot), topK(b.state(StateField::TopK, slot)),
+        topP(b.stateNumber(StateField::TopP, slot)),
+        logMinP(b.stateNumber(StateField::LogMinP, slot)) {}
 
   /// `winner` is the id that won among all tokens.
   Value draw(Value winner) {
@@ -125,17 +125,17 @@ private:
 class Commit {
 public:
   Commit(Team &team, llm::CommitOp op, Value row)
-      : team(team), b(team.b), op(op), row(row), slot(b.slotOf(row)),
-        count(b.state(StateField::Count, row)), draw(b.state(StateField::Draws, row)),
-        resultRow(b.linear(slot, format::resultRingSize, b.rem(draw, format::resultRingSize))) {}
+      : team(team), b(team.b), op(op), row(row), slot(b.outputSlot(row)),
+        resultIndex(b.state(StateField::ResultIndex, slot)),
+        resultRow(b.linear(slot, format::resultRingSize, resultIndex)) {}
 
   /// The lanes read the state before they first combine, which is what lets one of them write it.
   void emit() {
-    Truncation truncation(team, op.getLogits(), row);
-    Value truncates = b.stateFlag(StateField::Truncates, row);
-    Value alternatives = b.state(StateField::Logprobs, row);
+    Truncation truncation(team, op.getLogits(), row, slot);
+    Value truncates = b.stateFlag(StateField::Truncates, slot);
+    Value alternatives = b.state(StateField::Logprobs, slot);
     Value winner = takeWinner(team, op.getLogits(), row).id;
-    b.when(b.greater(count, 0), [&] {
+    b.when(b.less(row, b.stepOutputs()), [&] {
       Value isNumber = b.greater(winner, -1);
       Value id = b.branch(
           b.both(isNumber, truncates), b.getF32Type(), [&] { return truncation.draw(winner); },
@@ -179,31 +179,18 @@ private:
   }
 
   void advance(Value token, Value isNumber) {
-    Value draws = b.add(draw, 1);
-    Value status = b.i32(static_cast<int>(format::StepStatus::Running));
-    auto overrule = [&](Value condition, format::StepStatus reason) {
-      status = b.select(condition, b.i32(static_cast<int>(reason)), status);
-    };
-    overrule(b.negate(b.less(draws, b.state(StateField::DrawLimit, row))),
-             format::StepStatus::Limit);
-    Value stopsAtEos = b.stateFlag(StateField::StopAtEos, row);
-    for (int64_t id : op.getEosIds())
-      overrule(b.both(stopsAtEos, b.equal(token, id)), format::StepStatus::Eos);
-    overrule(b.negate(isNumber), format::StepStatus::NotANumber);
-    report(offsetof(format::StepResult, token), token);
-    report(offsetof(format::StepResult, status), status);
+    report(offsetof(format::StepResult, token), b.select(isNumber, token, -1));
 
     auto write = [&](StateField field, Value value) {
       b.store(value, b.buffers.sequences(), slot, static_cast<int>(field));
     };
-    Value goesOn = b.equal(status, static_cast<int>(format::StepStatus::Running));
-    write(StateField::Position, b.add(b.state(StateField::Position, row), count));
-    write(StateField::Count, b.create<arith::ExtUIOp>(b.getI32Type(), goesOn));
+    write(StateField::Position, b.add(b.positionOf(b.outputToken(row)), 1));
     write(StateField::Token, token);
-    write(StateField::Draws, draws);
+    write(StateField::Draws, b.add(b.state(StateField::Draws, slot), 1));
+    write(StateField::ResultIndex, b.rem(b.add(resultIndex, 1), format::resultRingSize));
 
     Value history = b.buffers.history(llm::featureCount(op.getLogits()));
-    Value hasPenalties = b.stateFlag(StateField::HasPenalties, row);
+    Value hasPenalties = b.stateFlag(StateField::HasPenalties, slot);
     b.store(b.add(b.load(history, slot, token, hasPenalties), format::historyPerOutput), history,
             slot, token, hasPenalties);
   }
@@ -213,8 +200,7 @@ private:
   llm::CommitOp op;
   Value row;
   Value slot;
-  Value count;
-  Value draw;
+  Value resultIndex;
   Value resultRow;
 };
 

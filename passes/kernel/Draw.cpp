@@ -31,20 +31,19 @@ Value orderedBits(ProgramBuilder &b, Value score) {
 }
 
 /// In the order of transformers: the bias, the repetition penalty, and then OpenAI's two.
-Value adjust(ProgramBuilder &b, int64_t tokenCount, Value row, Value token, Value logit) {
-  Value slot = b.slotOf(row);
-  Value hasBiases = b.stateFlag(StateField::HasBiases, row);
+Value adjust(ProgramBuilder &b, int64_t tokenCount, Value slot, Value token, Value logit) {
+  Value hasBiases = b.stateFlag(StateField::HasBiases, slot);
   Value bias = b.load(b.buffers.biases(tokenCount), slot, token, hasBiases);
   Value biased = b.select(hasBiases, b.add(logit, bias), logit);
 
-  Value hasPenalties = b.stateFlag(StateField::HasPenalties, row);
+  Value hasPenalties = b.stateFlag(StateField::HasPenalties, slot);
   Value history = b.load(b.buffers.history(tokenCount), slot, token, hasPenalties);
-  Value repetition = b.stateNumber(StateField::RepetitionPenalty, row);
+  Value repetition = b.stateNumber(StateField::RepetitionPenalty, slot);
   Value shrunk = b.select(b.less(biased, 0), b.mul(biased, repetition), b.div(biased, repetition));
   Value outputs = b.toFloat(b.div(history, format::historyPerOutput));
   Value presence =
-      b.select(b.greater(outputs, 0), b.stateNumber(StateField::PresencePenalty, row), 0);
-  Value frequency = b.mul(outputs, b.stateNumber(StateField::FrequencyPenalty, row));
+      b.select(b.greater(outputs, 0), b.stateNumber(StateField::PresencePenalty, slot), 0);
+  Value frequency = b.mul(outputs, b.stateNumber(StateField::FrequencyPenalty, slot));
   Value penalized =
       b.select(b.greater(history, 0), b.sub(b.sub(shrunk, frequency), presence), biased);
   return b.select(hasPenalties, penalized, biased);
@@ -52,10 +51,10 @@ Value adjust(ProgramBuilder &b, int64_t tokenCount, Value row, Value token, Valu
 
 } // namespace
 
-Race::Race(ProgramBuilder &b, Value row)
-    : temperature(b.stateNumber(StateField::Temperature, row)), b(b),
-      draws(b.state(StateField::Draws, row)),
-      seed{b.state(StateField::SeedLow, row), b.state(StateField::SeedHigh, row)} {}
+Race::Race(ProgramBuilder &b, Value slot)
+    : temperature(b.stateNumber(StateField::Temperature, slot)), b(b),
+      draws(b.state(StateField::Draws, slot)),
+      seed{b.state(StateField::SeedLow, slot), b.state(StateField::SeedHigh, slot)} {}
 
 /// The first word of Philox4x32-10 (Salmon et al., 2011) for the counter (token, draw, 0, 0).
 Value Race::randomBits(Value token) const {
@@ -96,13 +95,15 @@ Value adjustedLogits(ProgramBuilder &b, Value logits) {
 }
 
 void enterDraw(ProgramBuilder &b, Value logits, Value row, Value token, Value logit) {
-  Value adjusted = adjust(b, llm::featureCount(logits), row, token, logit);
-  b.store(adjusted, adjustedLogits(b, logits), row, token, b.stateFlag(StateField::Truncates, row));
+  Value slot = b.outputSlot(row);
+  Value adjusted = adjust(b, llm::featureCount(logits), slot, token, logit);
+  b.store(adjusted, adjustedLogits(b, logits), row, token,
+          b.stateFlag(StateField::Truncates, slot));
 
   // The top k race again among themselves, so noise here would be wasted.
-  Race race(b, row);
+  Race race(b, slot);
   Value isNoisy =
-      b.both(b.greater(race.temperature, 0), b.equal(b.state(StateField::TopK, row), 0));
+      b.both(b.greater(race.temperature, 0), b.equal(b.state(StateField::TopK, slot), 0));
   Type i64 = b.getI64Type();
   Value high = b.create<arith::ExtUIOp>(i64, orderedBits(b, race.score(adjusted, token, isNoisy)));
   Value low = b.create<arith::ExtUIOp>(i64, b.flipBits(token, allOnes));

@@ -21,7 +21,7 @@ mlir::Value adjustedLogits(ProgramBuilder &b, mlir::Value logits);
 /// The random part of a draw.
 class Race {
 public:
-  Race(ProgramBuilder &b, mlir::Value row);
+  Race(ProgramBuilder &b, mlir::Value slot);
 
   /// The largest of these over any set of tokens is a draw from the softmax of that set.
   mlir::Value score(mlir::Value logit, mlir::Value token, mlir::Value isNoisy = {}) const;

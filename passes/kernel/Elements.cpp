@@ -26,15 +26,12 @@ SmallVector<Value> place(ProgramBuilder &b, Value tensor, ValueRange indices) {
 }
 
 void appendToCache(ProgramBuilder &b, Value cache, ValueRange indices, Value value) {
-  // A step that was queued after the sequence's end has no tokens, and perhaps no page.
   Value token = indices[0];
-  Value left = b.sub(b.state(StateField::Count, token), b.indexInSequence(token));
-  Value isLive = b.greater(left, 0);
   Value position = b.positionOf(token);
   Value page =
-      b.load(b.buffers.pageTables(), b.slotOf(token), b.div(position, format::pageSize), isLive);
+      b.load(b.buffers.pageTables(cache), b.slotOf(token), b.div(position, format::pageSize));
   Value offset = b.rem(position, format::pageSize);
-  b.writeCache(cache, {page, indices[1], offset, indices[2], isLive, b.equal(left, 1)}, value);
+  b.writeCache(cache, {page, indices[1], offset, indices[2], token}, value);
 }
 
 } // namespace
@@ -49,16 +46,16 @@ Value translate(ProgramBuilder &b, Value value, IRMapping &mapping) {
       operands.push_back(translate(b, operand, mapping));
 
   auto read = dyn_cast<llm::ElementOp>(op);
-  if (read && isa<BlockArgument>(read.getTensor()) && b.buffers.isDecode()) {
-    mapping.map(value, b.state(StateField::Token, operands[0]));
+  if (read && isa<BlockArgument>(skipReshapes(read.getTensor()))) {
+    mapping.map(value, b.idOf(operands[0]));
   } else if (read) {
     SmallVector<Value> at = place(b, read.getTensor(), operands);
     Value stored = b.read(read.getTensor(), at[0], at[1]);
     mapping.map(value, b.convert(stored, value.getType()));
   } else if (isa<llm::PositionOp>(op)) {
     mapping.map(value, b.positionOf(operands[0]));
-  } else if (isa<llm::LastIndexOp>(op)) {
-    mapping.map(value, b.max(b.sub(b.stepTokens(), 1), 0));
+  } else if (isa<llm::OutputTokenOp>(op)) {
+    mapping.map(value, b.outputToken(operands[0]));
   } else if (auto pair = dyn_cast<llm::PairOp>(op)) {
     Value low = b.rem(operands[0], pair.getDistance());
     mapping.map(pair.getResults(), SmallVector{low, b.add(low, pair.getDistance()),
@@ -107,22 +104,16 @@ Value scoreInBaseTwo(ProgramBuilder &b, llm::AttentionOp op, Value product) {
   return b.mul(score, factor.convertToFloat() * std::numbers::log2e);
 }
 
-SequenceTokens::SequenceTokens(ProgramBuilder &b, Value index)
-    : first(b.buffers.isBatched() ? index : b.i32(0)),
-      position(b.state(StateField::Position, first)), count(b.state(StateField::Count, first)),
-      slot(b.slotOf(first)) {
-  if (b.buffers.isBatched())
-    count = b.select(b.less(index, b.stepTokens()), count, 0);
-}
-
 Value firstVisibleKey(ScalarBuilder &b, llm::AttentionOp op, Value position) {
   return op.getWindow() ? b.max(b.sub(position, *op.getWindow() - 1), 0) : b.i32(0);
 }
 
 Value tokenCount(ProgramBuilder &b, Value tensor) {
-  if (llm::typeOf(tensor).isDynamicDim(0) && !isSingleToken(tensor))
-    return b.stepTokens();
-  return b.i32(tokenCapacity(tensor));
+  if (isSingleToken(tensor))
+    return b.i32(1);
+  if (llm::holdsOutputs(tensor))
+    return b.stepOutputs();
+  return llm::typeOf(tensor).isDynamicDim(0) ? b.stepTokens() : b.i32(tokenCapacity(tensor));
 }
 
 SmallVector<Value> rowIndices(ScalarBuilder &b, ArrayRef<int64_t> shape, Value row) {

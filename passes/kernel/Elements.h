@@ -22,22 +22,11 @@ std::optional<double> plainScaleOf(llm::AttentionOp op);
 /// The score of a dot product, times log2(e).
 mlir::Value scoreInBaseTwo(ProgramBuilder &b, llm::AttentionOp op, mlir::Value product);
 
-/// The tokens of one sequence in a step.
-struct SequenceTokens {
-  /// In a batched step, those of the `index`-th sequence, which has none if it is past the last.
-  SequenceTokens(ProgramBuilder &b, mlir::Value index);
-
-  /// The index in the step of the first token, and its position.
-  mlir::Value first;
-  mlir::Value position;
-  mlir::Value count;
-  mlir::Value slot;
-};
-
 /// The first position that the query at `position` sees.
 mlir::Value firstVisibleKey(ScalarBuilder &b, llm::AttentionOp op, mlir::Value position);
 
-/// The number of tokens that `tensor` has in this step.
+/// The number of rows that `tensor` has in this step. A lone row is computed even if no draw needs
+/// it.
 mlir::Value tokenCount(ProgramBuilder &b, mlir::Value tensor);
 
 /// All indices but the last of the `row`-th row of a tensor.

@@ -57,6 +57,8 @@ LogicalResult convertEntries(ModuleOp module,
       return function.emitError("is no entry point; run llm-specialize first");
     auto entry = OpBuilder::atBlockEnd(module.getBody())
                      .create<plan::EntryOp>(function.getLoc(), function.getName(), step);
+    if (auto order = function->getAttrOfType<IntegerAttr>(plan::sumOrderKey))
+      entry.setSumOrderAttr(order);
     entry.getBody().emplaceBlock();
     EntryWriter writer(function, entry, library);
     if (failed(convert(function, writer)))

@@ -16,36 +16,80 @@ KernelCall ProgramBuilder::finish(int64_t x, int64_t y, int64_t z) {
   return {std::move(kernel), {x, y, z}, SmallVector<Value>(arguments.getArrayRef())};
 }
 
-Value ProgramBuilder::loadAtStart(Value planned, Operand row, int64_t column) {
-  Value &word = loadedAtStart[{planned, column}];
-  if (!word) {
+Value ProgramBuilder::loadAtStart(Value planned, int64_t word, function_ref<Value()> build) {
+  if (!loadedAtStart.contains({planned, word})) {
     InsertionGuard guard(*this);
     setInsertionPoint(start);
-    word = load(planned, row, column);
+    Value loaded = build();
+    loadedAtStart[{planned, word}] = loaded;
   }
-  return word;
+  return loadedAtStart.at({planned, word});
 }
 
-Value ProgramBuilder::slotOf(Value token) {
-  if (buffers.isBatched())
-    return load(buffers.roster(), 0, add(token, format::rosterSlotsWord));
-  if (buffers.slotCount() == 1)
-    return start->getResult(0);
-  return loadAtStart(buffers.roster(), 0, format::rosterSlotsWord);
-}
-
-Value ProgramBuilder::state(StateField field, Value token) {
-  Value slot = slotOf(token);
-  if (buffers.isBatched())
-    return load(buffers.sequences(), slot, static_cast<int>(field));
-  return loadAtStart(buffers.sequences(), buffers.slotCount() == 1 ? Operand(0) : slot,
-                     static_cast<int>(field));
+Value ProgramBuilder::record(Value table, size_t offset, Value index) {
+  auto column = static_cast<int64_t>(offset / sizeof(int32_t));
+  if (index)
+    return load(table, add(index, 1), column);
+  int64_t word = cast<MemRefType>(table.getType()).getDimSize(1) + column;
+  return loadAtStart(table, word, [&] { return load(table, 1, column); });
 }
 
 Value ProgramBuilder::stepTokens() {
-  if (buffers.isBatched())
-    return loadAtStart(buffers.roster(), 0, format::rosterCountWord);
-  return state(StateField::Count, {});
+  return loadAtStart(buffers.tokens(), 0, [&] { return load(buffers.tokens(), 0, 0); });
+}
+
+Value ProgramBuilder::slotOf(Value token) {
+  if (buffers.slotCount() == 1)
+    return zero();
+  return record(buffers.tokens(), offsetof(format::StepToken, slot),
+                hasOneSequence() ? Value() : token);
+}
+
+Value ProgramBuilder::positionOf(Value token) {
+  Value base = state(StateField::Position, slotOf(token));
+  constexpr size_t offset = offsetof(format::StepToken, offset);
+  if (hasOneSequence())
+    return add(add(base, record(buffers.tokens(), offset)), token);
+  return add(base, record(buffers.tokens(), offset, token));
+}
+
+Value ProgramBuilder::idOf(Value token) {
+  Value id = record(buffers.tokens(), offsetof(format::StepToken, id),
+                    buffers.entry().getTokens() == 1 ? Value() : token);
+  Value drawn = state(StateField::Token, slotOf(token));
+  return select(less(id, 0), drawn, id);
+}
+
+Value ProgramBuilder::endsItsSequence(Value token) {
+  if (buffers.entry().getTokens() == 1)
+    return i1(true);
+  return greater(record(buffers.tokens(), offsetof(format::StepToken, isLast), token), 0);
+}
+
+Value ProgramBuilder::stepOutputs() {
+  return loadAtStart(buffers.outputs(), 0, [&] { return load(buffers.outputs(), 0, 0); });
+}
+
+Value ProgramBuilder::outputToken(Value output) {
+  if (buffers.entry().getTokens() == 1)
+    return zero();
+  return record(buffers.outputs(), offsetof(format::StepOutput, token),
+                hasOneSequence() ? Value() : output);
+}
+
+Value ProgramBuilder::outputSlot(Value output) {
+  if (hasOneSequence())
+    return slotOf({});
+  return record(buffers.outputs(), offsetof(format::StepOutput, slot), output);
+}
+
+Value ProgramBuilder::state(StateField field, Value slot) {
+  auto word = static_cast<int>(field);
+  if (!hasOneSequence())
+    return load(buffers.sequences(), slot, word);
+  return loadAtStart(buffers.sequences(), word, [&] {
+    return load(buffers.sequences(), buffers.slotCount() == 1 ? Operand(0) : slotOf({}), word);
+  });
 }
 
 Value ProgramBuilder::load(Value planned, Operand row, Operand column, Value condition) {
@@ -73,6 +117,16 @@ void ProgramBuilder::when(Value condition, function_ref<void()> body) {
   InsertionGuard guard(*this);
   setInsertionPoint(op.thenYield());
   body();
+}
+
+void ProgramBuilder::whenElse(Value condition, function_ref<void()> then,
+                              function_ref<void()> otherwise) {
+  auto op = create<scf::IfOp>(condition, /*withElseRegion=*/true);
+  InsertionGuard guard(*this);
+  setInsertionPoint(op.thenYield());
+  then();
+  setInsertionPoint(op.elseYield());
+  otherwise();
 }
 
 Value ProgramBuilder::branch(Value condition, Type type, function_ref<Value()> then,

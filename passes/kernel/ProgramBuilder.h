@@ -12,11 +12,9 @@ namespace diecast {
 /// The words of format::SequenceState.
 enum class StateField : uint8_t {
   Position = offsetof(format::SequenceState, position) / 4,
-  Count = offsetof(format::SequenceState, count) / 4,
   Token = offsetof(format::SequenceState, token) / 4,
   Draws = offsetof(format::SequenceState, draws) / 4,
-  DrawLimit = offsetof(format::SequenceState, drawLimit) / 4,
-  StopAtEos = offsetof(format::SequenceState, stopAtEos) / 4,
+  ResultIndex = offsetof(format::SequenceState, resultIndex) / 4,
   HasBiases = offsetof(format::SequenceState, hasBiases) / 4,
   HasPenalties = offsetof(format::SequenceState, hasPenalties) / 4,
   RepetitionPenalty = offsetof(format::SequenceState, repetitionPenalty) / 4,
@@ -46,9 +44,8 @@ struct CacheSlot {
   /// The position within the page, and the index within the head.
   mlir::Value offset;
   mlir::Value index;
-  mlir::Value isLive;
-  /// Whether this is the sequence's last position so far.
-  mlir::Value isLast;
+  /// The index in the step of the token that it is from.
+  mlir::Value token;
 };
 
 /// Work on single elements is written once, as scalar code with `tile.load` and `tile.store`. Each
@@ -73,26 +70,34 @@ public:
     return load(buffers.of(tensor), row, column);
   }
 
-  /// The slot of the sequence that a token of the step belongs to.
-  Value slotOf(Value token);
-  /// A word of that sequence's state. A step of one sequence loads it as the kernel starts.
-  Value state(StateField field, Value token);
-  Value stateFlag(StateField field, Value token) { return greater(state(field, token), 0); }
-  Value stateNumber(StateField field, Value token) {
-    return bitcast(state(field, token), getF32Type());
-  }
-  /// The number of tokens in the step.
+  // What describes the step. An entry for one sequence loads all that it can as the kernel starts.
+
   Value stepTokens();
-  /// How many tokens of its own sequence precede this one in the step.
-  Value indexInSequence(Value token) { return buffers.isBatched() ? i32(0) : token; }
-  Value positionOf(Value token) {
-    return add(state(StateField::Position, token), indexInSequence(token));
+  /// These take the index of a token in the step.
+  Value slotOf(Value token);
+  Value positionOf(Value token);
+  Value idOf(Value token);
+  /// Whether its sequence has no later token in the step.
+  Value endsItsSequence(Value token);
+
+  Value stepOutputs();
+  /// These take the index of an output.
+  Value outputToken(Value output);
+  Value outputSlot(Value output);
+
+  /// A word of a slot's state.
+  Value state(StateField field, Value slot);
+  Value stateFlag(StateField field, Value slot) { return greater(state(field, slot), 0); }
+  Value stateNumber(StateField field, Value slot) {
+    return bitcast(state(field, slot), getF32Type());
   }
 
   Value load(Value planned, Operand row, Operand column, Value condition = {});
   void store(Value value, Value planned, Operand row, Operand column, Value condition = {});
 
   void when(Value condition, llvm::function_ref<void()> body);
+  void whenElse(Value condition, llvm::function_ref<void()> then,
+                llvm::function_ref<void()> otherwise);
   /// `then()` if the condition holds, and else `otherwise()`.
   Value branch(Value condition, mlir::Type type, llvm::function_ref<Value()> then,
                llvm::function_ref<Value()> otherwise);
@@ -116,7 +121,13 @@ protected:
   llvm::SetVector<Value> arguments;
 
 private:
-  Value loadAtStart(Value planned, Operand row, int64_t column);
+  bool hasOneSequence() const { return buffers.entry().getSequences() == 1; }
+  Value zero() const { return start->getResult(0); }
+  /// The field, at this offset in bytes, of a record of the Tokens or the Outputs. With no index,
+  /// it is the first record's.
+  Value record(Value table, size_t offset, Value index = {});
+  /// Emits `build` at the start of the kernel, once for each word of a buffer.
+  Value loadAtStart(Value planned, int64_t word, llvm::function_ref<Value()> build);
 
   /// What is loaded at the start goes before this op.
   mlir::Operation *start = nullptr;

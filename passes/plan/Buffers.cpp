@@ -14,6 +14,11 @@ MemRefType matrixType(int64_t columns, Type element, Attribute space = {}) {
   return MemRefType::get({ShapedType::kDynamic, columns}, element, AffineMap(), space);
 }
 
+/// Of a buffer that only the host and an entry's last kernel write.
+MemRefType settledType(int64_t columns, Type element) {
+  return matrixType(columns, element, tile::SettledAttr::get(element.getContext()));
+}
+
 /// Rows start at whole 128-byte lines.
 int64_t paddedColumns(int64_t columns) { return static_cast<int64_t>(llvm::alignTo(columns, 64)); }
 
@@ -29,9 +34,8 @@ Buffers::Buffers(func::FuncOp function, plan::EntryOp entry, int64_t context)
       step(entry.getStep()), context(context),
       returned(skipReshapes(function.front().getTerminator()->getOperand(0))) {
   for (auto other : function->getParentOfType<ModuleOp>().getOps<func::FuncOp>())
-    if (auto kind = other->getAttrOfType<llm::EntryAttr>(llm::EntryAttr::key);
-        kind && kind.getKind() == llm::EntryKind::Decode)
-      slots = std::max(slots, kind.getTokens());
+    if (auto capacities = other->getAttrOfType<llm::EntryAttr>(llm::EntryAttr::key))
+      slots = std::max(slots, capacities.getSequences());
 }
 
 Value Buffers::of(Value tensor) {
@@ -42,8 +46,6 @@ Value Buffers::of(Value tensor) {
 }
 
 Value Buffers::allocate(Value tensor) {
-  if (isa<BlockArgument>(tensor))
-    return ids();
   if (tensor.getDefiningOp<llm::WeightOp>())
     return rowMajorWeight(tensor, {});
   if (DenseElementsAttr values; matchPattern(tensor, m_Constant(&values)))
@@ -54,8 +56,7 @@ Value Buffers::allocate(Value tensor) {
     return cache(tensor, "cache" + std::to_string(slot.getIndex()));
   if (tensor != returned)
     return scratch(tokenCapacity(tensor), llm::featureCount(tensor), element);
-  plan::Role role =
-      step.getKind() == llm::EntryKind::Score ? plan::Role::Scores : plan::Role::Logits;
+  plan::Role role = step.getScores() ? plan::Role::Scores : plan::Role::Logits;
   return state(role, stringifyRole(role), tokenCapacity(tensor),
                matrixType(paddedColumns(llm::featureCount(tensor)), element));
 }
@@ -63,7 +64,17 @@ Value Buffers::allocate(Value tensor) {
 Value Buffers::cache(Value tensor, StringRef name) {
   ArrayRef<int64_t> shape = llm::shapeOf(tensor);
   return state(plan::Role::Cache, name, shape[1] * format::pageSize,
-               matrixType(shape[2], getElementTypeOrSelf(tensor)));
+               matrixType(shape[2], getElementTypeOrSelf(tensor)), windowOf(tensor));
+}
+
+IntegerAttr Buffers::windowOf(Value cache) {
+  int64_t window = 0;
+  for (Operation *user : cache.getUsers()) {
+    auto attention = dyn_cast<llm::AttentionOp>(user);
+    window =
+        std::max<int64_t>(window, attention ? attention.getWindow().value_or(context) : context);
+  }
+  return window > 0 && window < context ? builder.getI64IntegerAttr(window) : IntegerAttr();
 }
 
 Value Buffers::weight(ValueRange sources, IntegerAttr pair, int64_t rows, int64_t columns,
@@ -125,30 +136,43 @@ Value Buffers::sharedScratch(StringRef name, int64_t rows, int64_t columns) {
   return buffer;
 }
 
-Value Buffers::state(plan::Role role, StringRef name, int64_t rows, Type type) {
+Value Buffers::state(plan::Role role, StringRef name, int64_t rows, Type type, IntegerAttr window) {
   Value &buffer = byName[name];
   if (!buffer)
-    buffer = builder.create<plan::StateOp>(type, role, name, rows);
+    buffer = builder.create<plan::StateOp>(type, role, name, rows, window);
   return buffer;
 }
 
-/// Only the host and an entry's last kernel write these.
 Value Buffers::settled(plan::Role role, int64_t rows, int64_t columns, Type element) {
   return state(role, stringifyRole(role), rows,
-               matrixType(columns, element ? element : builder.getI32Type(),
-                          tile::SettledAttr::get(builder.getContext())));
+               settledType(columns, element ? element : builder.getI32Type()));
 }
 
-Value Buffers::roster() { return settled(plan::Role::Roster, 1, format::rosterSlotsWord + slots); }
+Value Buffers::tokens() {
+  return settled(plan::Role::Tokens, 1 + step.getTokens(), wordsOf<format::StepToken>);
+}
 
-Value Buffers::ids() { return settled(plan::Role::Ids, step.getTokens(), 1); }
+Value Buffers::outputs() {
+  return settled(plan::Role::Outputs, 1 + step.getSequences(), wordsOf<format::StepOutput>);
+}
+
+Value Buffers::workList(plan::WorkListAttr shape, int64_t words) {
+  Value &buffer = workLists[shape];
+  if (!buffer)
+    buffer = builder.create<plan::WorkListOp>(settledType(1, builder.getI32Type()), shape, words);
+  return buffer;
+}
 
 Value Buffers::sequences() {
-  return settled(plan::Role::Sequences, slots, sizeof(format::SequenceState) / sizeof(int32_t));
+  return settled(plan::Role::Sequences, slots, wordsOf<format::SequenceState>);
 }
 
-Value Buffers::pageTables() {
-  return settled(plan::Role::PageTables, slots, llvm::divideCeilSigned(context, format::pageSize));
+Value Buffers::pageTables(Value cache) {
+  IntegerAttr window = windowOf(cache);
+  return state(plan::Role::PageTables,
+               "page_tables" + (window ? std::to_string(window.getInt()) : ""), slots,
+               settledType(llvm::divideCeilSigned(context, format::pageSize), builder.getI32Type()),
+               window);
 }
 
 Value Buffers::history(int64_t vocabulary) {
@@ -160,8 +184,7 @@ Value Buffers::biases(int64_t vocabulary) {
 }
 
 Value Buffers::results() {
-  return settled(plan::Role::Results, slots * format::resultRingSize,
-                 sizeof(format::StepResult) / sizeof(int32_t));
+  return settled(plan::Role::Results, slots * format::resultRingSize, wordsOf<format::StepResult>);
 }
 
 Value Buffers::counters(StringRef name, int64_t rows, int64_t columns, Type element) {

@@ -8,6 +8,9 @@
 
 namespace diecast {
 
+template <typename Record>
+constexpr int64_t wordsOf = sizeof(Record) / sizeof(int32_t);
+
 /// A tensor's buffer has one row for each entry of its first axis, or one row if it is a vector.
 /// Rows are padded, so that a 16-byte access that starts inside one stays inside it.
 class Buffers {
@@ -24,17 +27,19 @@ public:
   /// The same temporary of f32 for all who give this name.
   mlir::Value sharedScratch(llvm::StringRef name, int64_t rows, int64_t columns);
 
-  /// The most sequences that the model decodes together.
+  /// The most sequences in a step of any entry.
   int64_t slotCount() const { return slots; }
-  bool isDecode() const { return step.getKind() == llm::EntryKind::Decode; }
-  /// Whether each token of the step is of another sequence. Otherwise all are of one.
-  bool isBatched() const { return isDecode() && step.getTokens() > 1; }
+  llm::EntryAttr entry() const { return step; }
+  int64_t contextLength() const { return context; }
 
-  mlir::Value roster();
-  mlir::Value ids();
+  // These describe the step.
+  mlir::Value tokens();
+  mlir::Value outputs();
+  mlir::Value workList(plan::WorkListAttr shape, int64_t words);
   // These have a row, or a ring of rows, for each slot.
   mlir::Value sequences();
-  mlir::Value pageTables();
+  /// Of the pool that `cache` is in.
+  mlir::Value pageTables(mlir::Value cache);
   mlir::Value history(int64_t vocabulary);
   mlir::Value biases(int64_t vocabulary);
   mlir::Value results();
@@ -45,7 +50,10 @@ protected:
   /// `panels` is an x86 layout, a `#tile.record`, or null for rows.
   mlir::Value weight(mlir::ValueRange sources, mlir::IntegerAttr pair, int64_t rows,
                      int64_t columns, mlir::Type element, mlir::Attribute panels);
-  mlir::Value state(plan::Role role, llvm::StringRef name, int64_t rows, mlir::Type type);
+  mlir::Value state(plan::Role role, llvm::StringRef name, int64_t rows, mlir::Type type,
+                    mlir::IntegerAttr window = {});
+  /// The most positions of `cache` that a query sees; null for the whole context.
+  mlir::IntegerAttr windowOf(mlir::Value cache);
 
 private:
   mlir::Value allocate(mlir::Value tensor);
@@ -60,6 +68,7 @@ private:
   mlir::Value returned;
   llvm::DenseMap<mlir::Value, mlir::Value> byTensor;
   llvm::StringMap<mlir::Value> byName;
+  llvm::DenseMap<mlir::Attribute, mlir::Value> workLists;
 };
 
 } // namespace diecast

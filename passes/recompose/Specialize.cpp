@@ -11,18 +11,6 @@ namespace diecast {
 
 namespace {
 
-/// The chunk sizes of prefill. Each gets its own schedules, so more of them cost compile time.
-SmallVector<int64_t> bucketsFor(int64_t context, ArrayRef<int64_t> sizes) {
-  constexpr std::array<int64_t, 4> usualSizes = {32, 128, 512, 2048};
-  SmallVector<int64_t> buckets;
-  for (int64_t tokens : sizes.empty() ? usualSizes : sizes) {
-    buckets.push_back(std::min(tokens, context));
-    if (tokens >= context)
-      break;
-  }
-  return buckets;
-}
-
 /// No kernel checks a row against its table. The importer has done so for the tokens' own ids.
 LogicalResult checkGather(llm::GatherOp gather, int64_t context) {
   if (isa<BlockArgument>(gather.getIds()))
@@ -49,7 +37,7 @@ LogicalResult checkModel(func::FuncOp model, int64_t context) {
 
   // With these, the logits would depend on how a sequence is cut into steps.
   for (Operation &op : model.front())
-    if (isa<llm::LastTokenOp, llm::SampleOp, llm::CommitOp>(op))
+    if (isa<llm::SelectOutputsOp, llm::SampleOp, llm::CommitOp>(op))
       return op.emitError() << "@forward must return each token's logits, and leave "
                             << op.getName() << " to the compiler";
   for (auto gather : model.getOps<llm::GatherOp>())
@@ -66,51 +54,55 @@ LogicalResult checkModel(func::FuncOp model, int64_t context) {
   return success();
 }
 
-/// The last token's row of `tensor`, taken before the head's matmul so that it runs on one row.
-Value lastTokenOf(ScalarBuilder &b, Value tensor, IRMapping &known) {
-  if (Value last = known.lookupOrNull(tensor))
-    return last;
-  auto oneRow = [](Value value) { return llm::typeOf(value).clone({1, llm::shapeOf(value)[1]}); };
+/// The rows of `tensor` that are drawn from, taken before the head's matmul so that it runs on
+/// those alone.
+Value outputsOf(ScalarBuilder &b, Value tensor, int64_t capacity, IRMapping &known) {
+  if (Value outputs = known.lookupOrNull(tensor))
+    return outputs;
+  auto typeFor = [&](Value value) {
+    return RankedTensorType::get({capacity, llm::shapeOf(value)[1]}, getElementTypeOrSelf(value),
+                                 llm::OutputsAttr::get(b.getContext()));
+  };
   Operation *op = tensor.getDefiningOp();
-  Value last;
+  Value outputs;
   if (auto matmul = dyn_cast_if_present<llm::MatmulOp>(op)) {
-    Value input = b.create<llm::LastTokenOp>(oneRow(matmul.getLhs()), matmul.getLhs());
-    last = b.create<llm::MatmulOp>(oneRow(tensor), input, matmul.getRhs());
+    Value input = b.create<llm::SelectOutputsOp>(typeFor(matmul.getLhs()), matmul.getLhs());
+    outputs = b.create<llm::MatmulOp>(typeFor(tensor), input, matmul.getRhs());
   } else if (isElementwise(op) && llvm::all_of(op->getOperands(), [](Value operand) {
                return operand.getDefiningOp() != nullptr;
              })) {
-    last = applyTo(b, op, llvm::map_to_vector(op->getOperands(), [&](Value operand) {
-                     return lastTokenOf(b, operand, known);
-                   }));
+    outputs = applyTo(b, op, llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+                        return outputsOf(b, operand, capacity, known);
+                      }));
   } else {
-    last = b.create<llm::LastTokenOp>(oneRow(tensor), tensor);
+    outputs = b.create<llm::SelectOutputsOp>(typeFor(tensor), tensor);
   }
-  known.map(tensor, last);
-  return last;
+  known.map(tensor, outputs);
+  return outputs;
 }
 
 struct SpecializePass : impl::SpecializeBase<SpecializePass> {
   using SpecializeBase::SpecializeBase;
 
-  void addEntry(func::FuncOp model, llm::EntryKind kind, int64_t tokens) {
+  void addEntry(func::FuncOp model, int64_t tokens, bool isScoring) {
     ScalarBuilder b(model.getLoc(), model);
     auto entry = cast<func::FuncOp>(b.clone(*model));
-    std::string name = llm::stringifyEntryKind(kind).str();
-    entry.setName(kind == llm::EntryKind::Decode && tokens == 1 ? name
-                                                                : name + std::to_string(tokens));
-    entry->setAttr(llm::EntryAttr::key, llm::EntryAttr::get(&getContext(), kind, tokens));
-    if (kind == llm::EntryKind::Score)
+    int64_t sequences = std::min<int64_t>(tokens, batch);
+    entry.setName((isScoring ? "score" : "step") + std::to_string(tokens));
+    entry->setAttr(llm::EntryAttr::key,
+                   llm::EntryAttr::get(&getContext(), tokens, sequences, isScoring));
+    if (isScoring)
       return;
 
     Operation *exit = entry.front().getTerminator();
     b.setInsertionPoint(exit);
     Value logits = exit->getOperand(0);
     IRMapping known;
-    if (kind == llm::EntryKind::Prefill)
-      logits = lastTokenOf(b, logits, known);
+    if (tokens > 1)
+      logits = outputsOf(b, logits, sequences, known);
     int64_t vocabulary = llm::shapeOf(logits)[1];
     int64_t named = tokenCount == 0 ? vocabulary : std::min<int64_t>(tokenCount, vocabulary);
-    exit->setOperand(0, b.create<llm::SampleOp>(logits, named, ArrayRef<int64_t>(*eosIds)));
+    exit->setOperand(0, b.create<llm::SampleOp>(logits, named));
     entry.setType(b.getFunctionType(entry.getArgumentTypes(), logits.getType()));
   }
 
@@ -122,14 +114,10 @@ struct SpecializePass : impl::SpecializeBase<SpecializePass> {
     }
     if (failed(checkModel(model, context)))
       return signalPassFailure();
-    if (batches.empty())
-      addEntry(model, llm::EntryKind::Decode, 1);
-    for (int64_t sequences : batches)
-      addEntry(model, llm::EntryKind::Decode, sequences);
-    for (int64_t tokens : bucketsFor(context, *buckets)) {
-      addEntry(model, llm::EntryKind::Prefill, tokens);
-      addEntry(model, llm::EntryKind::Score, tokens);
-    }
+    for (int64_t tokens : steps)
+      addEntry(model, tokens, /*isScoring=*/false);
+    for (int64_t tokens : scores)
+      addEntry(model, tokens, /*isScoring=*/true);
     model.erase();
   }
 };

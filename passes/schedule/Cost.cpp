@@ -140,8 +140,10 @@ Cost estimate(const AttentionShape &shape, tile::AttentionScheduleAttr schedule,
   int64_t bytes = heads * vectors * shape.headSize * 2;
 
   int64_t allSteps = divideCeilSigned(longest, keys);
+  // The work list splits a tile only where it is longer than an SM's share of the step.
   int64_t share =
-      std::max(divideCeilSigned(allSteps, schedule.getSplits()), schedule.getLeastSteps());
+      std::max({divideCeilSigned(allSteps * shape.queryTiles(queries), smCount),
+                divideCeilSigned(allSteps, schedule.getSplits()), schedule.getLeastSteps()});
   int64_t splits = divideCeilSigned(allSteps, share);
   int64_t tiles = shape.queryTiles(queries) * splits;
 

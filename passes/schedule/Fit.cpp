@@ -53,9 +53,9 @@ bool fits(const MatmulShape &shape, tile::SwappedScheduleAttr schedule) {
   int64_t tokens = schedule.getTokens();
   int64_t stepDepth = schedule.getStepDepth();
   int64_t splits = schedule.getSplits();
-  bool isLarge = rows == 128 && tokens == 128;
+  bool isLarge = rows == 128 && tokens >= 128;
   bool walks = schedule.getCluster() > 1 || schedule.getBlocks() > 0;
-  if (!isOneOf(rows, {64, 128}) || !isOneOf(tokens, {8, 16, 32, 64, 128}) ||
+  if (!isOneOf(rows, {64, 128}) || !isOneOf(tokens, {8, 16, 32, 64, 128, widestSwappedTile}) ||
       !isOneOf(stepDepth, {shape.recordBytes != 0 ? format::recordDepth : 64, format::recordDepth}))
     return false;
   // Sampling would spill in a larger tile.
@@ -71,13 +71,11 @@ bool fits(const AttentionShape &shape, tile::AttentionScheduleAttr schedule) {
   int64_t queries = schedule.getQueries();
   int64_t keys = schedule.getKeys();
   int64_t width = shape.width();
-  bool isDecode = shape.tokens == 1;
   return isOneOf(queries, {64, 128, shape.mostQueries()}) &&
          isOneOf(keys, {format::pageSize, (width <= 128 ? 2 : 1) * format::pageSize}) &&
          isWithin(schedule.getStages(), 2, stageLimit) &&
          (queries + 2 * schedule.getStages() * keys) * width * 2 <= tileBytesLimit &&
-         isWithin(schedule.getSplits(), 1, isDecode ? 16 : 1) && schedule.getLeastSteps() >= 1 &&
-         (!isDecode || queries <= 128);
+         isWithin(schedule.getSplits(), 1, attentionSplitLimit) && schedule.getLeastSteps() >= 1;
 }
 
 } // namespace diecast

@@ -10,6 +10,10 @@ namespace diecast {
 constexpr int64_t tileBytesLimit = tile::sharedBytesLimit - 2048;
 /// Of a GEMV's thread. Each takes four registers.
 constexpr int64_t loadLimit = 16;
+/// The most tokens in a tile of the swapped GEMM. With e4m3 input, a thread holds their sums twice.
+constexpr int64_t widestSwappedTile = 160;
+/// The most blocks that share the keys of one tile of queries.
+constexpr int64_t attentionSplitLimit = 64;
 
 bool fits(const MatmulShape &shape, tile::GemvScheduleAttr schedule);
 bool fits(const MatmulShape &shape, tile::GemmScheduleAttr schedule);

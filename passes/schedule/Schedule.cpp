@@ -8,6 +8,7 @@
 #include "passes/schedule/Fields.h"
 #include "passes/schedule/Fit.h"
 #include "passes/schedule/Schedules.h"
+#include "passes/schedule/SumOrder.h"
 #include "passes/support/Tensors.h"
 
 using namespace mlir;
@@ -62,17 +63,14 @@ MatmulShape shapeOf(llm::FusedMatmulOp matmul) {
   return shape;
 }
 
-/// Such as "chunk512/gemm_6144x4096". A prompt's last token goes through the head as in decode,
-/// and scoring differs from prefill only in its head.
+/// Such as "step512/gemm_6144x4096". The head goes by the rows that it takes, so steps share its
+/// schedule, and scoring differs from a step only in its head.
 std::string tuningKey(Operation *op, StringRef kernel) {
-  int64_t tokens = tokenCapacity(op->getResult(0));
-  llm::EntryKind kind = entryOf(op).getKind();
-  StringRef step = tokens == 1 || kind == llm::EntryKind::Decode ? "decode" : "chunk";
-  if (kind == llm::EntryKind::Score &&
-      std::none_of(std::next(op->getIterator()), op->getBlock()->end(),
-                   llvm::IsaPred<llm::FusedMatmulOp>))
-    step = "score";
-  return llvm::formatv("{0}{1}/{2}", step, tokens, kernel);
+  bool isScoringHead =
+      entryOf(op).getScores() && std::none_of(std::next(op->getIterator()), op->getBlock()->end(),
+                                              llvm::IsaPred<llm::FusedMatmulOp>);
+  return llvm::formatv("{0}{1}/{2}", isScoringHead ? "score" : "step",
+                       tokenCapacity(op->getResult(0)), kernel);
 }
 
 struct SchedulePass : impl::ScheduleBase<SchedulePass> {
@@ -113,6 +111,20 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
     return success();
   }
 
+  /// Whether the weights are wgmma's first operand.
+  bool swapsOperands(llm::FusedMatmulOp matmul, const MatmulShape &shape) {
+    // Fewer tokens than a warpgroup has rows would leave most of a tile empty, and only the first
+    // operand can come from registers.
+    if (shape.recordBytes != 0 || shape.draws || shape.tokens < tile::warpgroupRows)
+      return true;
+    auto isGiven = [&](StringRef kind) {
+      return given.get(tuningKey(matmul, kernelName(kind, matmul))) != nullptr;
+    };
+    if (isGiven("swapped") != isGiven("gemm"))
+      return isGiven("swapped");
+    return isSmallBatch(matmul.getResult(0)) || prefersSwapped(&getContext(), shape, smCount);
+  }
+
   LogicalResult schedule(llm::FusedMatmulOp matmul) {
     for (llm::PartOp part : matmul.getPartOps())
       if (part.getWeightType().getElementTypeBitWidth() != 16)
@@ -123,10 +135,7 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
     };
     if (runsAsGemv(matmul))
       chooseFrom("gemv", gemvCandidates);
-    // Fewer tokens than a warpgroup has rows would leave most of a tile empty, and only the first
-    // operand can come from registers.
-    else if (shape.recordBytes != 0 || sequenceCapacity(matmul) > 1 ||
-             shape.tokens < tile::warpgroupRows)
+    else if (swapsOperands(matmul, shape))
       chooseFrom("swapped", swappedCandidates);
     else
       chooseFrom("gemm", gemmCandidates);
@@ -159,6 +168,7 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
     for (auto function : module.getOps<func::FuncOp>())
       if (failed(schedule(function)))
         return signalPassFailure();
+    numberSumOrders(module);
     module->setAttr(plan::schedulesKey, chosen.getDictionary(&getContext()));
   }
 
@@ -172,14 +182,16 @@ AttentionShape attentionShapeOf(llm::AttentionOp op, int64_t context) {
   ArrayRef<int64_t> query = op.getType().getShape();
   int64_t kvHeadCount = llm::shapeOf(op.getKeys())[1];
   int64_t seen = std::min<int64_t>(context, op.getWindow().value_or(context));
-  int64_t sequences = sequenceCapacity(op);
+  int64_t sequences = hasTokenPerSequence(op) ? tokenCapacity(op) : 1;
   return {tokenCapacity(op) / sequences,
           seen,
           kvHeadCount,
           query[1] / kvHeadCount,
           query[2],
           sequences,
-          !op.getWindow() && plainScaleOf(op)};
+          !op.getWindow() && plainScaleOf(op),
+          isSmallBatch(op),
+          entryOf(op).getSequences() > 1};
 }
 
 } // namespace diecast

@@ -47,23 +47,26 @@ int64_t residentBlocks(int64_t tiles, int64_t cluster, int64_t smCount) {
   return tiles > smCount ? smCount / cluster * cluster : 0;
 }
 
+/// Enough for one token's tiles to reach every SM, in splits of at least `leastPages`.
+int64_t attentionSplits(const AttentionShape &shape, int64_t leastPages, int64_t smCount) {
+  return std::min(divideCeilSigned(shape.context, leastPages * format::pageSize),
+                  std::clamp<int64_t>(smCount / shape.kvHeadCount, 16, attentionSplitLimit));
+}
+
+/// Merging costs about as much as a few pages do, and reads every split's partial result.
+constexpr int64_t usualLeastPages = 4;
+
 SmallVector<tile::AttentionScheduleAttr>
 decodeCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCount) {
-  constexpr int64_t splitLimit = 16;
-  // A batch is seldom full and its sequences differ in length, so it gets blocks to spare.
-  int64_t wantedBlocks = smCount * std::min<int64_t>(shape.sequences, 4);
   // A group of more heads than a warpgroup has rows still shares one read of the cache.
   int64_t queries = (shape.groupSize > tile::warpgroupRows ? 2 : 1) * tile::warpgroupRows;
-  int64_t wanted = std::clamp<int64_t>(wantedBlocks / shape.queryTiles(queries), 1, splitLimit);
   // At most 96 KiB, which leaves room for the next kernel's blocks.
   int64_t stages = std::clamp<int64_t>(96 * 1024 / (format::pageSize * shape.width() * 4), 2, 4);
-  // Merging costs about as much as a few pages do, and reads every split's partial result.
   llvm::SetVector<tile::AttentionScheduleAttr> schedules;
-  for (int64_t leastSteps : {4, 2, 8, 1}) {
-    int64_t splits =
-        std::min(divideCeilSigned(shape.context, leastSteps * format::pageSize), wanted);
+  for (int64_t leastPages : {usualLeastPages, int64_t{2}, int64_t{8}, int64_t{1}}) {
+    int64_t splits = attentionSplits(shape, leastPages, smCount);
     schedules.insert(tile::AttentionScheduleAttr::get(context, queries, format::pageSize, stages,
-                                                      splits, splits > 1 ? leastSteps : 1, false));
+                                                      splits, splits > 1 ? leastPages : 1, false));
   }
   return llvm::to_vector(schedules);
 }
@@ -136,9 +139,13 @@ SmallVector<tile::GemmScheduleAttr> gemmCandidates(MLIRContext *context, const M
 
 SmallVector<tile::SwappedScheduleAttr>
 swappedCandidates(MLIRContext *context, const MatmulShape &shape, int64_t smCount) {
-  constexpr int64_t splitLimit = 8;
+  // The largest steps do without split-K. It gains little there, and they then add in one order.
+  int64_t splitLimit = shape.tokens < 512 ? 8 : 1;
   bool isQuantized = shape.recordBytes != 0;
-  int64_t widest = std::clamp<int64_t>(powerOfTwoAtLeast(shape.tokens), 8, 128);
+  // A step of a little over 128 tokens takes them in one tile, and so reads its weights once.
+  int64_t widest = shape.tokens > 128 && shape.tokens <= widestSwappedTile
+                       ? widestSwappedTile
+                       : std::clamp<int64_t>(powerOfTwoAtLeast(shape.tokens), 8, 128);
   SmallVector<tile::SwappedScheduleAttr> schedules;
   for (int64_t tokens : {widest, std::min<int64_t>(widest, 64)}) {
     int64_t stepDepth = isQuantized || (shape.depth > tile::panelColumns && tokens <= 64)
@@ -149,8 +156,9 @@ swappedCandidates(MLIRContext *context, const MatmulShape &shape, int64_t smCoun
     // A warpgroup that unpacks weights leaves the tensor cores idle meanwhile. With many tokens,
     // two take turns on one input. With few, the latency of each step calls for four blocks on an
     // SM.
-    int64_t rows = (isQuantized && tokens > 64 ? 2 : 1) * tile::warpgroupRows;
-    int64_t residents = !isQuantized ? 2 : tokens > 64 ? 1 : tokens > 16 ? 2 : 4;
+    bool isLarge = tokens > (isQuantized ? 64 : 128);
+    int64_t rows = (isLarge ? 2 : 1) * tile::warpgroupRows;
+    int64_t residents = isLarge ? 1 : isQuantized && tokens <= 16 ? 4 : 2;
     for (int64_t splits = 1; splits <= std::clamp<int64_t>(steps / 2, 1, splitLimit); ++splits)
       for (int64_t cluster : {2, 1}) {
         int64_t tiles = tokenTiles * shape.rowTiles(rows);
@@ -172,23 +180,33 @@ swappedCandidates(MLIRContext *context, const MatmulShape &shape, int64_t smCoun
   return rank<tile::SwappedScheduleAttr>(shape, schedules, smCount);
 }
 
+bool prefersSwapped(MLIRContext *context, const MatmulShape &shape, int64_t smCount) {
+  auto best = [&](auto candidatesOf) {
+    return estimate(shape, candidatesOf(context, shape, smCount).front(), smCount).seconds;
+  };
+  return shape.tokens <= 256 && best(swappedCandidates) < best(gemmCandidates);
+}
+
 SmallVector<tile::AttentionScheduleAttr>
 attentionCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCount) {
-  if (shape.tokens == 1)
+  if (shape.isSmallBatch)
     return decodeCandidates(context, shape, smCount);
   // A chunk may lie anywhere in a sequence, so its time is not known. It gets the widest tile that
-  // the registers hold, unless that would leave SMs idle.
-  int64_t widest = shape.mostQueries();
+  // the registers hold, unless that would leave SMs idle. A token that decodes takes a tile of its
+  // own, which is bound by memory only up to two warpgroups.
+  int64_t widest = shape.isMixed ? 2 * tile::warpgroupRows : shape.mostQueries();
   int64_t best = widest;
   while (best > tile::warpgroupRows && shape.queryTiles(best) < smCount)
     best -= tile::warpgroupRows;
   int64_t second = best + (best == widest ? -tile::warpgroupRows : tile::warpgroupRows);
-  int64_t keys = (shape.width() <= 128 ? 2 : 1) * format::pageSize;
+  int64_t stepPages = shape.width() <= 128 ? 2 : 1;
+  int64_t splits = attentionSplits(shape, usualLeastPages, smCount);
   SmallVector<tile::AttentionScheduleAttr> schedules;
   for (int64_t queries : {best, second})
     for (bool staggered : {true, false})
       schedules.push_back(tile::AttentionScheduleAttr::get(
-          context, queries, keys, /*stages=*/2, /*splits=*/1, /*leastSteps=*/1, staggered));
+          context, queries, stepPages * format::pageSize, /*stages=*/2, splits,
+          splits > 1 ? usualLeastPages / stepPages : 1, staggered));
   return schedules;
 }
 
@@ -205,7 +223,7 @@ tile::GemmScheduleAttr leaner(tile::GemmScheduleAttr s) {
 
 tile::SwappedScheduleAttr leaner(tile::SwappedScheduleAttr s) {
   return tile::SwappedScheduleAttr::get(
-      s.getContext(), tile::warpgroupRows, std::max<int64_t>(s.getTokens() / 2, 8),
+      s.getContext(), tile::warpgroupRows, std::clamp<int64_t>(s.getTokens() / 2, 8, 64),
       s.getStepDepth(), std::min<int64_t>(s.getStages(), 4), s.getSplits(), /*cluster=*/1,
       /*blocks=*/0, /*evictFirst=*/false);
 }

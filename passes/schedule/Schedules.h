@@ -24,6 +24,10 @@ swappedCandidates(mlir::MLIRContext *context, const MatmulShape &shape, int64_t 
 llvm::SmallVector<tile::AttentionScheduleAttr>
 attentionCandidates(mlir::MLIRContext *context, const AttentionShape &shape, int64_t smCount);
 
+/// For 16-bit weights, which either GEMM takes. Only the swapped one has split-K, which pays while
+/// the tiles are too few for the SMs.
+bool prefersSwapped(mlir::MLIRContext *context, const MatmulShape &shape, int64_t smCount);
+
 // What stands in for a schedule whose kernel spills. It fits wherever that did.
 tile::GemvScheduleAttr leaner(tile::GemvScheduleAttr schedule);
 tile::GemmScheduleAttr leaner(tile::GemmScheduleAttr schedule);

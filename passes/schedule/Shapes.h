@@ -53,6 +53,7 @@ struct MatmulShape {
   }
 };
 
+/// The step that an entry is tuned for: one token of each of many sequences, or many tokens of one.
 struct AttentionShape {
   /// Of each sequence.
   int64_t tokens;
@@ -65,6 +66,10 @@ struct AttentionShape {
   int64_t sequences = 1;
   /// Whether there is no window and scores are only scaled, which spares registers.
   bool isPlain = true;
+  /// Whether the step is small and mostly decodes.
+  bool isSmallBatch = false;
+  /// Whether a step may hold tokens that decode beside those of a prompt.
+  bool isMixed = false;
 
   /// The head size in whole panels.
   int64_t width() const {

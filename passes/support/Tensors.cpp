@@ -55,16 +55,18 @@ int64_t tokenCapacity(Value tensor) {
   return ShapedType::isDynamic(rows) ? entryOf(tensor.getDefiningOp()).getTokens() : rows;
 }
 
-int64_t sequenceCapacity(Operation *op) {
-  llm::EntryAttr entry = entryOf(op);
-  return entry.getKind() == llm::EntryKind::Decode ? entry.getTokens() : 1;
-}
-
 bool isSingleToken(Value tensor) {
   llm::EntryAttr entry = entryOf(tensor.getDefiningOp());
   return llm::shapeOf(tensor)[0] == 1 ||
-         (llm::typeOf(tensor).isDynamicDim(0) && entry &&
-          entry.getKind() == llm::EntryKind::Decode && entry.getTokens() == 1);
+         (llm::typeOf(tensor).isDynamicDim(0) && entry && entry.getTokens() == 1);
+}
+
+bool hasTokenPerSequence(Value tensor) {
+  return tokenCapacity(tensor) <= entryOf(tensor.getDefiningOp()).getSequences();
+}
+
+bool isSmallBatch(Value tensor) {
+  return hasTokenPerSequence(tensor) && tokenCapacity(tensor) <= 128;
 }
 
 static llm::QuantizedAttr quantizationOf(llm::FusedMatmulOp op) {
@@ -81,7 +83,7 @@ bool roundsItsInput(llm::FusedMatmulOp op) {
   llm::QuantizedAttr quantized = quantizationOf(op);
   return quantized && quantized.getE4m3() &&
          (quantized.getGroup() == 0 || quantized.getGroup() >= 128) &&
-         entryOf(op).getKind() != llm::EntryKind::Decode &&
+         !llm::holdsOutputs(op.getResult(0)) && !isSmallBatch(op.getResult(0)) &&
          tokenCapacity(op.getResult(0)) >= leastTokens;
 }
 

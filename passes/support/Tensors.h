@@ -22,17 +22,19 @@ bool hasFold(mlir::Region &region);
 llm::EntryAttr entryOf(mlir::Operation *op);
 /// The most rows that the first axis of an activation can have.
 int64_t tokenCapacity(mlir::Value tensor);
-/// The most sequences in a step of the entry that holds `op`.
-int64_t sequenceCapacity(mlir::Operation *op);
 /// Whether `tensor` has one token, whatever the step.
 bool isSingleToken(mlir::Value tensor);
+/// Whether a full step has one row of `tensor` for each sequence, as in decoding.
+bool hasTokenPerSequence(mlir::Value tensor);
 
-// How the H100 runs a matmul.
+// How the H100 runs a kernel.
 
-/// Without the tensor cores, each block evaluating the input for itself.
+/// Whether the op that makes `tensor` is tuned for decoding, where memory is the limit.
+bool isSmallBatch(mlir::Value tensor);
+/// Whether a matmul runs without the tensor cores, each block evaluating the input for itself.
 bool runsAsGemv(llm::FusedMatmulOp op);
-/// On e4m3 activations, which a kernel before it evaluates and rounds. That pays only for a long
-/// chunk, where arithmetic is the limit.
+/// Whether it runs on e4m3 activations, which a kernel before it evaluates and rounds. That pays
+/// only for many tokens, where arithmetic is the limit.
 bool roundsItsInput(llm::FusedMatmulOp op);
 
 using ElementFunction = llvm::function_ref<mlir::Value(mlir::ValueRange indices)>;

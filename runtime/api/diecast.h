@@ -65,7 +65,7 @@ struct DiecastApi {
                       size_t capacity);
 
   /* Starts a request, which is JSON as in a line of `generate --prompts`, such as
-   * {"prompt": "Hello", "max_tokens": 8}. Requests share the batch, and start in order. */
+   * {"prompt": "Hello", "max_tokens": 8}. Requests share the batch. */
   struct DiecastStream *(*submit)(struct DiecastModel *model, const char *request);
   /* Waits for news, and returns 0. If `milliseconds` pass first, the chunk is empty; below zero
    * there is no limit. After the end every chunk is empty, with the same `finish`. Only one thread

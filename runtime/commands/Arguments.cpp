@@ -211,7 +211,7 @@ constexpr OptionInfo optionTable[] = {
      [](Arguments &to, std::string_view text) { return assign(to.modelName, text); }},
     {"--max-queue", "N", inServe, "sequences that may wait beyond the batch (default: 256)",
      [](Arguments &to, std::string_view text) {
-       return readInteger<int32_t>(text, 0, to.maxQueue, 16384);
+       return readInteger<int32_t>(text, 0, to.maxQueue, 65536);
      }},
     {"--logits", "FILE.npy", inScore, "where to write f32 [tokens, vocabulary]",
      [](Arguments &to, std::string_view text) { return assign(to.logitsPath, text); }},
@@ -246,6 +246,12 @@ constexpr OptionInfo optionTable[] = {
      [](Arguments &to, std::string_view text) {
        return readInteger<int32_t>(text, 1, to.repeats);
      }},
+    {"--requests", "N", inBench, "serve N requests, C at a time, for throughput and latency",
+     [](Arguments &to, std::string_view text) {
+       return readInteger<int32_t>(text, 1, to.requests);
+     }},
+    {"--stats", "FILE.json", inGenerate, "where to write the totals of steps and preemptions",
+     [](Arguments &to, std::string_view text) { return assign(to.statsPath, text); }},
     {"--json", "", inGenerate | inScore | inBench | bit(Command::Info), "print JSON",
      [](Arguments &to, std::string_view) { return assign(to.json, true); }},
     {"--weights", "FILE", inModelRuns, "the weights (default: this program's path + .weights)",
@@ -259,7 +265,7 @@ constexpr OptionInfo optionTable[] = {
     {"--kv-memory", "SIZE", inModelRuns,
      "size of the KV cache (default: what fits and can be used)", readKvMemory},
     {"--no-prefix-reuse", "", inModelRuns,
-     "prefill each prompt whole, for the same bits every time",
+     "prefill each prompt whole, for the same bits under any load",
      [](Arguments &to, std::string_view) { return assign(to.reusesPrefixes, false); }},
     {"--help", "", everywhere, "print this help",
      [](Arguments &to, std::string_view) { return assign(to.help, true); }},
@@ -345,6 +351,8 @@ Status checkOperands(const Arguments &arguments) {
     return checkChatOptions(arguments);
   if (arguments.command == Command::Score && !arguments.peer)
     return checkScoreOperands(arguments);
+  if (arguments.requests && (arguments.repeats || arguments.cachedTokens))
+    return fail("--requests goes with neither --repeats nor --cached-tokens");
   if (arguments.command == Command::Tokenize && count != 1)
     return fail("tokenize takes one text; quote it if it has spaces");
   return ok();

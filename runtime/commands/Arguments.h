@@ -34,6 +34,7 @@ struct Arguments {
   /// The operands and each --ids, in the order given.
   std::vector<Prompt> prompts;
   std::optional<std::string> promptsPath;
+  std::optional<std::string> statsPath;
   GenerationSettings settings;
   /// Whether a text is a user's message, to be put in the chat template.
   bool chat = false;
@@ -57,6 +58,7 @@ struct Arguments {
   std::optional<int64_t> cachedTokens;
   std::optional<int64_t> concurrency;
   std::optional<int64_t> repeats;
+  std::optional<int64_t> requests;
 
   std::optional<std::string> weightsPath;
   std::optional<uint64_t> kvMemory;

@@ -1,10 +1,11 @@
-// The bench command: prefill and decode speed on a prompt of random ids.
+// The bench command: the speed of prefill and decode, or of serving, on prompts of random ids.
 #include "runtime/commands/Record.h"
 #include "runtime/commands/Session.h"
 #include "runtime/engine/Benchmark.h"
 #include "runtime/support/Text.h"
 
 #include <chrono>
+#include <numeric>
 #include <random>
 
 namespace diecast::runtime {
@@ -21,35 +22,84 @@ static Prompts prefixesOf(Prompts prompts, size_t length) {
   return prompts;
 }
 
-/// The medians of the timed runs, which follow one that builds the graphs and warms the device.
-static Result<BenchmarkRun> timeRuns(Session &session, const Sampling &sampling, Prompts prompts) {
-  auto device = session.device();
-  DIECAST_TRY(device);
-  auto engine = session.engine();
-  DIECAST_TRY(engine);
+namespace {
+
+class BenchCommand {
+public:
+  BenchCommand(Session &session, Engine &engine, Sampling sampling, int64_t promptTokens,
+               int64_t concurrency)
+      : session(session), engine(engine), sampling(std::move(sampling)), promptTokens(promptTokens),
+        concurrency(concurrency) {}
+
+  /// Builds the graphs, and brings the weights into memory.
+  Status warmUp(bool isHost);
+  /// These return the figures, from `cached_tokens` on.
+  Result<Record> timePhases();
+  Result<Record> timeServing(int64_t requests);
+
+private:
+  std::vector<int32_t> randomPrompt() {
+    std::vector<int32_t> prompt(promptTokens);
+    for (int32_t &id : prompt)
+      id = static_cast<int32_t>(random() % session.manifest.vocabularySize);
+    return prompt;
+  }
+  Prompts randomPrompts() {
+    Prompts prompts(concurrency);
+    std::ranges::generate(prompts, [&] { return randomPrompt(); });
+    return prompts;
+  }
+
+  /// With one new token there is no decode step, and its figures are null.
+  Field decodeField(std::string name, double value) const {
+    return sampling.maxTokens > 1 ? Field{std::move(name), value}
+                                  : Field{std::move(name), JsonText{}};
+  }
+  Record commonFigures(size_t cachedTokens, double prefillRate, double firstToken,
+                       double interToken) const {
+    return {{"cached_tokens", cachedTokens},
+            {"concurrency", concurrency},
+            {"temperature", sampling.temperature},
+            {"prefill_tokens_per_s", prefillRate},
+            decodeField("decode_tokens_per_s", static_cast<double>(concurrency) / interToken),
+            {"time_to_first_token_s", firstToken},
+            decodeField("inter_token_s", interToken),
+            {"weight_bytes_per_token", session.manifest.weightBytesPerToken}};
+  }
+
+  Session &session;
+  Engine &engine;
+  Sampling sampling;
+  int64_t promptTokens;
+  int64_t concurrency;
   std::minstd_rand random;
-  auto renew = [&] {
-    for (std::vector<int32_t> &prompt : prompts)
-      for (int32_t &id : prompt)
-        id = static_cast<int32_t>(random() % session.manifest.vocabularySize);
-  };
+};
 
+Status BenchCommand::warmUp(bool isHost) {
   // A processor has no graphs to build, and only needs the weights in memory.
-  renew();
-  DIECAST_TRY(benchmark(**engine, prefixesOf(prompts, (*device)->isHost() ? 16 : SIZE_MAX),
-                        sampling, steadySeconds));
+  size_t length = isHost ? 16 : SIZE_MAX;
+  if (session.arguments.requests) {
+    Sampling brief = sampling;
+    brief.maxTokens = std::min<int64_t>(brief.maxTokens, 4);
+    auto nextPrompt = [&] { return prefixesOf({randomPrompt()}, length).front(); };
+    DIECAST_TRY(
+        benchmarkServing(engine, concurrency, concurrency, nextPrompt, brief, steadySeconds));
+  } else {
+    DIECAST_TRY(benchmark(engine, prefixesOf(randomPrompts(), length), sampling, steadySeconds));
+  }
   if (session.profile)
-    for (auto &[kind, times] : *session.profile)
-      for (auto &[name, time] : times)
-        time = {};
+    session.profile->clear();
+  return ok();
+}
 
+/// The medians of several runs.
+Result<Record> BenchCommand::timePhases() {
   std::vector<BenchmarkRun> runs;
   while (std::ssize(runs) < session.arguments.repeats.value_or(5)) {
-    renew();
+    Prompts prompts = randomPrompts();
     if (std::optional<int64_t> cached = session.arguments.cachedTokens)
-      DIECAST_TRY(
-          benchmark(**engine, prefixesOf(prompts, *cached), {.maxTokens = 1}, steadySeconds));
-    auto run = benchmark(**engine, prompts, sampling, steadySeconds);
+      DIECAST_TRY(benchmark(engine, prefixesOf(prompts, *cached), {.maxTokens = 1}, steadySeconds));
+    auto run = benchmark(engine, prompts, sampling, steadySeconds);
     DIECAST_TRY(run);
     runs.push_back(*run);
   }
@@ -57,10 +107,43 @@ static Result<BenchmarkRun> timeRuns(Session &session, const Sampling &sampling,
     std::ranges::sort(runs, {}, member);
     return runs[runs.size() / 2].*member;
   };
-  return BenchmarkRun{median(&BenchmarkRun::firstTokenSeconds),
-                      median(&BenchmarkRun::prefillSeconds), median(&BenchmarkRun::decodeSeconds),
-                      median(&BenchmarkRun::cachedTokens)};
+  size_t cached = median(&BenchmarkRun::cachedTokens);
+  return commonFigures(cached / concurrency,
+                       static_cast<double>(concurrency * promptTokens - cached) /
+                           median(&BenchmarkRun::prefillSeconds),
+                       median(&BenchmarkRun::firstTokenSeconds),
+                       median(&BenchmarkRun::decodeSeconds) /
+                           static_cast<double>(sampling.maxTokens - 1));
 }
+
+Result<Record> BenchCommand::timeServing(int64_t requests) {
+  auto run = benchmarkServing(
+      engine, requests, concurrency, [&] { return randomPrompt(); }, sampling, steadySeconds);
+  DIECAST_TRY(run);
+  auto mean = [](const std::vector<double> &times) {
+    return std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
+  };
+  auto rate = [&](int64_t tokens) { return static_cast<double>(requests * tokens) / run->seconds; };
+  Record record =
+      commonFigures(0, rate(promptTokens), mean(run->firstToken), mean(run->interToken));
+  record.insert(record.end(), {{"requests", requests},
+                               {"steps", run->steps},
+                               {"preemptions", run->preemptions},
+                               {"output_tokens_per_s", rate(sampling.maxTokens)}});
+  auto addPercentiles = [&](std::string_view name, const std::vector<double> &sorted) {
+    for (size_t percent : {50, 90, 99}) {
+      Field &field = record.emplace_back(Field{concat(name, "_p", percent, "_s"), JsonText{}});
+      if (!sorted.empty())
+        field.value = sorted[(sorted.size() * percent - 1) / 100];
+    }
+  };
+  addPercentiles("time_to_first_token", run->firstToken);
+  addPercentiles("inter_token", run->interToken);
+  addPercentiles("latency", run->lastToken);
+  return record;
+}
+
+} // namespace
 
 Status runBench(Session &session) {
   const Arguments &arguments = session.arguments;
@@ -87,30 +170,18 @@ Status runBench(Session &session) {
                 "on an H100");
   Sampling sampling = applyDefaults(arguments.settings, manifest.sampling);
   sampling.maxTokens = newTokens;
-  auto run = timeRuns(session, sampling, Prompts(concurrency, std::vector<int32_t>(promptTokens)));
-  DIECAST_TRY(run);
+  auto engine = session.engine();
+  DIECAST_TRY(engine);
+  BenchCommand bench(session, **engine, sampling, promptTokens, concurrency);
+  DIECAST_TRY(bench.warmUp((*device)->isHost()));
+  auto figures = arguments.requests ? bench.timeServing(*arguments.requests) : bench.timePhases();
+  DIECAST_TRY(figures);
 
-  // With one new token there is no decode step, and its figures are null.
-  auto steps = static_cast<double>(newTokens - 1);
-  auto decodeField = [&](const char *name, double value) {
-    return steps > 0 ? Field{name, value} : Field{name, JsonText{}};
-  };
-  Record record = {
-      {"model", manifest.name},
-      {"device", (*device)->name()},
-      {"prompt_tokens", promptTokens},
-      {"new_tokens", newTokens},
-      {"cached_tokens", run->cachedTokens / concurrency},
-      {"concurrency", concurrency},
-      {"temperature", sampling.temperature},
-      {"prefill_tokens_per_s",
-       static_cast<double>(concurrency * promptTokens - run->cachedTokens) / run->prefillSeconds},
-      decodeField("decode_tokens_per_s",
-                  static_cast<double>(concurrency) * steps / run->decodeSeconds),
-      {"time_to_first_token_s", run->firstTokenSeconds},
-      decodeField("inter_token_s", run->decodeSeconds / steps),
-      {"weight_bytes_per_token", manifest.weightBytesPerToken},
-  };
+  Record record = {{"model", manifest.name},
+                   {"device", (*device)->name()},
+                   {"prompt_tokens", promptTokens},
+                   {"new_tokens", newTokens}};
+  record.insert(record.end(), figures->begin(), figures->end());
   return print(arguments.json ? toJson(record) : toTable(record));
 }
 

@@ -1,5 +1,6 @@
 // The generate command: keeps the engine fed with prompts, and prints their answers in order.
 #include "runtime/commands/Answers.h"
+#include "runtime/commands/OutputFile.h"
 #include "runtime/commands/PromptLine.h"
 #include "runtime/support/LineReader.h"
 #include "runtime/support/Text.h"
@@ -149,13 +150,31 @@ Result<bool> GenerateCommand::printFirst() {
   return true;
 }
 
+/// No artifact drafts tokens.
+Status writeStats(const SchedulerStats &stats, OutputFile &file) {
+  DIECAST_TRY(file.write(toJson({{"steps", stats.steps},
+                                 {"most_running", stats.mostRunning},
+                                 {"preemptions", stats.preemptions},
+                                 {"drafted_tokens", uint64_t{0}},
+                                 {"accepted_tokens", uint64_t{0}}})));
+  return file.commit();
+}
+
 Status GenerateCommand::run() {
   DIECAST_TRY(openSource());
+  std::optional<OutputFile> statsFile;
+  if (arguments.statsPath) {
+    auto created = OutputFile::create(*arguments.statsPath);
+    DIECAST_TRY(created);
+    statsFile.emplace(std::move(*created));
+  }
   auto loaded = session.engine();
   DIECAST_TRY(loaded);
   Engine &engine = **loaded;
   while (true) {
-    while (!engine.hasWaiting() && pending.size() < mostUnprinted) {
+    // Twice the batch, so that a step can fill every slot, and choose among those that wait.
+    while (std::cmp_less(engine.unfinishedCount(), 2 * session.manifest.batch) &&
+           pending.size() < mostUnprinted) {
       auto hasStarted = startNext(engine);
       DIECAST_TRY(hasStarted);
       if (!*hasStarted)
@@ -175,6 +194,8 @@ Status GenerateCommand::run() {
     }
   }
   DIECAST_TRY(answers.noteTotals());
+  if (statsFile)
+    DIECAST_TRY(writeStats(engine.stats(), *statsFile));
   if (refused != 0)
     return fail(refused, " of ", total, " prompts were refused; see \"error\" in the output");
   return ok();

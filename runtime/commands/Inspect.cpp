@@ -26,17 +26,16 @@ Record describeModel(const format::Payload &payload) {
   for (const format::Buffer &buffer : plan.buffers)
     if (buffer.kind == format::BufferKind::Weight)
       weightBytes += tensorBytes(buffer);
-  uint64_t cacheBytes = bytesPerPage(plan) * pagesPerSequence(manifest, plan) * manifest.batch;
+  uint64_t cacheBytes = bytesPerSequence(manifest, plan) * manifest.batch;
 
   std::vector<uint32_t> buckets;
   size_t decodeLaunches = 0;
   for (const format::Entry &entry : plan.entries) {
-    if (entry.kind == format::EntryKind::Prefill)
+    if (!entry.scores && entry.tokens > 1)
       buckets.push_back(entry.tokens);
-    else if (entry.kind == format::EntryKind::Decode)
+    if (!entry.scores && entry.tokens == manifest.batch)
       decodeLaunches = entry.launches.size();
   }
-  std::ranges::sort(buckets);
 
   std::string dtype(format::safetensorsName(manifest.dtype));
   std::ranges::transform(dtype, dtype.begin(), [](unsigned char c) { return std::tolower(c); });

@@ -58,16 +58,15 @@ static void prepareProcess() {
 
 static Status writeProfile(const Profile &profile, const std::string &path) {
   Record record = {{"version", int64_t{1}}};
-  for (const auto &[kind, times] : profile) {
+  for (const auto &[phase, times] : profile) {
     Record kernels;
     for (const auto &[name, time] : times)
-      if (time.launches != 0)
-        kernels.push_back({name, jsonObject({{"seconds", time.seconds},
-                                             {"launches", time.launches},
-                                             {"least_seconds", time.leastSeconds}})});
-    record.push_back({kind == format::EntryKind::Decode    ? "decode"
-                      : kind == format::EntryKind::Prefill ? "prefill"
-                                                           : "score",
+      kernels.push_back({name, jsonObject({{"seconds", time.seconds},
+                                           {"launches", time.launches},
+                                           {"least_seconds", time.leastSeconds}})});
+    record.push_back({phase == Phase::Decode    ? "decode"
+                      : phase == Phase::Prefill ? "prefill"
+                                                : "score",
                       jsonObject(kernels)});
   }
   auto file = OutputFile::create(path);

@@ -41,11 +41,13 @@ Result<const chat::Chat *> Session::chat() {
 }
 
 static EngineOptions engineOptionsFor(const Arguments &arguments) {
-  EngineOptions options{.kvMemory = arguments.kvMemory, .reusesPrefixes = arguments.reusesPrefixes};
+  EngineOptions options{.kvMemory = arguments.kvMemory,
+                        .scheduling = {.reusesPrefixes = arguments.reusesPrefixes,
+                                       .isBatchInvariant = !arguments.reusesPrefixes}};
   if (arguments.command == Command::Bench) {
     options.sequences = arguments.concurrency;
-    options.reusesPrefixes &= arguments.cachedTokens.has_value();
-    options.interleaves = false;
+    options.scheduling.reusesPrefixes &= arguments.cachedTokens.has_value();
+    options.scheduling.prefillsFirst = !arguments.requests;
   } else if (arguments.command != Command::Generate && arguments.command != Command::Serve) {
     options.sequences = 1;
   }

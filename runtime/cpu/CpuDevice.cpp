@@ -36,7 +36,7 @@ public:
     return concat(options.processorName, " (", *options.threadCount,
                   options.threadCount == 1 ? " thread)" : " threads)");
   }
-  bool isHost() const override { return true; }
+  int64_t hostThreads() const override { return *options.threadCount; }
   Result<uint64_t> freeMemory() override { return availableMemory(); }
 
   Result<DeviceAddress> allocate(uint64_t bytes) override { return carve(hugeHeap, bytes); }
@@ -57,7 +57,7 @@ public:
 
   Result<Program> prepare(const format::Plan &plan, const format::Entry &entry,
                           std::span<const Placement> placements) override;
-  Status launch(Program program) override;
+  Status launch(Program program, Phase phase) override;
   Result<Marker> mark() override { return Marker{}; }
   Status wait(Marker) override { return ok(); }
 
@@ -72,7 +72,7 @@ private:
     format::CpuKernel kernel;
     uint32_t taskCount;
     std::vector<void *> arguments;
-    KernelTime *time;
+    const std::string *name;
   };
 
   Result<DeviceAddress> carve(Heap &heap, uint64_t bytes);
@@ -113,25 +113,24 @@ Result<Device::Program> CpuDevice::prepare(const format::Plan &plan, const forma
                                            std::span<const Placement> placements) {
   std::vector<BoundLaunch> &program = programs.emplace_back();
   for (const format::Launch &launch : entry.launches) {
-    BoundLaunch bound{kernels[launch.kernel], launch.grid[0], {}, nullptr};
+    BoundLaunch bound{
+        kernels[launch.kernel], launch.grid[0], {}, &plan.kernels[launch.kernel].name};
     for (const format::Argument &argument : launch.arguments)
       bound.arguments.push_back(
           reinterpret_cast<void *>(placements[argument.buffer].address + argument.offset));
-    if (options.profile)
-      bound.time = &(*options.profile)[entry.kind][plan.kernels[launch.kernel].name];
     program.push_back(std::move(bound));
   }
   return static_cast<Program>(programs.size() - 1);
 }
 
-Status CpuDevice::launch(Program program) {
+Status CpuDevice::launch(Program program, Phase phase) {
   using Clock = std::chrono::steady_clock;
-  Clock::time_point last = options.profile ? Clock::now() : Clock::time_point();
   for (const BoundLaunch &launch : programs[static_cast<size_t>(program)]) {
+    Clock::time_point start = options.profile ? Clock::now() : Clock::time_point();
     pool->run(launch.kernel, launch.arguments.data(), launch.taskCount);
-    if (launch.time) {
-      Clock::time_point start = std::exchange(last, Clock::now());
-      launch.time->add(std::chrono::duration<double>(last - start).count());
+    if (options.profile) {
+      std::chrono::duration<double> time = Clock::now() - start;
+      (*options.profile)[phase][*launch.name].add(time.count());
     }
   }
   return ok();

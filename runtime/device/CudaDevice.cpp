@@ -32,7 +32,7 @@ public:
   Status download(DeviceAddress source, std::span<uint8_t> target) override;
   Result<Program> prepare(const format::Plan &plan, const format::Entry &entry,
                           std::span<const Placement> placements) override;
-  Status launch(Program program) override;
+  Status launch(Program program, Phase phase) override;
   Result<Marker> mark() override;
   Status wait(Marker marker) override;
 
@@ -47,14 +47,14 @@ private:
 
   struct Graph {
     CUgraphExec executable = nullptr;
-    /// For a profile: where each launch adds its time, and the events on either side of each.
-    std::vector<KernelTime *> times;
+    /// For a profile: the kernel of each launch, and the events on either side of each.
+    std::vector<std::string> kernels;
     std::vector<CUevent> timestamps;
   };
 
   Result<CUevent> createEvent(CUevent_flags flags = CU_EVENT_DISABLE_TIMING);
   /// Waits for `graph`, since its next launch would overwrite the events.
-  Status addToProfile(const Graph &graph) const;
+  Status addToProfile(const Graph &graph, Phase phase) const;
   Result<void *> allocatePinned(uint64_t bytes, unsigned flags);
   /// Up to `bytes` of pinned memory that no queued copy uses.
   Result<std::span<uint8_t>> stage(uint64_t bytes);
@@ -229,8 +229,8 @@ Result<Device::Program> CudaDevice::prepare(const format::Plan &plan, const form
   Graph graph;
   if (options.profile) {
     for (const format::Launch &launch : entry.launches)
-      graph.times.push_back(&(*options.profile)[entry.kind][plan.kernels[launch.kernel].name]);
-    while (graph.timestamps.size() <= graph.times.size()) {
+      graph.kernels.push_back(plan.kernels[launch.kernel].name);
+    while (graph.timestamps.size() <= graph.kernels.size()) {
       auto event = createEvent(CU_EVENT_DEFAULT);
       DIECAST_TRY(event);
       graph.timestamps.push_back(*event);
@@ -244,20 +244,20 @@ Result<Device::Program> CudaDevice::prepare(const format::Plan &plan, const form
   return static_cast<Program>(graphs.size() - 1);
 }
 
-Status CudaDevice::launch(Program program) {
+Status CudaDevice::launch(Program program, Phase phase) {
   const Graph &graph = graphs[static_cast<size_t>(program)];
   DIECAST_TRY(checkQueue(driver.cuGraphLaunch(graph.executable, stream)));
-  return options.profile ? addToProfile(graph) : ok();
+  return options.profile ? addToProfile(graph, phase) : ok();
 }
 
-Status CudaDevice::addToProfile(const Graph &graph) const {
+Status CudaDevice::addToProfile(const Graph &graph, Phase phase) const {
   DIECAST_TRY(checkQueue(driver.cuStreamSynchronize(stream)));
-  for (size_t index = 0; index < graph.times.size(); ++index) {
+  for (size_t index = 0; index < graph.kernels.size(); ++index) {
     float milliseconds = 0;
     DIECAST_TRY(driver.check(driver.cuEventElapsedTime(&milliseconds, graph.timestamps[index],
                                                        graph.timestamps[index + 1]),
                              "time a kernel"));
-    graph.times[index]->add(milliseconds * 1e-3);
+    (*options.profile)[phase][graph.kernels[index]].add(milliseconds * 1e-3);
   }
   return ok();
 }

@@ -1,7 +1,7 @@
 // What the plan executor needs of a processor: memory, and one queue of work that runs in order.
 #pragma once
 
-#include "runtime/format/Plan.h"
+#include "runtime/device/Profile.h"
 #include "runtime/support/Result.h"
 
 #include <cstdint>
@@ -44,7 +44,9 @@ public:
   virtual std::string name() const = 0;
   /// Whether this is the host's own processor. Its addresses are pointers, and it has done all work
   /// by the time that the call which queues it returns.
-  virtual bool isHost() const { return false; }
+  bool isHost() const { return hostThreads() != 0; }
+  /// How many of the host's threads share a launch's tasks; 0 for any other processor.
+  virtual int64_t hostThreads() const { return 0; }
   /// Whether times that are measured on it mean nothing.
   bool isSimulated() const { return name().find("diecast-sim") != std::string::npos; }
   virtual Result<uint64_t> freeMemory() = 0;
@@ -63,7 +65,8 @@ public:
   /// Binds the launches of `entry` to memory. `placements` has one element for each buffer.
   virtual Result<Program> prepare(const format::Plan &plan, const format::Entry &entry,
                                   std::span<const Placement> placements) = 0;
-  virtual Status launch(Program program) = 0;
+  /// `phase` is where a profile counts it.
+  virtual Status launch(Program program, Phase phase) = 0;
 
   /// Names the present end of the queue.
   virtual Result<Marker> mark() = 0;

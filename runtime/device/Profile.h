@@ -19,7 +19,10 @@ struct KernelTime {
   }
 };
 
-/// By kind of entry, then by the kernel's name.
-using Profile = std::map<format::EntryKind, std::map<std::string, KernelTime>>;
+/// What a step does. One that holds any of a prompt is a prefill.
+enum class Phase : uint8_t { Decode, Prefill, Score };
+
+/// By phase, then by the kernel's name.
+using Profile = std::map<Phase, std::map<std::string, KernelTime>>;
 
 } // namespace diecast::runtime

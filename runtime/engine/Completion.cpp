@@ -4,7 +4,8 @@
 namespace diecast::runtime {
 
 Result<Completion> Completion::start(Engine &engine, Order order) {
-  auto sequence = engine.submit(std::move(order.prompt), std::move(order.sampling));
+  auto sequence =
+      engine.submit(std::move(order.prompt), std::move(order.sampling), std::move(order.origin));
   DIECAST_TRY(sequence);
   return Completion(engine, *sequence, std::move(order.decoder), std::move(order.stops));
 }

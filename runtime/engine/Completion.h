@@ -14,6 +14,7 @@ struct Order {
   /// Without a decoder there is no text.
   std::optional<tokenizer::StreamDecoder> decoder = {};
   std::vector<std::string> stops = {};
+  Origin origin = {};
 };
 
 class Completion {

@@ -1,8 +1,9 @@
 // Allocates and fills the plan's buffers, and keeps one prepared program for each entry.
 #include "runtime/engine/Executor.h"
 
+#include "runtime/support/Text.h"
+
 #include <algorithm>
-#include <cassert>
 #include <cstring>
 #include <future>
 
@@ -26,19 +27,22 @@ static Status readInParallel(const WeightSource &weights, const format::Buffer &
   return ok();
 }
 
-Status Executor::load(uint64_t pageCount) {
+Status Executor::load(std::span<const PoolSize> pools) {
   // Allocating comes first, so that a lack of memory shows before the long upload.
   std::vector<size_t> allocated;
   for (size_t index = 0; index < plan.buffers.size(); ++index) {
     const format::Buffer &buffer = plan.buffers[index];
-    indexOfKind[buffer.kind] = index;
+    indexOfKind[{buffer.kind, buffer.window}] = index;
     if (buffer.kind == BufferKind::Weight && device.isHost()) {
       auto mapped = weights.map(buffer);
       DIECAST_TRY(mapped);
       placements[index].address = reinterpret_cast<DeviceAddress>(*mapped);
     }
     if (placements[index].address == 0 && buffer.kind != BufferKind::Scores) {
-      DIECAST_TRY(place(index, buffer.kind == BufferKind::Cache ? pageCount : 1));
+      auto pool =
+          std::ranges::find(pools, buffer.window, [](auto &each) { return each.retention.window; });
+      DIECAST_TRY(
+          place(index, buffer.kind == BufferKind::Cache && pool != pools.end() ? pool->pages : 1));
       allocated.push_back(index);
     }
   }
@@ -74,8 +78,8 @@ Status Executor::fill(size_t index) {
   case BufferKind::Constant:
     return writeBytes(index, buffer.content.data(), buffer.content.size());
   // Past the end of a short step, these must still name ids, slots and pages.
-  case BufferKind::Ids:
-  case BufferKind::Roster:
+  case BufferKind::Tokens:
+  case BufferKind::Outputs:
   case BufferKind::Sequences:
   case BufferKind::PageTables:
   case BufferKind::Counters:
@@ -85,7 +89,7 @@ Status Executor::fill(size_t index) {
   }
 }
 
-Status Executor::launch(const format::Entry &entry) {
+Status Executor::launch(const format::Entry &entry, Phase phase) {
   auto found = programs.find(&entry);
   if (found == programs.end()) {
     for (const format::Launch &launch : entry.launches)
@@ -96,22 +100,25 @@ Status Executor::launch(const format::Entry &entry) {
     DIECAST_TRY(program);
     found = programs.emplace(&entry, *program).first;
   }
-  DIECAST_TRY(device.launch(found->second));
+  DIECAST_TRY(device.launch(found->second, phase));
   return weights.checkUnchanged();
 }
 
-Status Executor::read(BufferKind kind, uint64_t first, std::span<float> values) {
-  return device.download(placements[find(kind)].address + first * sizeof(float),
+Status Executor::readRow(BufferKind kind, uint64_t row, std::span<float> values) {
+  size_t index = find(kind);
+  return device.download(placements[index].address +
+                             row * plan.buffers[index].columns * sizeof(float),
                          {reinterpret_cast<uint8_t *>(values.data()), values.size_bytes()});
 }
 
-size_t Executor::find(BufferKind kind) const {
-  auto found = indexOfKind.find(kind);
+size_t Executor::find(BufferKind kind, int64_t window) const {
+  auto found = indexOfKind.find({kind, window});
   return found == indexOfKind.end() ? plan.buffers.size() : found->second;
 }
 
 Status Executor::writeBytes(size_t index, const void *data, size_t bytes, uint64_t offset) {
-  assert(offset + bytes <= plan.buffers[index].bytes && "the write overruns the buffer");
+  if (offset + bytes > plan.buffers[index].bytes)
+    return fail("internal error: a step overruns the buffer ", plan.buffers[index].name);
   return device.upload(
       placements[index].address + offset, bytes, [&](uint64_t done, std::span<uint8_t> part) {
         std::memcpy(part.data(), static_cast<const uint8_t *>(data) + done, part.size());

@@ -1,8 +1,8 @@
-// How much device memory a plan takes, and how large the pool of KV pages is made.
+// How much device memory a plan takes, and how large the pools of KV pages are made.
 #pragma once
 
 #include "runtime/device/Device.h"
-#include "runtime/engine/PagePool.h"
+#include "runtime/engine/Retention.h"
 #include "runtime/format/Manifest.h"
 
 namespace diecast::runtime {
@@ -10,16 +10,14 @@ namespace diecast::runtime {
 /// What an 80 GB H100 has for a model, beside the driver's own share.
 constexpr uint64_t h100MemoryBytes = uint64_t{79} << 30;
 
-/// Bytes of one page in all the caches together.
-uint64_t bytesPerPage(const format::Plan &plan);
-
 /// Bytes of device memory that generating takes apart from the caches.
 uint64_t fixedBytes(const format::Plan &plan);
 
-Reach reachOf(const format::Manifest &manifest, const format::Plan &plan);
+/// Of the pool with this window.
+Retention retentionOf(const format::Plan &plan, int64_t window);
 
-/// The most pages that one sequence can need.
-uint64_t pagesPerSequence(const format::Manifest &manifest, const format::Plan &plan);
+/// The most that one sequence can take of all pools together.
+uint64_t bytesPerSequence(const format::Manifest &manifest, const format::Plan &plan);
 
 /// What the model and one whole sequence take.
 uint64_t leastBytes(const format::Manifest &manifest, const format::Plan &plan);
@@ -28,10 +26,10 @@ uint64_t leastBytes(const format::Manifest &manifest, const format::Plan &plan);
 std::string adviseToFit(const format::Manifest &manifest, const format::Plan &plan,
                         uint64_t available);
 
-/// The pages in `kvMemory`, or else as many as fit and `sequences` can use. Fails unless they hold
-/// one whole sequence and fit beside the model.
-Result<uint64_t> choosePageCount(const format::Manifest &manifest, const format::Plan &plan,
-                                 Device &device, std::optional<uint64_t> kvMemory,
-                                 uint64_t sequences);
+/// Pools that take `kvMemory`, or else as much as fits and `sequences` can use. Fails unless they
+/// hold one whole sequence and fit beside the model.
+Result<std::vector<PoolSize>> choosePools(const format::Manifest &manifest,
+                                          const format::Plan &plan, Device &device,
+                                          std::optional<uint64_t> kvMemory, uint64_t sequences);
 
 } // namespace diecast::runtime

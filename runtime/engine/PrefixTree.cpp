@@ -33,7 +33,10 @@ PrefixTree::Node *PrefixTree::hold(Node *parent, Ids ids) {
   auto [entry, isNew] = nodes.try_emplace(keyUnder(parent, ids));
   Node &node = entry->second;
   if (isNew) {
-    node = {.serial = ++lastSerial, .parent = parent, .key = &entry->first};
+    node = {.pages = std::vector<int32_t>(poolCount, -1),
+            .serial = ++lastSerial,
+            .parent = parent,
+            .key = &entry->first};
     if (parent)
       ++parent->children;
   }

@@ -16,10 +16,10 @@ public:
   /// The serial number of the parent, and the ids of one page, which need not be full.
   using Key = std::pair<uint64_t, std::vector<int32_t>>;
 
-  /// It lives while anything holds it. Its children do.
+  /// A node is kept alive by the sequences and pages that hold it, and by its child nodes.
   struct Node {
-    /// -1 if the page has been taken for something else.
-    int32_t page = -1;
+    /// For each pool, the page, or -1 if that has been taken for something else.
+    std::vector<int32_t> pages;
     int64_t children = 0;
 
     int64_t holds = 0;
@@ -28,7 +28,9 @@ public:
     const Key *key = nullptr;
   };
 
-  // A null parent is the empty prefix.
+  explicit PrefixTree(size_t poolCount) : poolCount(poolCount) {}
+
+  // A node with a null parent is the root of a scope, whose ids spell that scope's name.
   Node *find(const Node *parent, Ids ids);
   /// The child that has the most leading ids in common with `ids`, and their number.
   std::pair<Node *, size_t> closest(const Node *parent, Ids ids);
@@ -39,6 +41,7 @@ public:
   size_t size() const { return nodes.size(); }
 
 private:
+  size_t poolCount;
   std::map<Key, Node> nodes;
   uint64_t lastSerial = 0;
 };

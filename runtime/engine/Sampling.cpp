@@ -11,7 +11,6 @@ constexpr double smallestTemperature = 1e-30;
 
 format::SequenceState stateFor(const Sampling &sampling) {
   format::SequenceState state;
-  state.stopAtEos = !sampling.ignoreEos;
   state.logprobs = sampling.logprobs.value_or(-1);
   state.hasBiases = !sampling.biases.empty();
   state.repetitionPenalty = static_cast<float>(sampling.repetitionPenalty);
@@ -33,10 +32,12 @@ format::SequenceState stateFor(const Sampling &sampling) {
   return state;
 }
 
-std::vector<int32_t> historyOf(std::span<const int32_t> prompt, size_t width) {
+std::vector<int32_t> historyOf(std::span<const int32_t> ids, size_t promptTokens, size_t width) {
   std::vector<int32_t> row(width);
-  for (int32_t id : prompt)
+  for (int32_t id : ids.first(promptTokens))
     row[id] = format::historyInPrompt;
+  for (int32_t id : ids.subspan(promptTokens))
+    row[id] += format::historyPerOutput;
   return row;
 }
 

@@ -32,11 +32,11 @@ struct Sampling {
   bool scoresPrompt = false;
 };
 
-/// The state of a sequence before its first draw, but for its position and its limit.
+/// The state of a sequence before its first draw.
 format::SequenceState stateFor(const Sampling &sampling);
 
 /// Rows of `width` for the History and the Biases.
-std::vector<int32_t> historyOf(std::span<const int32_t> prompt, size_t width);
+std::vector<int32_t> historyOf(std::span<const int32_t> ids, size_t promptTokens, size_t width);
 std::vector<float> biasesOf(const Sampling &sampling, size_t width);
 
 } // namespace diecast::runtime

@@ -7,15 +7,25 @@ namespace diecast::runtime {
 
 Result<Ticket::News> Ticket::take(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex);
-  if (!changed.wait_for(lock, patience,
-                        [&] { return error || unfinished == 0 || (streams && !unread.empty()); }))
-    return News{};
+  auto hasNews = [&] { return error || unfinished == 0 || (streams && !unread.empty()); };
+  changed.wait_for(lock, patience,
+                   [&, hadBegun = hasBegun] { return hasNews() || hasBegun != hadBegun; });
+  if (!hasNews())
+    return News{.progress = {}, .hasBegun = hasBegun};
   if (error)
     return *error;
-  News news{{}, unfinished == 0};
+  News news{{}, unfinished == 0, hasBegun};
   for (auto &entry : std::exchange(unread, {}))
     news.progress.push_back(std::move(entry.second));
   return news;
+}
+
+void Ticket::cancel() {
+  std::shared_ptr<Cancellations> list = cancellations.lock();
+  if (cancelled.exchange(true) || !list || unfinished == 0)
+    return;
+  std::lock_guard lock(list->mutex);
+  list->tickets.push_back(shared_from_this());
 }
 
 void Ticket::post(Progress progress) {
@@ -31,7 +41,7 @@ void Ticket::post(Progress progress) {
     size_t index = progress.index;
     unread.emplace(index, std::move(progress));
   }
-  if (streams || unfinished == 0) {
+  if (!std::exchange(hasBegun, true) || streams || unfinished == 0) {
     lock.unlock();
     changed.notify_all();
   }
@@ -92,7 +102,7 @@ Result<std::shared_ptr<Ticket>> Service::submit(std::vector<Order> orders, bool 
     return *failure;
   if (orders.size() > options.capacity - totals.unfinished)
     return std::shared_ptr<Ticket>();
-  auto ticket = std::make_shared<Ticket>(orders.size(), streams);
+  auto ticket = std::make_shared<Ticket>(orders.size(), streams, cancellations);
   arrivals.push_back({std::move(orders), ticket, Clock::now()});
   totals.unfinished += arrivals.back().orders.size();
   changed.notify_all();
@@ -120,20 +130,42 @@ Status Service::run(Engine &engine) {
     DIECAST_TRY(goesOn);
     if (!*goesOn)
       return ok();
-    for (Task &task : tasks)
-      if (task.ticket->cancelled)
-        engine.cancel(task.completion.sequence());
-    DIECAST_TRY(engine.advance());
-    for (Task &task : tasks)
-      task.completion.update();
-
-    // Under the lock, so that a reader who sees an order end also finds its place free.
-    std::lock_guard lock(mutex);
-    totals.running = engine.runningCount();
-    for (Task &task : tasks)
-      report(task);
-    std::erase_if(tasks, [](const Task &task) { return task.completion.isDone(); });
+    takeCancellations(engine);
+    auto advanced = engine.advance();
+    DIECAST_TRY(advanced);
+    for (const std::shared_ptr<const Sequence> &sequence : *advanced)
+      touched.push_back(sequence.get());
+    reportTouched(engine);
   }
+}
+
+void Service::takeCancellations(Engine &engine) {
+  std::vector<std::shared_ptr<Ticket>> tickets;
+  {
+    std::lock_guard lock(cancellations->mutex);
+    tickets.swap(cancellations->tickets);
+  }
+  for (const std::shared_ptr<Ticket> &ticket : tickets)
+    for (const Sequence *sequence : ticket->sequences)
+      // The address of a sequence that is done may be another's by now.
+      if (auto task = tasks.find(sequence); task != tasks.end() && task->second.ticket == ticket) {
+        engine.cancel(*sequence);
+        touched.push_back(sequence);
+      }
+}
+
+void Service::reportTouched(const Engine &engine) {
+  for (const Sequence *sequence : touched)
+    tasks.at(sequence).completion.update();
+  // Under the lock, so that a reader who sees an order end also finds its place free.
+  std::lock_guard lock(mutex);
+  totals.running = engine.runningCount();
+  for (const Sequence *sequence : std::exchange(touched, {}))
+    if (auto task = tasks.find(sequence); task != tasks.end()) {
+      report(task->second);
+      if (task->second.completion.isDone())
+        tasks.erase(task);
+    }
 }
 
 Result<bool> Service::takeArrivals(Engine &engine) {
@@ -145,10 +177,18 @@ Result<bool> Service::takeArrivals(Engine &engine) {
     arrived.swap(arrivals);
   }
   for (Arrival &arrival : arrived) {
+    ++lastRequest;
     for (size_t index = 0; index < arrival.orders.size(); ++index) {
+      arrival.orders[index].origin.request = lastRequest;
       auto completion = Completion::start(engine, std::move(arrival.orders[index]));
       DIECAST_TRY(completion);
-      tasks.push_back({std::move(*completion), arrival.ticket, index, arrival.time});
+      const Sequence *sequence = &completion->sequence();
+      tasks.emplace(sequence, Task{std::move(*completion), arrival.ticket, index, arrival.time});
+      arrival.ticket->sequences.push_back(sequence);
+      if (arrival.ticket->cancelled)
+        engine.cancel(*sequence);
+      if (sequence->finish)
+        touched.push_back(sequence);
     }
   }
   arrived.clear();
@@ -206,7 +246,7 @@ void Service::report(Task &task) {
 void Service::shutDown(const Status &outcome) {
   std::unique_lock lock(mutex);
   failure = outcome ? fail("the model has been closed") : outcome.error();
-  for (const Task &task : std::exchange(tasks, {}))
+  for (const auto &[sequence, task] : std::exchange(tasks, {}))
     task.ticket->refuse(*failure);
   for (const std::vector<Arrival> *list : {&arrived, &arrivals})
     for (const Arrival &arrival : *list)

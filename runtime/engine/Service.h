@@ -8,6 +8,7 @@
 #include <condition_variable>
 #include <mutex>
 #include <thread>
+#include <unordered_map>
 
 namespace diecast::runtime {
 
@@ -27,33 +28,47 @@ struct Progress {
 };
 
 /// Where the progress of some orders gathers. It may outlive the service.
-class Ticket {
+class Ticket : public std::enable_shared_from_this<Ticket> {
 public:
-  /// Without `streams`, a reader is woken only once all the orders have ended.
-  Ticket(size_t orderCount, bool streams) : unfinished(orderCount), streams(streams) {}
+  /// Where tickets go when they are cancelled, so that the service need not look at the others.
+  struct Cancellations {
+    std::mutex mutex;
+    std::vector<std::shared_ptr<Ticket>> tickets;
+  };
+
+  /// Without `streams`, a reader is woken only by the first progress, and once all the orders have
+  /// ended.
+  Ticket(size_t orderCount, bool streams, std::weak_ptr<Cancellations> cancellations)
+      : cancellations(std::move(cancellations)), unfinished(orderCount), streams(streams) {}
 
   struct News {
     /// At most one for each order. Empty if the time ran out.
     std::vector<Progress> progress;
     bool isLast = false;
+    /// Whether any order has made progress by now.
+    bool hasBegun = false;
   };
   /// Fails for NaN logits, and if the service has failed or stopped.
   Result<News> take(std::chrono::milliseconds patience);
   /// The orders end within a step, and free their slots.
-  void cancel() { cancelled = true; }
+  void cancel();
 
 private:
   friend class Service;
   void post(Progress progress);
   void refuse(Error reason);
 
+  std::weak_ptr<Cancellations> cancellations;
+  /// Only the service's thread touches these.
+  std::vector<const Sequence *> sequences;
   std::atomic<bool> cancelled = false;
   std::mutex mutex;
   std::condition_variable changed;
   std::map<size_t, Progress> unread;
   std::optional<Error> error;
-  size_t unfinished;
+  std::atomic<size_t> unfinished;
   bool streams;
+  bool hasBegun = false;
 };
 
 /// Counts durations, by the least of `bounds` that each is within.
@@ -127,14 +142,21 @@ private:
   Status run(Engine &engine);
   /// Waits while there is nothing to do. False if the service is to stop.
   Result<bool> takeArrivals(Engine &engine);
+  void takeCancellations(Engine &engine);
+  /// Passes on what has become of the `touched` tasks, and drops those that are done.
+  void reportTouched(const Engine &engine);
   void report(Task &task);
   void shutDown(const Status &outcome);
 
   ServiceOptions options;
   std::thread thread;
   /// Only that thread touches these.
-  std::vector<Task> tasks;
+  std::unordered_map<const Sequence *, Task> tasks;
+  std::vector<const Sequence *> touched;
   std::vector<Arrival> arrived;
+  uint64_t lastRequest = 0;
+
+  std::shared_ptr<Ticket::Cancellations> cancellations = std::make_shared<Ticket::Cancellations>();
 
   mutable std::mutex mutex;
   std::condition_variable changed;

@@ -11,24 +11,20 @@ constexpr int32_t pageSize = 64;
 /// The most alternatives that a draw reports.
 constexpr int32_t topLogprobsLimit = 20;
 
-/// The sequence in one slot. The host writes this before each prefill chunk; from then on the
-/// sampler keeps it current. The initial values make a greedy draw.
+/// The sequence in one slot. The host writes this when the sequence takes the slot; from then on
+/// the sampler keeps it current, so a decode step needs nothing from the host. The initial values
+/// make a greedy draw.
 struct SequenceState {
-  /// Position of the step's first token, which is also the number of cached positions.
+  /// The position of `token`. It is 0 until the slot's first draw.
   int32_t position = 0;
-  /// Tokens in the step. The sampler sets 1, or 0 once the sequence has finished: a step that was
-  /// queued ahead then changes neither the caches, nor this record, nor the results.
-  int32_t count = 0;
-  /// The id that a decode step takes.
+  /// The id that was drawn last.
   int32_t token = 0;
-  /// Tokens sampled so far. It counts the random numbers, and indexes the result ring.
+  /// Tokens sampled so far, which is the counter of the random numbers.
   int32_t draws = 0;
-  /// The sequence finishes when `draws` reaches this. The host keeps it within the context.
-  int32_t drawLimit = 1;
-  /// Whether an EOS id finishes the sequence. Flags are 0 or 1.
-  int32_t stopAtEos = 0;
+  /// Where the next result goes in the slot's ring.
+  int32_t resultIndex = 0;
 
-  /// Whether the slot's row of the Biases counts.
+  /// Whether the slot's row of the Biases counts. Flags are 0 or 1.
   int32_t hasBiases = 0;
   /// Whether the penalties apply. Only then is the slot's row of the History read and kept current.
   int32_t hasPenalties = 0;
@@ -58,17 +54,55 @@ struct SequenceState {
 constexpr int32_t historyInPrompt = 1;
 constexpr int32_t historyPerOutput = 2;
 
-/// The Roster is a word that counts the sequences of a step, and then the slot of each.
-constexpr int32_t rosterCountWord = 0;
-constexpr int32_t rosterSlotsWord = 1;
+// The Tokens and the Outputs are tables of the next two records. The first word of row 0 is the
+// number of records, which follow from row 1.
 
-enum class StepStatus : uint8_t { Running, Eos, Limit, NotANumber };
+/// One token of a step. The tokens of a sequence are neighbours, in the order of their positions.
+struct StepToken {
+  int32_t slot = 0;
+  /// The token's position, less `SequenceState::position`.
+  int32_t offset = 0;
+  /// Or -1 for `SequenceState::token`.
+  int32_t id = 0;
+  /// Whether this is its sequence's last token in the step.
+  int32_t isLast = 0;
+};
 
-/// What the sampler tells the host about draw d, at d % resultRingSize in the ring of its slot.
+/// A token of the step whose logits are drawn from.
+struct StepOutput {
+  int32_t token = 0;
+  int32_t slot = 0;
+};
+
+/// A tile of one sequence's queries for one KV head, and the pages that it attends to. A WorkList
+/// has a word for each worker with the index of its first item, a word with the number of all
+/// items, and then the items.
+struct WorkItem {
+  int32_t slot = 0;
+  /// The sequence's tokens in the step.
+  int32_t firstToken = 0;
+  int32_t tokenCount = 0;
+  /// Among the sequence's queries in the step: token by token, each head of the KV head's group.
+  int32_t firstQuery = 0;
+  int32_t queryCount = 0;
+  int32_t kvHead = 0;
+  /// Entries of the slot's page table.
+  int32_t firstPage = 0;
+  int32_t pageCount = 0;
+
+  /// Above 1 if several items share the tile's keys (flash-decoding). Each query then has this many
+  /// partial results, from row `firstPartial + query * splitCount` on, and the item writes from
+  /// number `split` on. The last item to arrive at `counter` merges them in index order.
+  int32_t splitCount = 1;
+  int32_t split = 0;
+  int32_t firstPartial = 0;
+  int32_t counter = 0;
+};
+
+/// What the sampler tells the host about a draw.
 struct StepResult {
+  /// Or -1 if a logit was NaN.
   int32_t token;
-  /// A StepStatus. Anything but Running finishes the sequence.
-  int32_t status;
   /// The rest is written only as far as `SequenceState::logprobs` asks.
   float logprob;
   int32_t topTokens[topLogprobsLimit];

@@ -45,9 +45,6 @@ struct Manifest {
   /// The ids below this name a token, and can be drawn.
   int64_t drawnAmong = 0;
   int64_t context = 0;
-  /// If not 0, no layer sees more positions than this, the current one among them. A step then
-  /// neither reads nor looks up a page that lies wholly before the window of its first token.
-  int64_t window = 0;
   int64_t batch = 1;
   /// Set for the x86 target; otherwise the target is the H100.
   std::optional<CpuFeatures> cpu;

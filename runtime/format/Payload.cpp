@@ -31,12 +31,12 @@ void visitFields(CpuFeatures &record, auto &visit) {
 }
 
 void visitFields(Manifest &record, auto &visit) {
-  auto &[name, source, family, figures, vocabularySize, drawnAmong, context, window, batch, cpu,
-         smCount, dtype, weightBits, weightsAreFloat, groupSize, weightBytesPerToken, eosIds,
-         sampling, randomWeightsSeed, fingerprints] = record;
-  visit(name, source, family, figures, vocabularySize, drawnAmong, context, window, batch, cpu,
-        smCount, dtype, weightBits, weightsAreFloat, groupSize, weightBytesPerToken, eosIds,
-        sampling, randomWeightsSeed, fingerprints);
+  auto &[name, source, family, figures, vocabularySize, drawnAmong, context, batch, cpu, smCount,
+         dtype, weightBits, weightsAreFloat, groupSize, weightBytesPerToken, eosIds, sampling,
+         randomWeightsSeed, fingerprints] = record;
+  visit(name, source, family, figures, vocabularySize, drawnAmong, context, batch, cpu, smCount,
+        dtype, weightBits, weightsAreFloat, groupSize, weightBytesPerToken, eosIds, sampling,
+        randomWeightsSeed, fingerprints);
 }
 
 void visitFields(PanelFormat &record, auto &visit) {
@@ -44,9 +44,16 @@ void visitFields(PanelFormat &record, auto &visit) {
   visit(type, bits, groupSize, hasZeroPoints, isFloat, hasRecords);
 }
 
+void visitFields(WorkListShape &record, auto &visit) {
+  auto &[window, kvHeads, groupSize, tileQueries, rangePages, leastRanges, mostSplits, workers,
+         partials, foldsRanges] = record;
+  visit(window, kvHeads, groupSize, tileQueries, rangePages, leastRanges, mostSplits, workers,
+        partials, foldsRanges);
+}
+
 void visitFields(Buffer &record, auto &visit) {
-  auto &[kind, name, bytes, type, rows, columns, panels, depth, content] = record;
-  visit(kind, name, bytes, type, rows, columns, panels, depth, content);
+  auto &[kind, name, bytes, type, rows, columns, panels, depth, content, window, workList] = record;
+  visit(kind, name, bytes, type, rows, columns, panels, depth, content, window, workList);
 }
 
 void visitFields(TensorMap &record, auto &visit) {
@@ -70,8 +77,8 @@ void visitFields(Launch &record, auto &visit) {
 }
 
 void visitFields(Entry &record, auto &visit) {
-  auto &[kind, tokens, launches] = record;
-  visit(kind, tokens, launches);
+  auto &[tokens, sequences, scores, sumOrder, launches] = record;
+  visit(tokens, sequences, scores, sumOrder, launches);
 }
 
 void visitFields(Plan &record, auto &visit) {

@@ -42,19 +42,18 @@ enum class BufferKind : uint8_t {
   Constant,
   /// Temporaries, at offsets that the compiler planned. Starts with any content.
   Arena,
-  /// One KV cache. `bytes` is the size of one page; the runtime picks the page count, the same
-  /// for all caches. Starts with any content.
+  /// One KV cache. `bytes` is the size of one page; the runtime picks the page count, the same for
+  /// all caches of a pool. Starts with any content.
   Cache,
   /// Zeroed once. Kernels leave it zeroed again at the end of each entry.
   Counters,
-  /// The slots of the step's sequences; see DeviceState.h. A plan of one slot has none.
-  Roster,
-  /// i32 ids of a chunk's tokens.
-  Ids,
+  /// These three describe a step; see DeviceState.h.
+  Tokens,
+  Outputs,
+  WorkList,
   /// One SequenceState for each slot.
   Sequences,
-  /// For each slot, the i32 page of the caches for each `pageSize` positions. A plan without caches
-  /// has none.
+  /// For each slot, the i32 page of a pool's caches for each `pageSize` positions.
   PageTables,
   /// i32 [slots, columns]: where and how often each token has occurred.
   History,
@@ -62,10 +61,24 @@ enum class BufferKind : uint8_t {
   Biases,
   /// `resultRingSize` StepResults for each slot, in host memory that the device can write.
   Results,
-  /// f32 [sequences, columns]: the logits of their last tokens, left by decode and prefill entries.
+  /// f32 [outputs, columns]: the logits that a step drew from.
   Logits,
   /// f32 [tokens, columns]: left by score entries. Large, so allocated on first use.
   Scores,
+};
+
+/// How an attention kernel wants its work cut up; see `#plan.work_list` for the fields.
+struct WorkListShape {
+  int64_t window = 0;
+  int64_t kvHeads = 1;
+  int64_t groupSize = 1;
+  int64_t tileQueries = 1;
+  int64_t rangePages = 1;
+  int64_t leastRanges = 1;
+  int64_t mostSplits = 1;
+  int64_t workers = 1;
+  int64_t partials = 0;
+  bool foldsRanges = false;
 };
 
 struct Buffer {
@@ -81,6 +94,10 @@ struct Buffer {
   /// The depth of the matrix in those panels.
   uint64_t depth = 0;
   std::vector<uint8_t> content;
+  /// The Caches and the PageTables with the same window are one pool. If it is not 0, no query sees
+  /// more positions of these caches, its own among them.
+  int64_t window = 0;
+  std::optional<WorkListShape> workList;
 };
 
 /// A tiled TMA map over a row-major matrix: 128-byte swizzle, zeros outside the matrix.
@@ -114,27 +131,23 @@ struct Launch {
   std::vector<Argument> arguments;
 };
 
-enum class EntryKind : uint8_t {
-  /// Runs one token of each of up to `tokens` sequences, samples, and advances their states.
-  Decode,
-  /// The same for up to `tokens` tokens of one sequence, which are in Ids.
-  Prefill,
-  /// Runs up to `tokens` tokens and fills Scores. Leaves the SequenceState as it is.
-  Score,
-};
-
-/// A chain of launches. Each may start early, by programmatic dependent launch, beside those
-/// before it; the first may not start before all earlier work is done.
+/// A chain of launches that runs one step. Each launch may start early, by programmatic dependent
+/// launch, beside those before it; the first may not start before all earlier work is done.
 struct Entry {
-  EntryKind kind = EntryKind::Decode;
+  /// The most tokens in the step, and the most sequences that they belong to.
   uint32_t tokens = 1;
+  uint32_t sequences = 1;
+  /// Whether it leaves the logits of every token in Scores, and draws nothing.
+  bool scores = false;
+  /// Entries with the same number add in the same order, and so give a token the same bits.
+  uint32_t sumOrder = 0;
   std::vector<Launch> launches;
 };
 
 struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Kernel> kernels;
-  /// A Decode for the batch and perhaps for fewer, and a Prefill and a Score for each size bucket.
+  /// By rising capacity, among those that draw and among those that score.
   std::vector<Entry> entries;
 };
 

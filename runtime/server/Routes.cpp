@@ -16,8 +16,9 @@ constexpr std::string_view completionsPath = "/v1/completions";
 constexpr std::string_view modelsPath = "/v1/models";
 constexpr std::string_view oneModelPath = "/v1/models/";
 
-/// How long it may take to notice that a client has left.
-constexpr std::chrono::milliseconds patience{50};
+/// How long it may take to notice that a client has left. While a request waits in the queue this
+/// doubles up to the most, or a long queue would spend the processor on looking.
+constexpr std::chrono::milliseconds leastPatience{50}, mostPatience{30'000};
 
 HttpResponse refusal(int status, std::string_view message, std::string_view parameter = {},
                      std::string_view code = {}) {
@@ -39,7 +40,7 @@ public:
 
   HttpResponse awaitWhole(const std::function<bool()> &hasLeft) {
     while (!hasLeft()) {
-      auto news = ticket->take(patience);
+      auto news = takeNews();
       if (!news)
         return refusal(500, news.error().message);
       if (news->isLast)
@@ -51,12 +52,19 @@ public:
   std::optional<std::string> nextEvents() {
     if (isOver)
       return std::nullopt;
-    auto news = ticket->take(patience);
+    auto news = takeNews();
     isOver = !news || news->isLast;
     return news ? reply.events(*news) : asEvent(spellError(500, news.error().message));
   }
 
 private:
+  Result<runtime::Ticket::News> takeNews() {
+    auto news = ticket->take(patience);
+    patience = news && news->hasBegun ? leastPatience : std::min(2 * patience, mostPatience);
+    return news;
+  }
+
+  std::chrono::milliseconds patience = leastPatience;
   std::shared_ptr<runtime::Ticket> ticket;
   Reply reply;
   bool isOver = false;

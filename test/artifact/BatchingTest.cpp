@@ -21,8 +21,8 @@ protected:
   BatchingTest() { manifest.batch = toySlots; }
 
   void useWindow(int32_t window) {
-    manifest.window = device.window = window;
-    plan = toyPlan(/*onlySmallChunks=*/true);
+    device.window = window;
+    plan = toyPlan(window);
   }
 
   size_t cachedTokensOf(const Ids &prompt) {
@@ -35,10 +35,11 @@ protected:
   /// Requests that extend, cut and repeat one another, arriving and leaving at any time.
   size_t serveAtRandom(uint32_t seed) {
     std::mt19937 random(seed);
-    device.eosId = 17;
+    constexpr int32_t eosId = 17;
+    manifest.eosIds = {eosId};
     std::vector<Handle> all;
     for (int turn = 0; turn < 4000; ++turn) {
-      if (!engine->hasWaiting() && random() % 4 == 0) {
+      if (engine->unfinishedCount() <= toySlots && random() % 4 == 0) {
         Ids prompt = all.empty()
                          ? Ids()
                          : all[all.size() - 1 - random() % std::min<size_t>(all.size(), 6)]->ids;
@@ -56,8 +57,7 @@ protected:
       Ids prompt(sequence->ids.begin(), sequence->ids.begin() + sequence->promptTokens);
       EXPECT_EQ(outcomeOf(sequence).first,
                 continuationOf(prompt, sequence->newIds().size(), device.window));
-      EXPECT_EQ(sequence->finish == Finish::Eos &&
-                    toyNext(sequence->ids, device.window) != device.eosId,
+      EXPECT_EQ(sequence->finish == Finish::Eos && toyNext(sequence->ids, device.window) != eosId,
                 false);
       cached += sequence->cachedTokens;
     }
@@ -97,51 +97,46 @@ TEST_F(BatchingTest, EverySequenceEqualsItsSoloRunWhateverThePoolAndTheWindow) {
         ASSERT_TRUE(device.wait(*device.mark()));
         if (window != 0)
           useWindow(window);
-        uint64_t pages = runtime::pagesPerSequence(manifest, plan) + sparePages;
-        start({.kvMemory = pages * toyPageBytes, .reusesPrefixes = reuses});
+        start({.kvMemory = runtime::bytesPerSequence(manifest, plan) + sparePages * toyPageBytes,
+               .scheduling = {.reusesPrefixes = reuses}});
         EXPECT_EQ(serveAtRandom(window + sparePages) > 0, reuses);
       }
 }
 
 TEST_F(BatchingTest, AFullBatchTakesOneLaunchAStepAndAFreedSlotIsRefilledAtOnce) {
-  start({.reusesPrefixes = false});
+  start(withoutReuse);
   for (int64_t limit : {30, 10, 30, 30, 19})
     submit(promptOf(3), {.maxTokens = limit});
   drain();
-  std::vector<int32_t> sizes;
-  for (const FakeDevice::Step &step : device.steps)
-    if (step.kind == format::EntryKind::Decode)
-      sizes.push_back(step.sequences);
-  // The first sequence starts a step early. The host hears of an end a step late.
-  EXPECT_EQ(sizes.size(), 30U);
-  EXPECT_GE(std::ranges::count(sizes, toySlots), 26);
+  // The host hears of an end a step late.
+  EXPECT_EQ(device.steps.size(), 30U);
+  EXPECT_EQ(std::ranges::count(device.steps, toySlots, &FakeDevice::Step::outputs), 29);
   EXPECT_EQ(device.drains, 1);
 }
 
-TEST_F(BatchingTest, ALongPromptIsPrefilledBetweenDecodeSteps) {
+TEST_F(BatchingTest, ALongPromptSharesItsStepsWithSequencesThatDecode) {
   start();
   Handle first = submit(promptOf(3), {.maxTokens = 50});
   while (first->newIds().size() < 5)
     advance();
   submit(promptOf(290, 100), {.maxTokens = 1});
   drain();
-  std::string kinds;
-  for (const FakeDevice::Step &step : device.steps)
-    kinds += step.kind == format::EntryKind::Decode ? 'd' : 'P';
-  EXPECT_NE(kinds.find("dPdPdPd"), std::string::npos) << kinds;
+  EXPECT_EQ(device.steps.size(), 50U);
+  EXPECT_EQ(std::ranges::count(device.steps, 128, &FakeDevice::Step::tokens), 2);
 }
 
-TEST_F(BatchingTest, AShortageOfPagesMakesANewRequestWaitAndStallsNoOther) {
+TEST_F(BatchingTest, AShortageOfPagesPreemptsTheNewestAndStallsNoOther) {
   start({.kvMemory = 5 * toyPageBytes});
-  Handle first = submit(promptOf(10), {.maxTokens = 200});
-  Handle second = submit(promptOf(10, 100), {.maxTokens = 100});
-  while (!first->finish) {
-    EXPECT_TRUE(second->newIds().empty());
+  Handle first = submit(promptOf(10), {.maxTokens = 280});
+  Handle second = submit(promptOf(10, 100), {.maxTokens = 200});
+  while (!first->finish)
     advance();
-  }
-  EXPECT_EQ(device.steps.size(), 200U);
+  EXPECT_EQ(device.steps.size(), 280U);
+  EXPECT_EQ(second->newIds().size(), 2U * format::pageSize - 9);
   drain();
-  EXPECT_EQ(outcomeOf(second).first, continuationOf(promptOf(10, 100), 100));
+  EXPECT_EQ(engine->stats().preemptions, 1U);
+  EXPECT_EQ(outcomeOf(second).first, continuationOf(promptOf(10, 100), 200));
+  EXPECT_EQ(device.steps.back().state.draws, 199);
 }
 
 TEST_F(BatchingTest, SequencesThatShareAPrefixNeedItsPagesOnce) {
@@ -149,7 +144,7 @@ TEST_F(BatchingTest, SequencesThatShareAPrefixNeedItsPagesOnce) {
   for (int32_t last = 0; last < toySlots; ++last)
     submit(joined(promptOf(192), {last}), {.maxTokens = 20});
   drain();
-  EXPECT_TRUE(std::ranges::count(device.steps, toySlots, &FakeDevice::Step::sequences) > 10);
+  EXPECT_TRUE(std::ranges::count(device.steps, toySlots, &FakeDevice::Step::outputs) > 10);
 }
 
 TEST_F(BatchingTest, ASecondTurnPrefillsOnlyWhatIsNew) {
@@ -165,7 +160,7 @@ TEST_F(BatchingTest, ASecondTurnPrefillsOnlyWhatIsNew) {
 
 TEST_F(BatchingTest, AWindowFreesOldPagesAndStillReusesTheLatest) {
   useWindow(40);
-  ASSERT_EQ(runtime::pagesPerSequence(manifest, plan), 2U);
+  ASSERT_EQ(runtime::bytesPerSequence(manifest, plan), 2 * toyPageBytes);
   start({.kvMemory = 2 * toyPageBytes});
   EXPECT_EQ(cachedTokensOf(promptOf(250)), 0U);
   EXPECT_EQ(cachedTokensOf(promptOf(280)), 250U);
@@ -183,23 +178,43 @@ TEST_F(BatchingTest, NanLogitsEndOnlyTheirOwnSequence) {
 }
 
 TEST_F(BatchingTest, TheDefaultPoolIsWhatFitsUpToTheBatch) {
-  auto pages = [&] { return *runtime::choosePageCount(manifest, plan, device, {}, toySlots); };
-  EXPECT_EQ(pages(), 20U);
+  auto pages = [&] {
+    return runtime::choosePools(manifest, plan, device, {}, toySlots)->front().pages;
+  };
+  EXPECT_EQ(pages(), 20);
   device.capacity = (runtime::fixedBytes(plan) + 12 * toyPageBytes + 100) * 16 / 15;
-  EXPECT_EQ(pages(), 12U);
+  EXPECT_EQ(pages(), 12);
   device.capacity = runtime::fixedBytes(plan) + 5 * toyPageBytes;
-  EXPECT_EQ(pages(), 5U);
+  EXPECT_EQ(pages(), 5);
 }
 
-TEST(PagePoolTest, RemembersNoMorePrefixesThanItsPagesNeed) {
-  runtime::PagePool pool(8, {});
+TEST_F(BatchingTest, PoolsShareTheMemorySoThatEachHoldsAWholeSequence) {
+  useWindow(40);
+  plan.buffers.push_back(plan.buffers[static_cast<size_t>(format::BufferKind::Cache)]);
+  plan.buffers.back().window = 0;
+  auto pages = [&](uint64_t total) {
+    auto pools = *runtime::choosePools(manifest, plan, device, total * toyPageBytes, toySlots);
+    return std::pair(pools.front().pages, pools.back().pages);
+  };
+  // Those of the window, and those of the whole context.
+  EXPECT_EQ(pages(7), std::pair(2L, 5L));
+  EXPECT_EQ(pages(14), std::pair(4L, 10L));
+  EXPECT_EQ(pages(21), std::pair(7L, 14L));
+  EXPECT_EQ(pages(28), std::pair(8L, 20L));
+  EXPECT_EQ(pages(70), std::pair(20L, 50L));
+}
+
+TEST(KvCacheTest, RemembersNoMorePrefixesThanItsPagesNeed) {
+  runtime::PoolSize size{{}, 8};
+  runtime::KvCache cache({&size, 1});
   for (int32_t first = 0; first < 1000; ++first) {
-    Ids ids = promptOf(100, first);
-    auto lease = pool.lease(ids, 100);
-    lease->cover(0, 100);
-    lease->publish(ids, /*hasEnded=*/true);
+    runtime::KvCache::Lease lease(cache, {});
+    std::vector<runtime::TableChange> changes;
+    ASSERT_TRUE(lease.cover(100, 0, changes));
+    lease.publish(promptOf(100, first), /*hasEnded=*/true);
   }
-  EXPECT_EQ(pool.prefixCount(), 8U);
+  // And the root of the scope.
+  EXPECT_EQ(cache.prefixCount(), 8U + 1);
 }
 
 } // namespace

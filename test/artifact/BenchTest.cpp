@@ -37,6 +37,20 @@ TEST(BenchTest, AnEarlierTurnIsNotPrefilledAgain) {
   EXPECT_NEAR(figure("prefill_tokens_per_s") * figure("time_to_first_token_s"), 30, 1e-9);
 }
 
+TEST(BenchTest, RequestsAddThroughputAndPercentiles) {
+  nlohmann::json report =
+      benchReport({"--requests", "7", "--prompt-tokens", "200", "--new-tokens", "10"});
+  auto figure = [&](const std::string &name) { return report.at(name).get<double>(); };
+  EXPECT_EQ(figure("steps"), 7 * (2 + 9));
+  EXPECT_NEAR(figure("prefill_tokens_per_s") / figure("output_tokens_per_s"), 20, 1e-9);
+  for (std::string name : {"time_to_first_token", "inter_token", "latency"}) {
+    EXPECT_LE(figure(name + "_p50_s"), figure(name + "_p90_s"));
+    EXPECT_LE(figure(name + "_p90_s"), figure(name + "_p99_s"));
+  }
+  EXPECT_TRUE(
+      benchReport({"--requests", "2", "--new-tokens", "1"}).at("inter_token_p50_s").is_null());
+}
+
 TEST(BenchTest, OneNewTokenHasNoDecodeSpeed) {
   EXPECT_TRUE(benchReport({"--new-tokens", "1"}).at("decode_tokens_per_s").is_null());
 }

@@ -26,6 +26,8 @@ inline Ids continuationOf(Ids history, size_t count, int32_t window = toyContext
   return {history.end() - count, history.end()};
 }
 
+constexpr runtime::EngineOptions withoutReuse{.scheduling = {.reusesPrefixes = false}};
+
 class EngineFixture : public testing::Test {
 protected:
   using Handle = std::shared_ptr<const runtime::Sequence>;

@@ -13,7 +13,7 @@ bool failsWith(const Result<T> &result, std::string_view words) {
 
 class EngineTest : public EngineFixture {
 protected:
-  EngineTest() { start({.reusesPrefixes = false}); }
+  EngineTest() { start(withoutReuse); }
 
   std::vector<uint8_t> &memory(format::BufferKind kind) {
     return device.allocations[static_cast<size_t>(kind)];
@@ -25,7 +25,7 @@ TEST_F(EngineTest, MatchesAPlainLoopAtEveryPromptLength) {
     ASSERT_EQ(generate(promptOf(length), {.maxTokens = 20}),
               Outcome(continuationOf(promptOf(length), 20), Finish::Length))
         << length;
-  EXPECT_EQ(device.programsPrepared, 4);
+  EXPECT_EQ(device.programsPrepared, 5);
 }
 
 TEST_F(EngineTest, PrefillsWithTheLargestBucketThenTheSmallestThatFits) {
@@ -35,13 +35,13 @@ TEST_F(EngineTest, PrefillsWithTheLargestBucketThenTheSmallestThatFits) {
     std::vector<uint32_t> used;
     used.reserve(device.steps.size());
     for (const FakeDevice::Step &step : device.steps)
-      used.push_back(step.bucket);
+      used.push_back(step.capacity);
     return used;
   };
-  EXPECT_EQ(buckets(1), std::vector<uint32_t>({16}));
+  EXPECT_EQ(buckets(1), std::vector<uint32_t>({1}));
   EXPECT_EQ(buckets(16), std::vector<uint32_t>({16}));
   EXPECT_EQ(buckets(17), std::vector<uint32_t>({64}));
-  EXPECT_EQ(buckets(129), std::vector<uint32_t>({128, 16}));
+  EXPECT_EQ(buckets(129), std::vector<uint32_t>({128, 1}));
   EXPECT_EQ(buckets(290), std::vector<uint32_t>({128, 128, 64}));
 }
 
@@ -49,8 +49,10 @@ TEST_F(EngineTest, DecodesWithOneLaunchATokenAndNoDrain) {
   int uploadsBefore = device.uploads;
   generate(promptOf(5), {.maxTokens = 200});
   EXPECT_EQ(device.steps.size(), 200U);
-  // The roster, the ids, the state and four pages; and the wait for the last token.
-  EXPECT_EQ(device.uploads - uploadsBefore, 7);
+  // The state; the tokens, outputs and work list of the prompt and of the first decode step; and
+  // the first page. Each of three more pages takes an entry of the table and a new work list.
+  EXPECT_EQ(device.uploads - uploadsBefore, 1 + 2 * 3 + 1 + 3 * 2);
+  // The wait for the last token.
   EXPECT_EQ(device.drains, 1);
 }
 
@@ -58,7 +60,7 @@ TEST_F(EngineTest, StopsAtEosInAnyPlaceAndThenServesAnotherPrompt) {
   Ids prompt = promptOf(toyContext - 9);
   Ids expected = continuationOf(prompt, 9);
   for (size_t place = 0; place < expected.size(); ++place) {
-    device.eosId = expected[place];
+    manifest.eosIds = {expected[place]};
     EXPECT_EQ(generate(prompt, {}), Outcome(continuationOf(prompt, place), Finish::Eos));
     EXPECT_EQ(generate(prompt, {.ignoreEos = true}), Outcome(expected, Finish::Length));
   }
@@ -109,7 +111,7 @@ TEST_F(EngineTest, ScoresEachPositionWhereverPrefillEnds) {
       return ok();
     }));
     EXPECT_EQ(best, expected) << prefill;
-    EXPECT_EQ(std::ranges::count(device.steps, format::EntryKind::Decode, &FakeDevice::Step::kind),
+    EXPECT_EQ(std::ranges::count(device.steps, runtime::Phase::Decode, &FakeDevice::Step::phase),
               static_cast<int64_t>(toyContext - prefill));
   }
 }
@@ -150,15 +152,29 @@ TEST_F(EngineTest, RefusesWhatDoesNotFit) {
 TEST_F(EngineTest, TheBenchmarkTimesPrefillAndDecodeApart) {
   auto countSteps = [&] { return static_cast<double>(device.steps.size()); };
   manifest.batch = 2;
-  start({.reusesPrefixes = false, .interleaves = false});
-  device.eosId = toyNext(promptOf(200));
+  runtime::SchedulerOptions apart{.reusesPrefixes = false, .prefillsFirst = true};
+  start({.scheduling = apart});
+  manifest.eosIds = {toyNext(promptOf(200))};
   std::vector<Ids> prompts(2, promptOf(200));
   auto run = runtime::benchmark(*engine, prompts, {.maxTokens = 10}, countSteps);
   EXPECT_EQ(std::tuple(run->firstTokenSeconds, run->prefillSeconds, run->decodeSeconds),
             std::tuple(3, 4, 9));
-  start({.kvMemory = 1280, .reusesPrefixes = false, .interleaves = false});
+  start({.kvMemory = 1280, .scheduling = apart});
   EXPECT_TRUE(failsWith(runtime::benchmark(*engine, prompts, {.maxTokens = 10}, countSteps),
                         "--kv-memory"));
+}
+
+TEST_F(EngineTest, TheServingBenchmarkKeepsItsClientsBusyAndTimesEachToken) {
+  auto countSteps = [&] { return static_cast<double>(device.steps.size()); };
+  manifest.batch = toySlots;
+  start(withoutReuse);
+  auto run = runtime::benchmarkServing(
+      *engine, 6, 2, [] { return promptOf(20); }, {.maxTokens = 10}, countSteps);
+  EXPECT_EQ(std::tuple(run->steps, run->seconds, engine->stats().mostRunning),
+            std::tuple(30U, 30, 2U));
+  EXPECT_EQ(run->firstToken, std::vector<double>(6, 1));
+  EXPECT_EQ(run->interToken, std::vector<double>(54, 1));
+  EXPECT_EQ(run->lastToken, std::vector<double>(6, 10));
 }
 
 } // namespace

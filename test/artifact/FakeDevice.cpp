@@ -9,8 +9,6 @@
 namespace diecast::test {
 
 using format::BufferKind;
-using format::EntryKind;
-using format::StepStatus;
 
 /// Logits have padding, which the host must skip.
 constexpr uint64_t toyColumns = toyVocabulary + 24;
@@ -23,26 +21,30 @@ format::Manifest toyManifest() {
   return manifest;
 }
 
-format::Plan toyPlan(bool onlySmallChunks) {
+format::Plan toyPlan(int32_t window) {
   // Each buffer's index is its kind.
   format::Plan plan;
   auto add = [&](BufferKind kind, uint64_t bytes, uint64_t rows = 0, uint64_t columns = 0) {
     plan.buffers.push_back(
-        {kind, "toy", bytes, format::ElementType::F32, rows, columns, {}, 0, {}});
+        {kind, "toy", bytes, format::ElementType::F32, rows, columns, {}, 0, {}, 0, {}});
   };
   add(BufferKind::Weight, 4096, 4, 256);
   add(BufferKind::Constant, 3);
   plan.buffers.back().content = {0, 128, 255};
   add(BufferKind::Arena, 64);
   add(BufferKind::Cache, format::pageSize * sizeof(int32_t));
+  plan.buffers.back().window = window;
   add(BufferKind::Counters, 16);
   auto addWords = [&](BufferKind kind, uint64_t rows, uint64_t columns) {
     add(kind, rows * columns * sizeof(int32_t), rows, columns);
   };
-  addWords(BufferKind::Roster, 1, format::rosterSlotsWord + toySlots);
-  addWords(BufferKind::Ids, 128, 1);
+  addWords(BufferKind::Tokens, 1 + 128, sizeof(format::StepToken) / sizeof(int32_t));
+  addWords(BufferKind::Outputs, 1 + toySlots, sizeof(format::StepOutput) / sizeof(int32_t));
+  addWords(BufferKind::WorkList, 3 + 16 * sizeof(format::WorkItem) / sizeof(int32_t), 1);
+  plan.buffers.back().workList = {.window = window, .tileQueries = 64, .workers = 2};
   addWords(BufferKind::Sequences, toySlots, sizeof(format::SequenceState) / sizeof(int32_t));
   addWords(BufferKind::PageTables, toySlots, toyPages);
+  plan.buffers.back().window = window;
   addWords(BufferKind::History, toySlots, toyColumns);
   addWords(BufferKind::Biases, toySlots, toyColumns);
   add(BufferKind::Results, sizeof(format::StepResult) * toySlots * format::resultRingSize);
@@ -50,17 +52,19 @@ format::Plan toyPlan(bool onlySmallChunks) {
   add(BufferKind::Scores, 128 * toyColumns * sizeof(float), 128, toyColumns);
 
   format::TensorMap map{format::ElementType::F16, 4, 250, 1024, 8, 64};
-  format::Launch body{0, {3, 2, 1}, {{0, uint64_t{1} << 33, map}}};
+  format::Launch body{
+      0,
+      {3, 2, 1},
+      {{0, uint64_t{1} << 33, map}, {static_cast<uint32_t>(BufferKind::WorkList), 0, {}}}};
   format::Launch scorer{0, {1, 1, 1}, {{static_cast<uint32_t>(BufferKind::Scores), 0, {}}}};
   plan.kernels.push_back({"toy", 128, 200'000});
-  plan.entries.push_back({EntryKind::Decode, 1, {body}});
-  plan.entries.push_back({EntryKind::Decode, toySlots, {body}});
-  for (uint32_t tokens : {64, 128, 16}) {
-    if (onlySmallChunks && tokens > 16)
-      continue;
-    plan.entries.push_back({EntryKind::Prefill, tokens, {body}});
-    plan.entries.push_back({EntryKind::Score, tokens, {body, scorer}});
-  }
+  uint32_t largest = window == 0 ? 128 : 16;
+  for (uint32_t tokens : {1, 4, 16, 64, 128})
+    if (tokens <= largest)
+      plan.entries.push_back({tokens, std::min<uint32_t>(tokens, toySlots), false, 0, {body}});
+  for (uint32_t tokens : {16, 64, 128})
+    if (tokens <= largest)
+      plan.entries.push_back({tokens, toySlots, true, 0, {body, scorer}});
   return plan;
 }
 
@@ -113,8 +117,8 @@ FakeDevice::prepare(const format::Plan &, const format::Entry &entry,
   return static_cast<Program>(programsPrepared++);
 }
 
-Status FakeDevice::launch(Program program) {
-  queue.emplace_back([this, program] { execute(programs[static_cast<size_t>(program)]); });
+Status FakeDevice::launch(Program program, runtime::Phase phase) {
+  queue.emplace_back([=, this] { execute(programs[static_cast<size_t>(program)], phase); });
   return ok();
 }
 
@@ -132,54 +136,62 @@ static T *bufferAt(std::span<const runtime::Placement> placements, BufferKind ki
   return reinterpret_cast<T *>(placements[static_cast<size_t>(kind)].address);
 }
 
-void FakeDevice::execute(const Prepared &program) {
-  const int32_t *roster = bufferAt<int32_t>(program.placements, BufferKind::Roster);
-  const int32_t *slots = roster + format::rosterSlotsWord;
-  int32_t count = roster[format::rosterCountWord];
-  steps.push_back(
-      {program.entry->kind, program.entry->tokens, count,
-       bufferAt<format::SequenceState>(program.placements, BufferKind::Sequences)[*slots]});
-  for (int32_t row = 0; row < count; ++row)
-    advance(program, row, slots[row]);
+/// The records of the Tokens or the Outputs.
+template <typename Record>
+static std::span<const Record> tableAt(std::span<const runtime::Placement> placements,
+                                       BufferKind kind) {
+  return {bufferAt<Record>(placements, kind) + 1,
+          static_cast<size_t>(*bufferAt<int32_t>(placements, kind))};
 }
 
-void FakeDevice::advance(const Prepared &program, int32_t row, int32_t slot) const {
+void FakeDevice::execute(const Prepared &program, runtime::Phase phase) {
   auto at = [&]<typename T>(BufferKind kind, T) { return bufferAt<T>(program.placements, kind); };
-  format::SequenceState &state = at(BufferKind::Sequences, format::SequenceState{})[slot];
-  auto cached = [&](int32_t position) -> uint32_t & {
-    int32_t page = at(BufferKind::PageTables, 0)[slot * toyPages + position / format::pageSize];
-    return at(BufferKind::Cache, 0U)[page * format::pageSize + position % format::pageSize];
-  };
-  if (state.count == 0)
-    return;
-  const int32_t *ids =
-      program.entry->kind == EntryKind::Decode ? &state.token : at(BufferKind::Ids, 0);
-  for (int32_t token = 0, position = state.position; token < state.count; ++token, ++position)
-    cached(position) = extendHash(position == 0 ? 1 : cached(position - 1), ids[token]);
+  std::span tokens = tableAt<format::StepToken>(program.placements, BufferKind::Tokens);
+  std::span outputs = tableAt<format::StepOutput>(program.placements, BufferKind::Outputs);
+  format::SequenceState *states = at(BufferKind::Sequences, format::SequenceState{});
+  steps.push_back({phase, program.entry->tokens, static_cast<int32_t>(tokens.size()),
+                   static_cast<int32_t>(outputs.size()), states[tokens.front().slot]});
 
-  auto writeLogits = [&](float *logits, int32_t length) {
-    std::fill_n(logits, toyColumns, NAN);
-    std::fill_n(logits, toyVocabulary, length == nanAfter ? NAN : 0);
-    logits[attend(length, window, cached)] = 1;
+  auto cacheOf = [&](int32_t slot) {
+    return [&, slot](int32_t position) -> uint32_t & {
+      int32_t page = at(BufferKind::PageTables, 0)[slot * toyPages + position / format::pageSize];
+      return at(BufferKind::Cache, 0U)[page * format::pageSize + position % format::pageSize];
+    };
   };
-  if (program.entry->kind == EntryKind::Score) {
-    for (int32_t token = 0; token < state.count; ++token)
-      writeLogits(at(BufferKind::Scores, 0.F) + token * toyColumns, state.position + token + 1);
-    return;
+  auto positionOf = [&](format::StepToken token) {
+    return states[token.slot].position + token.offset;
+  };
+  for (format::StepToken token : tokens) {
+    auto cached = cacheOf(token.slot);
+    int32_t position = positionOf(token);
+    cached(position) = extendHash(position == 0 ? 1 : cached(position - 1),
+                                  token.id < 0 ? states[token.slot].token : token.id);
   }
 
-  state.position += state.count;
-  writeLogits(at(BufferKind::Logits, 0.F) + row * toyColumns, state.position);
-  state.token = attend(state.position, window, cached);
-  StepStatus status = state.position == nanAfter                ? StepStatus::NotANumber
-                      : state.stopAtEos && state.token == eosId ? StepStatus::Eos
-                      : state.draws + 1 == state.drawLimit      ? StepStatus::Limit
-                                                                : StepStatus::Running;
-  int32_t place = slot * format::resultRingSize + state.draws++ % format::resultRingSize;
-  format::StepResult &result = at(BufferKind::Results, format::StepResult{})[place];
-  result.token = state.token;
-  result.status = static_cast<int32_t>(status);
-  state.count = status == StepStatus::Running;
+  // Returns the likeliest token, or -1 for NaN.
+  auto writeLogits = [&](BufferKind kind, size_t row, format::StepToken token) {
+    float *logits = at(kind, 0.F) + row * toyColumns;
+    int32_t length = positionOf(token) + 1;
+    int32_t best = attend(length, window, cacheOf(token.slot));
+    std::fill_n(logits, toyColumns, NAN);
+    std::fill_n(logits, toyVocabulary, length == nanAfter ? NAN : 0);
+    logits[best] = 1;
+    return length == nanAfter ? -1 : best;
+  };
+  for (size_t row = 0; row < tokens.size() && program.entry->scores; ++row)
+    writeLogits(BufferKind::Scores, row, tokens[row]);
+  for (size_t row = 0; row < outputs.size(); ++row) {
+    format::StepToken token = tokens[outputs[row].token];
+    format::SequenceState &state = states[outputs[row].slot];
+    int32_t drawn = writeLogits(BufferKind::Logits, row, token);
+    at(BufferKind::Results,
+       format::StepResult{})[token.slot * format::resultRingSize + state.resultIndex]
+        .token = drawn;
+    state.position = positionOf(token) + 1;
+    state.token = std::max(drawn, 0);
+    state.resultIndex = (state.resultIndex + 1) % format::resultRingSize;
+    ++state.draws;
+  }
 }
 
 } // namespace diecast::test

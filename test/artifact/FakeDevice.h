@@ -15,8 +15,9 @@ constexpr int32_t toyContext = 300;
 constexpr int32_t toySlots = 4;
 
 format::Manifest toyManifest();
-/// Its buckets are of 16, 64 and 128 tokens, or of 16 alone. It has room for `toySlots`.
-format::Plan toyPlan(bool onlySmallChunks = false);
+/// It has steps of 1, 4, 16, 64 and 128 tokens, and room for `toySlots`. With a window they end
+/// at 16.
+format::Plan toyPlan(int32_t window = 0);
 
 /// The toy model's next token, which depends on every id before it and on their order.
 int32_t toyNext(std::span<const int32_t> history, int32_t window = toyContext);
@@ -25,15 +26,15 @@ int32_t toyNext(std::span<const int32_t> history, int32_t window = toyContext);
 class FakeDevice final : public runtime::Device {
 public:
   uint64_t capacity = uint64_t{1} << 30;
-  int32_t eosId = -1;
   /// The logits that follow this many ids are NaN.
   int32_t nanAfter = -1;
   int32_t window = toyContext;
 
   struct Step {
-    format::EntryKind kind;
-    uint32_t bucket;
-    int32_t sequences;
+    runtime::Phase phase;
+    uint32_t capacity;
+    int32_t tokens;
+    int32_t outputs;
     /// Of the first sequence.
     format::SequenceState state;
   };
@@ -53,7 +54,7 @@ public:
   Status download(runtime::DeviceAddress source, std::span<uint8_t> target) override;
   Result<Program> prepare(const format::Plan &plan, const format::Entry &entry,
                           std::span<const runtime::Placement> placements) override;
-  Status launch(Program program) override;
+  Status launch(Program program, runtime::Phase phase) override;
   Result<Marker> mark() override { return static_cast<Marker>(done + queue.size()); }
   Status wait(Marker marker) override;
 
@@ -62,8 +63,7 @@ private:
     const format::Entry *entry;
     std::vector<runtime::Placement> placements;
   };
-  void execute(const Prepared &program);
-  void advance(const Prepared &program, int32_t row, int32_t slot) const;
+  void execute(const Prepared &program, runtime::Phase phase);
 
   std::vector<Prepared> programs;
   std::deque<std::function<void()>> queue;

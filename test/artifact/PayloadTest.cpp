@@ -9,7 +9,7 @@ namespace diecast::test {
 
 TEST(PayloadTest, RoundTrips) {
   const std::vector<uint8_t> tokenizer(1000, 0xfe), chatTemplate(10, 0xfd);
-  format::Payload original{toyManifest(), toyPlan(), tokenizer, chatTemplate};
+  format::Payload original{toyManifest(), toyPlan(/*window=*/40), tokenizer, chatTemplate};
   original.manifest.name = "modèle";
   original.manifest.figures = {{"negative", -5}};
   original.manifest.sampling.topP = 0.9;
@@ -25,6 +25,7 @@ TEST(PayloadTest, RoundTrips) {
   EXPECT_TRUE(decoded.manifest.cpu.value().vnni);
   EXPECT_EQ(decoded.manifest.randomWeightsSeed, UINT64_MAX);
   EXPECT_EQ(decoded.plan.buffers.at(1).content, original.plan.buffers[1].content);
+  EXPECT_EQ(decoded.plan.buffers.at(static_cast<size_t>(format::BufferKind::Cache)).window, 40);
 
   const format::Launch &launch = decoded.plan.entries.back().launches.at(0);
   EXPECT_EQ(launch.grid, (std::array<uint32_t, 3>{3, 2, 1}));

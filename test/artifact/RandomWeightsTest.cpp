@@ -14,7 +14,7 @@ using format::ElementType;
 
 template <typename T>
 static std::vector<T> drawWeight(uint64_t seed, const char *name, ElementType type, uint64_t rows) {
-  format::Buffer weight{format::BufferKind::Weight, name, 0, type, rows, 4096, {}, 0, {}};
+  format::Buffer weight{format::BufferKind::Weight, name, 0, type, rows, 4096, {}, 0, {}, 0, {}};
   std::vector<T> values(rows * weight.columns);
   EXPECT_TRUE(runtime::makeRandomWeights(seed)->read(
       weight, 0, {reinterpret_cast<uint8_t *>(values.data()), runtime::tensorBytes(weight)}));

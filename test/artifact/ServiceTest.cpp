@@ -15,7 +15,7 @@ protected:
 
   std::unique_ptr<runtime::Service> serve(runtime::ServiceOptions options = {}) {
     auto loadEngine = [this] {
-      start({.reusesPrefixes = false});
+      start(withoutReuse);
       return engine.get();
     };
     return std::move(
@@ -73,6 +73,20 @@ TEST_F(ServiceTest, NotANumberFailsOnlyItsOwnTicket) {
   EXPECT_EQ(gather(*bad).error().message, runtime::explainNotANumber().message);
   EXPECT_EQ(gather(*good)->ids, continuationOf(promptOf(30), 10));
   EXPECT_TRUE(service->health());
+}
+
+TEST_F(ServiceTest, ACancelEndsTheOrdersThatStillWait) {
+  auto service = serve();
+  auto ticket = *service->submit(std::vector(5000, orderOf({1}, 200)), /*streams=*/false);
+  while (!ticket->take(std::chrono::seconds(1))->hasBegun) {
+  }
+  ticket->cancel();
+  Result<runtime::Ticket::News> news = ticket->take({});
+  while (!news->isLast)
+    news = ticket->take(std::chrono::seconds(1));
+  EXPECT_EQ(news->progress.size(), 5000U);
+  EXPECT_EQ(news->progress.back().ending, Ending::Cancelled);
+  EXPECT_EQ(service->counts().unfinished, 0U);
 }
 
 TEST_F(ServiceTest, TicketsOutliveIt) {

@@ -201,11 +201,11 @@ def test_the_sampler_is_measured_against_the_layers_of_its_own_run():
     assert generation.added_share(profile(1, 2, 0), profile(3, 2.2, 0.3), 50) == pytest.approx(0.05)
 
 
-def test_a_position_costs_what_attention_and_its_merge_take_in_a_step():
+def test_a_position_costs_what_attention_takes_in_a_step():
     times = {
         "gemv_64x8_0": (9, 8),
         "attention_8_1": (3, 8),
-        "merge_8_1": (1, 8),
+        "attention_16_0": (1, 8),
         "commit_1": (2, 4),
     }
     profile = {name: {"seconds": s, "launches": count} for name, (s, count) in times.items()}

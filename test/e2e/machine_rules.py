@@ -23,8 +23,8 @@ def broken_rules(access, buffer, is_output):
             yield "a weight is loaded in pieces under 16 bytes"
 
 
-def launch_faults(entry, accesses, buffers, outputs):
-    for index, buffer in enumerate(buffers):
+def launch_faults(launch, accesses, outputs):
+    for index, buffer in enumerate(launch.buffers):
         own = [access for access in accesses if index in access.parameters]
         is_output = buffer.kind == "scratch" or buffer in outputs
         for access in own:
@@ -34,7 +34,7 @@ def launch_faults(entry, accesses, buffers, outputs):
             yield "a parameter is never used", f"parameter {index}"
         starts_early = any(access.phases == {"early"} or access.is_lookup for access in own)
         is_urgent = buffer.kind == "matrix" or (
-            buffer.kind in ("vector", "bias") and entry.startswith("decode")
+            buffer.kind in ("vector", "bias") and launch.decodes
         )
         if is_urgent and not starts_early:
             yield "nothing of a weight is fetched before the wait", f"parameter {index}"
@@ -55,7 +55,7 @@ def find_faults(entries, kernels):
         outputs = set()
         for launch in launches:
             name, buffers = launch.kernel, launch.buffers
-            for rule, place in launch_faults(entry, kernels[name].accesses, buffers, outputs):
+            for rule, place in launch_faults(launch, kernels[name].accesses, outputs):
                 faults.setdefault(rule, f"{entry}: {name}, {place}")
             for access in kernels[name].accesses:
                 if access.kind == "store":

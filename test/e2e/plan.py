@@ -26,6 +26,8 @@ class Launch:
     """Behind each parameter."""
     tiles: int = 1
     """Units of work, of which a persistent block takes several."""
+    decodes: bool = False
+    """Whether a full step of its entry has one token of each sequence."""
 
 
 def stored_bytes(text):
@@ -42,9 +44,15 @@ def read_weight(text):
     return Buffer(kind, name, stored_bytes(text), elements, format)
 
 
-def read_launch(text, buffers):
+def is_decoding(entry):
+    tokens, sequences = re.search(r"<tokens = (\d+)(?:, sequences = (\d+))?", entry).groups("1")
+    return tokens == sequences
+
+
+def read_launch(text, buffers, decodes):
     name, arguments, tiles = re.match(r"@(\w+) .*?\((.*?)\).*?<tiles = (\d+)", text).groups()
-    return Launch(name, [buffers[argument] for argument in arguments.split(", ")], int(tiles))
+    used = [buffers[argument] for argument in arguments.split(", ")]
+    return Launch(name, used, int(tiles), decodes)
 
 
 def read_plan(diecast, *model) -> dict[str, list[Launch]]:
@@ -54,8 +62,9 @@ def read_plan(diecast, *model) -> dict[str, list[Launch]]:
     for value, op, rest in re.findall(r"^ *(?:(%\w+) = )?plan\.(\w+) (.*)", text, re.MULTILINE):
         if op == "entry":
             launches = entries[rest.split()[0][1:]] = []
+            decodes = is_decoding(rest)
         elif op == "launch":
-            launches.append(read_launch(rest, buffers))
+            launches.append(read_launch(rest, buffers, decodes))
         elif op == "tensor_map":
             buffers[value] = buffers[rest.split()[0]]
         elif op == "weight":

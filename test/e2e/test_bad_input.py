@@ -198,7 +198,7 @@ def test_tensor(own_model, refused, name, tensor, message):
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        ("--batch 257", 2, "--batch"),
+        ("--batch 1025", 2, "--batch"),
         ("--cpu avx2", 1, "--cpu avx2 is for --target cpu"),
         ("--quant fp8 --group-size 32", 1, "--quant fp8 takes --group-size channel or 128"),
         ("--target cpu --quant fp8", 1, "--quant fp8 is for --target h100"),

@@ -53,7 +53,7 @@ def test_a_candidate_is_accurate(tiny_model, compiled, tmp_path, quant, sms, can
 @pytest.mark.parametrize("quant", QUANTS)
 def test_the_first_candidates_take_the_hardest_paths(diecast, tiny_model, quant):
     schedules = read_schedules(diecast, tiny_model(**MODEL), *flags_of(quant, 2, 0))
-    chunk = [fields for name, fields in schedules.items() if name.startswith("chunk512/")]
+    chunk = [fields for name, fields in schedules.items() if name.startswith("step512/")]
     assert any(fields.get("cluster") == fields.get("blocks") == 2 for fields in chunk)
     assert any(fields.get("staggered") for fields in chunk)
 

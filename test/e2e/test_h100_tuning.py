@@ -13,7 +13,7 @@ from e2e.schedules import CANDIDATES, read_schedules
 from e2e.test_tuning import tuning_file
 
 SECTION = "h100/132 bf16"
-GEMM = "chunk128/gemm_384x128"
+GEMM = "step128/gemm_384x128"
 SCHEDULE = {"tokens": 64, "rows": 96, "stages": 5, "cluster": 2, "blocks": 4}
 
 

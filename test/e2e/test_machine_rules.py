@@ -100,7 +100,9 @@ def test_the_original_is_clean(plan, kernels):
     ],
 )
 def test_a_mutant_is_caught(plan, ptx, kernels, assemble, kernel, pattern, replacement, rule):
-    name = f"{kernel}_0"
+    # Of the GEMMs of a shape, the largest step's takes the large tiles.
+    launches = plan["step128" if kernel.startswith("gemm") else "step1"]
+    name = next(one.kernel for one in launches if one.kernel.startswith(kernel))
     mutant = assemble(mutate(ptx, pattern, replacement), "--entry", name)
     assert name in find_faults(plan, kernels | mutant).get(rule, "")
 
@@ -113,7 +115,7 @@ def test_each_parameter_is_traced_through_a_choice(plan, kernels, kernel):
     assert len(matrices) == 3
     for index in matrices:
         changed = [*buffers[:index], Buffer("scratch"), *buffers[index + 1 :]]
-        faults = find_faults({"decode": [Launch(kernel, changed)]}, kernels)
+        faults = find_faults({"step1": [Launch(kernel, changed, decodes=True)]}, kernels)
         assert f"parameter {index}," in faults[EARLY_OUTPUT]
 
 

@@ -1,12 +1,16 @@
 """SmolLM2-135M-Instruct and GPT-2 on the simulator and on the CPU, against transformers."""
 
+from pathlib import Path
+
 import pytest
 import tokenizers
 import torch
 
 from e2e.models import Reference, load
+from e2e.test_ragged_steps import alone, pool_of, with_stats
 
 PROMPT = "The capital of France is"
+CHAT_WORDS = (30, 28, 3, 29, 31, 90, 1, 12, 5, 45, 8, 2)
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +41,23 @@ def test_greedy_text(smollm2, artifact, tokenizer):
     if output["ids"] != expected:
         chosen = output["ids"] + [model.config.eos_token_id] * (output["finish_reason"] == "stop")
         Reference.of(smollm2, prompt + chosen).check_greedy(chosen)
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("h100", marks=pytest.mark.long)])
+def test_twelve_chats_from_the_smallest_pool(smollm2, compiled, for_cpu, tmp_path, target):
+    model = ("HuggingFaceTB/SmolLM2-135M-Instruct", "--batch", 8, "--context", 320)
+    artifact = (for_cpu if target == "cpu" else compiled)(*model).simulated("--fast")
+    words = (Path(__file__).parents[1] / "data/perplexity.txt").read_text().split()
+    system = {"role": "system", "content": "Go on with the story."}
+    lines = [
+        {"messages": [system, {"role": "user", "content": " ".join(words[start : start + count])}]}
+        for start, count in zip(range(20, 1220, 100), CHAT_WORDS, strict=True)
+    ]
+    flags = ("--no-prefix-reuse", "--max-tokens", 8, "--temperature", 0, "--logprobs", 1)
+    answers, stats = with_stats(artifact, tmp_path, lines, *flags, *pool_of(artifact, 1))
+    assert stats["most_running"] > 2
+    assert stats["preemptions"] > 0
+    assert answers == alone(artifact, lines, *flags)
 
 
 @pytest.mark.parametrize("target", ["cpu", pytest.param("h100", marks=pytest.mark.long)])

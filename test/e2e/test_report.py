@@ -114,7 +114,7 @@ def test_kernels_are_those_of_the_executable(page, config):
     for name, row in rows.items():
         assert int(row["Registers"]) == kernels[name].registers
         assert row["Blocks × threads"].endswith(f" × {kernels[name].threads}")
-    decode = page.kernels("decode")
+    decode = page.kernels("step1")
     launches = Artifact(executable, None).info()["launches_per_token"]
     assert sum(int(row["Launches"]) for row in decode.values()) == launches
     down = decode[f"gemv_{HIDDEN}x{INTERMEDIATE}_0"]
@@ -126,7 +126,7 @@ def test_kernels_are_those_of_the_executable(page, config):
 
 
 def test_fusions_of_a_llama(page):
-    assert fused(page, "decode") == [
+    assert fused(page, "step1") == [
         ["lookup"],
         ["norm", "matmul", "RoPE", "matmul", "RoPE", "append", "matmul", "append"],
         [],
@@ -142,7 +142,7 @@ def test_fusions_of_a_llama(page):
 def test_what_is_not_fused_is_not_shown_as_fused(diecast, config, tmp_path):
     (own := tmp_path / "config.json").write_text(config.read_text())
     page = write_report(diecast, own, "--disable-fusion", "epilogue", "--quant", "fp8", context=64)
-    steps = fused(page, "prefill64")
+    steps = fused(page, "step64")
     assert ["residual"] in steps
     assert any("e4m3" in kernel for kernel in steps)
     assert all(set(kernel) == {"matmul"} for kernel in steps if "matmul" in kernel)

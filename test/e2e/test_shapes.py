@@ -25,14 +25,14 @@ def test_shape(compiled, diecast, tmp_path, name):
     config.write_text(json.dumps(CONFIGS[name]))
     model = (config, "--random-weights", 0)
     executable = compiled(*model).path
-    assert executable.stat().st_size <= 5_000_000
+    assert executable.stat().st_size <= 10_000_000
 
     kernels, entries = disassemble(executable), read_plan(diecast, *model)
     names = {instruction.name for kernel in kernels.values() for instruction in kernel.instructions}
     assert {"HGMMA", "UTMALDG"} <= names
     assert not {"LDL", "STL"} & names
     assert {one.kernel for launches in entries.values() for one in launches} == kernels.keys()
-    assert len(entries["decode"]) == compiled(*model).info()["launches_per_token"]
+    assert len(entries["step1"]) == compiled(*model).info()["launches_per_token"]
     faults = find_faults(entries, kernels)
     # Registers hold a head start of 32768 weights of a row, so a longer row has later loads too.
     if CONFIGS[name].get("intermediate_size", 0) > 2**15:

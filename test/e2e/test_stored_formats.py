@@ -1,6 +1,7 @@
 """Files that each version of a format wrote must go on working. See test/data/README.md."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -50,5 +51,7 @@ def test_records(compiled, path):
 def test_every_schedule_of_an_h100_tuning_is_used(diecast, path):
     model = (MODEL, "--context", 64, "--sms", 2, "--candidate", 1)
     stored = json.loads(path.read_text())["schedules"]["h100/2 bf16"]
+    # Version 1 named the steps by their kind.
+    stored = {re.sub("^(decode|chunk)", "step", name): fields for name, fields in stored.items()}
     assert read_schedules(diecast, *model, "--tuning", path) == stored
     assert read_schedules(diecast, *model) != stored

@@ -72,7 +72,7 @@ def test_an_untuned_matmul_is_named(compile_for_avx2, tmp_path):
     ("schedules", "others", "message"),
     [
         ({}, {}, "no schedules for avx2 int4-32; add --autotune"),
-        ({}, {"diecast_tuning": 2}, "reads version 1"),
+        ({}, {"diecast_tuning": 3}, "reads versions 1 and 2"),
         ({}, {"schedule": {}}, "the keys here are"),
         ([1], {}, "schedules is"),
         ({SECTION: {"gemv_1x1": SCHEDULE | {"rows": 0}}}, {}, "rows is 0"),

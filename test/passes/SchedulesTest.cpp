@@ -197,6 +197,8 @@ TEST_F(Schedules, ABatchOfAWellKnownShapeKeepsTheSmsBusy) {
 TEST_F(Schedules, AttentionTilesAreWholePagesAndFitABlock) {
   for (int trial = 0; trial < trials && !HasFailure(); ++trial) {
     AttentionShape shape{size(11), size(20), size(6), size(7), 8 * size(5)};
+    shape.isSmallBatch = shape.tokens == 1;
+    shape.isMixed = trial % 2 == 0;
     SCOPED_TRACE(testing::Message()
                  << shape.tokens << " tokens of " << shape.context << ", " << shape.kvHeadCount
                  << " groups of " << shape.groupSize << ", head size " << shape.headSize);
@@ -226,7 +228,10 @@ TEST_F(Schedules, LlamaDecodeGivesEverySmWork) {
   }
   for (int64_t headSize : {64, 128}) {
     int64_t blocks =
-        8 * attentionCandidates(&context, {1, 8192, 8, 4, headSize}, h100Sms).front().getSplits();
+        8 * attentionCandidates(&context, {1, 8192, 8, 4, headSize, 1, true, /*isSmallBatch=*/true},
+                                h100Sms)
+                .front()
+                .getSplits();
     EXPECT_GE(blocks, h100Sms * 9 / 10);
     EXPECT_LE(blocks, h100Sms) << "a second wave would double the time";
   }

@@ -7,7 +7,7 @@ func.func @forward() {
 
 // -----
 
-func.func @unscheduled() -> tensor<?x8xf32> attributes {llm.entry = #llm.entry<prefill, 128>} {
+func.func @unscheduled() -> tensor<?x8xf32> attributes {llm.entry = #llm.entry<tokens = 128>} {
   // expected-error @+1 {{llm.splat has no schedule that makes it a kernel}}
   %0 = llm.splat 0.0 : tensor<?x8xf32>
   return %0 : tensor<?x8xf32>
@@ -16,7 +16,7 @@ func.func @unscheduled() -> tensor<?x8xf32> attributes {llm.entry = #llm.entry<p
 // -----
 
 func.func @floatInput(%x: tensor<?x8xf32>, %w: tensor<12x8xbf16>) -> tensor<?x12xf32>
-    attributes {llm.entry = #llm.entry<prefill, 128>} {
+    attributes {llm.entry = #llm.entry<tokens = 128>} {
   // expected-error @+1 {{the input of a GEMM must be a 16-bit tensor in memory}}
   %0 = llm.fused_matmul {schedule = #tile.gemm<tokens = 64, rows = 64, stages = 2>}
       : tensor<?x12xf32> input {
@@ -36,7 +36,7 @@ func.func @floatInput(%x: tensor<?x8xf32>, %w: tensor<12x8xbf16>) -> tensor<?x12
 
 #schedule = #tile.attention<queries = 64, keys = 64, stages = 2, splits = 1, leastSteps = 1>
 func.func @noCaches(%cache: tensor<?x2x8xf32>, %x: f32) -> tensor<?x2x8xf32>
-    attributes {llm.entry = #llm.entry<prefill, 128>} {
+    attributes {llm.entry = #llm.entry<tokens = 128>} {
   // expected-error @+1 {{keys and values must be 16-bit caches}}
   %0 = llm.attention %cache, %cache {schedule = #schedule}
       : tensor<?x2x8xf32> -> tensor<?x2x8xf32> query {

@@ -4,31 +4,31 @@
 // RUN:   --implicit-check-not=llm. --implicit-check-not=tile.barrier < %t
 
 // A layer takes five kernels to decode, and the model three more.
-// PLAN-LABEL: plan.entry @decode
+// PLAN-LABEL: plan.entry @step1{{[( ]}}
 // PLAN: plan.launch @rows
 // PLAN-DAG: plan.weight {{.*}} from ["q"] [64, 64] pair 8
 // PLAN-DAG: plan.state cache "cache0"
 // PLAN-DAG: plan.state cache "cache1"
 // PLAN: plan.launch @gemv_128x64
-// PLAN: plan.launch @attention
+// PLAN: plan.work_list <window = 0, kvHeads = 2, groupSize = 2, tileQueries = 64, {{.*}} workers = 132,
+// PLAN: plan.launch @attention{{.*}} grid [132, 1, 1]
 // PLAN: plan.launch @gemv_64x64
 // PLAN: plan.weight {{.*}} from ["gate", "up"] [96, 64]
 // PLAN: plan.launch @gemv_192x64
 // PLAN: plan.launch @gemv_64x96
 // PLAN: plan.launch @gemv_101x64
-// PLAN: plan.launch @[[COMMIT:commit_[0-9]+]]
+// PLAN: plan.launch @commit
 
 // A short prompt swaps the operands of its matmuls.
-// PLAN-LABEL: plan.entry @prefill32
+// PLAN-LABEL: plan.entry @step32
 // PLAN-COUNT-2: plan.launch @rows
 // PLAN: plan.launch @swapped_128x64
 // PLAN-COUNT-7: plan.launch
-// PLAN-LABEL: plan.entry @score32
-// PLAN-COUNT-9: plan.launch
-// PLAN: plan.launch @swapped_101x64
+// PLAN-LABEL: plan.entry @step64
+// PLAN-COUNT-10: plan.launch
 
 // Equal ops share a kernel, within an entry and between entries.
-// PLAN-LABEL: plan.entry @prefill128
+// PLAN-LABEL: plan.entry @step128
 // PLAN: plan.launch @rows
 // PLAN: plan.launch @[[NORM:rows_[0-9_]+]]
 // PLAN: plan.launch @[[QKV:gemm_128x64_[0-9]+]]
@@ -38,7 +38,11 @@
 // PLAN: plan.launch @gemm_192x64
 // PLAN: plan.launch @gemm_64x96
 // PLAN: plan.launch @gemv_101x64
-// PLAN: plan.launch @[[COMMIT]]
+// PLAN: plan.launch @commit
+
+// PLAN-LABEL: plan.entry @score32
+// PLAN-COUNT-9: plan.launch
+// PLAN: plan.launch @swapped_101x64
 
 // PLAN-LABEL: plan.entry @score128
 // PLAN: plan.launch @rows
@@ -54,7 +58,9 @@
 // KERNEL: tile.load once
 // KERNEL: tile.dot
 
+// A block loops over its items of the work list.
 // KERNEL-LABEL: tile.kernel @attention
+// KERNEL: scf.for
 // KERNEL: tile.share
 // KERNEL: tile.stream
 // KERNEL-COUNT-2: tile.fetch

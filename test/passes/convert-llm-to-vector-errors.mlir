@@ -10,7 +10,7 @@ func.func @forward() {
 
 !heads = tensor<?x1x8xf32>
 
-func.func @oneCache(%ids: tensor<?xi32>) -> !heads attributes {llm.entry = #llm.entry<prefill, 128>} {
+func.func @oneCache(%ids: tensor<?xi32>) -> !heads attributes {llm.entry = #llm.entry<tokens = 128>} {
   %cache = llm.map : !heads into #llm.cache<0> {
   ^bb0(%token: i32, %head: i32, %i: i32):
     %x = arith.sitofp %i : i32 to f32
@@ -30,7 +30,7 @@ func.func @oneCache(%ids: tensor<?xi32>) -> !heads attributes {llm.entry = #llm.
 
 // -----
 
-func.func @vector() -> tensor<8xf32> attributes {llm.entry = #llm.entry<prefill, 128>} {
+func.func @vector() -> tensor<8xf32> attributes {llm.entry = #llm.entry<tokens = 128>} {
   // expected-error @+1 {{llm.map has no schedule that makes it a kernel}}
   %0 = llm.map : tensor<8xf32> {
   ^bb0(%i: i32):

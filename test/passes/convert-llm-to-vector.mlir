@@ -3,7 +3,7 @@
 
 // A matmul is two launches. The norms are part of the first, and RoPE, the cache appends, SwiGLU and
 // the residuals are part of the second.
-// CHECK-LABEL: plan.entry @decode
+// CHECK-LABEL: plan.entry @step1{{[( ]}}
 // CHECK: plan.launch @rows_64
 // CHECK: plan.launch @prepare_64
 // CHECK: plan.launch @gemv_128x64
@@ -19,6 +19,12 @@
 // CHECK: plan.launch @commit
 // CHECK-NOT: plan.launch
 // CHECK-LABEL: plan.entry
+
+// Attention is one launch at any length. The task that arrives last merges a split tile.
+// RUN: %{lower} --cpu avx2 --batch 2 | FileCheck %s --check-prefix=WORK
+// WORK-LABEL: func.func @attention_16
+// WORK: llvm.atomicrmw add {{.*}} acq_rel
+// WORK: plan.work_list <window = 0, kvHeads = 2, groupSize = 2, {{.*}} foldsRanges = true>
 
 // Each instruction set gets its own dot product, and no other.
 // DEFINE: %{only} = FileCheck %s --implicit-check-not=llvm.x86 --check-prefix

@@ -166,6 +166,6 @@ func.func @cacheAppend(%x: !row, %q: f32) -> !head {
 func.func @draw(%x: !row) -> !row {
   %w = llm.weight "w" : !weight
   %0 = llm.matmul %x, %w : (!row, !weight) -> !row
-  %1 = llm.sample %0 among 7 eos [] : !row
+  %1 = llm.sample %0 among 7 : !row
   return %1 : !row
 }

@@ -4,8 +4,8 @@
 !row = tensor<?x8xf32>
 !heads = tensor<?x2x8xf32>
 !weight = tensor<8x8xbf16>
-#decode = #llm.entry<decode, 1>
-#prefill = #llm.entry<prefill, 128>
+#decode = #llm.entry<tokens = 1>
+#prefill = #llm.entry<tokens = 128>
 
 // CHECK-LABEL: @normInDecode
 // CHECK: llm.fused_matmul
@@ -27,17 +27,17 @@ func.func @normInPrefill(%x: !row) -> !row attributes {llm.entry = #prefill} {
   return %1 : !row
 }
 
-// CHECK-LABEL: @normOfTheLastToken
+// CHECK-LABEL: @normOfTheOutputs
 // CHECK: llm.fused_matmul
-// CHECK: %[[LAST:.*]] = llm.last_index
+// CHECK: %[[LAST:.*]] = llm.output_token
 // CHECK: llm.fold sum 8
 // CHECK: llm.element %arg0[%[[LAST]],
-func.func @normOfTheLastToken(%x: !row) -> tensor<1x8xf32> attributes {llm.entry = #prefill} {
+func.func @normOfTheOutputs(%x: !row) -> tensor<1x8xf32, #llm.outputs> attributes {llm.entry = #prefill} {
   %w = llm.weight "w" : !weight
   %0 = llm.rms_norm %x epsilon 0.5 : !row
-  %1 = llm.last_token %0 : !row to tensor<1x8xf32>
-  %2 = llm.matmul %1, %w : (tensor<1x8xf32>, !weight) -> tensor<1x8xf32>
-  return %2 : tensor<1x8xf32>
+  %1 = llm.select_outputs %0 : !row to tensor<1x8xf32, #llm.outputs>
+  %2 = llm.matmul %1, %w : (tensor<1x8xf32, #llm.outputs>, !weight) -> tensor<1x8xf32, #llm.outputs>
+  return %2 : tensor<1x8xf32, #llm.outputs>
 }
 
 // CHECK-LABEL: @secondReader

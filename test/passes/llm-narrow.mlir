@@ -3,8 +3,8 @@
 !row = tensor<?x8xf32>
 !heads = tensor<?x1x8xf32>
 !weight = tensor<8x8xf16>
-#decode = #llm.entry<decode, 1>
-#prefill = #llm.entry<prefill, 128>
+#decode = #llm.entry<tokens = 1>
+#prefill = #llm.entry<tokens = 128>
 
 // CHECK-LABEL: @onlyFeedsAProduct
 // CHECK: llm.map : tensor<?x8xf16>

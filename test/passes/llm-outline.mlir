@@ -109,13 +109,13 @@ func.func @reductions(%x: !row) -> tensor<?x1xf32> {
   return %1 : tensor<?x1xf32>
 }
 
-// CHECK-LABEL: @drawAfterLastToken
-// CHECK: %[[LOGITS:.*]] = llm.map : tensor<1x8xf32> into #llm.draw<7>
-// CHECK: %[[LAST:.*]] = llm.last_index
+// CHECK-LABEL: @drawFromOutputs
+// CHECK: %[[LOGITS:.*]] = llm.map : tensor<1x8xf32, #llm.outputs> into #llm.draw<7>
+// CHECK: %[[LAST:.*]] = llm.output_token
 // CHECK: llm.element %arg0[%[[LAST]],
-// CHECK: llm.commit %[[LOGITS]] eos [3]
-func.func @drawAfterLastToken(%x: !row) -> tensor<1x8xf32> {
-  %0 = llm.last_token %x : !row to tensor<1x8xf32>
-  %1 = llm.sample %0 among 7 eos [3] : tensor<1x8xf32>
-  return %1 : tensor<1x8xf32>
+// CHECK: llm.commit %[[LOGITS]]
+func.func @drawFromOutputs(%x: !row) -> tensor<1x8xf32, #llm.outputs> {
+  %0 = llm.select_outputs %x : !row to tensor<1x8xf32, #llm.outputs>
+  %1 = llm.sample %0 among 7 : tensor<1x8xf32, #llm.outputs>
+  return %1 : tensor<1x8xf32, #llm.outputs>
 }

@@ -7,7 +7,7 @@ func.func @forward() {
 
 // -----
 
-func.func @vector(%x: f32) -> tensor<8xf32> attributes {llm.entry = #llm.entry<prefill, 128>} {
+func.func @vector(%x: f32) -> tensor<8xf32> attributes {llm.entry = #llm.entry<tokens = 128>} {
   // expected-error @+1 {{a reduction over a plain vector cannot be compiled; give it a first axis}}
   %0 = llm.map : tensor<8xf32> {
   ^bb0(%i: i32):
@@ -19,7 +19,7 @@ func.func @vector(%x: f32) -> tensor<8xf32> attributes {llm.entry = #llm.entry<p
 // -----
 
 func.func @floatWeight(%x: tensor<?x8xf32>) -> tensor<?x4xf32>
-    attributes {llm.entry = #llm.entry<prefill, 128>} {
+    attributes {llm.entry = #llm.entry<tokens = 128>} {
   %w = llm.weight "w" : tensor<4x8xf32>
   // expected-error @+1 {{the H100 multiplies only by bf16 or f16 weights; use --target cpu}}
   %0 = llm.matmul %x, %w : (tensor<?x8xf32>, tensor<4x8xf32>) -> tensor<?x4xf32>

@@ -23,7 +23,7 @@ func.func private @forward(tensor<?xi32>) -> tensor<?x8xf32>
 func.func @forward(%ids: tensor<?xi32>) -> tensor<?x8xf32> {
   %0 = llm.splat 0.0 : tensor<?x8xf32>
   // expected-error @+1 {{must return each token's logits, and leave llm.sample to the compiler}}
-  %1 = llm.sample %0 among 8 eos [] : tensor<?x8xf32>
+  %1 = llm.sample %0 among 8 : tensor<?x8xf32>
   return %1 : tensor<?x8xf32>
 }
 
@@ -31,9 +31,9 @@ func.func @forward(%ids: tensor<?xi32>) -> tensor<?x8xf32> {
 
 func.func @forward(%ids: tensor<?xi32>) -> tensor<?x8xf32> {
   %0 = llm.splat 0.0 : tensor<?x8xf32>
-  // expected-error @+1 {{leave llm.last_token to the compiler}}
-  %1 = llm.last_token %0 : tensor<?x8xf32> to tensor<1x8xf32>
-  %2 = llm.broadcast %1 : tensor<1x8xf32> to tensor<?x8xf32>
+  // expected-error @+1 {{leave llm.select_outputs to the compiler}}
+  %1 = llm.select_outputs %0 : tensor<?x8xf32> to tensor<1x8xf32, #llm.outputs>
+  %2 = llm.broadcast %1 : tensor<1x8xf32, #llm.outputs> to tensor<?x8xf32>
   return %2 : tensor<?x8xf32>
 }
 

@@ -1,37 +1,33 @@
-// RUN: diecast-opt %s --llm-specialize='context=300 token-count=9 eos=2,5 buckets=128,512 batches=1,8' \
+// RUN: diecast-opt %s --llm-specialize='context=300 token-count=9 batch=8 steps=1,4,128 scores=128' \
 // RUN:   | FileCheck %s --implicit-check-not=func.func --implicit-check-not=llm.sample
-// RUN: diecast-opt %s --llm-specialize='context=300 token-count=99' \
+// RUN: diecast-opt %s --llm-specialize='context=300 token-count=99 steps=1' \
 // RUN:   | FileCheck %s --check-prefix=ALL
 
-// CHECK-LABEL: func.func @decode
-// CHECK-SAME: #llm.entry<decode, 1>
-// CHECK-NOT: llm.last_token
-// CHECK: %[[LOGITS:.*]] = llm.sample %{{.*}} among 9 eos [2, 5]
+// A lone token is its own output.
+// CHECK-LABEL: func.func @step1(
+// CHECK-SAME: #llm.entry<tokens = 1>
+// CHECK-NOT: llm.select_outputs
+// CHECK: %[[LOGITS:.*]] = llm.sample %{{.*}} among 9
 // CHECK-NEXT: return %[[LOGITS]]
 
-// CHECK-LABEL: func.func @decode8
-// CHECK-SAME: #llm.entry<decode, 8>
-// CHECK: llm.sample %{{.*}} : tensor<?x10xf32>
+// CHECK-LABEL: func.func @step4
+// CHECK-SAME: #llm.entry<tokens = 4, sequences = 4>
+// CHECK: llm.sample %{{.*}} : tensor<4x10xf32, #llm.outputs>
 
-// Prefill takes the last token before the head, through the cap that follows it.
-// CHECK-LABEL: func.func @prefill128
-// CHECK-SAME: #llm.entry<prefill, 128>
+// The outputs are selected before the head, through the cap that follows it.
+// CHECK-LABEL: func.func @step128
+// CHECK-SAME: #llm.entry<tokens = 128, sequences = 8>
 // CHECK: %[[HIDDEN:.*]] = arith.addf
-// CHECK: %[[LAST:.*]] = llm.last_token %[[HIDDEN]]
-// CHECK: %[[HEAD:.*]] = llm.matmul %[[LAST]]
-// CHECK: %[[CAPPED:.*]] = math.tanh %[[HEAD]] : tensor<1x10xf32>
+// CHECK: %[[OUTPUTS:.*]] = llm.select_outputs %[[HIDDEN]]
+// CHECK: %[[HEAD:.*]] = llm.matmul %[[OUTPUTS]]
+// CHECK: %[[CAPPED:.*]] = math.tanh %[[HEAD]] : tensor<8x10xf32, #llm.outputs>
 // CHECK: llm.sample %[[CAPPED]]
 
 // CHECK-LABEL: func.func @score128
-// CHECK-SAME: #llm.entry<score, 128>
+// CHECK-SAME: #llm.entry<tokens = 128, sequences = 8, scores = true>
 // CHECK: return %{{.*}} : tensor<?x10xf32>
 
-// No bucket is larger than the context.
-// CHECK-LABEL: func.func @prefill300
-// CHECK: llm.sample
-// CHECK-LABEL: func.func @score300
-
-// ALL: llm.sample %{{.*}} among 10 eos []
+// ALL: llm.sample %{{.*}} among 10
 
 !row = tensor<?x8xf32>
 func.func @forward(%ids: tensor<?xi32>) -> tensor<?x10xf32> {

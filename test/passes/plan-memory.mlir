@@ -13,7 +13,7 @@ tile.kernel @fetch warps 1 {
 // A row has 128 bytes, and a buffer starts at a multiple of 256. An output never takes the place
 // of its own launch's input, nor a gap that is too small.
 // CHECK-LABEL: plan.entry @chain
-plan.entry @chain <decode, 1> {
+plan.entry @chain <tokens = 1> {
   // CHECK-NEXT: rows 1 at 0
   %a = plan.scratch rows 1 : !buffer
   // CHECK-NEXT: rows 1 at 256
@@ -28,7 +28,7 @@ plan.entry @chain <decode, 1> {
 }
 
 // CHECK-LABEL: plan.entry @tensorMapKeepsItsBuffer
-plan.entry @tensorMapKeepsItsBuffer <decode, 1> {
+plan.entry @tensorMapKeepsItsBuffer <tokens = 1> {
   // CHECK-NEXT: at 0
   %a = plan.scratch rows 1 : !buffer
   // CHECK-NEXT: at 256

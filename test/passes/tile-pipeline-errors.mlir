@@ -123,7 +123,7 @@ tile.kernel @oneProduct warps 4 {
 tile.kernel @lateCount warps 4 {
 ^bb0(%map: !tile.tensor_map<64, bf16>, %settled: i1, %count: i32, %counts: memref<?x8xi32>):
   %late = tile.load %counts[%count, %count] : memref<?x8xi32>
-  // expected-error @+1 {{cannot count its steps ahead of what earlier kernels write}}
+  // expected-error @+1 {{cannot fetch ahead, as that depends on what earlier kernels write}}
   tile.stream %late stages 2 carrying () : () -> () fetch {
   ^bb0(%step: i32):
     %x = tile.fetch %map[%step][%step] settled %settled : !tile.tensor_map<64, bf16> to !tile
@@ -140,12 +140,35 @@ tile.kernel @lateCount warps 4 {
 
 !tile = !tile.shared<64, 64, bf16>
 !sums = !tile.pending<tensor<64x64xf32, #tile.layout<2, lanes [8, 4], warps [4, 1]>>>
-tile.kernel @unequalTiles warps 4 {
+tile.kernel @loopFromOne warps 4 {
+^bb0(%map: !tile.tensor_map<64, bf16>, %settled: i1, %count: i32, %counts: memref<?x8xi32>):
+  %one = arith.constant 1 : i32
+  scf.for %round = %one to %count step %one : i32 {
+  // expected-error @+1 {{must lie in a plain loop from 0}}
+  tile.stream %round stages 2 carrying () : () -> () fetch {
+  ^bb0(%step: i32):
+    %x = tile.fetch %map[%step][%step] settled %settled : !tile.tensor_map<64, bf16> to !tile
+    tile.yield %x : !tile
+  } body {
+  ^bb0(%step: i32, %x: !tile):
+    %pending = tile.mma %x, %x : (!tile, !tile) -> !sums
+    %sums = tile.mma_wait %pending : !sums
+    tile.yield
+  }
+  }
+}
+
+// -----
+
+!tile = !tile.shared<64, 64, bf16>
+!sums = !tile.pending<tensor<64x64xf32, #tile.layout<2, lanes [8, 4], warps [4, 1]>>>
+tile.kernel @lateTileCount warps 4 {
 ^bb0(%map: !tile.tensor_map<64, bf16>, %settled: i1, %count: i32, %counts: memref<?x8xi32>):
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
-  scf.for %round = %zero to %count step %one : i32 {
-  // expected-error @+1 {{must take equal steps in each round of a plain loop from 0}}
+  %late = tile.load %counts[%count, %count] : memref<?x8xi32>
+  scf.for %round = %zero to %late step %one : i32 {
+  // expected-error @+1 {{cannot count its tiles ahead of what earlier kernels write}}
   tile.stream %round stages 2 carrying () : () -> () fetch {
   ^bb0(%step: i32):
     %x = tile.fetch %map[%step][%step] settled %settled : !tile.tensor_map<64, bf16> to !tile

@@ -33,6 +33,7 @@
 // AFTER-COUNT-2: tile.copy
 // In prefill, the exponentials of a step run beside the last step's product with the values.
 // AFTER-LABEL: tile.kernel @attention
+// AFTER: tile.mma_begin
 // AFTER: scf.for
 // AFTER: %[[SCORES:.*]] = tile.mma %
 // AFTER: %[[OUTPUT:.*]] = tile.mma %{{.*}} transposed onto
@@ -153,5 +154,46 @@ tile.kernel @ring warps 8 {
     %pending = tile.mma %a, %b onto %carried : (!a, !b, !sums) -> !tile.pending<!sums>
     %done = tile.mma_wait %pending : !tile.pending<!sums>
     tile.yield %done : !sums
+  }
+}
+
+// Tiles of unequal length: both roles carry the ring's position from tile to tile. The workers find
+// their first tile before they wait, and wait after the loop in case they have none.
+// CHECK-LABEL: tile.kernel @unequalTiles
+// CHECK: scf.for %{{.*}} iter_args(%[[POSITION:.*]] = %c0_i32)
+// CHECK: %[[STEPS:.*]] = tile.load %arg1
+// CHECK: arith.addi %[[POSITION]], %
+// CHECK: tile.await_inputs
+// CHECK: tile.load %arg2
+// CHECK: %[[NEXT:.*]] = arith.addi %[[POSITION]], %[[STEPS]]
+// CHECK-NEXT: scf.yield %[[NEXT]]
+// CHECK-NEXT: }
+// CHECK-NEXT: tile.await_inputs
+// CHECK: tile.elect
+// CHECK: scf.for %{{.*}} iter_args(%[[FETCHED:.*]] = %c0_i32)
+// CHECK: %[[OWN:.*]] = tile.load %arg1
+// CHECK: tile.await_inputs
+// CHECK: tile.copy
+// CHECK: arith.addi %[[FETCHED]], %[[OWN]]
+!pending = !tile.pending<tensor<64x64xf32, #tile.layout<2, lanes [8, 4], warps [4, 1]>>>
+tile.kernel @unequalTiles warps 4 {
+^bb0(%map: !tile.tensor_map<64, bf16>, %list: memref<?x1xi32, #tile.settled>, %input: memref<?x1xi32>,
+     %settled: i1, %count: i32):
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  scf.for %round = %zero to %count step %one : i32 {
+    %steps = tile.load %list[%round, %zero] : memref<?x1xi32, #tile.settled>
+    tile.stream %steps stages 2 carrying () : () -> () fetch {
+    ^bb0(%step: i32):
+      %x = tile.fetch %map[%step][%step] settled %settled : !tile.tensor_map<64, bf16> to !b
+      tile.yield %x : !b
+    } body {
+    ^bb0(%step: i32, %x: !b):
+      %pending = tile.mma %x, %x : (!b, !b) -> !pending
+      %sums = tile.mma_wait %pending : !pending
+      tile.yield
+    }
+    %late = tile.load %input[%round, %zero] : memref<?x1xi32>
+    %arrival = tile.last_arrival %input[%late] of %count : memref<?x1xi32>
   }
 }

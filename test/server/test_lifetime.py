@@ -33,16 +33,27 @@ def test_a_full_queue_and_clients_that_leave(roomy):
         assert server.ask(TEXT, SHORT)["usage"]["completion_tokens"] == 3
 
 
+def test_a_short_request_does_not_wait_for_anothers_choices(roomy):
+    with serving(roomy) as server:
+        greedy = server.send(TEXT, ENDLESS | {"n": 8})
+        server.await_load(2, 6)
+        assert server.ask(TEXT, SHORT)["usage"]["completion_tokens"] == 3
+        server.await_load(2, 6)
+        greedy.close()
+        server.await_load(0)
+
+
 def test_sigterm_drains(roomy):
     with serving(roomy) as server:
-        blocker = server.send(TEXT, ENDLESS | {"n": 2})
+        blockers = [server.send(TEXT, ENDLESS) for _ in range(2)]
         server.await_load(2)
         whole, streamed = (server.send(TEXT, SHORT | {"stream": it}) for it in (False, True))
         server.await_load(2, 2)
         server.process.terminate()
         eventually(lambda: server.send("/health").getresponse().status == 503)
         assert server.ask(TEXT, SHORT, status=503)["code"] == "shutting_down"
-        blocker.close()
+        for blocker in blockers:
+            blocker.close()
         text = json.load(whole.getresponse())["choices"][0]["text"]
         assert "".join(it["choices"][0]["text"] for it in events_of(streamed.getresponse())) == text
         assert server.process.wait() == 0

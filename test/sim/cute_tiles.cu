@@ -1,5 +1,7 @@
 // One warpgroup multiplies one tile, with CuTe's layouts, descriptors and register fragments.
 // They reach the forms of `wgmma` that Triton never picks.
+// CuTe has the widths that are no power of two, or three times one, only on request.
+#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED
 #include <cute/tensor.hpp>
 
 using namespace cute;
@@ -70,9 +72,12 @@ TILE(narrow_swizzles_n64, MMA_64x64x16_F32F16F16_SS<Major::MN, Major::MN>,
      Layout_MN_SW32_Atom<half_t>, Layout_MN_SW64_Atom<half_t>)
 TILE(negated_n32, MMA_64x32x16_F32BF16BF16_SS<Major::MN, Major::K, ScaleIn::Neg>,
      Layout_MN_SW128_Atom<BF16>, Layout_K_SW32_Atom<BF16>)
+TILE(registers_n160, MMA_64x160x16_F32BF16BF16_RS<Major::K, Major::K>, void,
+     Layout_K_SW128_Atom<BF16>)
 TILE(registers_n192, MMA_64x192x16_F32BF16BF16_RS<Major::K, Major::MN>, void,
      Layout_MN_SW128_Atom<BF16>)
 TILE(fp8_plain_n16, MMA_64x16x32_F32E4M3E4M3_SS_TN<>, Layout_K_INTER_Atom<F8>,
      Layout_K_INTER_Atom<F8>)
 TILE(fp8_registers_n32, MMA_64x32x32_F32E5M2E4M3_RS_TN<>, void, Layout_K_SW128_Atom<F8>)
 TILE(fp8_registers_n128, MMA_64x128x32_F32E4M3E4M3_RS_TN<>, void, Layout_K_SW128_Atom<F8>)
+TILE(fp8_registers_n160, MMA_64x160x32_F32E4M3E4M3_RS_TN<>, void, Layout_K_SW128_Atom<F8>)

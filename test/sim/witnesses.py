@@ -111,10 +111,12 @@ CUTE_TILES = {
     "plain_transposed_n96": (bfloat16, bfloat16, 96),
     "narrow_swizzles_n64": (np.float16, np.float16, 64),
     "negated_n32": (bfloat16, bfloat16, 32),
+    "registers_n160": (bfloat16, bfloat16, 160),
     "registers_n192": (bfloat16, bfloat16, 192),
     "fp8_plain_n16": (float8_e4m3fn, float8_e4m3fn, 16),
     "fp8_registers_n32": (float8_e5m2, float8_e4m3fn, 32),
     "fp8_registers_n128": (float8_e4m3fn, float8_e4m3fn, 128),
+    "fp8_registers_n160": (float8_e4m3fn, float8_e4m3fn, 160),
 }
 
 

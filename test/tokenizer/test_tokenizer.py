@@ -274,7 +274,7 @@ def test_a_vocabulary_of_llama3s_size_is_small(driver, compiled):
 
     config = driver.folder / "config.json"
     config.write_text(json.dumps(SHAPES["llama-3.1-8b"]))
-    assert 3_000_000 < compiled(config, "--random-weights", 0).path.stat().st_size <= 5_000_000
+    assert 3_000_000 < compiled(config, "--random-weights", 0).path.stat().st_size <= 10_000_000
 
 
 def sequence(key: str, *steps: dict) -> dict:

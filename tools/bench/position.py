@@ -24,7 +24,7 @@ class PositionCost:
 def attention_seconds(profile: Profile) -> float:
     """No other kernel depends on the position, and the drift of the others would hide these."""
     steps = sum(time["launches"] for name, time in profile.items() if name.startswith("commit"))
-    kernels = (time for name, time in profile.items() if name.startswith(("attention", "merge")))
+    kernels = (time for name, time in profile.items() if name.startswith("attention"))
     return sum(time["seconds"] for time in kernels) / steps
 
 

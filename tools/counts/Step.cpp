@@ -3,7 +3,8 @@
 // each slot.
 
 #include "runtime/device/CudaDevice.h"
-#include "runtime/engine/Slots.h"
+#include "runtime/engine/Runner.h"
+#include "runtime/engine/StepKinds.h"
 #include "runtime/format/Payload.h"
 #include "runtime/support/Mapping.h"
 #include "runtime/support/Text.h"
@@ -41,38 +42,44 @@ const uint8_t *findSection(std::span<const uint8_t> file, std::string_view name)
   return nullptr;
 }
 
-class Step {
+class LoneStep {
 public:
-  Step(const format::Payload &payload, Device &device, WeightSource &weights, int32_t length,
-       int64_t sequences)
-      : plan(payload.plan), device(device), slots(plan, device, weights), length(length),
-        roster(sequences) {
-    std::iota(roster.begin(), roster.end(), 0);
-  }
+  LoneStep(const format::Plan &plan, Device &device, WeightSource &weights)
+      : plan(plan), device(device), runner(plan, device, weights) {}
 
-  Status run(bool decodes) {
-    DIECAST_TRY(load());
-    DIECAST_TRY(decodes ? queueDecode() : queuePrefill());
-    auto end = device.mark();
-    DIECAST_TRY(end);
-    DIECAST_TRY(device.wait(*end));
-    for (int32_t slot : roster)
-      if (slots.executor.result(slot, 0).status != static_cast<int32_t>(format::StepStatus::Limit))
-        return fail("slot ", slot, " drew no token");
+  /// Each of the sequences has `length` positions after the step, of which it runs `count`.
+  Status run(int32_t sequences, int32_t length, int32_t count) {
+    StepKind kind = stepKindsOf(plan, /*isBatchInvariant=*/false).front();
+    if (count > kind.budget())
+      return fail("a step holds at most ", kind.budget(), " tokens, not ", count);
+    Step step{.entry = &kind.entryFor(count == 1 ? sequences : kind.budget())};
+    std::vector<PoolSize> pools;
+    for (const format::Buffer &buffer : plan.buffers)
+      if (buffer.kind == BufferKind::PageTables)
+        pools.push_back({{buffer.window}, sequences * pagesFor(length)});
+    for (int32_t slot = 0; slot < sequences; ++slot) {
+      std::vector<int32_t> pages(pagesFor(length));
+      std::iota(pages.begin(), pages.end(), slot * pages.size());
+      for (const PoolSize &pool : pools)
+        step.tableChanges.push_back({pool.retention.window, slot, 0, pages});
+      step.starts.push_back({slot});
+      step.segments.push_back({slot, length - count, std::vector<int32_t>(count, slot), 0, true});
+    }
+    DIECAST_TRY(load(pools));
+    DIECAST_TRY(runner.queue(step));
+    auto results = runner.collect();
+    DIECAST_TRY(results);
+    if (std::ranges::any_of(*results, [](const auto &result) { return result.token < 0; }))
+      return fail("a slot drew no token");
     return ok();
   }
 
 private:
-  Status load() {
-    std::vector<int32_t> pages(pagesFor(length));
-    DIECAST_TRY(slots.executor.load(pages.size() * roster.size()));
-    for (int32_t slot : roster) {
-      std::iota(pages.begin(), pages.end(), slot * pages.size());
-      DIECAST_TRY(slots.executor.write<int32_t>(BufferKind::PageTables, pages, slot));
-    }
+  Status load(std::span<const PoolSize> pools) {
+    DIECAST_TRY(runner.executor.load(pools));
     for (size_t index = 0; index < plan.buffers.size(); ++index) {
       const format::Buffer &buffer = plan.buffers[index];
-      Placement place = slots.executor.placement(index);
+      Placement place = runner.executor.placement(index);
       if (buffer.kind == BufferKind::Cache)
         DIECAST_TRY(device.upload(place.address, buffer.bytes * place.pages, [](auto, auto part) {
           std::ranges::fill(part, 0);
@@ -84,27 +91,9 @@ private:
     return ok();
   }
 
-  Status queueDecode() {
-    for (int32_t slot : roster) {
-      format::SequenceState state{.position = length - 1, .count = 1, .token = slot};
-      DIECAST_TRY(
-          slots.executor.write<format::SequenceState>(BufferKind::Sequences, {&state, 1}, slot));
-    }
-    return slots.queueDecode(roster);
-  }
-
-  Status queuePrefill() {
-    const format::Entry &longest = slots.entryFor(format::EntryKind::Prefill, INT32_MAX);
-    if (std::cmp_greater(length, longest.tokens))
-      return fail("a chunk holds at most ", longest.tokens, " tokens, not ", length);
-    return slots.queueChunk(longest, 0, std::vector<int32_t>(length), {});
-  }
-
   const format::Plan &plan;
   Device &device;
-  Slots slots;
-  int32_t length;
-  std::vector<int32_t> roster;
+  Runner runner;
 };
 
 Status runStep(const std::string &path, bool decodes, int32_t length) {
@@ -126,7 +115,9 @@ Status runStep(const std::string &path, bool decodes, int32_t length) {
   auto device = openCudaDevice(fatbin, {});
   DIECAST_TRY(device);
   std::unique_ptr<WeightSource> weights = makeRandomWeights(*manifest.randomWeightsSeed);
-  return Step(payload, **device, *weights, length, decodes ? manifest.batch : 1).run(decodes);
+  LoneStep step(payload.plan, **device, *weights);
+  return decodes ? step.run(static_cast<int32_t>(manifest.batch), length, 1)
+                 : step.run(1, length, length);
 }
 
 } // namespace

@@ -36,9 +36,8 @@ PLANNED = [Setting(format, batch) for format in FORMATS for batch in (1, 8, 32, 
 SIMULATED = [*(Setting(format, 1) for format in FORMATS), Setting("bf16", 32), Setting("bf16", 64)]
 
 
-def decode_of(plan: dict[str, list[Launch]]) -> list[Launch]:
-    (launches,) = (launches for name, launches in plan.items() if name.startswith("decode"))
-    return launches
+def decode_of(plan: dict[str, list[Launch]], setting: Setting) -> list[Launch]:
+    return plan[f"step{setting.batch}"]
 
 
 def matrices(launch: Launch) -> list[Buffer]:
@@ -107,9 +106,9 @@ class Cut:
         assert compiled.returncode == 0, compiled.stderr
         plan = read_plan(diecast, *model)
         build = Build(setting, kernels=disassemble(executable))
-        build.decode = self.step(executable, decode_of(plan), "decode", POSITIONS)
+        build.decode = self.step(executable, decode_of(plan, setting), "decode", POSITIONS)
         if setting == SIMULATED[0]:
-            launches = plan[f"prefill{CHUNK}"]
+            launches = plan[f"step{CHUNK}"]
             build.prefill = self.step(executable, launches, "prefill", SIMULATED_TOKENS)
         return build
 

@@ -83,14 +83,14 @@ def busy_percent(tiles: int, sms: int) -> float:
 
 def busy_in_decode(evidence: Evidence) -> Figures:
     for setting, plan in evidence.plans.items():
-        for launch in matmuls(decode_of(plan)):
+        for launch in matmuls(decode_of(plan, setting)):
             yield busy_percent(launch.tiles, evidence.sms), f"{setting}: {launch.kernel}"
 
 
 def busy_in_prefill(evidence: Evidence) -> Figures:
     for setting, plan in evidence.plans.items():
         if setting.batch == 1:
-            for launch in matmuls(plan[f"prefill{CHUNK}"])[:-1]:
+            for launch in matmuls(plan[f"step{CHUNK}"])[:-1]:
                 yield busy_percent(launch.tiles, evidence.sms), f"{setting}: {launch.kernel}"
 
 

@@ -85,7 +85,7 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
       ->check([](const std::string &name) {
         return name == "native" ? "" : llvm::toString(diecast::parseCpu(name).takeError());
       });
-  number("--batch", options.batch, 1, 256, "Sequences decoded together");
+  number("--batch", options.batch, 1, 1024, "Sequences decoded together");
   number("--context", options.context, 1, INT32_MAX,
          "Positions per sequence (default: the model's limit, at most 4096)");
   number("--sms", options.smCount, 1, 1024, "The SM count to tune for (default: 132)");

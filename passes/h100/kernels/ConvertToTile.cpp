@@ -22,7 +22,8 @@ bool isCache(Value tensor) {
 }
 
 /// The op's last kernel. Any before that is launched here.
-FailureOr<KernelCall> emitKernel(Operation *op, Buffers &buffers, EntryWriter &entry) {
+FailureOr<KernelCall> emitKernel(Operation *op, int64_t smCount, Buffers &buffers,
+                                 EntryWriter &entry) {
   if (auto commit = dyn_cast<llm::CommitOp>(op))
     return emitCommit(commit, buffers);
   Attribute schedule = op->getAttr(scheduleKey);
@@ -57,7 +58,7 @@ FailureOr<KernelCall> emitKernel(Operation *op, Buffers &buffers, EntryWriter &e
   if (auto attention = dyn_cast<llm::AttentionOp>(op); attention && tiles) {
     if (!llvm::all_of(attention.getOperands(), isCache))
       return op->emitError("keys and values must be 16-bit caches");
-    return emitAttention(attention, tiles, buffers);
+    return emitAttention(attention, tiles, smCount, buffers);
   }
   return op->emitError() << op->getName() << " has no schedule that makes it a kernel";
 }
@@ -69,7 +70,7 @@ struct ConvertToTilePass : impl::ConvertToTileBase<ConvertToTilePass> {
     auto convert = [&](func::FuncOp function, EntryWriter &entry) {
       RecordBuffers buffers(function, entry.op(), context);
       for (Operation *op : entry.work()) {
-        FailureOr<KernelCall> call = emitKernel(op, buffers, entry);
+        FailureOr<KernelCall> call = emitKernel(op, smCount, buffers, entry);
         if (failed(call))
           return failure();
         auto cost = op->getAttrOfType<plan::WorkAttr>(workKey);

@@ -44,7 +44,7 @@ void KernelBuilder::prefetchVectors(Operation *source) {
 
 void KernelBuilder::writeCache(Value cache, const CacheSlot &slot, Value value) {
   Value row = add(cacheRow(cache, slot.page, slot.head), slot.offset);
-  store(value, buffers.of(cache), row, slot.index, slot.isLive);
+  store(value, buffers.of(cache), row, slot.index);
 }
 
 /// For a quantized table, the offsets of format::RecordLayout, computed at run time.

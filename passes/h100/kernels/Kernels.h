@@ -8,7 +8,7 @@ namespace diecast {
 KernelCall emitRows(llm::MapOp op, tile::RowScheduleAttr schedule, Buffers &buffers);
 KernelCall emitGemv(llm::FusedMatmulOp op, tile::GemvScheduleAttr schedule, Buffers &buffers);
 KernelCall emitGemm(llm::FusedMatmulOp op, tile::GemmScheduleAttr schedule, Buffers &buffers);
-KernelCall emitAttention(llm::AttentionOp op, tile::AttentionScheduleAttr schedule,
+KernelCall emitAttention(llm::AttentionOp op, tile::AttentionScheduleAttr schedule, int64_t smCount,
                          Buffers &buffers);
 KernelCall emitCommit(llm::CommitOp op, Buffers &buffers);
 

@@ -14,7 +14,7 @@ KernelCall emitRows(llm::MapOp op, tile::RowScheduleAttr schedule, Buffers &buff
   int64_t rowsPerToken = llm::featureCount(op) / width;
   tile::LayoutAttr layout = schedule.getLayout();
   KernelBuilder b(op, buffers, "rows_" + Twine(width), layout.getWarps());
-  if (tokenCapacity(op) == 1 || buffers.isDecode())
+  if (hasTokenPerSequence(op))
     b.prefetchVectors(op);
 
   Value firstRow = b.mul(b.blockIndex(0), layout.getRows());

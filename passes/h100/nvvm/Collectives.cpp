@@ -115,7 +115,7 @@ void publishToTensorCores(ThreadBuilder &b) {
 }
 
 Value lowerShare(ThreadBuilder &b, tile::ShareOp op, Lowerings::Operands<tile::ShareOp> operands) {
-  ThreadView view(b, op.getInput().getType());
+  ThreadView view(b, op.getInput().getType(), threadIndexInPlace(b, op));
   Value address = b.kernel.sharedAddress(b, op);
   guardReuse(b, op);
   for (int64_t r = 0; r < view.threadRows; ++r) {

@@ -180,6 +180,18 @@ Value KernelContext::sharedAddress(ScalarBuilder &b, Operation *op) const {
   return b.add(sharedBase, offsets.at(op));
 }
 
+/// LLVM would lift the indices of a prologue, a mask or an epilogue out of the loop over tiles, and
+/// they would then take registers all through the main loop. It lifts nothing that follows from a
+/// pinned value.
+Value threadIndexInPlace(ThreadBuilder &b, Operation *op) {
+  Value thread = ptx::threadIndex(b);
+  bool hasProducer = b.kernel.allThreads() > b.kernel.workerThreads();
+  if (!hasProducer || !op->getParentOfType<scf::ForOp>())
+    return thread;
+  constexpr int64_t threadLimit = 1024;
+  return b.rem(ptx::pin(b, thread).front(), threadLimit);
+}
+
 void ThreadBuilder::when(Value condition, function_ref<void()> body) {
   if (!condition)
     return body();

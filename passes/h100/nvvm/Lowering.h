@@ -100,6 +100,9 @@ private:
   const KernelContext &kernel;
 };
 
+/// The thread's index, such that what `op` computes from it stays where `op` is.
+mlir::Value threadIndexInPlace(ThreadBuilder &b, mlir::Operation *op);
+
 /// The address of a buffer's element.
 mlir::Value globalAddress(ThreadBuilder &b, mlir::Value buffer, mlir::Value row,
                           mlir::Value column);

@@ -31,21 +31,17 @@ SmallVector<Variation> variationsOfArguments(tile::MapOp map, int64_t vector) {
   return variations;
 }
 
-/// LLVM would lift the addresses of an epilogue out of the loop over tiles, and they would then
-/// take registers all through the main loop. It lifts nothing that follows from a pinned value.
-Value threadIndexFor(ThreadBuilder &b, tile::MapOp map) {
-  Value thread = ptx::threadIndex(b);
-  bool hasProducer = b.kernel.allThreads() > b.kernel.workerThreads();
-  if (!hasProducer || map.getNumResults() != 0 || !map->getParentOfType<scf::ForOp>())
-    return thread;
-  constexpr int64_t threadLimit = 1024;
-  return b.rem(ptx::pin(b, thread).front(), threadLimit);
+ThreadView viewFor(ThreadBuilder &b, tile::MapOp map) {
+  auto isUnused = [](BlockArgument index) { return index.use_empty(); };
+  if (llvm::all_of(map.getBody().getArguments().take_front(2), isUnused))
+    return {b, map.getDomain()};
+  return {b, map.getDomain(), threadIndexInPlace(b, map)};
 }
 
 class MapUnroller {
 public:
   MapUnroller(ThreadBuilder &b, tile::MapOp map, ArrayRef<ValueRange> inputs)
-      : b(b), map(map), inputs(inputs), view(b, map.getDomain(), threadIndexFor(b, map)),
+      : b(b), map(map), inputs(inputs), view(viewFor(b, map)),
         vector(view.columns == 1 ? 1 : view.layout.getVector()),
         analysis(map.getBody().front(), variationsOfArguments(map, vector), vector) {
     for (Operation &op : map.getBody().front())

@@ -52,9 +52,13 @@ LogicalResult pipelineThroughRegisters(tile::StreamOp stream) {
   return success();
 }
 
-void awaitBeforeFirstNeed(Block &body) {
-  OpBuilder b(&body, llvm::find_if(body, [](Operation &op) { return needsInputs(&op); }));
-  b.create<tile::AwaitInputsOp>(body.getParentOp()->getLoc());
+/// In a loop over tiles, the first tile finds its work before it waits. A block that has no tile
+/// waits after the loop.
+void awaitBeforeFirstNeed(Block &body, Operation *tiles) {
+  auto first = llvm::find_if(body, [](Operation &op) { return needsInputs(&op); });
+  if (first != body.end() && &*first == tiles)
+    awaitBeforeFirstNeed(first++->getRegion(0).front(), nullptr);
+  OpBuilder(&body, first).create<tile::AwaitInputsOp>(body.getParentOp()->getLoc());
 }
 
 struct PipelinePass : impl::PipelineBase<PipelinePass> {
@@ -64,8 +68,9 @@ struct PipelinePass : impl::PipelineBase<PipelinePass> {
     bool usesRings =
         !streams.empty() && isa<tile::SharedType>(streams[0].getFetched()[0].getType());
     Operation *outer = streams.empty() ? kernel : streams[0]->getParentOp();
-    if (usesRings && isa<scf::ForOp>(outer))
-      outer = outer->getParentOp();
+    Operation *tiles = usesRings && isa<scf::ForOp>(outer) ? outer : nullptr;
+    if (tiles)
+      outer = tiles->getParentOp();
     if (streams.size() > 1 || outer != kernel)
       return kernel.emitOpError(
           "may hold one stream, under no condition, and in one loop only if it shares its tiles");
@@ -73,7 +78,7 @@ struct PipelinePass : impl::PipelineBase<PipelinePass> {
     if (!streams.empty() && !usesRings && failed(pipelineThroughRegisters(streams[0])))
       return failure();
     Block &body = kernel.getBody().front();
-    awaitBeforeFirstNeed(body);
+    awaitBeforeFirstNeed(body, tiles);
     if (usesRings && failed(pipelineThroughRings(streams[0])))
       return failure();
     OpBuilder(&body, body.begin()).create<tile::ReleaseDependentsOp>(kernel.getLoc());

@@ -56,10 +56,11 @@ void beginStage(RingBuilder &b, const Ring &ring, Value position, IRMapping &map
       copy(b, ring, operand, position, mapping);
 }
 
-void fetchTile(RingBuilder &b, Value round, Value steps, const IRMapping &captured) {
+void fetchTile(RingBuilder &b, Value round, Value firstPosition, Value steps,
+               const IRMapping &captured) {
   Value ahead = b.select(b.equal(round, 0), b.i32(b.stages), 0);
   forEachFetch(b, steps, captured, [&](Value step, IRMapping &mapping) {
-    Value position = b.linear(round, steps, step);
+    Value position = b.add(firstPosition, step);
     for (const Ring &ring : b.rings) {
       b.when(hasHeadStart(ring) ? b.greater(step, b.sub(ahead, 1)) : b.i1(true),
              [&] { beginStage(b, ring, position, mapping); });
@@ -74,11 +75,12 @@ void fetchTile(RingBuilder &b, Value round, Value steps, const IRMapping &captur
 
 LogicalResult emitProducer(RingBuilder &b) {
   IRMapping counts;
-  if (failed(recomputeEarly(b, b.stream.getSteps(), counts)) ||
-      (b.tiles && failed(recomputeEarly(b, b.tiles.getUpperBound(), counts))))
-    return b.stream.emitOpError("cannot count its steps ahead of what earlier kernels write");
-  Value steps = counts.lookupOrDefault(Value(b.stream.getSteps()));
+  if (b.tiles && failed(recomputeEarly(b, b.tiles.getUpperBound(), counts)))
+    return b.stream.emitOpError("cannot count its tiles ahead of what earlier kernels write");
   Value rounds = b.tiles ? counts.lookupOrDefault(Value(b.tiles.getUpperBound())) : b.i32(1);
+  auto stepsIn = [&](const IRMapping &tile) {
+    return tile.lookupOrDefault(Value(b.stream.getSteps()));
+  };
 
   // Weights get a head start: they fill the whole ring before the first wait for inputs.
   IRMapping first = counts;
@@ -88,26 +90,26 @@ LogicalResult emitProducer(RingBuilder &b) {
     return failure();
   for (const Ring &ring : b.rings)
     if (hasHeadStart(ring))
-      forEachFetch(b, b.select(b.greater(rounds, 0), b.min(steps, b.stages), 0), first,
+      forEachFetch(b, b.select(b.greater(rounds, 0), b.min(stepsIn(first), b.stages), 0), first,
                    [&](Value step, IRMapping &mapping) { beginStage(b, ring, step, mapping); });
 
+  Value end = stepsIn(first);
   if (!b.tiles)
-    fetchTile(b, b.i32(0), steps, first);
+    fetchTile(b, b.i32(0), b.i32(0), end, first);
   else
-    b.repeat(rounds, [&](Value round) {
+    end = b.loop(0, rounds, b.i32(0), [&](Value round, ValueRange position) -> SmallVector<Value> {
       IRMapping captured = counts;
       captured.map(b.tiles.getInductionVar(), round);
       // What could be computed for the first tile can be for any.
       (void)recomputeFetchInputs(b, b.stream, captured);
-      fetchTile(b, round, steps, captured);
-    });
+      fetchTile(b, round, position[0], stepsIn(captured), captured);
+      return {b.add(position[0], stepsIn(captured))};
+    })[0];
 
   // A block's barriers must outlive the last arrivals from the rest of its cluster.
-  if (b.cluster > 1) {
-    Value end = b.mul(rounds, steps);
+  if (b.cluster > 1)
     for (const Ring &ring : b.rings)
       b.repeat(b.i32(b.stages), [&](Value stage) { awaitEmpty(b, ring, b.add(end, stage)); });
-  }
   return success();
 }
 

@@ -37,10 +37,24 @@ LogicalResult findRings(tile::StreamOp stream, SmallVectorImpl<Ring> &rings) {
   return success();
 }
 
-/// Whether both roles can tell a position from the loop's index.
-bool countsEqualTiles(scf::ForOp tiles, Value steps) {
+/// Whether the producer can repeat the loop.
+bool isPlainLoop(scf::ForOp tiles) {
   return matchPattern(tiles.getLowerBound(), m_Zero()) && matchPattern(tiles.getStep(), m_One()) &&
-         tiles.getNumResults() == 0 && tiles.isDefinedOutsideOfLoop(steps);
+         tiles.getNumResults() == 0;
+}
+
+/// Tiles may differ in their number of steps, so their loop carries the position.
+void carryPosition(RingBuilder &b) {
+  IRRewriter rewriter(b.getContext());
+  b.setInsertionPoint(b.tiles);
+  auto next = [&](OpBuilder &end, Location loc, ArrayRef<BlockArgument> position) {
+    return SmallVector<Value>{end.create<arith::AddIOp>(loc, position[0], b.stream.getSteps())};
+  };
+  b.tiles =
+      cast<scf::ForOp>(b.tiles
+                           .replaceWithAdditionalYields(
+                               rewriter, b.i32(0), /*replaceInitOperandUsesInLoop=*/false, next)
+                           ->getOperation());
 }
 
 void allocateRings(RingBuilder &b, int64_t workers) {
@@ -104,9 +118,7 @@ void RingBuilder::repeat(Value count, function_ref<void(Value)> body) {
   });
 }
 
-Value RingBuilder::firstPosition() {
-  return tiles ? mul(tiles.getInductionVar(), Value(stream.getSteps())) : i32(0);
-}
+Value RingBuilder::firstPosition() { return tiles ? tiles.getRegionIterArg(0) : i32(0); }
 
 void RingBuilder::mapSlots(const Ring &ring, Value position, IRMapping &mapping) {
   for (const RingOperand &operand : ring.operands)
@@ -128,8 +140,10 @@ LogicalResult pipelineThroughRings(tile::StreamOp stream) {
   RingBuilder b(stream);
   if (failed(findRings(stream, b.rings)))
     return failure();
-  if (b.tiles && !countsEqualTiles(b.tiles, stream.getSteps()))
-    return stream.emitOpError("must take equal steps in each round of a plain loop from 0");
+  if (b.tiles && !isPlainLoop(b.tiles))
+    return stream.emitOpError("must lie in a plain loop from 0");
+  if (b.tiles)
+    carryPosition(b);
 
   auto kernel = stream->getParentOfType<tile::KernelOp>();
   int64_t workers = kernel.getWarpsAttr().getInt();

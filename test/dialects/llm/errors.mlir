@@ -192,17 +192,25 @@ func.func @appendHeadsFirst(%x: tensor<2x?x8xf32>) {
 
 // -----
 
-func.func @lastOfNoTokens(%x: tensor<4x8xf32>) {
+func.func @outputsOfNoTokens(%x: tensor<4x8xf32>) {
   // expected-error @+1 {{needs tokens on the first axis}}
-  %0 = llm.last_token %x : tensor<4x8xf32> to tensor<1x8xf32>
+  %0 = llm.select_outputs %x : tensor<4x8xf32> to tensor<1x8xf32, #llm.outputs>
   return
 }
 
 // -----
 
-func.func @lastTokenResult(%x: tensor<?x8xf32>) {
-  // expected-error @+1 {{gives 'tensor<1x8xf32>'}}
-  %0 = llm.last_token %x : tensor<?x8xf32> to tensor<8xf32>
+func.func @outputsWithoutEncoding(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{must give a known number of #llm.outputs}}
+  %0 = llm.select_outputs %x : tensor<?x8xf32> to tensor<4x8xf32>
+  return
+}
+
+// -----
+
+func.func @outputsResult(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{gives 'tensor<4x8xf32, #llm.outputs>'}}
+  %0 = llm.select_outputs %x : tensor<?x8xf32> to tensor<4x7xf32, #llm.outputs>
   return
 }
 
@@ -234,7 +242,7 @@ func.func @ropeFrequencies(%x: tensor<?x2x8xf32>, %f: tensor<8xf32>) {
 
 func.func @sampleTooMany(%x: tensor<?x8xf32>) {
   // expected-error @+1 {{draws among 9 of 8 logits}}
-  %0 = llm.sample %x among 9 eos [] : tensor<?x8xf32>
+  %0 = llm.sample %x among 9 : tensor<?x8xf32>
   return
 }
 
@@ -455,7 +463,7 @@ func.func @pairWithOneElement(%w: tensor<12x8xbf16>, %x: f32) {
 
 func.func @commitWithoutDraw(%x: tensor<?x8xf32>) {
   // expected-error @+1 {{needs logits that went into a draw}}
-  llm.commit %x eos [] : tensor<?x8xf32>
+  llm.commit %x : tensor<?x8xf32>
   return
 }
 

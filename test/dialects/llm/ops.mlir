@@ -36,8 +36,8 @@ func.func @primitives(%ids: tensor<?xi32>, %scores: tensor<2x?x?xf32>) {
   %masked = llm.mask %scores : tensor<2x?x?xf32>
   // CHECK: llm.kv_append %{{.*}} to 7
   %cache = llm.kv_append %heads to 7 : !heads
-  // CHECK: llm.last_token
-  %last = llm.last_token %x : !row to tensor<1x8xf32>
+  // CHECK: llm.select_outputs
+  %last = llm.select_outputs %x : !row to tensor<1x8xf32, #llm.outputs>
   return
 }
 
@@ -57,19 +57,19 @@ func.func @composites(%x: !row, %heads: !wide, %frequencies: tensor<4xf32>) {
   ^bb0(%dot: f32):
     llm.yield %dot
   }
-  // CHECK: llm.sample %{{.*}} among 7 eos [1, 2]
-  %logits = llm.sample %x among 7 eos [1, 2] : !row
+  // CHECK: llm.sample %{{.*}} among 7
+  %logits = llm.sample %x among 7 : !row
   return
 }
 
 // CHECK-LABEL: @fused
-// CHECK-SAME: #llm.entry<prefill, 128>
-func.func @fused(%x: !row, %w: !weight) attributes {llm.entry = #llm.entry<prefill, 128>} {
+// CHECK-SAME: #llm.entry<tokens = 128>
+func.func @fused(%x: !row, %w: !weight) attributes {llm.entry = #llm.entry<tokens = 128>} {
   // CHECK: llm.map : tensor<1x8xf32> into #llm.draw<7>
   %logits = llm.map : tensor<1x8xf32> into #llm.draw<7> {
   ^bb0(%row: i32, %column: i32):
-    // CHECK: llm.last_index
-    %last = llm.last_index
+    // CHECK: llm.output_token
+    %last = llm.output_token %row
     // CHECK: llm.position
     %position = llm.position %last
     // CHECK: llm.pair %{{.*}}, 4
@@ -83,8 +83,8 @@ func.func @fused(%x: !row, %w: !weight) attributes {llm.entry = #llm.entry<prefi
     }
     llm.yield %sum
   }
-  // CHECK: llm.commit %{{.*}} eos []
-  llm.commit %logits eos [] : tensor<1x8xf32>
+  // CHECK: llm.commit %{{.*}}
+  llm.commit %logits : tensor<1x8xf32>
   // CHECK: llm.fused_matmul : tensor<?x2x4xf32>, tensor<?x8xf32> input {
   %keys, %gated = llm.fused_matmul : !heads, !row input {
   ^bb0(%token: i32, %k: i32):

@@ -1,0 +1,117 @@
+// Copies and launches share one queue, so a copy never disturbs a step that was queued before it.
+#include "runtime/engine/Runner.h"
+
+#include "runtime/engine/WorkList.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace diecast::runtime {
+
+using format::BufferKind;
+
+/// The words of the Tokens or the Outputs.
+template <typename Record>
+static std::vector<int32_t> tableOf(const std::vector<Record> &records) {
+  constexpr size_t width = sizeof(Record) / sizeof(int32_t);
+  std::vector<int32_t> words((1 + records.size()) * width);
+  words[0] = static_cast<int32_t>(records.size());
+  for (size_t index = 0; index < records.size(); ++index)
+    std::memcpy(&words[(1 + index) * width], &records[index], sizeof(Record));
+  return words;
+}
+
+Runner::Runner(const format::Plan &plan, Device &device, WeightSource &weights)
+    : executor(plan, device, weights), plan(plan), device(device) {
+  for (const format::Entry &entry : plan.entries) {
+    slots.resize(std::max<size_t>(slots.size(), entry.sequences));
+    std::vector<size_t> &lists = workLists[&entry];
+    for (const format::Launch &launch : entry.launches)
+      for (const format::Argument &argument : launch.arguments)
+        if (plan.buffers[argument.buffer].workList &&
+            std::ranges::count(lists, argument.buffer) == 0)
+          lists.push_back(argument.buffer);
+  }
+}
+
+Status Runner::queue(const Step &step) {
+  for (const SlotStart &each : step.starts)
+    DIECAST_TRY(start(each));
+  for (const TableChange &change : step.tableChanges)
+    DIECAST_TRY(executor.write<int32_t>(executor.find(BufferKind::PageTables, change.window),
+                                        change.pages, change.slot, change.first));
+  DIECAST_TRY(describeTokens(step));
+  for (size_t buffer : workLists[step.entry])
+    DIECAST_TRY(
+        update(buffer, planWork(*plan.buffers[buffer].workList, step, device.hostThreads())));
+  DIECAST_TRY(executor.launch(*step.entry, step.phase));
+
+  auto end = device.mark();
+  DIECAST_TRY(end);
+  Queued &added = queued.emplace_back(Queued{*end, {}});
+  for (const Segment &segment : step.segments)
+    if (segment.draws) {
+      Slot &slot = slots[segment.slot];
+      added.results.emplace_back(segment.slot, slot.resultIndex);
+      slot = {segment.position + segment.count(), (slot.resultIndex + 1) % format::resultRingSize};
+    }
+  return ok();
+}
+
+Status Runner::start(const SlotStart &start) {
+  slots[start.slot].position = 0;
+  format::SequenceState state = stateFor(start.sampling);
+  state.draws = static_cast<int32_t>(start.ids.size() - start.promptTokens);
+  state.resultIndex = slots[start.slot].resultIndex;
+  size_t history = executor.find(BufferKind::History);
+  size_t width = plan.buffers[history].columns;
+  if (state.hasPenalties)
+    DIECAST_TRY(executor.write<int32_t>(history, historyOf(start.ids, start.promptTokens, width),
+                                        start.slot));
+  if (state.hasBiases)
+    DIECAST_TRY(executor.write<float>(executor.find(BufferKind::Biases),
+                                      biasesOf(start.sampling, width), start.slot));
+  return executor.write<format::SequenceState>(executor.find(BufferKind::Sequences), {&state, 1},
+                                               start.slot);
+}
+
+Status Runner::describeTokens(const Step &step) {
+  std::vector<format::StepToken> tokens;
+  std::vector<format::StepOutput> outputs;
+  for (const Segment &segment : step.segments) {
+    int64_t offset = segment.position - slots[segment.slot].position;
+    for (int64_t index = 0; index < segment.count(); ++index)
+      tokens.push_back({.slot = segment.slot,
+                        .offset = static_cast<int32_t>(offset + index),
+                        .id = segment.ids.empty() ? -1 : segment.ids[index],
+                        .isLast = index + 1 == segment.count()});
+    if (segment.draws)
+      outputs.push_back({static_cast<int32_t>(tokens.size() - 1), segment.slot});
+  }
+  DIECAST_TRY(update(executor.find(BufferKind::Tokens), tableOf(tokens)));
+  // An entry for one sequence computes its first output in any case, from a row that must exist.
+  std::vector<int32_t> table = tableOf(outputs);
+  table.resize(std::max(table.size(), 2 * sizeof(format::StepOutput) / sizeof(int32_t)));
+  return update(executor.find(BufferKind::Outputs), std::move(table));
+}
+
+Status Runner::update(size_t buffer, std::vector<int32_t> words) {
+  std::vector<int32_t> &last = uploaded[buffer];
+  if (words == last)
+    return ok();
+  last = std::move(words);
+  return executor.write<int32_t>(buffer, last);
+}
+
+Result<std::vector<format::StepResult>> Runner::collect() {
+  Queued oldest = std::move(queued.front());
+  queued.pop_front();
+  DIECAST_TRY(device.wait(oldest.end));
+  std::vector<format::StepResult> results;
+  results.reserve(oldest.results.size());
+  for (auto [slot, index] : oldest.results)
+    results.push_back(executor.result(slot, index));
+  return results;
+}
+
+} // namespace diecast::runtime

@@ -1,0 +1,54 @@
+// Uploads and launches steps, and brings their results back.
+#pragma once
+
+#include "runtime/engine/Executor.h"
+#include "runtime/engine/Step.h"
+
+#include <deque>
+
+namespace diecast::runtime {
+
+class Runner {
+public:
+  /// All three must outlive it.
+  Runner(const format::Plan &plan, Device &device, WeightSource &weights);
+
+  /// One launch. Before it, only what differs from the last step is copied, so steady decoding
+  /// copies nothing until a sequence reaches a new page.
+  Status queue(const Step &step);
+  /// The steps that `collect` has not been called for. They must be fewer than the result ring
+  /// holds.
+  size_t queuedCount() const { return queued.size(); }
+  /// Waits for the oldest of those, and returns a result for each of its segments that draws.
+  Result<std::vector<format::StepResult>> collect();
+
+  Executor executor;
+
+private:
+  /// What a slot's SequenceState holds once the queue has run.
+  struct Slot {
+    int64_t position = 0;
+    /// It runs on from one sequence to the next, so that none overwrites a result that is still
+    /// due.
+    int32_t resultIndex = 0;
+  };
+  struct Queued {
+    Device::Marker end;
+    /// The slot and the place in its ring of each result.
+    std::vector<std::pair<int32_t, int32_t>> results;
+  };
+
+  Status start(const SlotStart &start);
+  Status describeTokens(const Step &step);
+  Status update(size_t buffer, std::vector<int32_t> words);
+
+  const format::Plan &plan;
+  Device &device;
+  std::vector<Slot> slots;
+  std::map<const format::Entry *, std::vector<size_t>> workLists;
+  /// What was last written to each buffer that describes a step.
+  std::map<size_t, std::vector<int32_t>> uploaded;
+  std::deque<Queued> queued;
+};
+
+} // namespace diecast::runtime

@@ -1,0 +1,120 @@
+// Continuous batching with chunked prefill and preemption. The scheduler has no device: it packs
+// steps, and is later given their results.
+#pragma once
+
+#include "runtime/engine/StepKinds.h"
+#include "runtime/engine/WaitQueue.h"
+#include "runtime/format/Manifest.h"
+#include "runtime/support/Result.h"
+
+#include <deque>
+
+namespace diecast::runtime {
+
+struct SchedulerOptions {
+  bool reusesPrefixes = true;
+  /// Whether a sequence's bits must not depend on what else runs.
+  bool isBatchInvariant = false;
+  /// Whether nothing decodes while a running sequence has a prompt left, as a benchmark wants.
+  bool prefillsFirst = false;
+};
+
+struct SchedulerStats {
+  uint64_t steps = 0;
+  size_t mostRunning = 0;
+  uint64_t preemptions = 0;
+};
+
+class Scheduler {
+public:
+  /// The manifest and the plan must outlive it. Each pool must hold one sequence of the context.
+  Scheduler(const format::Manifest &manifest, const format::Plan &plan,
+            std::span<const PoolSize> pools, SchedulerOptions options);
+
+  /// The request must have passed `checkRequest`.
+  std::shared_ptr<const Sequence> submit(std::vector<int32_t> prompt, Sampling sampling,
+                                         Origin origin = {});
+  /// Does nothing to a sequence that has finished.
+  void cancel(const Sequence &sequence);
+
+  /// The next step, which need not wait for the results of those before it. There is none while all
+  /// that could run waits for a result.
+  std::optional<Step> next();
+  /// Takes in the oldest step whose results are due: one for each of its segments that draws. It
+  /// fails if they cannot be the sampler's.
+  Status take(std::span<const format::StepResult> results);
+
+  /// The row of the last scoring step that `takeScores` wants next. No other step scores until all
+  /// have been taken.
+  std::optional<int64_t> wantedScores() const;
+  void takeScores(std::span<const float> logits);
+
+  /// The sequences that have gained a token or finished since the last call, other than in `submit`
+  /// or `cancel`.
+  std::vector<std::shared_ptr<const Sequence>> takeChanged() { return std::exchange(changed, {}); }
+
+  size_t waitingCount() const { return waiting.size(); }
+  size_t runningCount() const { return running.size(); }
+  const SchedulerStats &stats() const { return totals; }
+  const std::vector<StepKind> &stepKinds() const { return kinds; }
+  KvCache &kvCache() { return cache; }
+
+private:
+  /// How many tokens each running job gets in a step.
+  using Grants = std::vector<int64_t>;
+
+  // Admission.cpp
+  void admit();
+  bool tryToStart(Job &job, bool mayReuse);
+  bool preemptForFairness(const Job &job);
+  bool overtake(const Job &blocked);
+  void countReservedPages();
+
+  // Packing.cpp
+  Grants grant(const StepKind &kind);
+  void grantPrompts(const StepKind &kind, int64_t budget, int64_t generated, Grants &grants);
+  Grants grantScoring(const StepKind &kind) const;
+  Step pack(const StepKind &kind, const Grants &grants);
+  void addSegment(Job &job, int64_t count, Step &step);
+
+  // Scheduler.cpp
+  void skipCached(Job &job, int64_t position);
+  void takeResult(Job &job, const format::StepResult &result);
+  void takeNotANumber(Job &job);
+  void publish(Job &job, bool hasEnded);
+  void preempt(Job &job);
+  void vacate(Job &job);
+  void finish(Job &job, Finish reason);
+
+  const format::Manifest &manifest;
+  SchedulerOptions options;
+  std::vector<StepKind> kinds;
+  /// The kind whose turn it is.
+  size_t turn = 0;
+  KvCache cache;
+  std::vector<int32_t> freeSlots;
+  WaitQueue waiting;
+  /// In the order of their start.
+  std::vector<std::shared_ptr<Job>> running;
+  /// For each pool, the pages that running jobs have yet to take before their next draw.
+  std::vector<int64_t> reserved;
+  /// The job that last found too few pages, and how many have started ahead of it.
+  uint64_t blockedSerial = 0;
+  int64_t overtakers = 0;
+
+  struct PendingDraw {
+    std::shared_ptr<Job> job;
+    int64_t attempt;
+  };
+  /// For each step whose results are due.
+  std::deque<std::vector<PendingDraw>> pending;
+  /// The job whose logits are in the Scores, and the position of their first row.
+  Job *scored = nullptr;
+  int64_t scoresFrom = 0;
+
+  std::vector<std::shared_ptr<const Sequence>> changed;
+  uint64_t lastSerial = 0;
+  SchedulerStats totals;
+};
+
+} // namespace diecast::runtime

@@ -1,0 +1,37 @@
+// What is asked of the engine, and how far it has come.
+#pragma once
+
+#include "runtime/engine/Sampling.h"
+#include "runtime/engine/Scoring.h"
+
+#include <string>
+
+namespace diecast::runtime {
+
+/// Whom a sequence belongs to.
+struct Origin {
+  /// A prefix is reused only by sequences of the scope that computed it.
+  std::string scope = {};
+  /// The sequences of one request, such as its `n` choices, have the same number. Between them they
+  /// get one request's share of the slots. Without a number, a sequence is a request of its own.
+  std::optional<uint64_t> request = {};
+};
+
+enum class Finish : uint8_t { Eos, Length, Cancelled, NotANumber };
+
+struct Sequence {
+  /// The prompt, and then each new token but a stopping EOS.
+  std::vector<int32_t> ids;
+  size_t promptTokens = 0;
+  /// How many of the prompt's tokens did not need prefill.
+  size_t cachedTokens = 0;
+  /// If they were asked for: for each new token, and then for a stopping EOS.
+  std::vector<Logprobs> logprobs;
+  /// If they were asked for: for each token of the prompt but the first.
+  std::vector<Logprobs> promptLogprobs;
+  std::optional<Finish> finish;
+
+  std::span<const int32_t> newIds() const { return std::span(ids).subspan(promptTokens); }
+};
+
+} // namespace diecast::runtime
