@@ -42,6 +42,7 @@
 // AFTER: tile.barrier_wait
 // AFTER: tile.mma_wait %[[OUTPUT]] :
 // AFTER-NOT: math.exp2
+// AFTER: tile.store
 // AFTER-LABEL: tile.kernel @gemm{{.*}}producer_warps
 // AFTER: tile.mma_throttle
 
