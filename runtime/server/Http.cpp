@@ -7,7 +7,9 @@
 #define CPPHTTPLIB_LISTEN_BACKLOG 1024
 // How often an idle connection looks whether the server has stopped.
 #define CPPHTTPLIB_KEEPALIVE_TIMEOUT_CHECK_INTERVAL_USECOND 200000
+#include <bit>
 #include <httplib.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 namespace diecast::server {
@@ -207,6 +209,10 @@ Result<std::unique_ptr<HttpServer>> HttpServer::bind(const std::string &host, in
         std::clamp<rlim_t>(mostConnections + otherFiles, files.rlim_cur, files.rlim_max);
     setrlimit(RLIMIT_NOFILE, &files);
   }
+  // Newer kernels give a process a futex table sized by its processors, in which every wake-up
+  // would walk past thousands of waiting threads. Older ones lack this call and its names.
+  constexpr int futexHash = 78, setSlots = 1;
+  prctl(futexHash, setSlots, std::bit_ceil(mostConnections), 0, 0);
   auto listener = std::make_unique<Listener>(mostConnections);
   DIECAST_TRY(listener->open(host, port));
   return std::unique_ptr<HttpServer>(std::move(listener));

@@ -16,9 +16,10 @@ constexpr std::string_view completionsPath = "/v1/completions";
 constexpr std::string_view modelsPath = "/v1/models";
 constexpr std::string_view oneModelPath = "/v1/models/";
 
-/// How long it may take to notice that a client has left. While a request waits in the queue this
-/// doubles up to the most, or a long queue would spend the processor on looking.
-constexpr std::chrono::milliseconds leastPatience{50}, mostPatience{30'000};
+/// How long it may take to notice that a client has left. A request that has no token yet looks
+/// less often in a long queue, so that all of them together look at a bounded rate.
+constexpr std::chrono::milliseconds leastPatience{50};
+constexpr int64_t mostLooksPerMillisecond = 5;
 
 HttpResponse refusal(int status, std::string_view message, std::string_view parameter = {},
                      std::string_view code = {}) {
@@ -32,8 +33,8 @@ HttpResponse refuseWhileDraining() {
 /// A query in the engine. Dropping it frees its slots.
 class Exchange {
 public:
-  Exchange(std::shared_ptr<runtime::Ticket> ticket, Reply reply)
-      : ticket(std::move(ticket)), reply(std::move(reply)) {}
+  Exchange(const runtime::Service &service, std::shared_ptr<runtime::Ticket> ticket, Reply reply)
+      : service(service), ticket(std::move(ticket)), reply(std::move(reply)) {}
   Exchange(const Exchange &) = delete;
   Exchange &operator=(const Exchange &) = delete;
   ~Exchange() { ticket->cancel(); }
@@ -59,14 +60,17 @@ public:
 
 private:
   Result<runtime::Ticket::News> takeNews() {
-    auto news = ticket->take(patience);
-    patience = news && news->hasBegun ? leastPatience : std::min(2 * patience, mostPatience);
+    auto queued = static_cast<int64_t>(hasBegun ? 0 : service.counts().unfinished);
+    auto news = ticket->take(
+        std::max(leastPatience, std::chrono::milliseconds(queued / mostLooksPerMillisecond)));
+    hasBegun = news && news->hasBegun;
     return news;
   }
 
-  std::chrono::milliseconds patience = leastPatience;
+  const runtime::Service &service;
   std::shared_ptr<runtime::Ticket> ticket;
   Reply reply;
+  bool hasBegun = false;
   bool isOver = false;
 };
 
@@ -192,7 +196,7 @@ HttpResponse Routes::answerBody(const HttpRequest &request, std::string_view bod
     return refusal(500, ticket.error().message);
   if (!*ticket)
     return refusal(503, "the queue is full; try again later", {}, "queue_full");
-  auto exchange = std::make_shared<Exchange>(*ticket, std::move(reply));
+  auto exchange = std::make_shared<Exchange>(service, *ticket, std::move(reply));
   if (!streams)
     return exchange->awaitWhole(hasLeft);
   return {.type = "text/event-stream", .stream = [exchange] { return exchange->nextEvents(); }};
