@@ -117,6 +117,16 @@ def test_split_attention_meets_the_accuracy_rule(for_each_target, tiny_model, mo
     check_logprobs(folder, prompts, artifact.answers(scored(prompts, 3)))
 
 
+def test_a_query_may_see_nothing_of_a_split(compiled, tiny_model):
+    """A step of 64 tokens splits by the page. Here it takes a prompt's end, and a tile has queries
+    on both sides of a page's start. The second layer takes their results to the logits."""
+    folder = tiny_model(**(SMALL | {"num_hidden_layers": 2}))
+    artifact = compiled(folder, "--batch", 64, "--context", 2200, "--candidate", 3)
+    # The first takes 30 tokens of the first step's 2048, so the second's rest starts at 2018.
+    prompts = prompts_of([30, 2070])
+    check_logprobs(folder, prompts, artifact.simulated("--fast").answers(scored(prompts, 1)))
+
+
 def test_gemmas_window_layers_free_their_pages(for_each_target, tiny_model):
     folder = tiny_model(**(SMALL | GEMMA | {"num_hidden_layers": 2}))
     artifact = for_each_target(folder, "--context", 8192)

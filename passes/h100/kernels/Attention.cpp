@@ -159,9 +159,14 @@ private:
            [&] { b.create<tile::ClearRowsOp>(values, written); });
   }
 
+  /// A query may see none of a split's keys. Its output there is 0, as a NaN would survive the
+  /// merge.
   void forEachOutput(const Softmax &state, function_ref<void(Element, Value)> body) {
     b.forEach({tileOf(width), item.queryCount, b.i32(headSize)}, {state.output, state.sum},
-              [&](Element at) { body(at, b.mul(at.inputs[0], b.div(b.f32(1), at.inputs[1]))); });
+              [&](Element at) {
+                Value sum = at.inputs[1];
+                body(at, b.mul(at.inputs[0], b.select(b.equal(sum, 0), sum, b.div(b.f32(1), sum))));
+              });
   }
 
   void storeAt(Value row, Value column, Value value) {
