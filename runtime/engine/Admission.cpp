@@ -11,18 +11,31 @@ static std::vector<int32_t> scopeOf(const Job &job) {
   return {INT32_MIN, static_cast<int32_t>(job.serial), static_cast<int32_t>(job.serial >> 32)};
 }
 
-void Scheduler::countReservedPages() {
-  reserved.assign(cache.poolCount(), 0);
-  for (size_t pool = 0; pool < reserved.size(); ++pool)
-    for (const std::shared_ptr<Job> &job : running)
-      reserved[pool] +=
-          job->wantsDraw() || job->isScoring() ? job->lease->missingPages(pool, job->length()) : 0;
+Scheduler::Demand Scheduler::demandOf(const Job &job, const KvCache::Lease &lease, size_t pool) {
+  if (!job.wantsDraw() && !job.isScoring())
+    return {};
+  return {lease.missingPages(pool, job.length()),
+          lease.missingPages(pool, static_cast<int64_t>(job.promptTokens) + job.drawLimit)};
+}
+
+void Scheduler::addDemand(const Job &job) {
+  for (size_t pool = 0; pool < demands.size(); ++pool) {
+    Demand more = demandOf(job, *job.lease, pool);
+    demands[pool].beforeDraw += more.beforeDraw;
+    demands[pool].atMost += more.atMost;
+  }
+}
+
+void Scheduler::countDemand() {
+  demands.assign(cache.poolCount(), {});
+  for (const std::shared_ptr<Job> &job : running)
+    addDemand(*job);
 }
 
 void Scheduler::admit() {
   if (waiting.size() == 0)
     return;
-  countReservedPages();
+  countDemand();
   // A job that was preempted with a draw queued needs that token before it can resume.
   while (waiting.size() != 0 && waiting.front().pendingDraws == 0) {
     Job &job = waiting.front();
@@ -38,10 +51,12 @@ bool Scheduler::tryToStart(Job &job, bool mayReuse) {
     return false;
   auto lease = std::make_unique<KvCache::Lease>(cache, scopeOf(job));
   int64_t position = mayReuse ? lease->adoptFullPages(job.reusableIds(), 0) : 0;
-  for (size_t pool = 0; pool < reserved.size() && !running.empty(); ++pool) {
+  for (size_t pool = 0; pool < demands.size() && !running.empty(); ++pool) {
     // The margin keeps a job from being preempted as soon as its prompt has run.
     int64_t margin = cache.pageCount(pool) / 100;
-    if (reserved[pool] + lease->missingPages(pool, job.length()) + margin > cache.unusedPages(pool))
+    Demand own = demandOf(job, *lease, pool);
+    if (std::min(demands[pool].beforeDraw + own.beforeDraw + margin,
+                 demands[pool].atMost + own.atMost) > cache.unusedPages(pool))
       return false;
   }
   job.lease = std::move(lease);
@@ -52,28 +67,33 @@ bool Scheduler::tryToStart(Job &job, bool mayReuse) {
   job.isDecoding = false;
   position = job.lease->adoptFullPages(job.reusableIds(), position);
   skipCached(job, job.lease->adoptLastPage(job.reusableIds(), position));
-  for (size_t pool = 0; pool < reserved.size(); ++pool)
-    reserved[pool] += job.lease->missingPages(pool, job.length());
+  addDemand(job);
   running.push_back(job.shared_from_this());
   waiting.start(job);
   return true;
 }
 
-/// A request with nothing running takes the place of the newest job of the one with the most.
+/// A request with nothing running takes the place of the newest job of the one with the most. If it
+/// lacks only pages, that must promise enough of them.
 bool Scheduler::preemptForFairness(const Job &job) {
   if (waiting.runningBeside(job) != 0)
     return false;
   Job *victim = nullptr;
   size_t most = 2;
-  for (const std::shared_ptr<Job> &other : running)
-    if (size_t count = waiting.runningBeside(*other); count >= most) {
+  size_t obtainable = 0;
+  for (const std::shared_ptr<Job> &other : running) {
+    size_t count = waiting.runningBeside(*other);
+    // Each request keeps one job.
+    obtainable += pagesFor(other->length()) * format::pageSize * (count - 1) / count;
+    if (count >= most) {
       victim = other.get();
       most = count;
     }
-  if (!victim)
+  }
+  if (!victim || (!freeSlots.empty() && obtainable < job.ids.size()))
     return false;
   preempt(*victim);
-  countReservedPages();
+  countDemand();
   return true;
 }
 

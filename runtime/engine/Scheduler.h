@@ -63,12 +63,20 @@ private:
   /// How many tokens each running job gets in a step.
   using Grants = std::vector<int64_t>;
 
+  /// The pages of a pool that jobs have yet to take: before their next draw, and before their end.
+  struct Demand {
+    int64_t beforeDraw = 0;
+    int64_t atMost = 0;
+  };
+
   // Admission.cpp
   void admit();
   bool tryToStart(Job &job, bool mayReuse);
   bool preemptForFairness(const Job &job);
   bool overtake(const Job &blocked);
-  void countReservedPages();
+  static Demand demandOf(const Job &job, const KvCache::Lease &lease, size_t pool);
+  void addDemand(const Job &job);
+  void countDemand();
 
   // Packing.cpp
   Grants grant(const StepKind &kind);
@@ -96,8 +104,8 @@ private:
   WaitQueue waiting;
   /// In the order of their start.
   std::vector<std::shared_ptr<Job>> running;
-  /// For each pool, the pages that running jobs have yet to take before their next draw.
-  std::vector<int64_t> reserved;
+  /// Of the running jobs, for each pool. It is current only during admission.
+  std::vector<Demand> demands;
   /// The job that last found too few pages, and how many have started ahead of it.
   uint64_t blockedSerial = 0;
   int64_t overtakers = 0;

@@ -26,7 +26,8 @@ public:
   void start(Job &job);
   /// A running job has given its slot up for good.
   void end(const Job &job);
-  /// A running job has been preempted. It is the next of its request, which is the next of all.
+  /// A running job has been preempted. It is the next of its request, which is the next in its
+  /// line.
   void putBack(Job &job);
 
   size_t size() const { return count; }

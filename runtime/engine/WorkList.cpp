@@ -35,10 +35,13 @@ public:
     int64_t shares = threads == 1 ? 1 : std::min(sharesPerThread * threads, shape.workers);
     int64_t share = divideUp(totalCost(), shares * shape.rangePages);
     int64_t partials = 0;
+    int64_t counters = 0;
     for (size_t index = 0; index < tiles.size(); ++index) {
       const Tile &tile = tiles[index];
       int64_t wanted = tile.item.queryCount * tile.ranges;
-      bool isSplit = tile.ranges > share && partials + wanted <= shape.partials;
+      bool isSplit =
+          tile.ranges > share && partials + wanted <= shape.partials && counters < shape.workers;
+      counters += isSplit;
       partials += isSplit ? wanted : 0;
       for (const Piece &piece : cutEvenly(index, isSplit ? share : tile.ranges))
         addPiece(piece);

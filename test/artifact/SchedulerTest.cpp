@@ -132,6 +132,24 @@ TEST(SchedulerTest, ChatsWithNoLimitAllRunInAPoolOfFourContexts) {
   EXPECT_EQ(rig.scheduler->runningCount(), 64U);
 }
 
+TEST(SchedulerTest, APoolOfAContextForEachSlotHoldsTheWholeBatch) {
+  SchedulerRig rig({.batch = 16, .context = 1024, .sparePages = int64_t{15} * 16});
+  for (int32_t kind = 0; kind < 16; ++kind)
+    rig.scheduler->submit(textOf(1000, kind), {});
+  rig.advance();
+  EXPECT_EQ(rig.scheduler->runningCount(), 16U);
+}
+
+TEST(SchedulerTest, ChoicesAreNotPreemptedForAPromptThatWouldStillNotFit) {
+  SchedulerRig rig({.batch = 8, .context = 2000, .sparePages = 0});
+  for (int choice = 0; choice < 4; ++choice)
+    rig.scheduler->submit(textOf(30, 1), exactly(20), {.request = 7});
+  rig.advance();
+  rig.scheduler->submit(textOf(1990, 2), {});
+  rig.drain();
+  EXPECT_EQ(rig.scheduler->stats().preemptions, 0U);
+}
+
 TEST(SchedulerTest, AShortRequestDoesNotWaitForALongPrompt) {
   SchedulerRig rig({.context = 10'000, .lookAhead = 0});
   for (int32_t kind : {1, 2})

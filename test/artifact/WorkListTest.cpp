@@ -104,6 +104,7 @@ cutsByQuery(const format::WorkListShape &shape, const WorkersItems &all) {
             partials.insert(item.firstPartial + row * item.splitCount + item.split + index).second);
     }
   }
+  EXPECT_TRUE(!shape.foldsRanges || std::ssize(missingArrivals) <= shape.workers);
   for (auto [counter, missing] : missingArrivals)
     EXPECT_EQ(missing, 0);
   EXPECT_TRUE(partials.empty() || *partials.rbegin() < shape.partials);
