@@ -36,11 +36,11 @@ def prompts_of(lengths, vocabulary=100):
     return [random.integers(vocabulary, size=length).tolist() for length in lengths]
 
 
-def check_logprobs(folder, prompts, answers):
+def check_logprobs(folder, prompts, answers, oracle=Reference.of):
     """The accuracy rule, on as much of each row of logits as an answer shows."""
     found, exact, rough = [], [], []
     for prompt, answer in zip(prompts, answers, strict=True):
-        reference = Reference.of(folder, prompt + answer["ids"])
+        reference = oracle(folder, prompt + answer["ids"])
         for row, entry in enumerate(answer["logprobs"], len(prompt) - 1):
             ids = [other["id"] for other in entry["top"]]
             found.append([other["logprob"] for other in entry["top"]])

@@ -6,7 +6,7 @@ import pytest
 
 from e2e.accuracy import VARIANTS, check, fusions_of, without
 from e2e.dequantized import reference_for, write_dequantized
-from e2e.models import read_tensors
+from e2e.models import Reference, read_tensors
 from e2e.panels import read_matrices
 from e2e.test_batches import check_logprobs, prompts_of, scored
 
@@ -73,11 +73,13 @@ def test_fusions_off_and_long_prompts(diecast, tiny_model, check_quantized, quan
 def test_a_batch(tiny_model, quantized, quant, batch):
     wide = tiny_model(hidden_size=520, intermediate_size=1100, num_hidden_layers=1)
     artifact, dequantized = quantized(wide, quant, 128, "--batch", batch, "--context", 32)
-    prompts = prompts_of([1 + slot % 5 for slot in range(batch)])
-    answers = artifact.simulated("--fast").answers(
-        scored(prompts, 4 + batch // 4), "--no-prefix-reuse"
-    )
-    check_logprobs(dequantized, prompts, answers)
+    # Prompts of one token keep every step within the batch's entry, which rounds no activation.
+    for lengths in ([1] * batch, [1 + slot % 5 for slot in range(batch)]):
+        prompts = prompts_of(lengths)
+        answers = artifact.simulated("--fast").answers(scored(prompts, 4 + batch // 4))
+        rounds = sum(lengths) > batch
+        reference = reference_for(quant, sum(lengths)) if rounds else Reference.of
+        check_logprobs(dequantized, prompts, answers, reference)
 
 
 @pytest.mark.parametrize(("quant", "group"), [("int4", 32), ("int8", "channel")])
