@@ -70,10 +70,11 @@ void describeKernel(LLVM::LLVMFuncOp function, tile::KernelOp kernel,
   if (auto cluster = static_cast<int32_t>(context.clusterBlocks()); cluster > 1)
     function->setAttr("nvvm.cluster_dim", b.getDenseI32ArrayAttr({cluster, 1, 1}));
   // With these bounds ptxas gives the block the whole register file, which setmaxnreg deals out.
-  // Without them, it would spill a search's values to fit more blocks, of which there are none.
-  bool searches =
-      kernel.walk([](scf::WhileOp) { return WalkResult::interrupt(); }).wasInterrupted();
-  if (kernel.getProducerWarps() == tile::warpgroupWarps || searches)
+  // Without them, it may spill a few values to fit more blocks, which only a matmul needs.
+  bool multiplies =
+      kernel.getProducerWarps() != 0 ||
+      kernel.walk([](tile::DotOp) { return WalkResult::interrupt(); }).wasInterrupted();
+  if (kernel.getProducerWarps() == tile::warpgroupWarps || !multiplies)
     function->setAttr("nvvm.minctasm", b.getI32IntegerAttr(1));
   function->setAttr(plan::threadsKey, b.getI32IntegerAttr(threads));
   function->setAttr(plan::sharedBytesKey, b.getI64IntegerAttr(context.sharedBytes()));
