@@ -141,10 +141,15 @@ private:
     auto maximumOf = [&](Value result) {
       return b.loadAt(b.getF32Type(), b.offset(result, heads.maximumOffset()));
     };
-    Value max = b.max(maximumOf(total), maximumOf(partial));
-    Value kept = b.create<math::Exp2Op>(b.splat(b.sub(maximumOf(total), max)));
-    Value added = b.create<math::Exp2Op>(b.splat(b.sub(maximumOf(partial), max)));
-    b.storeAt(max, b.offset(total, heads.maximumOffset()));
+    // The side with the larger maximum has the factor 1.
+    Value rise = b.sub(maximumOf(partial), maximumOf(total));
+    Value rises = b.greater(rise, 0);
+    Value factor =
+        b.create<math::Exp2Op>(b.splat(b.select(rises, b.create<arith::NegFOp>(rise), rise)));
+    Value kept = b.select(rises, factor, 1);
+    Value added = b.select(rises, b.constant(floats, 1), factor);
+    b.storeAt(b.select(rises, maximumOf(partial), maximumOf(total)),
+              b.offset(total, heads.maximumOffset()));
     auto combine = [&](int64_t offset) {
       Value address = b.offset(total, offset);
       Value soFar = b.mul(b.loadAt(floats, address), kept);
@@ -202,24 +207,36 @@ private:
              layout.stepDepth(), running, /*adds=*/true);
   }
 
+  /// Hides the keys of a page that the query at `position` does not see. Most pages have none.
+  SmallVector<Value> mask(const SmallVector<Value> &page, Value position, Value firstKey) {
+    Value firstVisible = b.sub(firstVisibleKey(b, op, position), firstKey);
+    Value lastVisible = b.sub(position, firstKey);
+    auto hide = [&] {
+      SmallVector<Value> masked;
+      for (int64_t index = 0; index < pageVectors; ++index)
+        masked.push_back(b.inLanes({}, page[index], [&](Value lane, ValueRange x) {
+          Value key = b.add(lane, index * laneCount);
+          Value hidden = b.f32(-std::numeric_limits<double>::infinity());
+          Value score = op.getWindow() ? b.select(b.less(key, firstVisible), hidden, x[0]) : x[0];
+          return b.select(b.greater(key, lastVisible), hidden, score);
+        }));
+      return masked;
+    };
+    Value hidesAny = b.less(lastVisible, format::pageSize - 1);
+    if (op.getWindow())
+      hidesAny = b.either(hidesAny, b.greater(firstVisible, 0));
+    return b.branch(hidesAny, hide, [&] { return page; });
+  }
+
   /// Takes a row's scores into its softmax, and leaves their weights for the second product.
   void advance(Value row, Value firstKey) {
     auto larger = [&](Value x, Value y) { return b.select(b.greater(x, y), x, y); };
-    Value position = positionAt(row);
-    Value firstVisible = b.sub(firstVisibleKey(b, op, position), firstKey);
-    Value lastVisible = b.sub(position, firstKey);
     SmallVector<Value> exponents;
-    for (int64_t index = 0; index < pageVectors; ++index) {
-      Value products = b.loadAt(floats, at(scores, row, index * vectorBytes));
-      exponents.push_back(b.inLanes({}, products, [&](Value lane, ValueRange x) {
-        Value score = scoreInBaseTwo(b, op, x[0]);
-        Value key = b.add(lane, index * laneCount);
-        Value hidden = b.f32(-std::numeric_limits<double>::infinity());
-        if (op.getWindow())
-          score = b.select(b.less(key, firstVisible), hidden, score);
-        return b.select(b.greater(key, lastVisible), hidden, score);
-      }));
-    }
+    for (int64_t index = 0; index < pageVectors; ++index)
+      exponents.push_back(
+          b.inLanes({}, b.loadAt(floats, at(scores, row, index * vectorBytes)),
+                    [&](Value, ValueRange x) { return scoreInBaseTwo(b, op, x[0]); }));
+    exponents = mask(exponents, positionAt(row), firstKey);
     Value oldMax = b.loadAt(b.getF32Type(), at(running, row, heads.maximumOffset()));
     Value max = larger(
         b.maxOfLanes(std::accumulate(exponents.begin() + 1, exponents.end(), exponents[0], larger)),
