@@ -48,6 +48,7 @@ diecast_mlir_library(
   h100/pipeline/Ring.cpp
   h100/pipeline/Stagger.cpp
   h100/pipeline/Workers.cpp
+  h100/schedule/AttentionSchedules.cpp
   h100/schedule/Cost.cpp
   h100/schedule/Fit.cpp
   h100/schedule/Schedule.cpp

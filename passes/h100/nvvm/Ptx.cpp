@@ -1,9 +1,9 @@
-// All of the project's inline assembly. Whatever touches memory or has to keep its place is marked
-// as having side effects, so LLVM emits these instructions in the order they were built in.
+// The instructions for threads, memory, barriers, TMA and the tensor cores.
 
 #include "passes/h100/nvvm/Ptx.h"
 
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "passes/h100/nvvm/Assembly.h"
+
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 using namespace mlir;
@@ -12,79 +12,6 @@ namespace diecast::ptx {
 namespace {
 
 constexpr int64_t widestAccessBits = 128;
-
-char constraintOf(Type type) {
-  if (type.isF32())
-    return 'f';
-  if (isa<LLVM::LLVMPointerType>(type) || type.isInteger(64))
-    return 'l';
-  if (type.isInteger(1))
-    return 'b';
-  return type.isInteger(16) ? 'h' : 'r';
-}
-
-/// Numbers the operands of one piece of assembly. Outputs must be declared before inputs.
-class Assembly {
-public:
-  explicit Assembly(ScalarBuilder &b) : b(b) {}
-
-  std::string output(Type type) {
-    outputs.push_back(type);
-    return "$" + std::to_string(outputs.size() - 1);
-  }
-
-  SmallVector<std::string> outputsOf(Type type, int64_t count) {
-    return llvm::map_to_vector(llvm::seq(count), [&](int64_t) { return output(type); });
-  }
-
-  /// Declares outputs that start with these values. They must be the only outputs.
-  SmallVector<std::string> update(ValueRange values) {
-    llvm::append_range(inputs, values);
-    tiedCount = values.size();
-    return llvm::map_to_vector(values, [&](Value value) { return output(value.getType()); });
-  }
-
-  std::string input(Value value) {
-    inputs.push_back(value);
-    return "$" + std::to_string(outputs.size() + inputs.size() - 1);
-  }
-
-  SmallVector<std::string> inputsOf(ValueRange values) {
-    return llvm::map_to_vector(values, [&](Value value) { return input(value); });
-  }
-
-  std::string guard(Value condition) { return condition ? "@" + input(condition) + " " : ""; }
-
-  Values emit(const std::string &text, bool hasSideEffects = true) {
-    SmallVector<std::string> constraints;
-    for (Type type : outputs)
-      constraints.push_back({'=', constraintOf(type)});
-    for (auto [index, value] : llvm::enumerate(inputs))
-      constraints.push_back(index < tiedCount ? std::to_string(index)
-                                              : std::string(1, constraintOf(value.getType())));
-    Type type = outputs.empty() ? Type() : outputs.front();
-    if (outputs.size() > 1)
-      type = LLVM::LLVMStructType::getLiteral(b.getContext(), outputs);
-    auto op = b.create<LLVM::InlineAsmOp>(
-        type, inputs, text, llvm::join(constraints, ","), hasSideEffects, /*is_align_stack=*/false,
-        LLVM::tailcallkind::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr());
-    if (outputs.size() <= 1)
-      return op->getResults();
-    return llvm::map_to_vector(
-        llvm::seq<int64_t>(std::ssize(outputs)),
-        [&](int64_t index) -> Value { return b.create<LLVM::ExtractValueOp>(op.getRes(), index); });
-  }
-
-private:
-  ScalarBuilder &b;
-  SmallVector<Type> outputs;
-  Values inputs;
-  size_t tiedCount = 0;
-};
-
-std::string braced(ArrayRef<std::string> registers) {
-  return "{" + llvm::join(registers, ", ") + "}";
-}
 
 /// A load's or store's ".v4.b32" and its register list.
 std::pair<std::string, std::string> accessOf(ArrayRef<std::string> registers, Type word) {
@@ -113,14 +40,6 @@ void store(ScalarBuilder &b, StringRef space, Value address, ValueRange elements
     code.emit(llvm::formatv("{0}st.{1}{2} [{3}+{4}], {5};", guard, space, type, code.input(address),
                             first / most * 16, registers));
   }
-}
-
-/// An instruction with inputs alone, which `text` names as $0, $1 and so on.
-void instruction(ScalarBuilder &b, const Twine &text, ValueRange operands = {},
-                 Value condition = {}) {
-  Assembly code(b);
-  code.inputsOf(operands);
-  code.emit(code.guard(condition) + text.str());
 }
 
 Value shuffle(ScalarBuilder &b, NVVM::ShflKind kind, Value value, int64_t lane) {

@@ -2,12 +2,8 @@
 
 #include "passes/h100/schedule/Fit.h"
 
-#include "runtime/format/DeviceState.h"
-
 namespace diecast {
 namespace {
-
-constexpr int64_t stageLimit = 32;
 
 bool isOneOf(int64_t value, std::initializer_list<int64_t> choices) {
   return llvm::is_contained(choices, value);
@@ -19,7 +15,7 @@ bool isWithin(int64_t value, int64_t least, int64_t most) {
 
 /// A stage is released one iteration late, so even a single iteration needs a ring of two.
 bool ringFits(int64_t stages, int64_t stageBytes) {
-  return isWithin(stages, 2, stageLimit) && stages * stageBytes <= tileBytesLimit;
+  return isWithin(stages, 2, mostStages) && stages * stageBytes <= tileBytesLimit;
 }
 
 bool gridFits(int64_t cluster, int64_t blocks) {
@@ -65,18 +61,6 @@ bool fits(const MatmulShape &shape, tile::SwappedScheduleAttr schedule) {
          gridFits(schedule.getCluster(), schedule.getBlocks()) &&
          (!walks || (isLarge && splits == 1)) &&
          ringFits(schedule.getStages(), shape.stageBytes(rows, tokens, tileDepth));
-}
-
-bool fits(const AttentionShape &shape, tile::AttentionScheduleAttr schedule) {
-  int64_t queries = schedule.getQueries();
-  int64_t keys = schedule.getKeys();
-  int64_t width = shape.width();
-  return isOneOf(queries, {64, 128, shape.mostQueries()}) &&
-         isOneOf(keys, {format::pageSize, (width <= 128 ? 2 : 1) * format::pageSize}) &&
-         isWithin(schedule.getStages(), 2, stageLimit) &&
-         (queries + 2 * schedule.getStages() * keys) * width * 2 <= tileBytesLimit &&
-         isWithin(schedule.getSplits(), 1, attentionSplitLimit) &&
-         schedule.getLeastIterations() >= 1;
 }
 
 } // namespace diecast

@@ -6,6 +6,7 @@
 
 namespace diecast {
 
+constexpr int64_t mostStages = 32;
 /// What a block's tiles may take of shared memory, with room left for barriers and reductions.
 constexpr int64_t tileBytesLimit = tile::sharedBytesLimit - 2048;
 /// Of a GEMV's thread. Each takes four registers.

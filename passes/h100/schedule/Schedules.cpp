@@ -2,9 +2,7 @@
 
 #include "passes/h100/schedule/Schedules.h"
 
-#include "passes/h100/schedule/Cost.h"
-#include "passes/h100/schedule/Fit.h"
-#include "runtime/format/DeviceState.h"
+#include "passes/h100/schedule/Rank.h"
 
 using namespace mlir;
 using llvm::divideCeilSigned;
@@ -14,61 +12,9 @@ namespace {
 
 int64_t powerOfTwoAtLeast(int64_t value) { return static_cast<int64_t>(llvm::PowerOf2Ceil(value)); }
 
-/// The best few of those that fit. The model is too rough to tell near estimates apart, and among
-/// such the order given decides. It also leans against leaving many SMs idle, most of all for few
-/// tokens, where the busy ones may not reach the whole bandwidth.
-template <typename Attr>
-SmallVector<Attr> rank(const MatmulShape &shape, ArrayRef<Attr> schedules, int64_t smCount,
-                       int64_t count = h100CandidateLimit) {
-  constexpr int64_t leastBusyPercent = 85;
-  constexpr double near = 1.04;
-  double idlePenalty = shape.tokens <= 128 ? 2 : 1.15;
-  SmallVector<std::pair<Attr, double>> left;
-  for (Attr schedule : llvm::SetVector<Attr>(schedules.begin(), schedules.end())) {
-    if (!fits(shape, schedule))
-      continue;
-    Cost cost = estimate(shape, schedule, smCount);
-    int64_t places = divideCeilSigned(cost.tiles, smCount) * smCount;
-    bool idles = 100 * cost.tiles < leastBusyPercent * places;
-    left.emplace_back(schedule, cost.seconds * (idles ? idlePenalty : 1));
-  }
-  SmallVector<Attr> ranked;
-  while (!left.empty() && std::ssize(ranked) < count) {
-    double bar = near * *llvm::min_element(llvm::make_second_range(left));
-    auto *best = llvm::find_if(left, [&](const auto &entry) { return entry.second <= bar; });
-    ranked.push_back(best->first);
-    left.erase(best);
-  }
-  return ranked;
-}
-
 /// One block for each SM, if the tiles are more than that.
 int64_t residentBlocks(int64_t tiles, int64_t cluster, int64_t smCount) {
   return tiles > smCount ? smCount / cluster * cluster : 0;
-}
-
-/// Enough for one token's tiles to reach every SM, in splits of at least `leastPages`.
-int64_t attentionSplits(const AttentionShape &shape, int64_t leastPages, int64_t smCount) {
-  return std::min(divideCeilSigned(shape.context, leastPages * format::pageSize),
-                  std::clamp<int64_t>(smCount / shape.kvHeadCount, 16, attentionSplitLimit));
-}
-
-/// Merging costs about as much as a few pages do, and reads every split's partial result.
-constexpr int64_t usualLeastPages = 4;
-
-SmallVector<tile::AttentionScheduleAttr>
-decodeCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCount) {
-  // A group of more heads than a warpgroup has rows still shares one read of the cache.
-  int64_t queries = (shape.groupSize > tile::warpgroupRows ? 2 : 1) * tile::warpgroupRows;
-  // At most 96 KiB, which leaves room for the next kernel's blocks.
-  int64_t stages = std::clamp<int64_t>(96 * 1024 / (format::pageSize * shape.width() * 4), 2, 4);
-  llvm::SetVector<tile::AttentionScheduleAttr> schedules;
-  for (int64_t leastPages : {usualLeastPages, int64_t{2}, int64_t{8}, int64_t{1}}) {
-    int64_t splits = attentionSplits(shape, leastPages, smCount);
-    schedules.insert(tile::AttentionScheduleAttr::get(context, queries, format::pageSize, stages,
-                                                      splits, splits > 1 ? leastPages : 1, false));
-  }
-  return llvm::to_vector(schedules);
 }
 
 } // namespace
@@ -190,29 +136,6 @@ bool prefersSwapped(MLIRContext *context, const MatmulShape &shape, int64_t smCo
   return shape.tokens <= 256 && best(swappedCandidates) < best(gemmCandidates);
 }
 
-SmallVector<tile::AttentionScheduleAttr>
-attentionCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCount) {
-  if (shape.isSmallBatch)
-    return decodeCandidates(context, shape, smCount);
-  // A chunk may lie anywhere in a sequence, so its time is not known. It gets the widest tile that
-  // the registers hold, unless that would leave SMs idle. A token that decodes takes a tile of its
-  // own, which is bound by memory only up to two warpgroups.
-  int64_t widest = shape.isMixed ? 2 * tile::warpgroupRows : shape.mostQueries();
-  int64_t best = widest;
-  while (best > tile::warpgroupRows && shape.queryTiles(best) < smCount)
-    best -= tile::warpgroupRows;
-  int64_t second = best + (best == widest ? -tile::warpgroupRows : tile::warpgroupRows);
-  int64_t iterationPages = shape.width() <= 128 ? 2 : 1;
-  int64_t splits = attentionSplits(shape, usualLeastPages, smCount);
-  SmallVector<tile::AttentionScheduleAttr> schedules;
-  for (int64_t queries : {best, second})
-    for (bool staggered : {true, false})
-      schedules.push_back(tile::AttentionScheduleAttr::get(
-          context, queries, iterationPages * format::pageSize, /*stages=*/2, splits,
-          splits > 1 ? usualLeastPages / iterationPages : 1, staggered));
-  return schedules;
-}
-
 tile::GemvScheduleAttr leaner(tile::GemvScheduleAttr s) {
   return tile::GemvScheduleAttr::get(s.getContext(), s.getWarpRows(), s.getWarpColumns(),
                                      2 * s.getWarpRows(), std::min<int64_t>(s.getStages(), 4),
@@ -229,12 +152,6 @@ tile::SwappedScheduleAttr leaner(tile::SwappedScheduleAttr s) {
       s.getContext(), tile::warpgroupRows, std::clamp<int64_t>(s.getTokens() / 2, 8, 64),
       s.getTileDepth(), std::min<int64_t>(s.getStages(), 4), s.getSplits(), /*cluster=*/1,
       /*blocks=*/0, /*evictFirst=*/false);
-}
-
-tile::AttentionScheduleAttr leaner(tile::AttentionScheduleAttr s) {
-  return tile::AttentionScheduleAttr::get(s.getContext(), tile::warpgroupRows, format::pageSize,
-                                          s.getStages(), s.getSplits(), s.getLeastIterations(),
-                                          /*staggered=*/false);
 }
 
 } // namespace diecast

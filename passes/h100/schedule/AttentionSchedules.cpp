@@ -1,0 +1,81 @@
+// Attention's time depends on the positions, which are not known when compiling. So its candidates
+// come from rules, and not from the cost model.
+
+#include "passes/h100/schedule/Fit.h"
+#include "passes/h100/schedule/Schedules.h"
+#include "runtime/format/DeviceState.h"
+
+using namespace mlir;
+using llvm::divideCeilSigned;
+
+namespace diecast {
+namespace {
+
+/// Enough for one token's tiles to reach every SM, in splits of at least `leastPages`.
+int64_t attentionSplits(const AttentionShape &shape, int64_t leastPages, int64_t smCount) {
+  return std::min(divideCeilSigned(shape.context, leastPages * format::pageSize),
+                  std::clamp<int64_t>(smCount / shape.kvHeadCount, 16, attentionSplitLimit));
+}
+
+/// Merging costs about as much as a few pages do, and reads every split's partial result.
+constexpr int64_t usualLeastPages = 4;
+
+SmallVector<tile::AttentionScheduleAttr>
+decodeCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCount) {
+  // A group of more heads than a warpgroup has rows still shares one read of the cache.
+  int64_t queries = (shape.groupSize > tile::warpgroupRows ? 2 : 1) * tile::warpgroupRows;
+  // At most 96 KiB, which leaves room for the next kernel's blocks.
+  int64_t stages = std::clamp<int64_t>(96 * 1024 / (format::pageSize * shape.width() * 4), 2, 4);
+  llvm::SetVector<tile::AttentionScheduleAttr> schedules;
+  for (int64_t leastPages : {usualLeastPages, int64_t{2}, int64_t{8}, int64_t{1}}) {
+    int64_t splits = attentionSplits(shape, leastPages, smCount);
+    schedules.insert(tile::AttentionScheduleAttr::get(context, queries, format::pageSize, stages,
+                                                      splits, splits > 1 ? leastPages : 1, false));
+  }
+  return llvm::to_vector(schedules);
+}
+
+} // namespace
+
+SmallVector<tile::AttentionScheduleAttr>
+attentionCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCount) {
+  if (shape.isSmallBatch)
+    return decodeCandidates(context, shape, smCount);
+  // A chunk may lie anywhere in a sequence, so its time is not known. It gets the widest tile that
+  // the registers hold, unless that would leave SMs idle. A token that decodes takes a tile of its
+  // own, which is bound by memory only up to two warpgroups.
+  int64_t widest = shape.isMixed ? 2 * tile::warpgroupRows : shape.mostQueries();
+  int64_t best = widest;
+  while (best > tile::warpgroupRows && shape.queryTiles(best) < smCount)
+    best -= tile::warpgroupRows;
+  int64_t second = best + (best == widest ? -tile::warpgroupRows : tile::warpgroupRows);
+  int64_t iterationPages = shape.width() <= 128 ? 2 : 1;
+  int64_t splits = attentionSplits(shape, usualLeastPages, smCount);
+  SmallVector<tile::AttentionScheduleAttr> schedules;
+  for (int64_t queries : {best, second})
+    for (bool staggered : {true, false})
+      schedules.push_back(tile::AttentionScheduleAttr::get(
+          context, queries, iterationPages * format::pageSize, /*stages=*/2, splits,
+          splits > 1 ? usualLeastPages / iterationPages : 1, staggered));
+  return schedules;
+}
+
+tile::AttentionScheduleAttr leaner(tile::AttentionScheduleAttr s) {
+  return tile::AttentionScheduleAttr::get(s.getContext(), tile::warpgroupRows, format::pageSize,
+                                          s.getStages(), s.getSplits(), s.getLeastIterations(),
+                                          /*staggered=*/false);
+}
+
+bool fits(const AttentionShape &shape, tile::AttentionScheduleAttr schedule) {
+  int64_t queries = schedule.getQueries();
+  int64_t keys = schedule.getKeys();
+  int64_t width = shape.width();
+  return (queries == 64 || queries == 128 || queries == shape.mostQueries()) &&
+         (keys == format::pageSize || (keys == 2 * format::pageSize && width <= 128)) &&
+         schedule.getStages() >= 2 && schedule.getStages() <= mostStages &&
+         (queries + 2 * schedule.getStages() * keys) * width * 2 <= tileBytesLimit &&
+         schedule.getSplits() >= 1 && schedule.getSplits() <= attentionSplitLimit &&
+         schedule.getLeastIterations() >= 1;
+}
+
+} // namespace diecast
