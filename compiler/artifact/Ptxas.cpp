@@ -6,6 +6,7 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Program.h"
+#include "llvm/Support/VersionTuple.h"
 
 namespace diecast {
 namespace {
@@ -33,41 +34,60 @@ struct Assembly {
   }
 };
 
-/// Assembles one kernel, or all of them if `kernel` is empty.
-llvm::Expected<Assembly> runPtxas(const MemoryFile &input, llvm::StringRef kernel) {
-  auto ptxas = findPtxas();
-  if (!ptxas)
-    return ptxas.takeError();
-  auto output = MemoryFile::create();
-  if (!output)
-    return output.takeError();
+/// Runs ptxas, which is the first word, and returns what it prints.
+llvm::Expected<std::string> outputOf(llvm::ArrayRef<llvm::StringRef> words) {
   auto logFile = MemoryFile::create();
   if (!logFile)
     return logFile.takeError();
-
-  std::string inputPath = input.path();
-  std::string outputPath = output->path();
   std::string logPath = logFile->path();
-  std::vector<llvm::StringRef> words = {*ptxas, "-arch=sm_90a", "-v", inputPath, "-o", outputPath};
-  if (!kernel.empty())
-    words.insert(words.end(), {"--entry", kernel});
   std::string failure;
   int status = llvm::sys::ExecuteAndWait(
-      *ptxas, words, std::nullopt,
+      words.front(), words, std::nullopt,
       {llvm::StringRef(), llvm::StringRef(logPath), llvm::StringRef(logPath)}, 0, 0, &failure);
 
   auto log = logFile->read();
+  constexpr size_t shownBytes = 4000;
+  if (log && status != 0)
+    return llvm::createStringError(words.front() + " failed: " + failure + "\n" +
+                                   llvm::StringRef(*log).take_front(shownBytes).trim());
+  return log;
+}
+
+/// An older ptxas cannot read the PTX. An artifact admits drivers of CUDA 12, which may refuse the
+/// code of a newer one.
+llvm::Error checkRelease(llvm::StringRef ptxas) {
+  auto text = outputOf({ptxas, "--version"});
+  if (!text)
+    return text.takeError();
+  llvm::StringRef release = llvm::StringRef(*text).split(", release ").second.split(',').first;
+  if (llvm::VersionTuple version; !version.tryParse(release) &&
+                                  version >= llvm::VersionTuple(12, 4) && version.getMajor() == 12)
+    return llvm::Error::success();
+  return llvm::createStringError(
+      ptxas + (release.empty() ? " is not NVIDIA's ptxas" : " is from CUDA ") + release +
+      "; name the ptxas of CUDA 12.4 to 12.9 in DIECAST_PTXAS, so that the code loads on every "
+      "driver from 550");
+}
+
+/// Assembles one kernel, or all of them if `kernel` is empty.
+llvm::Expected<Assembly> runPtxas(llvm::StringRef ptxas, const MemoryFile &input,
+                                  llvm::StringRef kernel) {
+  auto output = MemoryFile::create();
+  if (!output)
+    return output.takeError();
+  std::string inputPath = input.path();
+  std::string outputPath = output->path();
+  std::vector<llvm::StringRef> words = {ptxas, "-arch=sm_90a", "-v", inputPath, "-o", outputPath};
+  if (!kernel.empty())
+    words.insert(words.end(), {"--entry", kernel});
+  auto log = outputOf(words);
   if (!log)
     return log.takeError();
-  constexpr size_t shownBytes = 4000;
-  if (status != 0)
-    return llvm::createStringError(*ptxas + " failed: " + failure + "\n" +
-                                   llvm::StringRef(*log).take_front(shownBytes).trim());
   auto cubin = output->read();
   if (!cubin)
     return cubin.takeError();
   if (!llvm::StringRef(*cubin).starts_with("\177ELF"))
-    return llvm::createStringError(*ptxas + " wrote no code; check that it is NVIDIA's ptxas");
+    return llvm::createStringError(ptxas + " wrote no code; check that it is NVIDIA's ptxas");
 
   Assembly assembly{std::move(*cubin), {}, {}, {}};
   assembly.readLog(*log);
@@ -77,10 +97,15 @@ llvm::Expected<Assembly> runPtxas(const MemoryFile &input, llvm::StringRef kerne
 } // namespace
 
 llvm::Expected<std::string> assemblePtx(llvm::StringRef ptx, llvm::StringMap<int64_t> *registers) {
+  auto ptxas = findPtxas();
+  if (!ptxas)
+    return ptxas.takeError();
+  if (llvm::Error error = checkRelease(*ptxas))
+    return error;
   auto input = MemoryFile::create(ptx);
   if (!input)
     return input.takeError();
-  auto whole = runPtxas(*input, "");
+  auto whole = runPtxas(*ptxas, *input, "");
   if (!whole)
     return whole.takeError();
   if (registers)
@@ -91,7 +116,7 @@ llvm::Expected<std::string> assemblePtx(llvm::StringRef ptx, llvm::StringMap<int
   // Some notes name no kernel, so each kernel is assembled again by itself.
   std::vector<std::string> faults, kernels;
   for (const std::string &kernel : whole->kernels) {
-    auto alone = runPtxas(*input, kernel);
+    auto alone = runPtxas(*ptxas, *input, kernel);
     if (!alone)
       return alone.takeError();
     if (!alone->faults.empty())

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import sys
 from dataclasses import replace
 
 import pytest
@@ -39,6 +40,14 @@ def test_a_wrong_ptxas_is_named(diecast, script_model, tmp_path):
         environment = os.environ | {"DIECAST_PTXAS": ptxas}
         command = (diecast, "compile", script_model, "-o", tmp_path / "out")
         assert ptxas in run(*command, status=1, env=environment).stderr
+    assert not os.listdir(tmp_path)
+
+
+def test_the_ptxas_of_cuda_13_is_refused(diecast, script_model, tmp_path):
+    ptxas = f"{sys.prefix}/bin/ptxas"  # It comes with the nvcc of the calibration kernels.
+    command = (diecast, "compile", script_model, "-o", tmp_path / "out")
+    result = run(*command, status=1, env=os.environ | {"DIECAST_PTXAS": ptxas})
+    assert_refused(result, f"{ptxas} is from CUDA 13", "12.4 to 12.9", "DIECAST_PTXAS")
     assert not os.listdir(tmp_path)
 
 
