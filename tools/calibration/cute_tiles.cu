@@ -78,6 +78,8 @@ TILE(registers_n192, MMA_64x192x16_F32BF16BF16_RS<Major::K, Major::MN>, void,
      Layout_MN_SW128_Atom<BF16>)
 TILE(fp8_plain_n16, MMA_64x16x32_F32E4M3E4M3_SS_TN<>, Layout_K_INTER_Atom<F8>,
      Layout_K_INTER_Atom<F8>)
+TILE(fp8_swizzled_n256, MMA_64x256x32_F32E4M3E4M3_SS_TN<>, Layout_K_SW128_Atom<F8>,
+     Layout_K_SW128_Atom<F8>)
 TILE(fp8_registers_n32, MMA_64x32x32_F32E5M2E4M3_RS_TN<>, void, Layout_K_SW128_Atom<F8>)
 TILE(fp8_registers_n128, MMA_64x128x32_F32E4M3E4M3_RS_TN<>, void, Layout_K_SW128_Atom<F8>)
 TILE(fp8_registers_n160, MMA_64x160x32_F32E4M3E4M3_RS_TN<>, void, Layout_K_SW128_Atom<F8>)

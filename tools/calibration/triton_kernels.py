@@ -47,6 +47,15 @@ def fp8_matmul(a, b, c, depth, promotes: tl.constexpr):
 
 
 @triton.jit
+def tile_sums(a, c, length):
+    """Ordinary loads read each stage of the ring."""
+    total = tl.zeros((32, 64), tl.float32)
+    for row in tl.range(0, length, 32, num_stages=3):
+        total += a.load([row, 0])
+    tl.store(c + tl.arange(0, 32)[:, None] * 64 + tl.arange(0, 64)[None, :], total)
+
+
+@triton.jit
 def pointer_matmul(a, b, c, depth, width, tile: tl.constexpr):
     rows = tl.program_id(0) * tile + tl.arange(0, tile)[:, None]
     columns = tl.program_id(1) * tile + tl.arange(0, tile)[None, :]

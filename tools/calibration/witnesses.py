@@ -62,6 +62,14 @@ def pointer_matmul_case(tile: int) -> Case:
     return kernel.ptx, [launch], buffers, a.astype(np.float32) @ b.astype(np.float32)
 
 
+def tile_sums_case() -> Case:
+    kernel = compile_kernel(kernels.tile_sums, (descriptor("fp32", 32, 64), "*fp32", "i32"))
+    a = small_integers(18, (7, 32, 64), np.float32)
+    buffers = {"a": a.reshape(-1, 64), "c": np.zeros((32, 64), np.float32)}
+    launch = kernel.launch((1,), ["a", "c", np.int32(7 * 32)], buffers)
+    return kernel.ptx, [launch], buffers, a.sum(axis=0)
+
+
 def attention_case(element: str = "bf16", head: int = 64) -> Case:
     length, rng = 200, np.random.default_rng(2)
     buffers = {name: rng.normal(size=(length, head)).astype(DTYPES[element]) for name in "qkvo"}
@@ -146,6 +154,7 @@ CUTE_TILES = {
     "registers_n160": (bfloat16, bfloat16, 160),
     "registers_n192": (bfloat16, bfloat16, 192),
     "fp8_plain_n16": (float8_e4m3fn, float8_e4m3fn, 16),
+    "fp8_swizzled_n256": (float8_e4m3fn, float8_e4m3fn, 256),
     "fp8_registers_n32": (float8_e5m2, float8_e4m3fn, 32),
     "fp8_registers_n128": (float8_e4m3fn, float8_e4m3fn, 128),
     "fp8_registers_n160": (float8_e4m3fn, float8_e4m3fn, 160),
@@ -193,6 +202,29 @@ def shared_ring_case() -> Case:
     return nvcc.fatbin("cute_ring"), [launch], buffers, sums.repeat(2, axis=1)
 
 
+def square_ring_case(cluster: tuple[int, int]) -> Case:
+    """Two clusters of four blocks, in which each box goes to a row or a column of their square."""
+    a = np.random.default_rng(16).integers(0, 2**16, (2, 5, 4, 16, 64), np.uint16)
+    sums = a.sum(axis=1, dtype=np.uint32)
+    expected = np.stack([sums[:, [rank // 2, 2 + rank % 2]] for rank in range(4)], axis=1)
+    grid = (2 * cluster[0], cluster[1])
+    launch = Launch("square_ring", [TensorMap("a", (8, 64)), "c"], grid, 64, cluster=cluster)
+    buffers = {"a": a.reshape(-1, 64), "c": np.zeros_like(expected)}
+    return nvcc.fatbin("cute_ring"), [launch], buffers, expected
+
+
+def cluster_sums_case() -> Case:
+    """For each size from 2 to 8, two clusters along y add up five rows."""
+    a = np.random.default_rng(17).integers(0, 2**24, (2, 8, 5, 256), np.uint32)
+    weighted = a * np.arange(1, 9, dtype=np.uint32)[:, None, None]
+    expected = weighted.cumsum(axis=1, dtype=np.uint32)[:, 1:].swapaxes(0, 1)
+    launches = [
+        Launch(f"sum_rows_{blocks}", ["a", "c", np.uint32(5)], (2, blocks), 64)
+        for blocks in range(2, 9)
+    ]
+    return nvcc.fatbin("cluster_sums"), launches, {"a": a, "c": np.zeros_like(expected)}, expected
+
+
 # The cases whose buffer c must equal NumPy's result exactly.
 EXACT: dict[str, Callable[[], Case]] = {
     **{f"triton {settings}": partial(matmul_case, *settings) for settings in TMA_MATMULS},
@@ -201,6 +233,9 @@ EXACT: dict[str, Callable[[], Case]] = {
     "triton fp8 promoted": partial(fp8_case, promotes=True),
     **{f"cute {name}": partial(cute_case, name) for name in CUTE_TILES},
     "cutlass shared ring": shared_ring_case,
+    "cutlass square ring": partial(square_ring_case, (2, 2)),
+    "cutlass square ring along x": partial(square_ring_case, (4, 1)),
+    "nvcc cluster sums": cluster_sums_case,
     "nvcc cluster histogram": cluster_histogram_case,
     "nvcc cluster gather": cluster_gather_case,
 }

@@ -27,6 +27,7 @@ class Calibration:
 CASES: dict[str, Callable[[], witnesses.Case]] = witnesses.EXACT | {
     "triton pointers wgmma": partial(witnesses.pointer_matmul_case, 64),
     "triton pointers mma": partial(witnesses.pointer_matmul_case, 32),
+    "triton tile sums": witnesses.tile_sums_case,
     "triton fp8 mixed": partial(witnesses.fp8_case, ("fp8e4nv", "fp8e5")),
     "triton fp8 rounding": partial(witnesses.fp8_rounding_case, promotes=False),
     "triton fp8 rounding promoted": partial(witnesses.fp8_rounding_case, promotes=True),
@@ -39,7 +40,12 @@ CASES: dict[str, Callable[[], witnesses.Case]] = witnesses.EXACT | {
     "nvcc bulk copies": scalar.bulk_copy_case,
 }
 # A graph has its own way to state a dependent launch or a cluster, so these run both ways.
-IN_GRAPHS = ["triton dependent launches", "nvcc cluster histogram", "nvcc cluster gather"]
+IN_GRAPHS = [
+    "triton dependent launches",
+    "nvcc cluster histogram",
+    "nvcc cluster gather",
+    "nvcc cluster sums",
+]
 CALIBRATIONS = {name: Calibration(case) for name, case in CASES.items()}
 CALIBRATIONS |= {f"{name} graph": Calibration(CASES[name], as_graph=True) for name in IN_GRAPHS}
 

@@ -6,7 +6,7 @@ gives the opcodes alone, but also for kernels that are too large to run.
 
 import re
 
-HOPPER = re.compile(r"wgmma|mbarrier|bulk|fence\.proxy|cluster|mapa|getctarank")
+HOPPER = re.compile(r"wgmma|mbarrier|bulk|fence\.proxy|cluster|mapa|getctarank|tensormap|matrix")
 # What an opcode means when it is left out.
 DEFAULTS = {"mbarrier": {"release", "acquire", "cta"}, "cp": {"tile"}}
 

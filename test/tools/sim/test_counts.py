@@ -93,6 +93,15 @@ def test_sectors_of_a_bulk_copy(count):
     assert columns(row["allocations"], "bytes_read", "sectors_read") == [(64, 3)]
 
 
+def test_sectors_written_by_threads_and_bulk_stores(count):
+    body = """st.global.u16 [%mine+1024], 0;
+  @%leader cp.async.bulk.global.shared::cta.bulk_group [%a+16], [%shared], 64;
+  cp.async.bulk.commit_group;
+  cp.async.bulk.wait_group 0;"""
+    keys = ("bytes_written", "store_sectors", "sectors_written")
+    assert columns(count([body]), *keys) == [(64 + 64, 4, 4 + 3)]
+
+
 def test_bank_conflicts(count):
     # The bytes of a lane, the stride between lanes, and the conflicts.
     cases = [(4, 4, 0), (4, 0, 0), (4, 8, 1), (4, 12, 0), (4, 64, 15), (4, 128, 31), (4, 132, 0)]

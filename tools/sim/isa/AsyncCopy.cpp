@@ -76,8 +76,10 @@ void submitLoad(Warp &warp, Transfer transfer) {
     deliver(warp, target, std::move(transfer));
     return;
   }
-  for (unsigned rank :
-       Lanes{static_cast<uint16_t>(warp.read(instruction.operands[BlockMask], transfer.lane))}) {
+  Mask ranks = static_cast<uint16_t>(warp.read(instruction.operands[BlockMask], transfer.lane));
+  if (Forms *forms = target.grid.forms.get(); forms && !std::has_single_bit(ranks + 1))
+    forms->note("multicast that skips a rank");
+  for (unsigned rank : Lanes{ranks}) {
     deliver(warp, warp.block->peer(warp, instruction, transfer.lane, rank), transfer);
     transfer.isEcho = true;
   }
@@ -180,6 +182,8 @@ Flow storeToPeer(Warp &warp, const Instruction &instruction, Mask mask) {
         linearLine(warp, instruction, lane, transfer.rowBytes, transfer.rowBytes));
     transfer.lines[0].storage = transfer.staged.data();
     Block &target = aim(warp, transfer);
+    if (Forms *forms = target.grid.forms.get())
+      forms->note("st.async to ", &target == warp.block ? "the same" : "another", " block");
     deliver(warp, target, std::move(transfer));
   }
   return Flow::Next;

@@ -40,6 +40,7 @@ void countGlobal(Grid &grid, const Request &request, bool reads, bool writes) {
   counts[LoadSectors] += reads * sectors;
   counts[StoreRequests] += writes;
   counts[StoreSectors] += writes * sectors;
+  counts[SectorsWritten] += writes * sectors;
   const Allocation *allocation = nullptr;
   for (uint64_t sector : touched.first(reads ? sectors : 0)) {
     if (!allocation || !allocation->contains(sector * sectorBytes, 1))

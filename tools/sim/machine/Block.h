@@ -199,7 +199,7 @@ struct Block {
   std::vector<NamedBarrier> namedBarriers;
   std::unordered_map<uint32_t, MBarrier> mbarriers;
   /// The copies that will signal its mbarriers, whichever block issued them.
-  std::vector<Transfer> bulkLoads;
+  std::deque<Transfer> bulkLoads;
   /// Bulk stores by thread, and `cp.async` by warp.
   std::map<unsigned, CopyQueue> bulkQueues, copyQueues;
   std::vector<Warpgroup> warpgroups;

@@ -22,6 +22,15 @@ bool fits(const Dim3 &size, const Dim3 &limit) {
   return std::ranges::equal(size, limit, [](uint32_t a, uint32_t b) { return a >= 1 && a <= b; });
 }
 
+void noteCluster(Forms &forms, Dim3 size) {
+  if (volume(size) == 1)
+    return;
+  forms.note("launch in clusters");
+  forms.note("cluster along ", size[0] > 1 ? "x" : "", size[1] > 1 ? "y" : "",
+             size[2] > 1 ? "z" : "");
+  forms.note("cluster of ", volume(size), " blocks");
+}
+
 /// Why the hardware would refuse the launch's clusters, if it would.
 std::string faultOfClusters(const Launch &launch, uint32_t smCount) {
   const Kernel &kernel = *launch.kernel;
@@ -235,8 +244,7 @@ void Device::retire(Grid &grid) {
   std::ranges::transform(row.counts, grid.counts, row.counts.begin(), std::plus{});
   row.residents = occupancy(grid.kernel, volume(grid.launch.block), grid.launch.dynamicSharedBytes);
   std::exchange(grid.reads, nullptr)->addTo(row);
-  if (grid.launch.clusterBlocks() > 1)
-    grid.forms->note("launch in clusters");
+  noteCluster(*grid.forms, grid.launch.cluster());
   grid.forms->addTo(row.forms);
 }
 

@@ -6,8 +6,9 @@
 namespace diecast::sim {
 
 void Forms::addTo(std::set<std::string> &forms) const {
-  static constexpr std::array<std::string_view, 7> marks{
-      "wgmma", "mbarrier", "bulk", "fence.proxy", "cluster", "mapa", "getctarank"};
+  static constexpr std::array<std::string_view, 9> marks{"wgmma",       "mbarrier",  "bulk",
+                                                         "fence.proxy", "cluster",   "mapa",
+                                                         "getctarank",  "tensormap", "matrix"};
   for (size_t pc = 0; pc < ran.size(); ++pc)
     if (std::string_view opcode = kernel.opcodes[pc];
         ran[pc] && std::ranges::any_of(marks, [&](std::string_view mark) {

@@ -40,12 +40,13 @@ void Transfer::issue(Block &block, Engine engine, Stamp sharedStamp, Stamp globa
     const Allocation &allocation = issuer.findGlobal(*instruction, lane, line.global, line.bytes);
     line.storage = allocation.at(line.global);
     grid.counts[isStore ? BytesWritten : BytesRead] += isEcho ? 0 : line.bytes;
+    uint64_t sectors = alignUp(line.global % sectorBytes + line.bytes, sectorBytes) / sectorBytes;
+    grid.counts[SectorsWritten] += isStore * sectors;
     if (!isStore && !isEcho && grid.reads) {
       grid.reads->count(allocation, line.global, line.bytes, !issuer.waitedForGrid);
       // The lanes of a small copy share sectors, and are counted as one request.
       if (engine == Engine::BulkCopy)
-        grid.reads->countSectors(
-            allocation, alignUp(line.global % sectorBytes + line.bytes, sectorBytes) / sectorBytes);
+        grid.reads->countSectors(allocation, sectors);
     }
     if (block.races)
       grid.device.history.access({issuer, *instruction, lane, engine, globalStamp, isStore},
