@@ -44,7 +44,7 @@ std::string describeMemory(const format::Plan &plan, const format::Manifest &man
       weights += buffer.bytes;
   uint64_t workSpace = format::fixedBytes(plan) - weights;
   uint64_t cache = format::bytesPerSequence(manifest, plan) * manifest.batch;
-  uint64_t total = weights + cache + workSpace;
+  uint64_t total = format::allocatedBytes(manifest, plan, manifest.batch);
 
   std::string text;
   auto addRow = [&](llvm::StringRef name, uint64_t bytes, const std::string &remark = "") {
@@ -55,6 +55,9 @@ std::string describeMemory(const format::Plan &plan, const format::Manifest &man
          llvm::formatv("  for {0} sequence{1} of {2} positions", manifest.batch,
                        manifest.batch == 1 ? "" : "s", manifest.context));
   addRow("work space", workSpace);
+  if (!manifest.cpu)
+    addRow("rounding", total - weights - cache - workSpace,
+           "  as the driver allocates each buffer");
   addRow("total", total,
          total > target.deviceMemory().value_or(total)
              ? ("  more than an 80 GB " + target.title() + " has").str()

@@ -55,7 +55,7 @@ Record describeModel(const format::Payload &payload) {
       {"weight_bytes", weightBytes},
       {"weight_bytes_per_token", manifest.weightBytesPerToken},
       {"kv_cache_bytes", cacheBytes},
-      {"device_memory_bytes", fixedBytes(plan) + cacheBytes},
+      {"device_memory_bytes", allocatedBytes(manifest, plan, manifest.batch)},
       {"kernels", plan.kernels.size()},
       {"launches_per_token", decodeLaunches},
       {"prefill_buckets", jsonArray(buckets)},

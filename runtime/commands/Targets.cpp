@@ -7,21 +7,36 @@
 #include "runtime/device/CudaDevice.h"
 #include "runtime/support/Text.h"
 
+#include <charconv>
+
 // The compiler defines one of these, under its name in Payload.h or Cpu.h.
 extern "C" const uint8_t diecastFatbin[];
 extern "C" const diecast::format::CpuKernel diecastCpuKernels[] asm("diecast_cpu_kernels");
 
 namespace diecast::runtime {
 
+static Result<std::optional<int>> readCarveOut() {
+  std::string_view text = environmentValue("DIECAST_CARVEOUT");
+  if (text.empty())
+    return std::optional<int>();
+  int percent = 0;
+  auto [end, error] = std::from_chars(text.begin(), text.end(), percent);
+  if (error != std::errc() || end != text.end() || percent < 0 || percent > 100)
+    return fail("DIECAST_CARVEOUT is '", text, "'; set it to a percentage from 0 to 100");
+  return std::optional(percent);
+}
+
 static Result<std::unique_ptr<Device>> openGpu(const format::Payload &, const Arguments &arguments,
                                                Profile *profile) {
   std::string_view pdl = environmentValue("DIECAST_PDL");
   if (!pdl.empty() && pdl != "0" && pdl != "1")
     return fail("DIECAST_PDL is '", pdl, "'; set it to 0 or 1");
+  auto carveOut = readCarveOut();
+  DIECAST_TRY(carveOut);
   if (arguments.threadCount && !arguments.againstPath && !arguments.peer)
     note("--threads has no effect on a model that runs on the GPU");
-  auto device =
-      openCudaDevice(diecastFatbin, {arguments.device, /*dependentLaunch=*/pdl != "0", profile});
+  auto device = openCudaDevice(
+      diecastFatbin, {arguments.device, /*dependentLaunch=*/pdl != "0", *carveOut, profile});
   if (device && profile && (*device)->isSimulated())
     return fail("diecast-sim says nothing about time; unset DIECAST_PROFILE, or run on an H100");
   return device;

@@ -236,7 +236,7 @@ Result<Device::Program> CudaDevice::prepare(const format::Plan &plan, const form
       graph.timestamps.push_back(*event);
     }
   }
-  GraphBuilder builder{driver, module, plan, placements, options.dependentLaunch};
+  GraphBuilder builder{driver, module, plan, placements, options};
   auto executable = builder.build(entry, graph.timestamps);
   DIECAST_TRY(executable);
   graph.executable = *executable;

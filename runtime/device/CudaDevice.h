@@ -5,6 +5,7 @@
 #include "runtime/device/Profile.h"
 
 #include <memory>
+#include <optional>
 
 namespace diecast::runtime {
 
@@ -12,6 +13,9 @@ struct CudaOptions {
   int ordinal = 0;
   /// Whether a kernel may start beside the one before it (programmatic dependent launch).
   bool dependentLaunch = true;
+  /// The percentage of an SM's shared memory that every kernel asks for. Without it, the driver
+  /// chooses for each kernel.
+  std::optional<int> carveOut;
   /// If set, kernels run one at a time, and each adds its time here. It must outlive the device.
   Profile *profile = nullptr;
 };

@@ -63,10 +63,16 @@ Result<CUgraphNode> GraphBuilder::addNode(CUgraph graph, const format::Launch &l
       driver.cuFuncSetAttribute(node.func, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                 static_cast<int>(kernel.sharedBytes)),
       action));
+  if (options.carveOut)
+    DIECAST_TRY(driver.check(
+        driver.cuFuncSetAttribute(node.func, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                  *options.carveOut),
+        action));
 
-  // Each parameter gets the room and alignment of a map; an address uses its first word. The
-  // driver copies the values when it adds the node.
-  std::vector<CUtensorMap> values(launch.arguments.size());
+  // Each parameter gets the room of a map, and the alignment that CUDA 13 gives that type; an
+  // address uses its first word. The driver copies the values when it adds the node.
+  struct alignas(128) Parameter : CUtensorMap {};
+  std::vector<Parameter> values(launch.arguments.size());
   std::vector<void *> parameters;
   for (const format::Argument &argument : launch.arguments) {
     CUtensorMap &value = values[parameters.size()];
@@ -99,7 +105,7 @@ Result<CUgraphExec> GraphBuilder::build(const format::Entry &entry,
 
   // Only an edge between two kernels may be programmatic. With no data, an edge waits for the whole
   // of its first node.
-  bool overlaps = dependentLaunch && timestamps.empty();
+  bool overlaps = options.dependentLaunch && timestamps.empty();
   CUgraphEdgeData programmatic{};
   programmatic.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
   programmatic.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;

@@ -1,8 +1,8 @@
 // Turns an entry of the plan into a CUDA graph.
 #pragma once
 
+#include "runtime/device/CudaDevice.h"
 #include "runtime/device/CudaDriver.h"
-#include "runtime/device/Device.h"
 
 namespace diecast::runtime {
 
@@ -11,8 +11,7 @@ struct GraphBuilder {
   CUmodule module;
   const format::Plan &plan;
   std::span<const Placement> placements;
-  /// Whether a kernel may start beside the one before it.
-  bool dependentLaunch;
+  const CudaOptions &options;
 
   /// A chain of kernel nodes. The caller destroys it. If there are `timestamps`, the first is
   /// recorded at the start and one more after each kernel, and no kernels overlap.

@@ -41,6 +41,10 @@ Result<std::vector<format::PoolSize>> choosePools(const format::Manifest &manife
   auto available = device.freeMemory();
   DIECAST_TRY(available);
   uint64_t spare = *available - std::min(*available, fixedBytes(plan));
+  auto allocated = [&](uint64_t total) {
+    return allocatedBytes(manifest, plan, shareOut(manifest, plan, total, sequences));
+  };
+  auto fits = [&](uint64_t total) { return total <= spare && allocated(total) <= *available; };
 
   // The rest is for the driver's graphs and its rounding, or for other programs.
   uint64_t affordable = spare - std::min(spare, *available / 16);
@@ -50,9 +54,14 @@ Result<std::vector<format::PoolSize>> choosePools(const format::Manifest &manife
     return fail("--kv-memory is ", describeBytes(total), ", but one sequence of ", manifest.context,
                 " positions takes ", describeBytes(least), "; give at least ", least,
                 ", or compile with a smaller --context");
-  if (fixedBytes(plan) > *available || total > spare)
+  if (!kvMemory && !fits(total))
+    total = least;
+  if (!fits(total))
     return fail("too little ", device.isHost() ? "" : "device ", "memory: the model takes ",
                 describeBytes(fixedBytes(plan)), " and its KV cache ", describeBytes(total),
+                manifest.cpu || total > spare ? ""
+                                              : concat(", or ", describeBytes(allocated(total)),
+                                                       " in all as the driver rounds them up"),
                 ", but ", device.name(), " has ", describeBytes(*available),
                 " free; stop other programs that use it, or ",
                 leastBytes(manifest, plan) <= *available ? "lower --kv-memory"

@@ -20,11 +20,15 @@ uint64_t bytesPerPage(const Plan &plan) {
   return total;
 }
 
+static bool isFixed(const Buffer &buffer) {
+  return buffer.kind != BufferKind::Cache && buffer.kind != BufferKind::Scores &&
+         buffer.kind != BufferKind::Results;
+}
+
 uint64_t fixedBytes(const Plan &plan) {
   uint64_t bytes = 0;
   for (const Buffer &buffer : plan.buffers)
-    if (buffer.kind != BufferKind::Cache && buffer.kind != BufferKind::Scores &&
-        buffer.kind != BufferKind::Results)
+    if (isFixed(buffer))
       bytes += buffer.bytes;
   return bytes;
 }
@@ -46,8 +50,54 @@ uint64_t bytesPerSequence(const Manifest &manifest, const Plan &plan) {
   return total;
 }
 
+/// NVIDIA's driver hands memory out in blocks of 2 MiB. Allocations of up to half a block share
+/// blocks, in units of 512 bytes.
+uint64_t allocatedBytes(const Manifest &manifest, const Plan &plan,
+                        std::span<const PoolSize> pools) {
+  uint64_t block = manifest.cpu ? 1 : 2 << 20;
+  auto roundUp = [](uint64_t bytes, uint64_t unit) { return (bytes + unit - 1) / unit * unit; };
+  uint64_t large = 0;
+  uint64_t small = 0;
+  for (const Buffer &buffer : plan.buffers) {
+    uint64_t bytes = isFixed(buffer) ? buffer.bytes : 0;
+    for (const PoolSize &pool : pools)
+      if (buffer.kind == BufferKind::Cache && pool.retention.window == buffer.window)
+        bytes = buffer.bytes * pool.pages;
+    if (bytes > block / 2)
+      large += roundUp(bytes, block);
+    else
+      small += roundUp(bytes, 512);
+  }
+  return large + roundUp(small, block);
+}
+
+static std::vector<PoolSize> poolsFor(const Plan &plan, int64_t sequences, int64_t positions) {
+  std::vector<PoolSize> pools;
+  for (auto [window, bytes] : pageBytesOf(plan)) {
+    Retention retention = retentionOf(plan, window);
+    pools.push_back({retention, sequences * retention.mostPages(positions)});
+  }
+  return pools;
+}
+
+uint64_t allocatedBytes(const Manifest &manifest, const Plan &plan, int64_t sequences) {
+  return allocatedBytes(manifest, plan, poolsFor(plan, sequences, manifest.context));
+}
+
 uint64_t leastBytes(const Manifest &manifest, const Plan &plan) {
-  return fixedBytes(plan) + bytesPerSequence(manifest, plan);
+  return allocatedBytes(manifest, plan, 1);
+}
+
+/// The longest context of whole pages that fits, or 0.
+static int64_t longestContext(const Manifest &manifest, const Plan &plan, uint64_t available) {
+  auto fits = [&](int64_t pages) {
+    return allocatedBytes(manifest, plan, poolsFor(plan, 1, pages * pageSize)) <= available;
+  };
+  int64_t most = 0;
+  for (int64_t step = int64_t{1} << 30; step > 0; step /= 2)
+    if (most + step < pagesFor(manifest.context) && fits(most + step))
+      most += step;
+  return most * pageSize;
 }
 
 std::string adviseToFit(const Manifest &manifest, const Plan &plan, uint64_t available) {
@@ -55,9 +105,8 @@ std::string adviseToFit(const Manifest &manifest, const Plan &plan, uint64_t ava
   auto offer = [&](const auto &...words) {
     options += concat(options.empty() ? "" : " or ", words...);
   };
-  uint64_t spare = available - std::min(available, fixedBytes(plan));
-  if (uint64_t pageBytes = bytesPerPage(plan); pageBytes != 0 && spare >= pageBytes)
-    offer("--context ", spare / pageBytes * pageSize);
+  if (int64_t context = longestContext(manifest, plan, available); context > 0)
+    offer("--context ", context);
 
   // A scale for each 32 weights adds half a bit.
   auto bits = static_cast<double>(manifest.matrices.bits());

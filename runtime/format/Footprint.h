@@ -5,11 +5,12 @@
 #include "runtime/format/Retention.h"
 
 #include <map>
+#include <span>
 
 namespace diecast::format {
 
-/// What an 80 GB H100 has for a model, beside the driver's own share.
-constexpr uint64_t h100MemoryBytes = uint64_t{79} << 30;
+/// What an idle 80 GB H100 has free once a program has opened it: 78.66 GiB.
+constexpr uint64_t h100MemoryBytes = uint64_t{80'548} << 20;
 
 /// Bytes of device memory that generating takes apart from the caches.
 uint64_t fixedBytes(const Plan &plan);
@@ -24,6 +25,12 @@ Retention retentionOf(const Plan &plan, int64_t window);
 
 /// The most that one sequence can take of all pools together.
 uint64_t bytesPerSequence(const Manifest &manifest, const Plan &plan);
+
+/// What the model and these pools take, once a GPU's driver has rounded each buffer up.
+uint64_t allocatedBytes(const Manifest &manifest, const Plan &plan,
+                        std::span<const PoolSize> pools);
+/// The same with pools for this many whole sequences.
+uint64_t allocatedBytes(const Manifest &manifest, const Plan &plan, int64_t sequences);
 
 /// What the model and one whole sequence take.
 uint64_t leastBytes(const Manifest &manifest, const Plan &plan);

@@ -1,5 +1,6 @@
-"""Packages that only the long tests need, installed from PyPI on first use."""
+"""Packages that only the long tests need, installed from PyPI or conda-forge on first use."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -27,3 +28,15 @@ def python_with(name: str) -> Path:
 
     folder = Path(sys.prefix).with_name(f"{name}-{digest(PACKAGES[name], sys.prefix)}")
     return cached(folder, make) / "bin/python"
+
+
+def conda_package(package: str) -> Path:
+    """A prefix that holds this package alone. It is installed by the client that ./dev uses."""
+    clients = ("micromamba", "mamba", "conda", Path(sys.prefix).parents[1] / "micromamba")
+
+    def make(folder: Path):
+        client = next(filter(None, map(shutil.which, clients)))
+        options = ("--yes", "--quiet", "--no-deps", "--override-channels", "--channel=conda-forge")
+        run(client, "create", *options, "--prefix", folder / "prefix", package)
+
+    return cached(Path(sys.prefix).with_name(f"conda-{digest(package)}"), make) / "prefix"

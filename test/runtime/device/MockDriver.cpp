@@ -1,11 +1,12 @@
 // A libcuda.so.1 that passes the runtime's calls on to the simulator, and adds what only a card
 // does: calls that fail, kernels that hang, and a clock. On that clock a kernel takes a microsecond
-// for each letter of its name.
+// for each letter of its name, and for each percent of its carve-out.
 //
 //   MOCK_LOG=FILE   gets the name of each call
 //   MOCK_FAIL=N     fails the call on line N of that log
 //   MOCK_HANG=1     never finishes a graph with a programmatic edge
 //   MOCK_CLOCK=shared  adds a microsecond for each KiB of a kernel's shared memory
+//   MOCK_PTX=FILE   is loaded in place of the program's own kernels
 #include "runtime/device/CudaDriver.h"
 
 #include <array>
@@ -55,6 +56,11 @@ public:
       return join(words);
     if (name == "cuEventElapsedTime")
       return measure(at<float>(words[0]), words[1], words[2]);
+    if (const char *ptx = std::getenv("MOCK_PTX"); ptx && name == "cuModuleLoadData")
+      return simulate("cuModuleLoad", {words[0], std::bit_cast<Word>(ptx)});
+    // CUDA 13 aligns the type to 128 bytes.
+    if (name == "cuTensorMapEncodeTiled" && words[0] % 128 != 0)
+      return CUDA_ERROR_INVALID_VALUE;
     while (name == "cuGraphLaunch" && overlaps && std::getenv("MOCK_HANG"))
       pause();
 
@@ -64,6 +70,9 @@ public:
       std::snprintf(&at<char>(words[0]), static_cast<int>(words[1]), "a mock");
     if (name == "cuModuleGetFunction")
       durations[at<CUfunction>(words[0])] = std::strlen(&at<char>(words[2]));
+    if (name == "cuFuncSetAttribute" &&
+        static_cast<int>(words[1]) == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)
+      durations[std::bit_cast<CUfunction>(words[0])] += static_cast<int>(words[2]);
     if (name == "cuEventCreate" && !(words[1] & CU_EVENT_DISABLE_TIMING))
       timedEvents.insert(at<Word>(words[0]));
     if (name == "cuGraphAddKernelNode_v2")

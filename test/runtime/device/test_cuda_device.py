@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.checks import assert_refused
+from support.extras import conda_package
 from tools.common.programs import run
 from tools.common.shapes import shape
 
@@ -89,15 +90,35 @@ def test_the_switch_leaves_no_programmatic_edge(mocked, artifact):
     assert mocked(MOCK_HANG=1, DIECAST_PDL=0)[0].stdout == artifact.run(*GENERATE).stdout
 
 
-def test_a_profile_gives_each_kernel_its_own_time(mocked, artifact, tmp_path):
+@pytest.mark.parametrize("carve_out", ["", 71])
+def test_a_profile_gives_each_kernel_its_own_time(mocked, artifact, tmp_path, carve_out):
     path = tmp_path / "profile.json"
-    assert mocked(DIECAST_PROFILE=path)[0].stdout == artifact.run(*GENERATE).stdout
+    result, _ = mocked(DIECAST_PROFILE=path, DIECAST_CARVEOUT=carve_out)
+    assert result.stdout == artifact.run(*GENERATE).stdout
     profile = json.loads(path.read_text())
     assert list(profile) == ["version", "decode", "prefill"]
     launches = sum(kernel["launches"] for kernel in profile["decode"].values())
     assert launches == 3 * artifact.info()["launches_per_token"]
     for name, kernel in [*profile["decode"].items(), *profile["prefill"].items()]:
-        assert kernel["seconds"] == pytest.approx(kernel["launches"] * len(name) * 1e-6, rel=1e-4)
+        each = (len(name) + (carve_out or 0)) * 1e-6
+        assert kernel["seconds"] == pytest.approx(kernel["launches"] * each, rel=1e-4)
+
+
+@pytest.mark.parametrize("value", ["101", "-1", "50%", "max"])
+def test_a_carve_out_is_a_percentage(artifact, value):
+    result = artifact.simulated(DIECAST_CARVEOUT=value).run(*GENERATE, status=1)
+    assert_refused(result, f"DIECAST_CARVEOUT is '{value}'", "0 to 100")
+
+
+def test_the_memory_check_counts_what_the_driver_rounds_up(with_random_weights):
+    """Each matrix of the MLP, and each cache, takes a little over 1 MiB."""
+    artifact = with_random_weights(shape(1, 64, 8256, 1, 1, 64, 8256), "--context", 8256)
+    info = artifact.info()
+    needed = info["device_memory_bytes"]
+    assert needed >= info["weight_bytes"] + info["kv_cache_bytes"] + 3 * 2**20
+    artifact.simulated("--fast", DIECAST_SIM_MEMORY=str(needed)).run(*GENERATE)
+    result = artifact.simulated(DIECAST_SIM_MEMORY=str(needed - 1)).run(*GENERATE, status=1)
+    assert_refused(result, "too little device memory", "rounds them up", "--context")
 
 
 def test_the_simulator_gives_no_profile(artifact, tmp_path):
@@ -108,7 +129,7 @@ def test_the_simulator_gives_no_profile(artifact, tmp_path):
 
 @pytest.mark.long
 def test_a_cache_beyond_the_reach_of_a_copy_is_refused(with_random_weights):
-    """129 heads of 2^24 positions are more than 2^31 rows, and still fit in 80 GiB."""
+    """129 heads of 2^24 positions are more than 2^31 rows, and still fit on the card."""
     config = shape(1, 8, 8, 129, 129, 8, 2**24, head_dim=8)
     huge = with_random_weights(config, "--context", 2**24).simulated("--fast")
     assert_refused(huge.run(*GENERATE, status=1), "2^31", "--context")
@@ -126,3 +147,13 @@ def test_every_call_is_in_cuda_12_4_under_that_name(program):
         bare, _, revision = name.partition("_v")
         versions = sorted({int(found) for found in re.findall(rf"PFN_{bare}_v(\d+)\)", typedefs)})
         assert sum(version <= 12040 for version in versions) == int(revision or 1), name
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("version", ["575.57.08", "595.45.04"])
+def test_every_call_resolves_in_nvidias_own_driver(artifact, version):
+    """The program looks all its calls up before it asks for a GPU, and is shown none."""
+    library = next(conda_package(f"cuda-compat-impl={version}").rglob("libcuda.so.1"))
+    variables = {"LD_LIBRARY_PATH": str(library.parent), "CUDA_VISIBLE_DEVICES": ""}
+    result = run(artifact.path, *GENERATE, status=1, env=os.environ | variables)
+    assert re.search("driver sees no GPU|cannot start the NVIDIA driver", result.stderr)

@@ -181,6 +181,7 @@ TEST_F(BatchingTest, TheDefaultPoolIsWhatFitsUpToTheBatch) {
   auto pages = [&] {
     return runtime::choosePools(manifest, plan, device, {}, toySlots)->front().pages;
   };
+  manifest.cpu.emplace();
   EXPECT_EQ(pages(), 20);
   device.capacity = (format::fixedBytes(plan) + 12 * toyPageBytes + 100) * 16 / 15;
   EXPECT_EQ(pages(), 12);

@@ -142,6 +142,7 @@ TEST_F(EngineTest, RefusesWhatDoesNotFit) {
   EXPECT_TRUE(failsWith(runtime::checkIds(manifest, Ids{}), "empty"));
   EXPECT_TRUE(failsWith(engine->submit({1}, {.biases = {{1000, 1}}}), "logit bias of id 1000"));
   EXPECT_TRUE(failsWith(load({.kvMemory = 1279}), "at least 1280"));
+  manifest.cpu.emplace();
   device.capacity = format::fixedBytes(plan) + 1280;
   EXPECT_TRUE(load({.kvMemory = 1280}));
   EXPECT_TRUE(failsWith(load({.kvMemory = 1536}), "lower --kv-memory"));

@@ -212,6 +212,15 @@ def use_huge_memory():
     return refusal, words, resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
+def mebibytes_free_after_each(sizes):
+    driver, found = Driver(), []
+    for size in sizes:
+        code = code_of(driver.allocate, size)
+        free = driver.create("cuMemGetInfo_v2", byref(c_size_t()), kind=c_size_t).value
+        found.append(free / 2**20 if code == "CUDA_SUCCESS" else code)
+    return found
+
+
 def use_after_free():
     driver, stream, _, launch = start()
     driver.cuMemFree_v2(driver.buffers["a"][0])

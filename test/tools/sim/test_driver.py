@@ -20,9 +20,16 @@ def test_default_device(simulate):
         "version": 12040,
         "count": 1,
         "attributes": [9, 0, 132],
-        "memory": (80 << 30, 80 << 30),
+        "memory": (80_548 << 20, 80_548 << 20),
         "load": "CUDA_SUCCESS",
     }
+
+
+def test_memory_is_taken_in_blocks_that_small_allocations_share(simulate):
+    sizes = [1, 2**20, 2**20 + 1, 2**21 + 1, 2**20, 2**20 + 1, 2**20 - 512, 2**20, 1]
+    outcome = simulate(host.mebibytes_free_after_each, sizes, DIECAST_SIM_MEMORY=str(11 << 20))
+    full = "CUDA_ERROR_OUT_OF_MEMORY"
+    assert outcome.clean == [9, 9, 7, 3, 1, full, 1, 1, full]
 
 
 def test_environment_describes_another_device(simulate):

@@ -35,7 +35,8 @@ enum class Timing : uint8_t { Late, Early, Random };
 struct Options {
   uint64_t seed = 0;
   uint32_t smCount = 132;
-  uint64_t memoryBytes = uint64_t{80} << 30;
+  /// What an idle 80 GB card has free once a program has opened it.
+  uint64_t memoryBytes = uint64_t{80'548} << 20;
   bool checkRaces = true;
   bool reports = false;
 

@@ -16,7 +16,14 @@ constexpr uint64_t hostPageBytes = 4096;
 constexpr uint64_t poisonTileBytes = 8 << 20;
 constexpr int anonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
-uint64_t chargedBytes(uint64_t bytes) { return alignUp(bytes, 512); }
+/// The driver takes memory in blocks. Allocations of up to half a block share them.
+constexpr uint64_t blockBytes = 2 << 20;
+
+bool sharesBlocks(uint64_t bytes) { return bytes <= blockBytes / 2; }
+
+uint64_t chargedBytes(uint64_t bytes) {
+  return alignUp(bytes, sharesBlocks(bytes) ? 512 : blockBytes);
+}
 
 int createPoisonFile() {
   int file = memfd_create("diecast-sim-poison", MFD_CLOEXEC);
@@ -62,16 +69,26 @@ uint8_t *Memory::mapPoison(uint64_t bytes) {
   return start;
 }
 
+uint64_t Memory::freeBytes() const {
+  return capacity - used[false] - alignUp(used[true], blockBytes);
+}
+
+bool Memory::hasRoomFor(uint64_t bytes) const {
+  if (!sharesBlocks(bytes))
+    return bytes <= freeBytes() && chargedBytes(bytes) <= freeBytes();
+  return used[false] + alignUp(used[true] + chargedBytes(bytes), blockBytes) <= capacity;
+}
+
 uint64_t Memory::allocate(Allocation::Kind kind, uint64_t bytes) {
   bool onDevice = kind == Allocation::Device;
-  if (onDevice && (bytes > freeBytes() || chargedBytes(bytes) > freeBytes()))
+  if (onDevice && !hasRoomFor(bytes))
     return 0;
   uint8_t *storage = mapPoison(bytes);
   if (!storage)
     return 0;
   uint64_t address = onDevice ? nextAddress : reinterpret_cast<uint64_t>(storage);
   if (onDevice) {
-    used += chargedBytes(bytes);
+    used[sharesBlocks(bytes)] += chargedBytes(bytes);
     // The gap keeps an overrun out of the next allocation. The driver promises alignment to 256
     // bytes, so there is never more.
     nextAddress += chargedBytes(bytes) + (uint64_t{1} << 32);
@@ -96,7 +113,7 @@ bool Memory::release(Allocation::Kind kind, uint64_t address) {
   if (!allocation || allocation->address != address || allocation->kind != kind)
     return false;
   if (kind == Allocation::Device)
-    used -= chargedBytes(allocation->bytes);
+    used[sharesBlocks(allocation->bytes)] -= chargedBytes(allocation->bytes);
   if (kind != Allocation::Registered)
     munmap(allocation->storage, allocation->bytes);
   allocations.erase(allocations.begin() + (allocation - allocations.data()));

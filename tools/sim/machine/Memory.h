@@ -1,6 +1,7 @@
 // Global memory: device allocations and the host memory that the device can reach.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -49,9 +50,10 @@ public:
   void fill(uint64_t address, uint64_t bytes, uint32_t value, unsigned width);
 
   uint64_t totalBytes() const { return capacity; }
-  uint64_t freeBytes() const { return capacity - used; }
+  uint64_t freeBytes() const;
 
 private:
+  bool hasRoomFor(uint64_t bytes) const;
   uint8_t *mapPoison(uint64_t bytes);
   const Allocation *nearestBelow(uint64_t address) const;
   void insert(const Allocation &allocation);
@@ -59,7 +61,8 @@ private:
   /// Sorted by address.
   std::vector<Allocation> allocations;
   uint64_t capacity;
-  uint64_t used = 0;
+  /// By large allocations, and by the small ones that share blocks.
+  std::array<uint64_t, 2> used{};
   /// Addresses are never reused, so a stale pointer always faults.
   uint64_t nextAddress = firstDeviceAddress;
   int poisonFile = -1;
