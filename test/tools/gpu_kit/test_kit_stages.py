@@ -115,6 +115,7 @@ def test_stage_3_on_a_mock(mocked):
         f"3/serving/{SHAPE}/8_6",
         f"3/pdl_on/{SHAPE}/plain",
         *(f"3/{series}/{SHAPE}/standard" for series in ("kernels", "pdl_off", "same_bits")),
+        f"3/carve_outs/{SHAPE}",
     ]
     plain = mocked.outcomes()[f"3/pdl_on/{SHAPE}/plain"]["figures"]
     assert plain["prompt_tokens"] + plain["new_tokens"] == 50
@@ -124,6 +125,19 @@ def test_stage_3_on_a_mock(mocked):
     assert re.search(rf"^{SHAPE} 8_6 +3 +{served['output_tokens_per_s']:.0f} ", table, re.MULTILINE)
     # The mock's kernels take a microsecond for each letter.
     assert re.search(rf"^{SHAPE} commit_0 +8\.0 ", table, re.MULTILINE)
+
+
+def test_each_carve_out_gets_its_own_column(mocked):
+    kit = mocked.copied()
+    speed = '{"decode_tokens_per_s": int(os.environ["DIECAST_CARVEOUT"] or 7)}'
+    wrap(
+        kit.folder / "shapes" / SHAPE / "model",
+        f"output = json.dumps(json.loads(output) | {speed})",
+    )
+    table = kit.run("--only", "3/carve_outs/*").stdout
+    assert re.search(
+        rf"default +100 KiB +164 KiB +228 KiB\n{SHAPE} +7.0 +43.0 +71.0 +100.0\n", table
+    )
 
 
 def test_stage_5_writes_the_file_that_autotune_would(mocked, diecast, tmp_path):

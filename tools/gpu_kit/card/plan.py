@@ -37,7 +37,7 @@ def priorities(autotuned: Sequence[str]) -> list[str]:
         *leading("3/same_bits/{}*", "3/pdl_on/{}*"),
         "3/serving/*",
         "2/*",
-        *leading("3/kernels/{}*", "3/pdl_off/{}/*"),
+        *leading("3/kernels/{}*", "3/pdl_off/{}/*", "3/carve_outs/{}"),
         *(f"4/max_autotune/{shape}/*" for shape in autotuned),
         *leading("4/eager/{}/standard"),
         "3/pdl_on/*",

@@ -50,6 +50,13 @@ def serving(manifest: Manifest) -> Iterator[Job]:
             yield Job(job, "speed.serve", [name, kind, *sizes], workload["seconds"])
 
 
+def carve_outs(manifest: Manifest) -> Iterator[Job]:
+    for name, shape in manifest["shapes"].items():
+        arguments = [name, *shape["workloads"]["standard"]]
+        seconds = 60 + 2 * gigabytes(shape)
+        yield Job(f"3/carve_outs/{name}", "speed.compare_carve_outs", arguments, seconds)
+
+
 def speed(manifest: Manifest) -> Iterator[Job]:
     def for_each_shape(series: str, workload: str, function: str, *more: Any) -> Iterator[Job]:
         for name, shape in manifest["shapes"].items():
@@ -66,6 +73,7 @@ def speed(manifest: Manifest) -> Iterator[Job]:
     yield from for_each_shape("pdl_on", "long_prompt", "speed.bench", True)
     yield from for_each_shape("pdl_off", "standard", "speed.bench", False)
     yield from for_each_shape("same_bits", "standard", "speed.compare_pdl")
+    yield from carve_outs(manifest)
 
 
 def peers(manifest: Manifest, device: str, autotuned: Sequence[str]) -> Iterator[Job]:

@@ -30,13 +30,22 @@ def read_manifest() -> dict[str, Any]:
     return dict(json.loads((KIT / "manifest.json").read_text()))
 
 
-def artifact_environment(pdl: bool = True, profile: Path | None = None) -> dict[str, str]:
-    return os.environ | {"DIECAST_PDL": str(int(pdl)), "DIECAST_PROFILE": str(profile or "")}
+def artifact_environment(
+    pdl: bool = True, profile: Path | None = None, carve_out: str = ""
+) -> dict[str, str]:
+    return os.environ | {
+        "DIECAST_PDL": str(int(pdl)),
+        "DIECAST_PROFILE": str(profile or ""),
+        "DIECAST_CARVEOUT": carve_out,
+    }
 
 
-def run_artifact(*command: object, pdl: bool = True, profile: Path | None = None) -> str:
+def run_artifact(
+    *command: object, pdl: bool = True, profile: Path | None = None, carve_out: str = ""
+) -> str:
     """Returns the output. What the program says besides goes to the job's log."""
-    words, environment = [str(word) for word in command], artifact_environment(pdl, profile)
+    words = [str(word) for word in command]
+    environment = artifact_environment(pdl, profile, carve_out)
     result = subprocess.run(words, env=environment, stdout=subprocess.PIPE, text=True)
     if result.returncode != 0:
         print(result.stdout, flush=True)

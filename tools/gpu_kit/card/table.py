@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from .speed import CARVE_OUTS
+
 Outcomes = dict[str, dict[str, Any]]
 
 STATUSES = ("passed", "failed", "timed_out", "skipped", "pending")
@@ -89,6 +91,15 @@ def serving(outcomes: Outcomes) -> str:
     return aligned(["serving", "at once", "tokens/s", *titles, "preemptions"], rows)
 
 
+def carve_outs(outcomes: Outcomes) -> str:
+    found = {shape: by_size for (shape,), by_size in passed(outcomes, "3/carve_outs")}
+    rows = [
+        [shape, *(f"{figures['decode_tokens_per_s']:.1f}" for figures in by_size.values())]
+        for shape, by_size in found.items()
+    ]
+    return aligned(["decode by carve-out, tokens/s", *CARVE_OUTS], rows)
+
+
 def kernels(outcomes: Outcomes) -> str:
     rows = []
     for (shape, _), profile in passed(outcomes, "3/kernels"):
@@ -121,6 +132,7 @@ def render(content: dict[str, Any]) -> str:
         kernels(outcomes),
         limits(outcomes),
         *(comparison(outcomes, *compared) for compared in COMPARISONS),
+        carve_outs(outcomes),
         serving(outcomes),
         summary(outcomes),
         remarks(outcomes),
