@@ -66,9 +66,13 @@ std::vector<Holding> listHoldings(const format::Manifest &manifest, const format
 
 std::string renderHoldings(const Compiled &model) {
   std::vector<Holding> holdings = listHoldings(model.manifest, model.plan);
-  uint64_t total = 0;
-  for (const Holding &holding : holdings)
-    total += holding.bytes;
+  uint64_t total = allocatedBytes(model.manifest, model.plan, model.manifest.batch);
+  Holding rounding{"the driver's rounding of them", 0, total};
+  for (const Holding &holding : holdings) {
+    rounding.buffers += holding.buffers;
+    rounding.bytes -= holding.bytes;
+  }
+  holdings.push_back(rounding);
   std::string bar;
   std::vector<Row> rows;
   for (auto [index, holding] : llvm::enumerate(holdings)) {
