@@ -76,6 +76,7 @@ diecast_mlir_library(
   recompose/Recompose.cpp
   recompose/Specialize.cpp
   support/ScalarBuilder.cpp
-  support/Tensors.cpp)
+  support/Tensors.cpp
+  h100/schedule/AttentionCost.cpp)
 diecast_tablegen(DiecastPasses Passes.td Passes.h.inc -gen-pass-decls -name Diecast)
 target_link_libraries(DiecastPasses PUBLIC DiecastDialects)

@@ -1,1 +1,1 @@
-diecast_unit_test(ScheduleTests SOURCES SchedulesTest.cpp LIBRARIES DiecastPasses)
+diecast_unit_test(ScheduleTests SOURCES CostTest.cpp SchedulesTest.cpp LIBRARIES DiecastPasses)

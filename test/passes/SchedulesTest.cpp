@@ -164,7 +164,7 @@ TEST_F(Schedules, SwappedTilesFitAnSmAndNoSplitIsEmpty) {
   }
 }
 
-TEST_F(Schedules, ABatchOfAWellKnownShapeKeepsTheSmsBusy) {
+TEST_F(Schedules, ABatchOfAWellKnownShapeKeepsEnoughWeightsInFlight) {
   struct Model {
     int64_t hidden, upRows, intermediate, kvRows, vocabulary;
   };
@@ -184,11 +184,16 @@ TEST_F(Schedules, ABatchOfAWellKnownShapeKeepsTheSmsBusy) {
             {tokens, model.intermediate, {model.hidden}, false},
             {tokens, model.hidden, {model.vocabulary}, false}}) {
         shape.recordBytes = recordBytes;
+        int64_t weights = shape.rowTiles(64) * shape.iterations(128) * shape.weightBytes(64, 128);
+        shape.bytes = weights;
         tile::SwappedScheduleAttr schedule = swappedCandidates(&context, shape, h100Sms).front();
-        int64_t blocks = 0;
-        for (int64_t rows : shape.partRows)
-          blocks += divideCeilSigned(rows, schedule.getRows()) * schedule.getSplits();
-        EXPECT_GE(100 * blocks, 85 * divideCeilSigned(blocks, h100Sms) * h100Sms)
+        int64_t rows = schedule.getRows();
+        int64_t depth = schedule.getTileDepth();
+        int64_t ring = schedule.getStages() * shape.stageBytes(rows, schedule.getTokens(), depth);
+        int64_t blocks = std::min(shape.rowTiles(rows) * schedule.getSplits(),
+                                  h100Sms * (tile::sharedBytesLimit / ring));
+        EXPECT_GE(blocks * schedule.getStages() * shape.weightBytes(rows, depth),
+                  std::min(weights, h100Sms * 32 * 1024))
             << describe(shape);
       }
 }
@@ -272,7 +277,8 @@ TEST_F(Schedules, NoEstimateBeatsTheCard) {
         for (auto schedule : candidates) {
           Cost cost = estimate(shape, schedule, h100Sms);
           EXPECT_LT(static_cast<double>(cost.bytes) / cost.seconds, card::peakBytesPerSecond);
-          EXPECT_LT(static_cast<double>(cost.operations) / cost.seconds, card::operationsPerSecond);
+          EXPECT_LT(static_cast<double>(cost.operations) / cost.seconds,
+                    card::Fitted().operationsPerSecond);
         }
       };
       check(swappedCandidates(&context, shape, h100Sms));

@@ -36,7 +36,7 @@
 // PLAN: plan.launch @gemm_64x64
 // PLAN: plan.launch @[[NORM]]
 // PLAN: plan.launch @gemm_192x64
-// PLAN: plan.launch @gemm_64x96
+// PLAN: plan.launch @{{gemm|swapped}}_64x96
 // PLAN: plan.launch @gemv_101x64
 // PLAN: plan.launch @commit
 

@@ -1,8 +1,7 @@
-// A kernel takes as long as its busiest SM, and an SM as long as its busiest unit.
+// The cost of matmuls. Their blocks run in waves, and a wave takes as long as memory and its
+// busiest SM do together.
 
 #include "passes/h100/schedule/Cost.h"
-
-#include "passes/h100/schedule/Card.h"
 
 using llvm::divideCeilSigned;
 
@@ -11,49 +10,103 @@ namespace {
 
 double real(int64_t count) { return static_cast<double>(count); }
 
-double waves(int64_t tiles, int64_t smCount) { return real(divideCeilSigned(tiles, smCount)); }
-
-double memorySeconds(int64_t bytes) { return real(bytes) / card::bytesPerSecond; }
-
-/// The time for `bytes` to reach one SM, while all are reading and it keeps `inFlight` requested.
-double streamSeconds(double bytes, double inFlight, int64_t smCount) {
-  double saturation = std::min(1.0, inFlight / card::saturatingBytes);
-  return bytes * real(smCount) / card::bytesPerSecond / saturation;
-}
-
 Cost matmulCost(const MatmulShape &shape, int64_t tiles, double seconds) {
-  return {tiles, shape.bytes, 2 * shape.tokens * shape.rowTiles(1) * shape.depth,
-          std::max(seconds, memorySeconds(shape.bytes))};
+  return {tiles, shape.bytes, 2 * shape.tokens * shape.rowTiles(1) * shape.depth, seconds};
 }
 
-/// One iteration of a tile on the tensor cores. Each warpgroup reads its own rows of the first
-/// operand from shared memory, and all of the second, which is the one that a cluster shares.
-struct Iteration {
-  int64_t rows;
-  int64_t firstBytes;
-  int64_t secondBytes;
-  double arithmeticClocks;
+/// wgmma's operand in one iteration of a tile.
+struct Operand {
+  int64_t bytes;
+  /// The blocks that get it from one multicast.
+  int64_t sharers = 1;
+};
 
-  double clocks(int64_t cluster) const {
-    int64_t sharedBytes = 2 * firstBytes + (1 + rows / tile::warpgroupRows) * secondBytes;
-    return std::max(
-        {arithmeticClocks, real(sharedBytes) / card::sharedBytesPerClock,
-         (real(firstBytes) + real(secondBytes) / real(cluster)) / card::cacheBytesPerClock});
+/// The blocks of a cluster that share the second operand, and those that share the first.
+std::pair<int64_t, int64_t> sidesOf(int64_t cluster) {
+  int64_t shareSecond = std::min<int64_t>(cluster, 2);
+  return {shareSecond, cluster / shareSecond};
+}
+
+/// A matmul on the tensor cores.
+struct TiledKernel {
+  int64_t tiles;
+  int64_t clusterSize;
+  /// Whether a block takes tile after tile, and so fills its ring during an epilogue.
+  bool isPersistent;
+  int64_t warpgroups;
+  int64_t stages;
+  /// Each warpgroup reads its own rows of the first from shared memory, and all of the second.
+  Operand first, second;
+  /// Of each tile.
+  double iterations;
+  double sums;
+
+  // In an iteration, for all warpgroups of a block.
+  double tensorClocks;
+  double scalarClocks = 0;
+  /// The least time of an iteration, however idle the SM is.
+  double chainClocks = 0;
+
+  /// From a tile's last wgmma to its end: the work of the SM, and what a block only waits for.
+  double epilogueClocks = 0;
+  double waitSeconds = 0;
+
+  int64_t residents() const {
+    constexpr int64_t mostWarpgroups = 4;
+    int64_t room = tile::sharedBytesLimit / (stages * (first.bytes + second.bytes));
+    return isPersistent ? 1 : std::clamp<int64_t>(room, 1, mostWarpgroups / warpgroups);
+  }
+
+  /// The loops of this many blocks, which are all resident, apart from memory's bandwidth.
+  double loopSeconds(int64_t blocks, int64_t sms, const card::Fitted &card) const {
+    int64_t sharedBytes = 2 * first.bytes + (1 + warpgroups) * second.bytes;
+    double clocks =
+        std::max({tensorClocks, scalarClocks, real(sharedBytes) / card::sharedBytesPerClock});
+    double requested =
+        real(first.bytes) / real(first.sharers) + real(second.bytes) / real(second.sharers);
+    double busy = std::max(clocks / card::clocksPerSecond, requested / card.cacheBytesPerSecond);
+    // By Little's law, the ring's bytes in flight allow one turn of it for each copy's latency.
+    return iterations *
+           std::max({busy * real(divideCeilSigned(blocks, sms)),
+                     chainClocks / card::clocksPerSecond, card::copySeconds / real(stages)});
+  }
+
+  double seconds(int64_t bytes, int64_t smCount, const card::Fitted &card) const {
+    int64_t sms = card::reachableSms(clusterSize, smCount);
+    int64_t wave = sms * residents();
+    double epilogue = (sums / card.sumsPerClock + epilogueClocks) / card::clocksPerSecond;
+    auto waveSeconds = [&](int64_t blocks, double laterSeconds) {
+      double memory = real(bytes) * real(blocks) / real(tiles) / card.bytesPerSecond;
+      return card.together(memory, loopSeconds(blocks, sms, card) + laterSeconds);
+    };
+    // Between waves, another block of the SM hides a block's waits, and memory goes on. Nothing
+    // hides the first load of the input, or the last epilogue.
+    double refill = isPersistent ? 0 : card::copySeconds;
+    double between = real(residents()) * epilogue + (waitSeconds + refill) / real(residents());
+    int64_t fullWaves = (tiles - 1) / wave;
+    int64_t last = tiles - fullWaves * wave;
+    return card::roundTripSeconds + real(fullWaves) * waveSeconds(wave, between) +
+           waveSeconds(last, 0) + real(divideCeilSigned(last, sms)) * epilogue + waitSeconds;
   }
 };
 
-/// A resident block fills its ring for the next tile during the epilogue of the last.
-double tiledSeconds(double waveCount, double loopClocks, int64_t sums, bool isPersistent) {
-  constexpr double fillClocks = 1500;
-  constexpr double sumsPerClock = 16;
-  double clocks = waveCount * (loopClocks + real(sums) / sumsPerClock) +
-                  (isPersistent ? 1 : waveCount) * fillClocks;
-  return clocks / card::clocksPerSecond;
-}
+/// An epilogue's loads, such as that of the residual, are in flight together.
+constexpr double epilogueWaitSeconds = card::roundTripSeconds;
 
 } // namespace
 
-Cost estimate(const MatmulShape &shape, tile::GemvScheduleAttr schedule, int64_t smCount) {
+MatmulShape withLiveTokens(MatmulShape shape, int64_t tokens) {
+  int64_t weights = shape.recordBytes == 0
+                        ? shape.rowTiles(1) * shape.depth * 2
+                        : shape.rowTiles(format::recordRows) *
+                              shape.iterations(format::recordDepth) * shape.recordBytes;
+  shape.bytes = weights + (shape.bytes - weights) * tokens / shape.tokens;
+  shape.tokens = tokens;
+  return shape;
+}
+
+Cost estimate(const MatmulShape &shape, tile::GemvScheduleAttr schedule, int64_t smCount,
+              const card::Fitted &card) {
   tile::LayoutAttr layout = schedule.getLayout();
   int64_t rows = schedule.getRows();
   int64_t tiles = shape.rowTiles(rows);
@@ -63,108 +116,80 @@ Cost estimate(const MatmulShape &shape, tile::GemvScheduleAttr schedule, int64_t
   int64_t requested = rows * std::min(shape.depth, schedule.getStages() * layout.getColumns()) * 2;
   // Each row of warps reads the whole input, from a cache, and each warp has its sums to reduce.
   int64_t extraBytes = schedule.getWarpRows() * shape.depth / 2 + layout.getWarps() * 64;
-  double waveCount = waves(tiles, smCount);
-  return matmulCost(shape, tiles,
-                    streamSeconds(waveCount * real(rows * shape.depth * 2) + real(extraBytes),
-                                  std::min(waveCount, real(residents)) * real(requested), smCount));
+  int64_t waves = divideCeilSigned(tiles, smCount);
+  double saturation =
+      std::min(1.0, real(std::min(waves, residents) * requested) / card::saturatingBytes);
+  double bytes = real((waves * rows * shape.depth * 2 + extraBytes) * smCount) / saturation;
+  return matmulCost(shape, tiles, std::max(bytes, real(shape.bytes)) / card.bytesPerSecond);
 }
 
-Cost estimate(const MatmulShape &shape, tile::GemmScheduleAttr schedule, int64_t smCount) {
+Cost estimate(const MatmulShape &shape, tile::GemmScheduleAttr schedule, int64_t smCount,
+              const card::Fitted &card) {
   int64_t tokens = schedule.getTokens();
   int64_t rows = schedule.getRows();
   int64_t cluster = schedule.getCluster();
-  int64_t tiles = shape.tokenTiles(tokens * cluster) * cluster * shape.rowTiles(rows);
-  Iteration iteration{tokens, tokens * tile::swizzleColumns * 2, rows * tile::swizzleColumns * 2,
-                      real(tokens * rows * tile::swizzleColumns) / card::multiplyAddsPerClock};
-  double loopClocks = iteration.clocks(cluster) * real(shape.iterations(tile::swizzleColumns));
-  return matmulCost(
-      shape, tiles,
-      tiledSeconds(waves(tiles, smCount), loopClocks, tokens * rows, schedule.getBlocks() > 0));
+  auto [tokenBlocks, rowBlocks] = sidesOf(cluster);
+  TiledKernel kernel{.tiles = shape.tokenTiles(tokens * tokenBlocks) *
+                              divideCeilSigned(shape.rowTiles(rows), rowBlocks) * cluster,
+                     .clusterSize = cluster,
+                     .isPersistent = schedule.getBlocks() > 0,
+                     .warpgroups = tokens / tile::warpgroupRows,
+                     .stages = schedule.getStages(),
+                     .first = {tokens * tile::swizzleColumns * 2, rowBlocks},
+                     .second = {rows * tile::swizzleColumns * 2, tokenBlocks},
+                     .iterations = real(shape.iterations(tile::swizzleColumns)),
+                     .sums = real(std::min(tokens, shape.tokens) * rows),
+                     .tensorClocks = card.tensorClocks(real(tokens * rows * tile::swizzleColumns)),
+                     .waitSeconds = epilogueWaitSeconds};
+  return matmulCost(shape, kernel.tiles, kernel.seconds(shape.bytes, smCount, card));
 }
 
-Cost estimate(const MatmulShape &shape, tile::SwappedScheduleAttr schedule, int64_t smCount) {
+Cost estimate(const MatmulShape &shape, tile::SwappedScheduleAttr schedule, int64_t smCount,
+              const card::Fitted &card) {
   int64_t rows = schedule.getRows();
   int64_t tokens = schedule.getTokens();
   int64_t tileDepth = schedule.getTileDepth();
   int64_t splits = schedule.getSplits();
   int64_t cluster = schedule.getCluster();
-  int64_t tokenTiles = shape.tokenTiles(tokens);
-  int64_t tiles = tokenTiles * divideCeilSigned(shape.rowTiles(rows), cluster) * cluster * splits;
-  double waveCount = waves(tiles, smCount);
-  double iterations = real(shape.iterations(tileDepth)) / real(splits);
-  int64_t weightBytes = shape.weightBytes(rows, tileDepth);
-  int64_t inputBytes = shape.inputBytes(tokens, tileDepth);
-  double residents =
-      std::min(waveCount, real(tile::sharedBytesLimit /
-                               (schedule.getStages() * shape.stageBytes(rows, tokens, tileDepth))));
-
-  // A warpgroup unpacks and multiplies in turns, so the two overlap only between warpgroups.
-  constexpr double instructionsPerWeight = 3.3;
-  constexpr double latencyClocks = 200;
-  double products = real(rows * tokens * tileDepth) / card::multiplyAddsPerClock;
-  double arithmetic = products / (shape.hasE4M3Input ? 2 : 1);
+  auto [rowBlocks, tokenBlocks] = sidesOf(cluster);
+  TiledKernel kernel{.tiles = shape.tokenTiles(tokens * tokenBlocks) *
+                              divideCeilSigned(shape.rowTiles(rows), rowBlocks) * cluster * splits,
+                     .clusterSize = cluster * splits,
+                     .isPersistent = schedule.getBlocks() > 0,
+                     .warpgroups = rows / tile::warpgroupRows,
+                     .stages = schedule.getStages(),
+                     .first = {shape.weightBytes(rows, tileDepth), tokenBlocks},
+                     .second = {shape.inputBytes(tokens, tileDepth), rowBlocks},
+                     .iterations = real(shape.iterations(tileDepth)) / real(splits),
+                     .sums = real(rows * std::min(tokens, shape.tokens)) / real(splits),
+                     .tensorClocks = card.tensorClocks(real(rows * tokens * tileDepth)) /
+                                     (shape.hasE4M3Input ? card.e4m3Speedup : 1),
+                     .waitSeconds = epilogueWaitSeconds};
   if (shape.recordBytes != 0) {
-    double scalar = (shape.hasE4M3Input ? real(rows * tokens)
-                                        : instructionsPerWeight * real(rows * tileDepth)) /
-                    card::instructionsPerClock;
-    double warpgroups = residents * real(rows / tile::warpgroupRows);
-    double turn = (arithmetic + scalar) / real(rows / tile::warpgroupRows) + latencyClocks;
-    arithmetic =
-        std::max({arithmetic, scalar, turn * real(rows / tile::warpgroupRows) / warpgroups});
+    // A warpgroup unpacks and multiplies in turns, so the two overlap only between warpgroups.
+    constexpr double instructionsPerWeight = 3.3;
+    constexpr double latencyClocks = 200;
+    kernel.scalarClocks = (shape.hasE4M3Input ? real(rows * tokens)
+                                              : instructionsPerWeight * real(rows * tileDepth)) /
+                          card::instructionsPerClock;
+    kernel.chainClocks =
+        (kernel.tensorClocks + kernel.scalarClocks) / real(kernel.warpgroups) + latencyClocks;
   }
-  double loopClocks =
-      Iteration{rows, weightBytes, inputBytes, arithmetic}.clocks(cluster) * iterations;
-  double computing =
-      tiledSeconds(waveCount, loopClocks, rows * tokens, schedule.getBlocks() > 0 || residents > 1);
-
-  // Partial sums stay in L2, and so count for less than weights do.
-  constexpr double startBytes = 4096;
-  double partialBytes = splits > 1 ? real(rows * tokens * 4) : 0;
-  double tileBytes =
-      iterations * real(weightBytes) / real(tokenTiles) + startBytes + partialBytes / 2;
-  double inFlight =
-      residents * std::min(iterations, real(schedule.getStages())) * real(weightBytes);
-  double streaming = streamSeconds(waveCount * tileBytes, inFlight, smCount);
-  double merging = std::max(real(splits), 2 * waveCount) * partialBytes / card::cacheBytesPerClock /
-                   card::clocksPerSecond;
-  return matmulCost(shape, tiles, std::max(computing, streaming) + merging);
+  if (shape.draws) {
+    constexpr double instructionsPerLogit = 20;
+    kernel.epilogueClocks += kernel.sums * instructionsPerLogit / card::instructionsPerClock;
+  }
+  if (splits > 1) {
+    // The splits send each other their sums, and each then finishes its share of the tokens.
+    double sentBytes = 4 * kernel.sums * real(splits - 1);
+    kernel.waitSeconds += card::roundTripSeconds + sentBytes / card.cacheBytesPerSecond;
+  }
+  return matmulCost(shape, kernel.tiles, kernel.seconds(shape.bytes, smCount, card));
 }
 
-Cost estimate(const AttentionShape &shape, tile::AttentionScheduleAttr schedule, int64_t smCount) {
-  int64_t queries = schedule.getQueries();
-  int64_t keys = schedule.getKeys();
-  bool isDecode = shape.tokens == 1;
-  int64_t longest = std::min(shape.context, isDecode ? estimatedPosition : shape.tokens);
-  // The queries of a chunk see ever more keys, until the window is full.
-  int64_t pairs = isDecode ? longest : longest * shape.tokens - longest * (longest - 1) / 2;
-  int64_t heads = shape.sequences * shape.kvHeadCount;
-  int64_t vectors = std::max(longest, shape.tokens) * 2 + shape.tokens * shape.groupSize * 3;
-  int64_t bytes = heads * vectors * shape.headSize * 2;
-
-  int64_t allIterations = divideCeilSigned(longest, keys);
-  // The work list splits a tile only where it is longer than an SM's share of the step.
-  int64_t share = std::max({divideCeilSigned(allIterations * shape.queryTiles(queries), smCount),
-                            divideCeilSigned(allIterations, schedule.getSplits()),
-                            schedule.getLeastIterations()});
-  int64_t splits = divideCeilSigned(allIterations, share);
-  int64_t tiles = shape.queryTiles(queries) * splits;
-
-  // The part of the softmax that the tensor cores do not hide, by FlashAttention-3's ablations.
-  double exposed = queries == tile::warpgroupRows ? 1 : 0.8;
-  if (schedule.getStaggered())
-    exposed -= 0.3;
-  double iterationClocks = real(2 * queries * keys * shape.width()) / card::multiplyAddsPerClock +
-                           exposed * real(queries * keys) / card::exponentialsPerClock;
-  constexpr double startClocks = 1500;
-  double longestClocks = real(std::min(share, allIterations)) * iterationClocks + startClocks;
-  double meanIterations = real(pairs) / real(shape.tokens * keys * splits) + (isDecode ? 0 : 0.5);
-  double clocks = std::max(longestClocks, real(tiles) / real(smCount) *
-                                              (meanIterations * iterationClocks + startClocks));
-  return {tiles, bytes, 4 * heads * shape.groupSize * pairs * shape.headSize,
-          std::max(clocks / card::clocksPerSecond, memorySeconds(bytes))};
+Cost estimateCopy(int64_t tiles, int64_t bytes, const card::Fitted &card) {
+  return {tiles, bytes, 0, real(bytes) / card.bytesPerSecond};
 }
-
-Cost estimateCopy(int64_t tiles, int64_t bytes) { return {tiles, bytes, 0, memorySeconds(bytes)}; }
 
 plan::WorkAttr describeWork(mlir::MLIRContext *context, const Cost &cost,
                             mlir::Attribute schedule) {

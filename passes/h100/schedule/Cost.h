@@ -2,7 +2,9 @@
 #pragma once
 
 #include "dialects/plan/Ops.h"
+#include "passes/h100/schedule/Card.h"
 #include "passes/h100/schedule/Shapes.h"
+#include "runtime/format/DeviceState.h"
 
 namespace diecast {
 
@@ -20,12 +22,26 @@ struct Cost {
   double seconds = 0;
 };
 
-Cost estimate(const MatmulShape &shape, tile::GemvScheduleAttr schedule, int64_t smCount);
-Cost estimate(const MatmulShape &shape, tile::GemmScheduleAttr schedule, int64_t smCount);
-Cost estimate(const MatmulShape &shape, tile::SwappedScheduleAttr schedule, int64_t smCount);
-Cost estimate(const AttentionShape &shape, tile::AttentionScheduleAttr schedule, int64_t smCount);
+/// The shape of a step that has only this many of the tokens. Kernels skip the tiles past those.
+MatmulShape withLiveTokens(MatmulShape shape, int64_t tokens);
+
+Cost estimate(const MatmulShape &shape, tile::GemvScheduleAttr schedule, int64_t smCount,
+              const card::Fitted &card = {});
+Cost estimate(const MatmulShape &shape, tile::GemmScheduleAttr schedule, int64_t smCount,
+              const card::Fitted &card = {});
+Cost estimate(const MatmulShape &shape, tile::SwappedScheduleAttr schedule, int64_t smCount,
+              const card::Fitted &card = {});
 /// For a kernel that does little but move these bytes.
-Cost estimateCopy(int64_t tiles, int64_t bytes);
+Cost estimateCopy(int64_t tiles, int64_t bytes, const card::Fitted &card = {});
+
+/// The items of each block of an attention kernel.
+using DealtItems = std::vector<std::vector<format::WorkItem>>;
+
+/// For any step, from its work list.
+double attentionSeconds(const AttentionShape &shape, tile::AttentionScheduleAttr schedule,
+                        const DealtItems &blocks, int64_t smCount, const card::Fitted &card = {});
+/// For the step that `shape` describes.
+Cost estimate(const AttentionShape &shape, tile::AttentionScheduleAttr schedule, int64_t smCount);
 
 /// The cost of a whole launch. A kernel may have no `schedule`.
 plan::WorkAttr describeWork(mlir::MLIRContext *context, const Cost &cost,

@@ -42,26 +42,6 @@ int64_t bytesReadAndWritten(Operation *op) {
   return bytes;
 }
 
-MatmulShape shapeOf(llm::FusedMatmulOp matmul) {
-  MatmulShape shape{tokenCapacity(matmul.getResult(0)), matmul.getDepth(), {}, false};
-  shape.hasE4M3Input = roundsItsInput(matmul);
-  shape.bytes = bytesReadAndWritten(matmul);
-  for (llm::PartOp part : matmul.getPartOps()) {
-    int64_t rows = part.getFeatureCount() * std::ssize(part.getWeights());
-    shape.partRows.push_back(rows);
-    shape.hasPartners |= part.hasPartners();
-    shape.draws |= isa_and_present<llm::DrawAttr>(part.getDestinationAttr());
-    if (matmul.getWeightFormat().isQuantized()) {
-      format::RecordLayout layout(matmul.getWeightFormat(), shape.depth);
-      shape.recordBytes = layout.recordBytes();
-      shape.bytes += llvm::divideCeilSigned(rows, format::recordRows) * layout.panelBytes();
-    } else {
-      shape.bytes += rows * shape.depth * 2;
-    }
-  }
-  return shape;
-}
-
 /// Such as "step512/gemm_6144x4096". The head goes by the rows that it takes, so steps share its
 /// schedule, and scoring differs from a step only in its head.
 std::string tuningKey(Operation *op, StringRef kernel) {
@@ -134,7 +114,7 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
     for (llm::PartOp part : matmul.getPartOps())
       if (part.getWeightType().getElementTypeBitWidth() != 16)
         return part.emitError("the H100 multiplies only by bf16 or f16 weights; use --target cpu");
-    MatmulShape shape = shapeOf(matmul);
+    MatmulShape shape = matmulShapeOf(matmul);
     auto chooseFrom = [&](StringRef kind, auto candidatesOf) {
       choose(matmul, kernelName(kind, matmul), shape, candidatesOf(&getContext(), shape, smCount));
     };
@@ -185,6 +165,26 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
 };
 
 } // namespace
+
+MatmulShape matmulShapeOf(llm::FusedMatmulOp matmul) {
+  MatmulShape shape{tokenCapacity(matmul.getResult(0)), matmul.getDepth(), {}, false};
+  shape.hasE4M3Input = roundsItsInput(matmul);
+  shape.bytes = bytesReadAndWritten(matmul);
+  for (llm::PartOp part : matmul.getPartOps()) {
+    int64_t rows = part.getFeatureCount() * std::ssize(part.getWeights());
+    shape.partRows.push_back(rows);
+    shape.hasPartners |= part.hasPartners();
+    shape.draws |= isa_and_present<llm::DrawAttr>(part.getDestinationAttr());
+    if (matmul.getWeightFormat().isQuantized()) {
+      format::RecordLayout layout(matmul.getWeightFormat(), shape.depth);
+      shape.recordBytes = layout.recordBytes();
+      shape.bytes += llvm::divideCeilSigned(rows, format::recordRows) * layout.panelBytes();
+    } else {
+      shape.bytes += rows * shape.depth * 2;
+    }
+  }
+  return shape;
+}
 
 AttentionShape attentionShapeOf(llm::AttentionOp op, int64_t context) {
   ArrayRef<int64_t> query = op.getType().getShape();

@@ -8,6 +8,8 @@ namespace diecast {
 /// No kernel has more candidates than this.
 constexpr int64_t h100CandidateLimit = 4;
 
+MatmulShape matmulShapeOf(llm::FusedMatmulOp matmul);
+
 tile::RowScheduleAttr scheduleRows(mlir::MLIRContext *context, const RowShape &shape);
 
 // The schedules worth timing, the expected best first.
