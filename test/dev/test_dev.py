@@ -123,7 +123,7 @@ def test_the_gpu_kit_is_packed_after_its_programs_are_built(checkout):
 
 def test_counts_are_taken_after_their_programs_are_built(checkout):
     checkout.run("counts", "ladder-1b")
-    assert checkout.calls("ninja")[0].endswith(" diecast diecast-sim diecast-step")
+    assert checkout.calls("ninja")[0].endswith(" diecast diecast-sim diecast-step diecast-estimate")
     (call,) = checkout.calls("python")
     assert call.startswith("python -P -m tools.counts --jobs=") and call.endswith(" ladder-1b")
 

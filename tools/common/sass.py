@@ -21,6 +21,7 @@ KINDS = {"LDG": "load", "UTMALDG": "copy", "CCTL": "prefetch"}
 KINDS |= dict.fromkeys(["STG", "REDG", "ATOMG"], "store")
 # Global accesses and jumps that nothing here follows.
 UNKNOWN = re.compile(r"(LD|ST|ATOM|RED|LDGSTS|UBLK\w+|UTMA(STG|REDG)|BRXU?|JM[PX]U?|CALL|RET)$")
+NO_SCOREBOARD = 7
 
 # The origins are a parameter's index, the address of the parameters plus some bytes, and this.
 LOADED = "loaded"
@@ -41,6 +42,19 @@ class Instruction:
     guard: str | None
     opcode: str
     operands: tuple[str, ...]
+    control: int = NO_SCOREBOARD << 46
+    """The high word of its encoding, which holds what ptxas has scheduled."""
+
+    @property
+    def scoreboard(self) -> int | None:
+        """The one that is busy until its result has arrived."""
+        number = self.control >> 46 & 7
+        return None if number == NO_SCOREBOARD else number
+
+    @property
+    def awaits(self) -> list[int]:
+        """The scoreboards that must be idle before it is issued."""
+        return [number for number in range(6) if self.control >> 52 + number & 1]
 
     @property
     def name(self) -> str:
@@ -218,15 +232,17 @@ class Kernel:
 
 
 def parse_instructions(listing: str) -> list[Instruction]:
-    lines = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(?:@(\S+) )?([A-Z][\w.]*) *(.*?) *;", listing)
+    text = r"/\*([0-9a-f]{4,})\*/\s+(?:@(\S+) )?([A-Z][\w.]*) *(.*?) *;"
+    encoding = r"(?:\s*/\* 0x\w+ \*/\s*/\* (0x\w+) \*/)?"
     return [
         Instruction(
             int(address, 16),
             guard or None,
             opcode,
             tuple(rest.replace(".reuse", "").split(", ")) if rest else (),
+            int(control, 16) if control else Instruction.control,
         )
-        for address, guard, opcode, rest in lines
+        for address, guard, opcode, rest, control in re.findall(text + encoding, listing)
     ]
 
 

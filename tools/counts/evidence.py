@@ -1,4 +1,4 @@
-"""Compiles one layer of a shape, and gathers its plans, machine code and simulator reports."""
+"""Compiles a layer or two of a shape, and gathers its plans, machine code and simulator reports."""
 
 import json
 import re
@@ -9,6 +9,8 @@ from typing import Any
 from tools.common.plan import Buffer, Launch, read_plan
 from tools.common.programs import run
 from tools.common.sass import Kernel, disassemble
+
+from .clock import Clock
 
 # Of the cut that is assembled and simulated. Plans keep the whole vocabulary.
 VOCABULARY = 8192
@@ -63,6 +65,11 @@ class Step:
         row = self.rows[launch.kernel]
         return float(row[key] / row["launches"])
 
+    def sectors_read(self, launch: Launch) -> float:
+        """Of all buffers, and as often as they were asked for."""
+        row = self.rows[launch.kernel]
+        return float(sum(one["sectors_read"] for one in row["allocations"]) / row["launches"])
+
     def read(self, launch: Launch, buffers: list[Buffer], key: str) -> int:
         wanted = {self.addresses[buffer.name] for buffer in buffers}
         allocations = self.rows[launch.kernel]["allocations"]
@@ -74,6 +81,7 @@ class Build:
     setting: Setting
     faults: list[str] = field(default_factory=list)
     """What ptxas said of slow code. With any, there is no executable to count."""
+    plan: dict[str, list[Launch]] = field(default_factory=dict)
     kernels: dict[str, Kernel] = field(default_factory=dict)
     decode: Step | None = None
     prefill: Step | None = None
@@ -85,16 +93,20 @@ class Cut:
     folder: Path
     config: dict[str, Any]
     sms: int
+    layers: int = 1
 
     def model(self, setting: Setting, **changes: int) -> tuple[object, ...]:
         config = self.folder / f"{setting.format}-{setting.batch}-{len(changes)}.json"
-        config.write_text(json.dumps(self.config | {"num_hidden_layers": 1} | changes))
+        config.write_text(json.dumps(self.config | {"num_hidden_layers": self.layers} | changes))
         return config, "--random-weights", 0, "--sms", self.sms, *setting.flags()
 
     def plan(self, setting: Setting) -> dict[str, list[Launch]]:
         return dict(read_plan(self.programs / "diecast", *self.model(setting)))
 
-    def build(self, setting: Setting) -> Build:
+    def clock(self, setting: Setting) -> Clock:
+        return Clock.compile(self.programs, self.sms, *self.model(setting))
+
+    def build(self, setting: Setting, positions: int = POSITIONS, prefills: bool = False) -> Build:
         diecast = self.programs / "diecast"
         model = self.model(setting, vocab_size=VOCABULARY)
         executable = self.folder / f"{setting.format}-{setting.batch}"
@@ -105,9 +117,9 @@ class Cut:
             )
         assert compiled.returncode == 0, compiled.stderr
         plan = read_plan(diecast, *model)
-        build = Build(setting, kernels=disassemble(executable))
-        build.decode = self.step(executable, decode_of(plan, setting), "decode", POSITIONS)
-        if setting == SIMULATED[0]:
+        build = Build(setting, plan=plan, kernels=disassemble(executable))
+        build.decode = self.step(executable, decode_of(plan, setting), "decode", positions)
+        if prefills:
             launches = plan[f"step{CHUNK}"]
             build.prefill = self.step(executable, launches, "prefill", SIMULATED_TOKENS)
         return build

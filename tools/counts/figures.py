@@ -9,6 +9,7 @@ from .evidence import (
     CHUNK,
     POSITIONS,
     SIMULATED_TOKENS,
+    Build,
     Evidence,
     Setting,
     Step,
@@ -142,12 +143,15 @@ def issue_load(evidence: Evidence, format: str) -> Figures:
     return ((100 * loop.load, kernel) for loop, kernel in decode_loops(evidence, format))
 
 
+def faults_of(build: Build) -> tuple[float, str]:
+    faults = build.faults + [
+        f"{name}: {instruction}"
+        for name, kernel in build.kernels.items()
+        for instruction in kernel.instructions
+        if instruction.name in ("LDL", "STL")
+    ]
+    return len(faults), f"{build.setting}: {'; '.join(faults)}"
+
+
 def slow_code(evidence: Evidence) -> Figures:
-    for build in evidence.builds:
-        faults = build.faults + [
-            f"{name}: {instruction}"
-            for name, kernel in build.kernels.items()
-            for instruction in kernel.instructions
-            if instruction.name in ("LDL", "STL")
-        ]
-        yield len(faults), f"{build.setting}: {'; '.join(faults)}"
+    return map(faults_of, evidence.builds)

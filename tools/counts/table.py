@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-from . import figures
+from . import figures, serving
 from .evidence import CHUNK, Evidence
 from .figures import Figures
 
@@ -16,7 +17,7 @@ UNPACKED = ("int4", "fp8", "int8")
 @dataclass(frozen=True)
 class Count:
     title: str
-    measure: Callable[[Evidence], Figures]
+    measure: Callable[[Any], Figures]
     style: str
     """Formats a figure."""
     least: float = -math.inf
@@ -63,16 +64,41 @@ COUNTS = [
 ]
 
 
+def loading(title: str, which: slice) -> Count:
+    measure = partial(serving.serial_loads, which=which)
+    return Count(f"Serial global loads after the last wgmma: {title}", measure, "{:.0f}", most=3)
+
+
+def storing(title: str, of_matmuls: bool) -> Count:
+    measure = partial(serving.store_efficiency, of_matmuls=of_matmuls)
+    return Count(f"Sector efficiency of prefill's stores: {title}", measure, "{:.2f}%", least=100)
+
+
+SERVING_COUNTS = [
+    Count("Launches in a layer, up to 64 tokens", serving.launches_in_a_layer, "{:.0f}", most=5),
+    Count("Bytes from L2 over the weights, at 256 tokens", serving.bytes_from_l2, "{:.2f}", most=3),
+    loading("layers", slice(-1)),
+    loading("head", slice(-1, None)),
+    Count("GPU-wide fences after a matmul's loop", serving.wide_fences, "{:.0f}", most=0),
+    storing("matmuls", of_matmuls=True),
+    storing("other kernels", of_matmuls=False),
+    Count("Estimated step, n live slots of 256 over n", serving.live_slots, "{:.3f}", most=1.05),
+    Count("Spills, stack frames, C75xx notes", serving.slow_code, "{:.0f}", most=0),
+]
+
+
 def markdown(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
     return [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
 
 
-def tabulate(shapes: Mapping[str, Evidence]) -> tuple[list[str], list[str]]:
+def tabulate(
+    shapes: Mapping[str, Any], counts: list[Count] = COUNTS
+) -> tuple[list[str], list[str]]:
     """The lines of the table, and one for each place that misses its target."""
     rows, misses = [["Count", "Target", *shapes]], []
-    for count in COUNTS:
+    for count in counts:
         rows.append([count.title, count.target()])
         for name, evidence in shapes.items():
             found = list(count.measure(evidence))

@@ -52,12 +52,17 @@ def test_waves():
 def test_what_was_not_counted_is_a_miss(capsys):
     spilled = Build(SIMULATED[0], faults=["gemm_1: 8 bytes stack frame"])
     assert missed(Evidence(132, {}, [spilled])) == {count.title for count in COUNTS}
-    assert show({"tiny": Evidence(132, {}, [spilled])}) == 1
-    assert "gemm_1: 8 bytes stack frame" in capsys.readouterr().out
+    assert "gemm_1: 8 bytes stack frame" in show({"tiny": Evidence(132, {}, [spilled])})[-1]
+    assert "not counted MISS" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
-    ("words", "message"), [(["llama-9"], "no shape 'llama-9'; choose"), (["--sms=0"], "--sms is 0")]
+    ("words", "message"),
+    [
+        (["llama-9"], "no shape 'llama-9'; choose"),
+        (["--sms=0"], "--sms is 0"),
+        (["--format=fp8"], "add --only serving"),
+    ],
 )
 def test_wrong_usage(words, message):
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
