@@ -22,11 +22,13 @@ diecast_mlir_library(
   fuse/Outline.cpp
   fuse/Prologues.cpp
   h100/KernelChoice.cpp
+  h100/fuse/FoldNorms.cpp
   h100/fuse/FusePrologue.cpp
   h100/fuse/NarrowOperands.cpp
   h100/kernels/Attention.cpp
   h100/kernels/Commit.cpp
   h100/kernels/ConvertToTile.cpp
+  h100/kernels/Epilogue.cpp
   h100/kernels/KernelBuilder.cpp
   h100/kernels/Matmul.cpp
   h100/kernels/RecordBuffers.cpp
@@ -42,6 +44,7 @@ diecast_mlir_library(
   h100/nvvm/Maps.cpp
   h100/nvvm/Ptx.cpp
   h100/nvvm/Records.cpp
+  h100/nvvm/Transpose.cpp
   h100/pipeline/Early.cpp
   h100/pipeline/Pipeline.cpp
   h100/pipeline/Producer.cpp

@@ -62,6 +62,10 @@ def FusePrologueH100 : Pass<"h100-fuse-prologue", "::mlir::func::FuncOp"> {
   let summary = "Inlines a norm into a matmul of one token, and per-head work into attention";
 }
 
+def FoldNorms : Pass<"h100-fold-norms", "::mlir::func::FuncOp"> {
+  let summary = "Folds an RMSNorm into the kernel before it and the GEMM after it";
+}
+
 def NarrowOperands : Pass<"h100-narrow-operands", "::mlir::func::FuncOp"> {
   let summary = "Stores tensors that only feed the tensor cores in 16 bits";
 }

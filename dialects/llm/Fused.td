@@ -92,6 +92,37 @@ def LLM_PartOp : LLM_Op<"part", [HasParent<"FusedMatmulOp">, RecursivelySpeculat
   }];
 }
 
+def LLM_SideOutputsOp : LLM_Op<"side_outputs", [Pure]> {
+  let summary = "Two more results of the kernel that computes `source`, from the values it holds";
+  let description = [{
+    The region takes a token, a feature and that element of `source`. It yields the element of
+    `elements`, and a term. `sums` has a column for each token that the entry has room for, and in
+    each row the sum of the terms of `span` features.
+
+    This is the first half of a folded RMSNorm:
+
+        %weighted, %squares = llm.side_outputs %x span 32
+            : tensor<?x64xf32> to tensor<?x64xbf16>, tensor<2x8xf32> {
+        ^bb0(%token: i32, %feature: i32, %value: f32):
+          %gain = llm.element %gains[%feature] : tensor<64xf32>
+          %product = arith.mulf %value, %gain : f32
+          %square = arith.mulf %value, %value : f32
+          llm.yield %product, %square
+        }
+  }];
+  let arguments = (ins 2DTensorOf<[F32]>:$source, ConfinedAttr<I64Attr, [IntPositive]>:$span);
+  let results = (outs LLM_Stored:$elements, 2DTensorOf<[F32]>:$sums);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    $source `span` $span attr-dict `:` type($source) `to` type($elements) `,` type($sums) $body
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Null if `source` has none.
+    static SideOutputsOp of(mlir::Value source);
+  }];
+}
+
 def LLM_CommitOp : LLM_Op<"commit", [MemoryEffects<[MemWrite]>, LLM_KernelOpInterface]> {
   let summary = "Ends the draw that made `logits`: reports its token and advances the sequence";
   let arguments = (ins 2DTensorOf<[F32]>:$logits);

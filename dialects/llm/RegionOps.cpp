@@ -104,6 +104,23 @@ LogicalResult PartOp::verifyRegions() {
   return verifyScalarRegion(getEpilogue(), "epilogue", 2, hasPartners() ? 2 : 1, getPair() ? 2 : 1);
 }
 
+SideOutputsOp SideOutputsOp::of(Value source) {
+  for (Operation *user : source.getUsers())
+    if (auto side = dyn_cast<SideOutputsOp>(user))
+      return side;
+  return nullptr;
+}
+
+LogicalResult SideOutputsOp::verifyRegions() {
+  if (!getSource().getDefiningOp<KernelOpInterface>() || of(getSource()) != *this)
+    return emitOpError("needs the result of a kernel, which has no other side outputs");
+  if (shapeOf(getElements()) != shapeOf(getSource()) ||
+      shapeOf(getSums())[0] !=
+          llvm::divideCeilSigned(featureCount(getSource()), getSpanAttr().getInt()))
+    return emitOpError("needs an element for each of its source, and a row of sums for each span");
+  return verifyScalarRegion(getBody(), "body", 2, 1, 2);
+}
+
 LogicalResult CommitOp::verify() {
   if (!isa_and_present<DrawAttr>(destinationOf(getLogits())))
     return emitOpError("needs logits that went into a draw");

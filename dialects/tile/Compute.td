@@ -6,11 +6,13 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, Symbol]>
   let summary = "The program of one block";
   let description = [{
     `warps` hold the register tiles. Pipelining may add `producer_warps` after them. Each `cluster`
-    blocks along the grid's first axis run together.
+    blocks along the grid's first axis run together and share operands. So do the `splits` blocks
+    along its second, which add up their sums.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$warps,
                        DefaultValuedAttr<I64Attr, "0">:$producer_warps,
-                       DefaultValuedAttr<I64Attr, "1">:$cluster);
+                       DefaultValuedAttr<I64Attr, "1">:$cluster,
+                       DefaultValuedAttr<I64Attr, "1">:$splits);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = "$sym_name `warps` $warps attr-dict-with-keyword $body";
   let hasRegionVerifier = 1;
@@ -169,6 +171,45 @@ def Tile_DeinterleaveOp : Tile_Op<"deinterleave", [Pure, AllTypesMatch<["even", 
   let hasVerifier = 1;
 }
 
+def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
+  let summary = "Whole repeats of the layout's columns, from the column `first` on; no data moves";
+  let arguments = (ins Tile_Registers:$input, ConfinedAttr<I64Attr, [IntNonNegative]>:$first);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = "$input `from` $first attr-dict `:` type($input) `to` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_TransposeOp : Tile_Op<"transpose", [Tile_OnChipEffects]> {
+  let summary = "Transposes an accumulator through shared memory, into the token-major layout";
+  let description = [{
+    If `paired`, rows that are eight apart are partners. They end up one repeat of the layout's
+    columns apart, from where `tile.deinterleave` takes them.
+  }];
+  let arguments = (ins Tile_Registers:$input, I1:$paired);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = "$input `paired` $paired attr-dict `:` type($input) `to` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_ReduceScatterOp : Tile_Op<"reduce_scatter", [Tile_OnChipEffects]> {
+  let summary = "Adds the accumulators of the kernel's `splits` in order, and deals the sum out";
+  let description = [{
+    The sum is transposed as by `tile.transpose`. Each block gets as many of its rows as the result
+    has, in the order of the blocks. Only the first `live` rows of the sum are defined.
+
+    The blocks write to each other's shared memory, so this may run once in a kernel. Pipelining
+    adds the `barrier` that counts those bytes.
+  }];
+  let arguments = (ins Tile_Registers:$input, I1:$paired, I32:$live,
+                       Optional<Tile_BarriersType>:$barrier);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = [{
+    $input `paired` $paired `live` $live (`signals` $barrier^)? attr-dict `:` type($input) `to`
+    type($result)
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_ShareOp : Tile_Op<"share", [Tile_OnChipEffects]> {
   let summary = "Puts a tile where the tensor cores can read it, with zeros in any further rows";
   let arguments = (ins Tile_Registers:$input);
@@ -240,11 +281,12 @@ def Tile_FetchOp : Tile_Op<"fetch", [HasParent<"StreamOp">, Tile_OnChipEffects]>
   let summary = "A tile of a tensor map: one box of rows from each of `rows`, from `column` on";
   let description = [{
     `settled` says that no earlier kernel of the entry writes these rows, and `evict_first` that L2
-    need not keep them. With `multicast`, all blocks of the cluster fetch this tile in this iteration, so
-    each copies one box for all.
+    need not keep them. If `multicast` is not 0, one block of the cluster for each box fetches this
+    tile in this iteration, so each copies one box for all. Their ranks are `multicast` apart.
   }];
   let arguments = (ins Arg<Tile_TensorMapType, "", [MemRead]>:$map, Variadic<I32>:$rows,
-                       I32:$column, I1:$settled, UnitAttr:$evict_first, UnitAttr:$multicast);
+                       I32:$column, I1:$settled, UnitAttr:$evict_first,
+                       DefaultValuedAttr<I64Attr, "0">:$multicast);
   let results = (outs Tile_SharedType:$result);
   let assemblyFormat = [{
     $map `[` $rows `]` `[` $column `]` `settled` $settled attr-dict `:` qualified(type($map)) `to`

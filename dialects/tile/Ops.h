@@ -27,6 +27,19 @@ constexpr int64_t sharedBytesLimit = 232448;
 /// The rows of a shared tile that a TMA box takes. Each starts at a whole period of the swizzle.
 constexpr int64_t boxStride(int64_t boxRows) { return (boxRows + 7) / 8 * 8; }
 
+/// The rows that `tile.reduce_scatter` gives each block: whole repeats of the accumulator's
+/// columns.
+constexpr int64_t scatteredRows(int64_t rows, int64_t splits) {
+  return (rows + 8 * splits - 1) / (8 * splits) * 8;
+}
+
+/// The shared memory through which the sums of a tile of features by tokens are transposed. With
+/// splits, it holds the block's share from each. Without, it holds eight tokens for each warp.
+constexpr int64_t transpositionBytes(int64_t features, int64_t tokens, int64_t splits) {
+  return 4 * features *
+         (splits > 1 ? splits * scatteredRows(tokens, splits) : std::min(tokens, features / 2));
+}
+
 bool isRegisterTile(mlir::Type type);
 
 struct OnChipResource : mlir::SideEffects::Resource::Base<OnChipResource> {
@@ -68,6 +81,12 @@ struct Geometry {
     return c / layout.getVector() * layout.getColumns() + c % layout.getVector();
   }
 };
+
+/// The layout of a transposed accumulator. A thread holds four neighbouring features of a token, so
+/// that four lanes fill a sector even in 16 bits.
+inline LayoutAttr tokenMajorLayout(mlir::MLIRContext *context, int64_t warps) {
+  return LayoutAttr::get(context, 4, 8, 4, warps, 1);
+}
 
 /// Whether a kernel may read `buffer` before the previous kernel has finished.
 bool isReadableEarly(mlir::Value buffer);

@@ -16,6 +16,16 @@ def Tile_PublishBarriersOp : Tile_SignalOp<"publish_barriers"> {
   let summary = "All warps of the cluster meet, after which they and TMA see the barriers initialised";
 }
 
+def Tile_ProxyFenceOp : Tile_SignalOp<"proxy_fence"> {
+  let summary = "Orders the thread's own loads from shared memory before any later copy by TMA";
+}
+
+def Tile_PrefetchMapOp : Tile_Op<"prefetch_map"> {
+  let summary = "Brings a tensor map into TMA's cache";
+  let arguments = (ins Tile_TensorMapType:$map);
+  let assemblyFormat = "$map attr-dict `:` qualified(type($map))";
+}
+
 def Tile_WarpIndexOp : Tile_Op<"warp_index"> {
   let summary = "The warp's place in its block";
   let results = (outs I32:$result);
@@ -77,7 +87,7 @@ def Tile_CopyOp : Tile_Op<"copy"> {
   let summary = "Starts the TMA copies of a `tile.fetch`, which count their bytes on a barrier";
   let arguments = (ins Tile_TensorMapType:$map, Variadic<I32>:$rows, I32:$column,
                        Tile_SharedType:$tile, Tile_BarriersType:$barriers, I32:$index,
-                       UnitAttr:$evict_first, UnitAttr:$multicast);
+                       UnitAttr:$evict_first, DefaultValuedAttr<I64Attr, "0">:$multicast);
   let assemblyFormat = [{
     $map `[` $rows `]` `[` $column `]` `to` $tile `signals` $barriers `[` $index `]` attr-dict `:`
     qualified(type($map)) `to` qualified(type($tile))

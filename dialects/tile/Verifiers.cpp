@@ -31,6 +31,17 @@ bool holdsRecords(RankedTensorType type, int64_t columns, SharedType records,
 }
 
 template <typename Op>
+LogicalResult verifyTransposition(Op op, int64_t resultRows) {
+  Geometry input(op.getInput().getType());
+  auto result = RankedTensorType::get({resultRows, input.rows}, Float32Type::get(op.getContext()),
+                                      tokenMajorLayout(op.getContext(), input.layout.getWarps()));
+  if (!isAccumulator(input) || !getElementTypeOrSelf(op.getInput()).isF32() ||
+      op.getType() != result)
+    return op.emitOpError() << "takes an f32 accumulator to " << result;
+  return success();
+}
+
+template <typename Op>
 LogicalResult verifyWrite(Op op) {
   return isConstant(op.getBuffer()) ? op.emitOpError("writes a constant buffer") : success();
 }
@@ -38,6 +49,8 @@ LogicalResult verifyWrite(Op op) {
 } // namespace
 
 LogicalResult KernelOp::verifyRegions() {
+  if (getCluster() > 1 && getSplits() > 1)
+    return emitOpError("may share operands or add up splits, but not both");
   WalkResult walk = getBody().walk([&](MapOp map) -> WalkResult {
     int64_t warps = Geometry(map.getDomain()).layout.getWarps();
     if (warps == getWarpsAttr().getInt())
@@ -155,6 +168,29 @@ LogicalResult DeinterleaveOp::verify() {
   return success();
 }
 
+LogicalResult SliceOp::verify() {
+  Geometry input(getInput().getType());
+  Geometry result(getType());
+  int64_t first = getFirstAttr().getInt();
+  if (first % input.layout.getColumns() != 0 || !fillsItsLayout(result) ||
+      first + result.columns > input.columns ||
+      getType() != getInput().getType().clone({input.rows, result.columns}))
+    return emitOpError("takes whole repeats of the layout's columns, with all their rows");
+  return success();
+}
+
+LogicalResult TransposeOp::verify() {
+  return verifyTransposition(*this, getInput().getType().getDimSize(1));
+}
+
+LogicalResult ReduceScatterOp::verify() {
+  auto kernel = getOperation()->getParentOfType<KernelOp>();
+  if (!kernel || kernel.getSplits() < 2 || getOperation()->getParentOfType<LoopLikeOpInterface>())
+    return emitOpError("needs a kernel with splits, and may not be in a loop");
+  return verifyTransposition(
+      *this, scatteredRows(getInput().getType().getDimSize(1), kernel.getSplitsAttr().getInt()));
+}
+
 LogicalResult ShareOp::verify() {
   Geometry input(getInput().getType());
   if (input.layout.getVector() != 8 || !fillsItsLayout(input) ||
@@ -192,8 +228,9 @@ LogicalResult FetchOp::verify() {
       map.getElementType() != getType().getElementType())
     return emitOpError() << getRows().size() << " boxes of " << map << " do not make " << getType();
   auto kernel = getOperation()->getParentOfType<KernelOp>();
-  if (getMulticast() && (!kernel || kernel.getCluster() != getRows().size()))
-    return emitOpError("multicasts, and so needs one box for each block of the cluster");
+  if (getMulticast() != 0 && (!kernel || getRows().size() < 2 ||
+                              kernel.getCluster() % (getMulticast() * getRows().size()) != 0))
+    return emitOpError("multicasts, and so needs a block of the cluster for each box");
   return success();
 }
 

@@ -17,11 +17,24 @@ bool runsAsGemv(llm::FusedMatmulOp op) {
 }
 
 bool roundsItsInput(llm::FusedMatmulOp op) {
-  constexpr int64_t leastTokens = 64;
+  // Up to here, the weights take longer to arrive than to multiply in 16 bits.
+  constexpr int64_t mostUnrounded = 64;
   format::WeightFormat format = op.getWeightFormat();
   return format.isFp8() && (format.groupSize == 0 || format.groupSize >= 128) &&
          !llm::holdsOutputs(op.getResult(0)) && !isSmallBatch(op.getResult(0)) &&
-         tokenCapacity(op.getResult(0)) >= leastTokens;
+         tokenCapacity(op.getResult(0)) > mostUnrounded;
+}
+
+GemmInput gemmInputOf(llm::FusedMatmulOp op) {
+  Region &input = op.getInput();
+  auto product = input.front().back().getOperand(0).getDefiningOp<arith::MulFOp>();
+  if (!product)
+    return {plainRead(input)};
+  auto read = product.getLhs().getDefiningOp<llm::ElementOp>();
+  if (!read || !llvm::equal(read.getIndices(), input.getArguments()) ||
+      llm::dependsOn(product.getRhs(), input.getArgument(1)))
+    return {};
+  return {read.getTensor(), product.getRhs()};
 }
 
 } // namespace diecast

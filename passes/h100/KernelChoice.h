@@ -13,4 +13,17 @@ bool runsAsGemv(llm::FusedMatmulOp op);
 /// only for many tokens, where arithmetic is the limit.
 bool roundsItsInput(llm::FusedMatmulOp op);
 
+/// The features in one of the sums that a GEMM stores as a side output. Every tile is a multiple of
+/// this wide, so its size changes no sum.
+constexpr int64_t sideOutputSpan = 32;
+
+/// The input of a GEMM: a tensor in memory, and perhaps a factor for each token.
+struct GemmInput {
+  mlir::Value tensor;
+  /// A value of the input region.
+  mlir::Value factor = {};
+};
+/// The tensor is null if the input region does more than that.
+GemmInput gemmInputOf(llm::FusedMatmulOp op);
+
 } // namespace diecast

@@ -25,10 +25,8 @@ SmallVector<Value> place(ProgramBuilder &b, Value tensor, ValueRange indices) {
 
 void appendToCache(ProgramBuilder &b, Value cache, ValueRange indices, Value value) {
   Value token = indices[0];
-  Value position = b.positionOf(token);
-  Value page =
-      b.load(b.buffers.pageTables(cache), b.slotOf(token), b.div(position, format::pageSize));
-  Value offset = b.rem(position, format::pageSize);
+  Value page = b.pageOf(cache, token);
+  Value offset = b.rem(b.positionOf(token), format::pageSize);
   b.writeCache(cache, {page, indices[1], offset, indices[2], token}, value);
 }
 
@@ -79,6 +77,13 @@ void storeElement(ProgramBuilder &b, Value tensor, ValueRange indices, Value val
   b.store(value, b.buffers.of(tensor), at[0], at[1]);
   if (isa_and_present<llm::DrawAttr>(destination))
     addToArgmax(b, tensor, at[0], at[1], value);
+}
+
+Value storeSideElement(ProgramBuilder &b, llm::SideOutputsOp side, Value token, Value feature,
+                       Value value) {
+  SmallVector<Value> yielded = evaluate(b, side.getBody(), {token, feature, value});
+  storeElement(b, side.getElements(), {token, feature}, yielded[0]);
+  return yielded[1];
 }
 
 Value tokenCount(ProgramBuilder &b, Value tensor) {

@@ -17,6 +17,10 @@ llvm::SmallVector<mlir::Value> evaluate(ProgramBuilder &b, mlir::Region &region,
 void storeElement(ProgramBuilder &b, mlir::Value tensor, mlir::ValueRange indices,
                   mlir::Value value);
 
+/// Stores the side output of one element of its source, and returns the term for its sum.
+mlir::Value storeSideElement(ProgramBuilder &b, llm::SideOutputsOp side, mlir::Value token,
+                             mlir::Value feature, mlir::Value value);
+
 /// The number of rows that `tensor` has in this step. A lone row is computed even if no draw needs
 /// it.
 mlir::Value tokenCount(ProgramBuilder &b, mlir::Value tensor);

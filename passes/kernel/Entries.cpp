@@ -32,10 +32,11 @@ private:
   llvm::StringMap<SmallVector<Operation *>> byStem;
 };
 
-/// Anything but a kernel must be a name for memory, which takes no work.
+/// Anything but a kernel must be the work of another kernel, or a name for memory.
 static LogicalResult checkOnlyKernelsCompute(func::FuncOp function) {
   for (Operation &op : function.front().without_terminator())
-    if (!isa<llm::KernelOpInterface, llm::WeightOp, llm::ReshapeOp, arith::ConstantOp>(op))
+    if (!isa<llm::KernelOpInterface, llm::SideOutputsOp, llm::WeightOp, llm::ReshapeOp,
+             arith::ConstantOp>(op))
       return op.emitError() << op.getName() << " has no schedule that makes it a kernel";
   return success();
 }

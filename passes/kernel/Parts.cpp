@@ -48,7 +48,7 @@ int64_t epilogueCount(llm::PartOp part) {
   return part.getFeatureCount() / (part.getPair() ? 2 : 1);
 }
 
-void runEpilogue(ProgramBuilder &b, llm::PartOp part, Value token, Value index, ValueRange sums) {
+Value runEpilogue(ProgramBuilder &b, llm::PartOp part, Value token, Value index, ValueRange sums) {
   int64_t pair = part.getPair() ? part.getPairAttr().getInt() : 0;
   Value feature = index;
   if (pair) {
@@ -60,11 +60,13 @@ void runEpilogue(ProgramBuilder &b, llm::PartOp part, Value token, Value index, 
   ArrayRef<int64_t> shape = llm::shapeOf(part.getOutput());
   SmallVector<Value> indices =
       reshapeIndices(b, {token, feature}, {shape[0], part.getFeatureCount()}, shape);
-  for (auto [partner, value] : llvm::enumerate(evaluate(b, part.getEpilogue(), arguments))) {
+  SmallVector<Value> elements = evaluate(b, part.getEpilogue(), arguments);
+  for (auto [partner, value] : llvm::enumerate(elements)) {
     if (partner == 1)
       indices.back() = b.add(indices.back(), pair);
     storeElement(b, part.getOutput(), indices, value);
   }
+  return elements.front();
 }
 
 std::string kernelName(StringRef kind, llm::FusedMatmulOp op) {

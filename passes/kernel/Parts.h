@@ -30,9 +30,9 @@ private:
 /// How often a part's epilogue runs for one token.
 int64_t epilogueCount(llm::PartOp part);
 
-/// Runs the `index`-th epilogue of a token, and stores its one or two elements.
-void runEpilogue(ProgramBuilder &b, llm::PartOp part, mlir::Value token, mlir::Value index,
-                 mlir::ValueRange sums);
+/// Runs the `index`-th epilogue of a token, and stores its one or two elements. Returns the first.
+mlir::Value runEpilogue(ProgramBuilder &b, llm::PartOp part, mlir::Value token, mlir::Value index,
+                        mlir::ValueRange sums);
 
 /// Such as "gemv_6144x4096".
 std::string kernelName(llvm::StringRef kind, llm::FusedMatmulOp op);

@@ -46,11 +46,21 @@ Value ProgramBuilder::slotOf(Value token) {
 }
 
 Value ProgramBuilder::positionOf(Value token) {
+  if (token == knownToken.index && knownToken.position)
+    return knownToken.position;
   Value base = state(StateField::Position, slotOf(token));
   constexpr size_t offset = offsetof(format::StepToken, offset);
   if (hasOneSequence())
     return add(add(base, record(buffers.tokens(), offset)), token);
   return add(base, record(buffers.tokens(), offset, token));
+}
+
+Value ProgramBuilder::pageOf(Value cache, Value token) {
+  Value table = buffers.pageTables(cache);
+  if (token == knownToken.index && knownToken.pages.contains(table))
+    return knownToken.pages.at(table);
+  Value slot = slotOf(token);
+  return load(table, slot, div(positionOf(token), format::pageSize));
 }
 
 Value ProgramBuilder::idOf(Value token) {

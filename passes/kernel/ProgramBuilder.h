@@ -76,9 +76,19 @@ public:
   /// These take the index of a token in the step.
   Value slotOf(Value token);
   Value positionOf(Value token);
+  /// The page of `cache` that its position is in.
+  Value pageOf(Value cache, Value token);
   Value idOf(Value token);
   /// Whether its sequence has no later token in the step.
   Value endsItsSequence(Value token);
+
+  /// What has been loaded of a token already, so that `positionOf` and `pageOf` need not.
+  struct KnownToken {
+    Value index;
+    Value position;
+    /// By page table.
+    llvm::SmallDenseMap<Value, Value> pages;
+  } knownToken;
 
   Value stepOutputs();
   /// These take the index of an output.

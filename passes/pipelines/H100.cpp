@@ -11,6 +11,7 @@ Stages h100Stages(const PipelineOptions &options, int64_t smCount) {
                   .scoring = {32, 128, 512},
                   .fitsLongestPrompt = true};
   Stages stages = sharedStages(options, sizes, createFusePrologueH100());
+  stages.push_back({createFoldNorms(), "norms"});
   stages.push_back({createNarrowOperands()});
   stages.push_back({createSchedule({options.context, smCount, options.candidate})});
   stages.push_back({.pass = createConvertToTile({options.context, smCount}), .needsCleanup = true});

@@ -19,36 +19,33 @@
 // PLAN: plan.launch @gemv_101x64
 // PLAN: plan.launch @commit
 
-// A short prompt swaps the operands of its matmuls.
+// A short prompt swaps the operands of its matmuls, and its norms are folded.
 // PLAN-LABEL: plan.entry @step32
-// PLAN-COUNT-2: plan.launch @rows
+// PLAN: plan.launch @rows
 // PLAN: plan.launch @swapped_128x64
-// PLAN-COUNT-7: plan.launch
+// PLAN-COUNT-6: plan.launch
 // PLAN-LABEL: plan.entry @step64
-// PLAN-COUNT-10: plan.launch
+// PLAN-COUNT-8: plan.launch
 
 // Equal ops share a kernel, within an entry and between entries.
 // PLAN-LABEL: plan.entry @step128
-// PLAN: plan.launch @rows
-// PLAN: plan.launch @[[NORM:rows_[0-9_]+]]
+// PLAN: plan.launch @[[EMBED:rows_[0-9_]+]]
 // PLAN: plan.launch @[[QKV:gemm_128x64_[0-9]+]]
 // PLAN: plan.launch @attention
 // PLAN: plan.launch @gemm_64x64
-// PLAN: plan.launch @[[NORM]]
 // PLAN: plan.launch @gemm_192x64
 // PLAN: plan.launch @{{gemm|swapped}}_64x96
 // PLAN: plan.launch @gemv_101x64
 // PLAN: plan.launch @commit
 
 // PLAN-LABEL: plan.entry @score32
-// PLAN-COUNT-9: plan.launch
+// PLAN-COUNT-6: plan.launch
 // PLAN: plan.launch @swapped_101x64
 
 // PLAN-LABEL: plan.entry @score128
-// PLAN: plan.launch @rows
-// PLAN: plan.launch @[[NORM]]
+// PLAN: plan.launch @[[EMBED]]
 // PLAN: plan.launch @[[QKV]]
-// PLAN-COUNT-6: plan.launch
+// PLAN-COUNT-4: plan.launch
 // PLAN: plan.state scores
 // PLAN: plan.launch @gemm_101x64
 
@@ -76,9 +73,25 @@
 // KERNEL: scf.while
 // KERNEL: tile.uniform
 
-// Partners are rows here.
+// A token's position and page are loaded before the loop, and so are the norm's partial sums.
+// KERNEL-LABEL: tile.kernel @swapped_128x64
+// KERNEL: tile.map tensor<32x1xf32
+// KERNEL: tile.load %{{.*}} : memref<?x2xi32, #tile.settled>
+// KERNEL: tile.reduce sum
+// KERNEL: math.rsqrt
+// KERNEL: tile.stream
+// KERNEL-NOT: #tile.settled
+// KERNEL-LABEL: tile.kernel @attention
+
+// The residual's epilogue stores the next norm's sums of 32 squares.
+// KERNEL-LABEL: tile.kernel @swapped_64x64
+// KERNEL: tile.transpose %{{.*}} paired %false : tensor<64x32xf32, {{.*}} to tensor<32x64xf32
+// KERNEL: tile.slice %{{.*}} from 0
+// KERNEL: tile.slice %{{.*}} from 32
+
 // KERNEL-LABEL: tile.kernel @swapped_192x64
-// KERNEL: tile.deinterleave %{{.*}} : tensor<64x32xf32, {{.*}} to tensor<32x32xf32
+// KERNEL: tile.transpose %{{.*}} paired %true
+// KERNEL: tile.deinterleave %{{.*}} : tensor<32x64xf32, {{.*}} to tensor<32x32xf32
 
 // KERNEL-LABEL: tile.kernel @gemm_192x64
 // KERNEL: tile.stream

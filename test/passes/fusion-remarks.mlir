@@ -41,10 +41,10 @@ func.func @twoFormats(%x: !row) -> (!row, !row) attributes {llm.entry = #decode}
   return %0, %1 : !row, !row
 }
 
-func.func @normBeforeGemm(%x: !row) -> !row attributes {llm.entry = #prefill} {
+func.func @mapBeforeGemm(%x: !row) -> !row attributes {llm.entry = #prefill} {
   %w = llm.weight "w" : !weight
   // expected-remark @+1 {{no prologue fusion: the tensor cores take a GEMM's input straight from memory}}
-  %0 = llm.rms_norm %x epsilon 0.5 : !row
+  %0 = math.exp %x : !row
   %1 = llm.matmul %0, %w : (!row, !weight) -> !row
   return %1 : !row
 }

@@ -18,7 +18,7 @@
 
 // In fp8, a small step unpacks the weights. A large one rounds its input in a kernel before, and
 // multiplies e4m3 by e4m3 from zeros, so that each record's sum can be added in f32.
-// RUN: %{lower}='quant=fp8 context=64 stop-after=convert-llm-to-tile' | FileCheck %s --check-prefix=FP8
+// RUN: %{lower}='quant=fp8 context=128 stop-after=convert-llm-to-tile' | FileCheck %s --check-prefix=FP8
 // FP8: tile.kernel @[[SMALL:swapped_256x256_0]]
 // FP8: tile.dequantize <fp8, group = 0>
 // FP8: tile.kernel @[[ROUND:round_256_0]]
@@ -30,11 +30,11 @@
 // FP8-LABEL: plan.entry @step1 <
 // FP8-NOT: plan.launch @round
 // FP8: plan.launch @[[SMALL]]
-// FP8-LABEL: plan.entry @step64
-// FP8: plan.launch @[[ROUND]] grid [64, 1, 1]
+// FP8-LABEL: plan.entry @step128
+// FP8: plan.launch @[[ROUND]] grid [128, 1, 1]
 // FP8: plan.launch @[[LARGE]]
 
-// RUN: %{lower}='quant=fp8 context=64' | FileCheck %s --check-prefix=WHOLE --implicit-check-not=tile.kernel
+// RUN: %{lower}='quant=fp8 context=128' | FileCheck %s --check-prefix=WHOLE --implicit-check-not=tile.kernel
 // WHOLE: llvm.func @swapped_256x256
 // WHOLE: wgmma.mma_async{{.*}}.f32.e4m3.e4m3
 

@@ -16,8 +16,11 @@ Refusal refusePrologue(llm::KernelOpInterface kernel, llm::MapOp producer) {
   auto matmul = dyn_cast<llm::FusedMatmulOp>(kernel.getOperation());
   if (!matmul)
     return nullptr;
+  // A norm before a GEMM is for h100-fold-norms.
   if (!runsAsGemv(matmul) && !roundsItsInput(matmul))
-    return "the tensor cores take a GEMM's input straight from memory";
+    return hasFold(producer.getBody())
+               ? leftToOthers
+               : "the tensor cores take a GEMM's input straight from memory";
   if (!isView(producer) && !hasFold(producer.getBody()))
     return "every block of the matmul would repeat it, which pays only for a norm";
   return nullptr;

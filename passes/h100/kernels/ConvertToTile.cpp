@@ -21,10 +21,27 @@ bool isCache(Value tensor) {
          !getElementTypeOrSelf(tensor).isF32();
 }
 
+/// Whether the op's kernel, under its schedule, has whole spans of the side outputs of `result`.
+bool storesSideOutputs(llm::KernelOpInterface kernel, OpResult result) {
+  auto side = llm::SideOutputsOp::of(result);
+  if (!side)
+    return true;
+  int64_t span = side.getSpanAttr().getInt();
+  if (auto rows = dyn_cast_if_present<tile::RowScheduleAttr>(kernel.getSchedule()))
+    return span == llm::featureCount(result) && span <= rows.getColumns();
+  auto matmul = dyn_cast<llm::FusedMatmulOp>(kernel.getOperation());
+  return isa_and_present<tile::GemmScheduleAttr, tile::SwappedScheduleAttr>(kernel.getSchedule()) &&
+         matmul && !matmul.getPartOps()[result.getResultNumber()].hasPartners() &&
+         span == sideOutputSpan;
+}
+
 /// The op's last kernel. Any before that is launched here.
 FailureOr<KernelCall> emitKernel(llm::KernelOpInterface kernel, int64_t smCount, Buffers &buffers,
                                  EntryWriter &entry) {
   Operation *op = kernel;
+  for (OpResult result : op->getResults())
+    if (!storesSideOutputs(kernel, result))
+      return op->emitError("its kernel cannot store these side outputs");
   if (auto commit = dyn_cast<llm::CommitOp>(op))
     return emitCommit(commit, buffers);
   Attribute schedule = kernel.getSchedule();
@@ -48,7 +65,7 @@ FailureOr<KernelCall> emitKernel(llm::KernelOpInterface kernel, int64_t smCount,
     return emitSwappedGemm(matmul, swapped, rounded, buffers);
   }
   if (matmul && (swapped || isa_and_present<tile::GemmScheduleAttr>(schedule))) {
-    Value input = plainRead(matmul.getInput());
+    Value input = gemmInputOf(matmul).tensor;
     if (!input || getElementTypeOrSelf(input).isF32())
       return op->emitError("the input of a GEMM must be a 16-bit tensor in memory");
     return swapped ? emitSwappedGemm(matmul, swapped, std::nullopt, buffers)

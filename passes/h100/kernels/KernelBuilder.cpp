@@ -10,9 +10,9 @@ using namespace mlir;
 namespace diecast {
 
 KernelBuilder::KernelBuilder(Operation *source, Buffers &buffers, const Twine &name, int64_t warps,
-                             int64_t cluster)
+                             int64_t cluster, int64_t splits)
     : ProgramBuilder(source, buffers) {
-  auto op = create<tile::KernelOp>(name.str(), warps, /*producer_warps=*/0, cluster);
+  auto op = create<tile::KernelOp>(name.str(), warps, /*producer_warps=*/0, cluster, splits);
   op.getBody().emplaceBlock();
   begin(op);
 }
@@ -29,11 +29,15 @@ Value KernelBuilder::cacheRow(Value cache, Value page, Value head) {
 
 void KernelBuilder::prefetchVectors(Operation *source) {
   SetVector<Value> vectors;
-  source->walk([&](llm::ElementOp read) {
+  auto collect = [&](llm::ElementOp read) {
     RankedTensorType type = llm::typeOf(read.getTensor());
     if (type.getRank() == 1 && type.hasStaticShape())
       vectors.insert(parameter(buffers.of(read.getTensor())));
-  });
+  };
+  source->walk(collect);
+  for (Value result : source->getResults())
+    if (auto side = llm::SideOutputsOp::of(result))
+      side.walk(collect);
   if (!vectors.empty())
     when(equal(blockIndex(0), 0), [&] {
       for (Value vector : vectors)

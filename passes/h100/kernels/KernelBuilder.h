@@ -10,7 +10,7 @@ public:
   using TileType = mlir::RankedTensorType;
 
   KernelBuilder(mlir::Operation *source, Buffers &buffers, const llvm::Twine &name, int64_t warps,
-                int64_t cluster = 1);
+                int64_t cluster = 1, int64_t splits = 1);
 
   Value parameter(Value planned) override;
   Value workIndex() override { return blockIndex(0); }
@@ -58,7 +58,7 @@ public:
   struct Fetching {
     Value settled;
     bool evictFirst = false;
-    bool multicast = false;
+    int64_t multicast = 0;
   };
   Value fetch(Value tensorMap, mlir::ValueRange rows, Value column, int64_t columns, Fetching how);
 };

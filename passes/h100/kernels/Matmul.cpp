@@ -1,6 +1,8 @@
 // The two kernels of a fused matmul: a GEMV for one token, and a GEMM on the tensor cores. They
-// deal blocks out to parts, and run epilogues, in the same way.
+// deal blocks out to parts in the same way.
 
+#include "passes/h100/KernelChoice.h"
+#include "passes/h100/kernels/Epilogue.h"
 #include "passes/h100/kernels/Kernels.h"
 #include "passes/h100/kernels/RowProgram.h"
 #include "passes/h100/kernels/TileWalk.h"
@@ -58,24 +60,6 @@ SmallVector<Value> multiplyByInput(KernelBuilder &b, llm::FusedMatmulOp op,
       sums, [&](Value partial) { return b.reduce(tile::ReduceKind::Sum, partial, column); });
 }
 
-void finishTile(KernelBuilder &b, llm::PartOp part, const TileWalk::Tile &tile, Value sums) {
-  tile::Geometry whole(sums.getType());
-  SmallVector<Value> partSums{sums};
-  if (part.hasPartners()) {
-    Type half = b.tileType(whole.rows, whole.columns / 2, whole.layout);
-    partSums = b.create<tile::DeinterleaveOp>(half, half, sums).getResults();
-  }
-  int64_t width = whole.columns / std::ssize(partSums);
-  Value first = b.mul(tile.rowTile, width);
-  KernelBuilder::Domain domain(partSums[0].getType(), tile.tokensLeft);
-  if (epilogueCount(part) % width != 0)
-    domain.columns = b.sub(b.i32(epilogueCount(part)), first);
-  b.forEach(domain, partSums, [&](Element at) {
-    Value token = b.add(tile.firstToken, at.row);
-    runEpilogue(b, part, token, b.add(first, at.column), at.inputs);
-  });
-}
-
 } // namespace
 
 KernelCall emitGemv(llm::FusedMatmulOp op, tile::GemvScheduleAttr schedule, Buffers &buffers) {
@@ -123,33 +107,40 @@ KernelCall emitGemm(llm::FusedMatmulOp op, tile::GemmScheduleAttr schedule, Buff
   int64_t cluster = schedule.getCluster();
   auto layout = tile::LayoutAttr::getAccumulator(op.getContext(), tokens);
   KernelBuilder b(op, buffers, kernelName("gemm", op), layout.getWarps(), cluster);
-  TileWalk walk(b, op, {.tokens = tokens, .tokenBlocks = cluster, .blocks = schedule.getBlocks()},
+  int64_t tokenBlocks = std::min<int64_t>(cluster, 2);
+  TileWalk walk(b, op, {tokens, tokenBlocks, cluster / tokenBlocks, schedule.getBlocks()},
                 [&](llm::PartOp part) {
                   return divideCeilSigned(plan::rowCount(buffers.packed(part)), rows);
                 });
-  Value input =
-      b.parameter(buffers.tensorMap(buffers.of(plainRead(op.getInput())), op.getDepth(), tokens));
+  TileWalk::SharedOperand inputBoxes = walk.sharedInput();
+  TileWalk::SharedOperand weightBoxes = walk.sharedWeights(rows);
+  Value input = b.parameter(
+      buffers.tensorMap(buffers.of(gemmInputOf(op).tensor), op.getDepth(), inputBoxes.boxRows));
   RankedTensorType accumulator = b.tileType(tokens, rows, layout);
   Value iterations =
       walk.iterationsOrNone(b.i32(divideCeilSigned(op.getDepth(), tile::swizzleColumns)));
 
   walk.forEachTile([&](TileWalk::Tile &tile) {
     Value weights = tile.parts.choose([&](llm::PartOp part) {
-      return b.parameter(buffers.tensorMap(buffers.packed(part), op.getDepth(), rows / cluster));
+      return b.parameter(
+          buffers.tensorMap(buffers.packed(part), op.getDepth(), weightBoxes.boxRows));
     });
-    SmallVector<Value> boxes = walk.boxesFrom(b.mul(tile.rowTile, rows), rows);
+    SmallVector<Value> inputRows = inputBoxes.boxesFrom(b, tile.firstToken);
+    SmallVector<Value> weightRows = weightBoxes.boxesFrom(b, b.mul(tile.rowTile, rows));
+    TileEpilogue epilogue(b, op, {tile.firstToken, tile.tokensLeft, tokens, layout});
     Value sums = b.stream(
         iterations, schedule.getStages(), b.fill(accumulator, 0),
         [&](Value iteration) -> SmallVector<Value> {
           Value column = b.mul(iteration, tile::swizzleColumns);
-          return {b.fetch(input, tile.firstToken, column, tile::swizzleColumns, {b.i1(false)}),
-                  b.fetch(weights, boxes, column, tile::swizzleColumns,
-                          {.settled = b.i1(true), .multicast = cluster > 1})};
+          return {b.fetch(input, inputRows, column, tile::swizzleColumns,
+                          {.settled = b.i1(false), .multicast = inputBoxes.multicast}),
+                  b.fetch(weights, weightRows, column, tile::swizzleColumns,
+                          {.settled = b.i1(true), .multicast = weightBoxes.multicast})};
         },
         [&](Value, ValueRange operands, ValueRange carried) -> SmallVector<Value> {
           return {b.multiply(accumulator, operands[0], operands[1], carried[0])};
         })[0];
-    tile.parts.inEachPart([&](llm::PartOp part) { finishTile(b, part, tile, sums); });
+    tile.parts.inEachPart([&](llm::PartOp part) { epilogue.run(part, tile.rowTile, sums); });
   });
   return b.finish(walk.blockCount());
 }

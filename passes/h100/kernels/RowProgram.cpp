@@ -27,6 +27,11 @@ Value RowProgram::element(KernelBuilder::Element at, Value lastIndex) {
   return translate(b, region.front().back().getOperand(0), mapping);
 }
 
+Value RowProgram::ofRow(KernelBuilder::Element at, Value value) {
+  IRMapping mapping = bindRow(at);
+  return translate(b, value, mapping);
+}
+
 Value RowProgram::emitFold(llm::FoldOp fold, KernelBuilder::Domain domain) {
   bool isSum = fold.getKind() == llm::ReduceKind::Sum;
   double neutral = isSum ? -0.0 : -std::numeric_limits<double>::infinity();

@@ -18,6 +18,8 @@ public:
   /// The inputs that a tile.map needs in order to call `element`.
   mlir::ValueRange inputs() const { return foldTiles; }
   mlir::Value element(KernelBuilder::Element at, mlir::Value lastIndex);
+  /// A value of the region that is the same along the row.
+  mlir::Value ofRow(KernelBuilder::Element at, mlir::Value value);
 
 private:
   mlir::IRMapping bindRow(KernelBuilder::Element at);

@@ -1,11 +1,12 @@
 // The GEMM for a few tokens, and for quantized weights, which are unpacked in registers. Weights
 // are wgmma's first operand, which has 64 rows, and tokens its second, which may have as few as 8.
-// So a tile's rows are features and its columns tokens, and partners, which lie eight rows apart,
-// meet in one thread.
+// So the accumulator's rows are features and its columns tokens. It is transposed for the epilogue.
+// With split-K, the blocks of a cluster take a part of the depth each, and then of the tokens.
 
+#include "passes/h100/KernelChoice.h"
+#include "passes/h100/kernels/Epilogue.h"
 #include "passes/h100/kernels/Kernels.h"
 #include "passes/h100/kernels/TileWalk.h"
-#include "passes/kernel/Elements.h"
 #include "passes/support/Tensors.h"
 
 using namespace mlir;
@@ -22,9 +23,13 @@ public:
         quantized(llm::quantizationOf(op.getPartOps().front().getWeightType())),
         rows(schedule.getRows()), tokens(schedule.getTokens()),
         layout(tile::LayoutAttr::getAccumulator(op.getContext(), rows)),
-        b(op, buffers, kernelName("swapped", op), layout.getWarps(), schedule.getCluster()),
+        b(op, buffers, kernelName("swapped", op), layout.getWarps(), schedule.getCluster(),
+          schedule.getSplits()),
         walk(b, op,
-             {.tokens = tokens, .rowBlocks = schedule.getCluster(), .blocks = schedule.getBlocks()},
+             {.tokens = tokens,
+              .tokenBlocks = std::max<int64_t>(schedule.getCluster() / 2, 1),
+              .rowBlocks = std::min<int64_t>(schedule.getCluster(), 2),
+              .blocks = schedule.getBlocks()},
              [&](llm::PartOp part) {
                return divideCeilSigned(plan::rowCount(buffers.packed(part)) *
                                            (quantized ? format::recordRows : 1),
@@ -41,12 +46,13 @@ public:
     Value firstIteration = startOf(split);
     Value iterations = walk.iterationsOrNone(b.sub(startOf(b.add(split, 1)), firstIteration));
     walk.forEachTile([&](Tile &tile) {
+      TileEpilogue::Tokens own = ownTokens(tile, split);
+      TileEpilogue epilogue(b, op, own, rounded ? rounded->scales : Value());
       Value sums = multiply(tile, firstIteration, iterations);
       b.when(b.greater(tile.tokensLeft, 0), [&] {
-        if (schedule.getSplits() == 1)
-          finish(tile, sums);
-        else
-          mergeSplits(tile, sums);
+        Value transposed = transpose(tile, sums, b.tileType(own.count, rows, own.layout));
+        tile.parts.inEachPart(
+            [&](llm::PartOp part) { epilogue.run(part, tile.rowTile, transposed); });
       });
     });
     return b.finish(walk.blockCount(), schedule.getSplits());
@@ -60,18 +66,26 @@ private:
 
   RankedTensorType accumulator() { return b.tileType(rows, tokens, layout); }
 
+  TileEpilogue::Tokens ownTokens(const Tile &tile, Value split) {
+    int64_t share = tile::scatteredRows(tokens, schedule.getSplits());
+    Value skipped = b.mul(split, share);
+    return {b.add(tile.firstToken, skipped), b.sub(b.min(tile.tokensLeft, tokens), skipped), share,
+            tile::tokenMajorLayout(b.getContext(), layout.getWarps())};
+  }
+
   Value multiply(Tile &tile, Value firstIteration, Value iterations) {
+    TileWalk::SharedOperand inputBoxes = walk.sharedInput();
     Value weights = tile.parts.choose([&](llm::PartOp part) {
       Value packed = buffers.packed(part);
       return b.parameter(
           quantized ? buffers.tensorMap(packed, tile::swizzleColumns, recordLayout().recordLines())
-                    : buffers.tensorMap(packed, op.getDepth(), rows));
+                    : buffers.tensorMap(packed, op.getDepth(), walk.sharedWeights(rows).boxRows));
     });
-    int64_t box = tokens / schedule.getCluster();
+    int64_t box = inputBoxes.boxRows;
     Value input = b.parameter(
         rounded ? buffers.tensorMap(rounded->words, plan::rowBytes(rounded->words) / 2, box)
-                : buffers.tensorMap(buffers.of(plainRead(op.getInput())), op.getDepth(), box));
-    SmallVector<Value> boxes = walk.boxesFrom(tile.firstToken, tokens);
+                : buffers.tensorMap(buffers.of(gemmInputOf(op).tensor), op.getDepth(), box));
+    SmallVector<Value> boxes = inputBoxes.boxesFrom(b, tile.firstToken);
     int64_t inputColumns = schedule.getTileDepth() / (rounded ? 2 : 1);
     return b.stream(
         iterations, schedule.getStages(), b.fill(accumulator(), 0),
@@ -79,7 +93,7 @@ private:
           Value iteration = b.add(firstIteration, inShare);
           return {fetchWeights(weights, tile.rowTile, iteration),
                   b.fetch(input, boxes, b.mul(iteration, inputColumns), inputColumns,
-                          {.settled = b.i1(false), .multicast = boxes.size() > 1})};
+                          {.settled = b.i1(false), .multicast = inputBoxes.multicast})};
         },
         [&](Value, ValueRange operands, ValueRange carried) -> SmallVector<Value> {
           return {addProduct(carried[0], operands[0], operands[1])};
@@ -87,10 +101,11 @@ private:
   }
 
   Value fetchWeights(Value map, Value rowTile, Value iteration) {
-    KernelBuilder::Fetching how{b.i1(true), schedule.getEvictFirst()};
+    TileWalk::SharedOperand boxes = walk.sharedWeights(rows);
+    KernelBuilder::Fetching how{b.i1(true), schedule.getEvictFirst(), boxes.multicast};
     if (!quantized)
-      return b.fetch(map, b.mul(rowTile, rows), b.mul(iteration, schedule.getTileDepth()),
-                     schedule.getTileDepth(), how);
+      return b.fetch(map, boxes.boxesFrom(b, b.mul(rowTile, rows)),
+                     b.mul(iteration, schedule.getTileDepth()), schedule.getTileDepth(), how);
     format::RecordLayout records = recordLayout();
     SmallVector<Value> lines;
     for (int64_t panel = 0, panels = rows / format::recordRows; panel < panels; ++panel)
@@ -120,66 +135,12 @@ private:
     });
   }
 
-  /// Each split leaves its sums, and the last to finish adds them in index order.
-  void mergeSplits(Tile &tile, Value sums) {
-    int64_t tiles = walk.blockCount();
-    int64_t splits = schedule.getSplits();
-    Value partials = buffers.scratch(tiles * splits, rows * tokens, b.getF32Type());
-    Value firstPartial = b.mul(b.blockIndex(0), splits);
-    // The narrowest tile is mostly padding. Laid out by token, that touches no sector.
-    bool isNarrowest = tokens == layout.getColumns();
-    KernelBuilder::Domain live(accumulator(), {}, isNarrowest ? tile.tokensLeft : Value());
-    auto columnOf = [&](Element at) {
-      return isNarrowest ? b.linear(at.column, rows, at.row) : b.linear(at.row, tokens, at.column);
-    };
-    b.forEach(live, sums, [&](Element at) {
-      b.store(at.inputs[0], partials, b.add(firstPartial, b.blockIndex(1)), columnOf(at));
-    });
-    Value counters = b.parameter(buffers.counters("splits", tiles, 1, b.getI32Type()));
-    b.when(b.create<tile::LastArrivalOp>(counters, b.blockIndex(0), b.i32(splits)), [&] {
-      auto partialAt = [&](ScalarBuilder::Operand split, Element at) {
-        return b.load(partials, b.add(firstPartial, split), columnOf(at));
-      };
-      // As many loads are in flight together as the registers hold, and the rest go split by split.
-      constexpr int64_t loadsInFlight = 112;
-      int64_t together =
-          std::min(splits, loadsInFlight / tile::Geometry(accumulator()).registerCount());
-      Value total = b.map(live, {}, [&](Element at) {
-        Value sum = partialAt(0, at);
-        for (int64_t split = 1; split < together; ++split)
-          sum = b.add(sum, partialAt(split, at));
-        return sum;
-      });
-      auto addOne = [&](Value index, ValueRange carried) -> SmallVector<Value> {
-        Value split = b.add(index, together);
-        return {b.map(live, carried,
-                      [&](Element at) { return b.add(at.inputs[0], partialAt(split, at)); })};
-      };
-      finish(tile, b.loop(splits - together, total, addOne)[0]);
-    });
-  }
-
-  void finish(Tile &tile, Value sums) {
-    tile.parts.inEachPart([&](llm::PartOp part) {
-      SmallVector<Value> partSums{sums};
-      if (part.hasPartners()) {
-        Type half = b.tileType(rows / 2, tokens, layout);
-        partSums = b.create<tile::DeinterleaveOp>(half, half, sums).getResults();
-      }
-      int64_t height = rows / std::ssize(partSums);
-      Value first = b.mul(tile.rowTile, height);
-      KernelBuilder::Domain domain(partSums[0].getType(), {}, tile.tokensLeft);
-      if (epilogueCount(part) % height != 0)
-        domain.rows = b.sub(b.i32(epilogueCount(part)), first);
-      b.forEach(domain, partSums, [&](Element at) {
-        Value token = b.add(tile.firstToken, at.column);
-        SmallVector<Value> scaled(at.inputs);
-        if (rounded)
-          for (Value &sum : scaled)
-            sum = b.mul(sum, b.load(rounded->scales, 0, token));
-        runEpilogue(b, part, token, b.add(first, at.row), scaled);
-      });
-    });
+  Value transpose(Tile &tile, Value sums, Type transposed) {
+    Value paired = tile.parts.choose([&](llm::PartOp part) { return b.i1(part.hasPartners()); });
+    if (schedule.getSplits() == 1)
+      return b.create<tile::TransposeOp>(transposed, sums, paired);
+    return b.create<tile::ReduceScatterOp>(transposed, sums, paired, b.min(tile.tokensLeft, tokens),
+                                           Value());
   }
 
   llm::FusedMatmulOp op;

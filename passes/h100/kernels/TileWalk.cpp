@@ -61,10 +61,18 @@ TileWalk::Tile TileWalk::locate(Value group, Value isLive) {
   return {parts, parts.indexInPart(), firstToken, tokensLeft};
 }
 
-SmallVector<Value> TileWalk::boxesFrom(Value firstRow, int64_t rows) {
-  return llvm::map_to_vector(llvm::seq(clusterSize()), [&](int64_t rank) {
-    return b.add(firstRow, rank * rows / clusterSize());
-  });
+TileWalk::SharedOperand TileWalk::sharedInput() const {
+  return {tiling.tokens / tiling.rowBlocks, tiling.rowBlocks,
+          tiling.rowBlocks > 1 ? tiling.tokenBlocks : 0};
+}
+
+TileWalk::SharedOperand TileWalk::sharedWeights(int64_t rows) const {
+  return {rows / tiling.tokenBlocks, tiling.tokenBlocks, tiling.tokenBlocks > 1 ? 1 : 0};
+}
+
+SmallVector<Value> TileWalk::SharedOperand::boxesFrom(ScalarBuilder &b, Value firstRow) const {
+  return llvm::map_to_vector(llvm::seq(boxCount),
+                             [&](int64_t box) { return b.add(firstRow, box * boxRows); });
 }
 
 } // namespace diecast

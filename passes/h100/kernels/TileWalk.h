@@ -35,8 +35,17 @@ public:
   /// `iterations`, or 0 in a cluster that has no tile.
   mlir::Value iterationsOrNone(mlir::Value iterations);
   void forEachTile(llvm::function_ref<void(Tile &)> body);
-  /// The rows of an operand that the cluster shares, as one box for each of its blocks.
-  llvm::SmallVector<mlir::Value> boxesFrom(mlir::Value firstRow, int64_t rows);
+
+  /// An operand as one box for each block of the cluster that shares it.
+  struct SharedOperand {
+    int64_t boxRows;
+    int64_t boxCount;
+    /// As `tile.fetch` takes it.
+    int64_t multicast;
+    llvm::SmallVector<mlir::Value> boxesFrom(ScalarBuilder &b, mlir::Value firstRow) const;
+  };
+  SharedOperand sharedInput() const;
+  SharedOperand sharedWeights(int64_t rows) const;
 
 private:
   int64_t clusterSize() const { return tiling.tokenBlocks * tiling.rowBlocks; }

@@ -62,12 +62,18 @@ ptx::Values fromFragments(Type type, ValueRange fragments) {
   return registers;
 }
 
-/// A pending tile is in fragment order, with 16-bit elements in pairs. Whatever wgmma reads from
-/// registers is pinned before the fence, or LLVM would compute some of it after.
-ptx::Values toPending(ThreadBuilder &b, Type type, ValueRange registers) {
+/// A pending tile is in fragment order, with 16-bit elements in pairs.
+ptx::Values toWords(ThreadBuilder &b, Type type, ValueRange registers) {
   if (!tile::isRegisterTile(type))
     return registers;
-  return ptx::pin(b, ptx::packWords(b, toFragments(type, registers)));
+  return ptx::packWords(b, toFragments(type, registers));
+}
+
+/// Whatever wgmma reads from registers is pinned before the fence, or LLVM would compute some of it
+/// after.
+ptx::Values toPending(ThreadBuilder &b, Type type, ValueRange registers) {
+  ptx::Values words = toWords(b, type, registers);
+  return tile::isRegisterTile(type) ? ptx::pin(b, words) : words;
 }
 
 ptx::Values lowerMma(ThreadBuilder &b, tile::MmaOp op, Lowerings::Operands<tile::MmaOp> operands) {
@@ -87,12 +93,21 @@ ptx::Values lowerMma(ThreadBuilder &b, tile::MmaOp op, Lowerings::Operands<tile:
     }
     aDescriptors.emplace(b, address, shared, /*depthIsRows=*/false);
   } else {
-    aWords = toPending(b, op.getA().getType(), operands.getA());
+    aWords = toWords(b, op.getA().getType(), operands.getA());
   }
 
-  ptx::wgmmaFence(b);
+  // Weights go to the tensor cores in batches, so that each is unpacked while the last is
+  // multiplied.
   int64_t depth = op.getTransposed() ? bType.getRows() : bType.getColumns();
+  int64_t batchDepth = op.getA().getDefiningOp<tile::DequantizeOp>() ? 2 * wgmmaDepth : depth;
   for (int64_t k = 0; k < depth; k += wgmmaDepth) {
+    if (k % batchDepth == 0) {
+      if (tile::isRegisterTile(op.getA().getType())) {
+        auto batch = MutableArrayRef(aWords).slice(k / wgmmaDepth * 4, batchDepth / wgmmaDepth * 4);
+        llvm::copy(ptx::pin(b, ArrayRef<Value>(batch)), batch.begin());
+      }
+      ptx::wgmmaFence(b);
+    }
     ptx::Values a = aDescriptors ? ptx::Values{aDescriptors->at(k)}
                                  : ptx::Values(ArrayRef(aWords).slice(k / wgmmaDepth * 4, 4));
     sums = ptx::wgmma(b,
@@ -125,20 +140,28 @@ void lowerCopy(ThreadBuilder &b, tile::CopyOp op, Lowerings::Operands<tile::Copy
   int64_t boxes = std::ssize(op.getRows());
   Value destination = b.lowered(op.getTile());
   auto rows = llvm::map_to_vector(op.getRows(), [&](Value row) { return b.lowered(row); });
-  if (op.getMulticast()) {
+  Value receivers;
+  if (auto stride = static_cast<int64_t>(op.getMulticast())) {
     Value rank = ptx::clusterRank(b);
-    destination = b.linear(rank, boxBytes, destination);
-    for (int64_t box = 1; box < boxes; ++box)
-      rows[0] = b.select(b.equal(rank, box), rows[box], rows[0]);
+    Value own = b.rem(b.div(rank, stride), boxes);
+    destination = b.linear(own, boxBytes, destination);
+    int64_t sharers = 1;
+    for (int64_t box = 1; box < boxes; ++box) {
+      rows[0] = b.select(b.equal(own, box), rows[box], rows[0]);
+      sharers |= int64_t{1} << (box * stride);
+    }
     rows.truncate(1);
+    receivers = boxes == b.kernel.clusterBlocks()
+                    ? b.i32(sharers)
+                    : b.shiftLeft(b.i32(sharers), b.sub(rank, b.mul(own, stride)));
   }
   for (int64_t slab = 0; slab < op.getTile().getType().getColumns() / tile::swizzleColumns;
        ++slab) {
     Value column = b.add(b.lowered(op.getColumn()), slab * tile::swizzleColumns);
     for (int64_t box = 0; box < std::ssize(rows); ++box)
-      ptx::copyTensor(b, {b.add(destination, (slab * boxes + box) * boxBytes),
-                          b.lowered(op.getMap()), column, rows[box], barrier, op.getEvictFirst(),
-                          op.getMulticast() ? boxes : 1});
+      ptx::copyTensor(b,
+                      {b.add(destination, (slab * boxes + box) * boxBytes), b.lowered(op.getMap()),
+                       column, rows[box], barrier, op.getEvictFirst(), receivers});
   }
 }
 
@@ -148,7 +171,11 @@ void lowerArrive(ThreadBuilder &b, tile::BarrierArriveOp op,
   if (b.kernel.clusterBlocks() == 1)
     return ptx::mbarrierArrive(b, address, ptx::elect(b));
   Value lane = b.rem(ptx::threadIndex(b), tile::warpSize);
-  ptx::mbarrierArriveIn(b, lane, address, b.less(lane, b.kernel.clusterBlocks()));
+  Value sends = b.less(lane, b.kernel.clusterBlocks());
+  // The diagonal block of 2 x 2 does not wait for this one, which could so arrive a phase ahead.
+  if (b.kernel.clusterBlocks() == 4)
+    sends = b.both(sends, b.negate(b.equal(lane, b.flipBits(ptx::clusterRank(b), 3))));
+  ptx::mbarrierArriveIn(b, lane, address, sends);
 }
 
 void addTensorCoreLowerings(Lowerings &lowerings) {
@@ -176,7 +203,7 @@ void addRingLowerings(Lowerings &lowerings) {
   lowerings.add<tile::PublishBarriersOp>([](auto &b, auto, auto) {
     ptx::fenceMbarrierInit(b);
     ptx::fenceAsyncProxy(b);
-    if (b.kernel.clusterBlocks() > 1)
+    if (b.kernel.clusterBlocks() * b.kernel.splitCount() > 1)
       ptx::clusterBarrier(b);
     else
       ptx::barrier(b, 0, b.kernel.allThreads());
@@ -185,10 +212,13 @@ void addRingLowerings(Lowerings &lowerings) {
     ptx::mbarrierWait(b, barrierAddress(b, op), b.lowered(op.getParity()));
   });
   lowerings.add<tile::BarrierExpectOp>([](auto &b, auto op, auto) {
-    ptx::mbarrierExpect(b, barrierAddress(b, op), op.getBytesAttr().getInt());
+    ptx::mbarrierExpect(b, barrierAddress(b, op), b.i32(op.getBytesAttr().getInt()));
   });
   lowerings.add<tile::BarrierArriveOp>(lowerArrive);
   lowerings.add<tile::CopyOp>(lowerCopy);
+  lowerings.add<tile::ProxyFenceOp>([](auto &b, auto, auto) { ptx::fenceAsyncProxy(b); });
+  lowerings.add<tile::PrefetchMapOp>(
+      [](auto &b, auto op, auto) { ptx::prefetchTensorMap(b, b.lowered(op.getMap())); });
 }
 
 } // namespace

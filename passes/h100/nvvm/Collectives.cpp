@@ -85,6 +85,18 @@ SmallVector<ptx::Values> lowerDeinterleave(ThreadBuilder &, tile::DeinterleaveOp
   return halves;
 }
 
+ptx::Values lowerSlice(ThreadBuilder &, tile::SliceOp op,
+                       Lowerings::Operands<tile::SliceOp> operands) {
+  tile::Geometry input(op.getInput().getType());
+  int64_t first = op.getFirstAttr().getInt() / input.layout.getColumns() * input.layout.getVector();
+  ptx::Values registers;
+  for (int64_t r = 0; r < input.threadRows; ++r)
+    llvm::append_range(registers,
+                       operands.getInput().slice(input.registerAt(r, first),
+                                                 tile::Geometry(op.getType()).threadColumns));
+  return registers;
+}
+
 /// Runs `body` for the indices from `first` to `end`, dealt out to the workers.
 void shareOut(ThreadBuilder &b, Value first, int64_t end, function_ref<void(Value)> body) {
   Value begin = b.add(first, ptx::threadIndex(b));
@@ -173,6 +185,7 @@ void addCollectiveLowerings(Lowerings &lowerings) {
       [](auto &, auto, auto operands) { return operands.getInput().front(); });
   lowerings.add<tile::DotOp>(lowerDot);
   lowerings.add<tile::DeinterleaveOp>(lowerDeinterleave);
+  lowerings.add<tile::SliceOp>(lowerSlice);
   lowerings.add<tile::ShareOp>(lowerShare);
   lowerings.add<tile::LastArrivalOp>(lowerLastArrival);
   lowerings.add<tile::PrefetchOp>(lowerPrefetch);

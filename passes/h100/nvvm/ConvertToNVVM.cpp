@@ -22,6 +22,12 @@ constexpr int64_t tileAlignment = 1024;
 int64_t tileBytesOf(Operation *op) {
   if (auto slots = dyn_cast<tile::SlotsOp>(op))
     return slots.getType().getCount() * slots.getType().getSlot().getBytes();
+  if (isa<tile::TransposeOp, tile::ReduceScatterOp>(op)) {
+    tile::Geometry sums(op->getOperand(0).getType());
+    auto splits = static_cast<int64_t>(op->getParentOfType<tile::KernelOp>().getSplits());
+    return tile::transpositionBytes(sums.rows, sums.columns,
+                                    isa<tile::TransposeOp>(op) ? 1 : splits);
+  }
   auto share = dyn_cast<tile::ShareOp>(op);
   return share ? share.getType().getBytes() : 0;
 }
@@ -67,8 +73,9 @@ void describeKernel(LLVM::LLVMFuncOp function, tile::KernelOp kernel,
   auto threads = static_cast<int32_t>(context.allThreads());
   function->setAttr("nvvm.kernel", b.getUnitAttr());
   function->setAttr("nvvm.reqntid", b.getDenseI32ArrayAttr({threads, 1, 1}));
-  if (auto cluster = static_cast<int32_t>(context.clusterBlocks()); cluster > 1)
-    function->setAttr("nvvm.cluster_dim", b.getDenseI32ArrayAttr({cluster, 1, 1}));
+  auto cluster = static_cast<int32_t>(context.clusterBlocks());
+  if (auto splits = static_cast<int32_t>(context.splitCount()); cluster * splits > 1)
+    function->setAttr("nvvm.cluster_dim", b.getDenseI32ArrayAttr({cluster, splits, 1}));
   // With these bounds ptxas gives the block the whole register file, which setmaxnreg deals out.
   // Without them, it may spill a few values to fit more blocks, which only a matmul needs.
   bool multiplies =
@@ -84,7 +91,7 @@ void describeKernel(LLVM::LLVMFuncOp function, tile::KernelOp kernel,
     unsigned index = parameter.getArgNumber();
     function.setArgAttr(index, "llvm.byval",
                         TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), 128)));
-    function.setArgAttr(index, "llvm.align", b.getI64IntegerAttr(64));
+    function.setArgAttr(index, "llvm.align", b.getI64IntegerAttr(128));
     function.setArgAttr(index, "nvvm.grid_constant", b.getUnitAttr());
   }
 }
@@ -126,6 +133,12 @@ struct ConvertToNVVMPass : impl::ConvertToNVVMBase<ConvertToNVVMPass> {
   }
 
   LogicalResult convert(tile::KernelOp kernel, LLVM::GlobalOp shared) {
+    auto lacksBarrier = [](tile::ReduceScatterOp op) -> WalkResult {
+      return op.getBarrier() ? success()
+                             : op.emitOpError("has no barrier; run tile-pipeline first");
+    };
+    if (kernel.walk(lacksBarrier).wasInterrupted())
+      return failure();
     KernelContext context(kernel);
     if (context.sharedBytes() > tile::sharedBytesLimit)
       return kernel.emitOpError() << "needs " << context.sharedBytes()
@@ -143,6 +156,7 @@ struct ConvertToNVVMPass : impl::ConvertToNVVMBase<ConvertToNVVMPass> {
     addMapLowerings(lowerings);
     addCollectiveLowerings(lowerings);
     addRecordLowerings(lowerings);
+    addTransposeLowerings(lowerings);
     addAsyncLowerings(lowerings);
     // A choice among buffers or tensor maps is one among pointers.
     lowerings.add<arith::SelectOp>([](auto &b, auto op, auto) {
@@ -168,7 +182,8 @@ struct ConvertToNVVMPass : impl::ConvertToNVVMBase<ConvertToNVVMPass> {
 KernelContext::KernelContext(tile::KernelOp kernel)
     : workers(kernel.getWarpsAttr().getInt() * tile::warpSize),
       threads(workers + static_cast<int64_t>(kernel.getProducerWarps()) * tile::warpSize),
-      cluster(static_cast<int64_t>(kernel.getCluster())) {
+      cluster(static_cast<int64_t>(kernel.getCluster())),
+      splits(static_cast<int64_t>(kernel.getSplits())) {
   // Tiles are whole multiples of their alignment, so putting them first wastes nothing.
   for (auto bytesOf : {tileBytesOf, otherBytesOf})
     kernel.walk([&](Operation *op) {

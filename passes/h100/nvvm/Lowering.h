@@ -16,7 +16,9 @@ public:
   int64_t sharedBytes() const { return usedBytes; }
   int64_t workerThreads() const { return workers; }
   int64_t allThreads() const { return threads; }
+  /// The blocks that share operands, and those that add up their sums.
   int64_t clusterBlocks() const { return cluster; }
+  int64_t splitCount() const { return splits; }
   /// Where the shared memory of `op` starts.
   mlir::Value sharedAddress(ScalarBuilder &b, mlir::Operation *op) const;
   /// A barrier among the warps that hold register tiles.
@@ -31,6 +33,7 @@ private:
   int64_t workers;
   int64_t threads;
   int64_t cluster;
+  int64_t splits;
 };
 
 /// Whether a reduction has to pass its partial results through shared memory.
@@ -110,6 +113,7 @@ mlir::Value globalAddress(ThreadBuilder &b, mlir::Value buffer, mlir::Value row,
 void addMapLowerings(Lowerings &lowerings);
 void addCollectiveLowerings(Lowerings &lowerings);
 void addRecordLowerings(Lowerings &lowerings);
+void addTransposeLowerings(Lowerings &lowerings);
 void addAsyncLowerings(Lowerings &lowerings);
 
 } // namespace diecast

@@ -43,7 +43,8 @@ public:
   MapUnroller(ThreadBuilder &b, tile::MapOp map, ArrayRef<ValueRange> inputs)
       : b(b), map(map), inputs(inputs), view(viewFor(b, map)),
         vector(view.columns == 1 ? 1 : view.layout.getVector()),
-        analysis(map.getBody().front(), variationsOfArguments(map, vector), vector) {
+        analysis(map.getBody().front(), variationsOfArguments(map, vector), vector),
+        lanePairs(map.getBody().front(), variationsOfArguments(map, 2 * vector), 2 * vector) {
     for (Operation &op : map.getBody().front())
       if (isa<tile::StoreOp, tile::AtomicMaxOp>(op))
         writes.push_back(&op);
@@ -55,14 +56,14 @@ public:
       isOwner = b.equal(view.firstRow, 0);
     if (!writes.empty() && view.columns == 1)
       isOwner = b.both(isOwner, b.equal(view.firstColumn, 0));
-    // Lanes that pool their atomics must all take part.
-    if (!results.empty() || llvm::any_of(map.getBody().getOps<tile::AtomicMaxOp>(),
-                                         [&](tile::AtomicMaxOp op) { return isPooled(op); })) {
+    if (!results.empty()) {
       unroll(results);
       return results;
     }
-    // A thread with nothing to store skips the map.
-    Value hasWork = b.both(std::exchange(isOwner, {}), rowInBounds(0));
+    // A thread with nothing to store skips the map. Lanes that exchange values skip it together.
+    Value hasWork = llvm::any_of(writes, [&](Operation *write) { return usesShuffles(write); })
+                        ? warpInBounds()
+                        : b.both(std::exchange(isOwner, {}), rowInBounds(0));
     b.when(hasWork, [&] { unroll(results); });
     return results;
   }
@@ -75,16 +76,22 @@ private:
   };
 
   /// Stores come after a batch of elements, so that the batch's loads are in flight together while
-  /// few enough of its values are live.
-  void unroll(SmallVector<ptx::Values> &results) {
+  /// few enough of its values are live. A light map takes at most three batches.
+  int64_t batchColumns() {
     auto loads = llvm::count_if(map.getBody().getOps<tile::LoadOp>(),
                                 [&](tile::LoadOp load) { return analysis.of(load).byColumn; });
-    int64_t batchElements = !writes.empty() && loads > 2 ? 16 : 32;
-    int64_t batch = std::max<int64_t>(batchElements / view.threadRows / vector, 1) * vector;
+    int64_t elements = !writes.empty() && loads > 2
+                           ? 16
+                           : std::max<int64_t>(32, llvm::divideCeil(view.registerCount(), 3));
     // Where each column has addresses of its own, those take more registers than the values.
     if (llvm::any_of(map.getBody().getOps<tile::StoreOp>(),
                      [&](tile::StoreOp store) { return analysis.of(store.getRow()).byColumn; }))
-      batch = std::min(batch, 2 * vector);
+      elements = std::min(elements, 2 * vector * view.threadRows);
+    return llvm::alignTo(llvm::divideCeil(elements, view.threadRows), std::max<int64_t>(vector, 4));
+  }
+
+  void unroll(SmallVector<ptx::Values> &results) {
+    int64_t batch = batchColumns();
     auto yielded = map.getBody().front().back().getOperands();
     for (int64_t first = 0; first < view.threadColumns; first += batch) {
       SmallVector<Place> places;
@@ -119,6 +126,14 @@ private:
       entry->second =
           below([&] { return view.row(b, r); }, view.lastRow(r), view.rows, map.getRows());
     return entry->second;
+  }
+
+  /// ptxas must know this to be the same in all lanes, or it prepares for shuffles that diverge.
+  Value warpInBounds() {
+    Value warpRow = b.div(ptx::uniformWarpIndex(b), view.layout.getWarpColumns());
+    Value first = b.mul(warpRow, view.threadRows * view.layout.getLaneRows());
+    return view.rows == 1 ? Value()
+                          : below([&] { return first; }, view.lastRow(0), view.rows, map.getRows());
   }
 
   Value columnInBounds(int64_t c) {
@@ -219,7 +234,51 @@ private:
     return b.both(inside, valueAt(op.getCondition(), at));
   }
 
+  bool usesShuffles(Operation *write) {
+    auto store = dyn_cast<tile::StoreOp>(write);
+    return store ? isWidened(store) : isPooled(cast<tile::AtomicMaxOp>(write));
+  }
+
+  /// In an accumulator's layout, a row's four lanes hold only half a sector of 16-bit elements. So
+  /// neighbouring lanes trade words, and fill the sector of two repeats in one store.
+  bool isWidened(tile::StoreOp store) {
+    return vector == 2 && view.layout.getColumns() == 8 && view.columns % 16 == 0 &&
+           store.getValue().getType().getIntOrFloatBitWidth() == 16 &&
+           (!map.getColumns() || lanePairs.of(map.getColumns()).divisor >= 4) &&
+           lanePairs.isVectorAccess(store.getBuffer(), store.getRow(), store.getColumn(),
+                                    store.getCondition());
+  }
+
+  /// The even lane stores both lanes' elements of the first repeat, and the odd one of the second.
+  void emitWidened(tile::StoreOp store, Place first) {
+    Place second{first.r, first.c + vector};
+    auto wordAt = [&](Place at) {
+      return ptx::packWords(
+          b, {valueAt(store.getValue(), at), valueAt(store.getValue(), {at.r, at.c + 1})})[0];
+    };
+    Value isOdd = b.equal(b.rem(view.laneColumn, 2), 1);
+    auto pick = [&](Value odd, Value even) { return b.select(isOdd, odd, even); };
+    Value firstWord = wordAt(first);
+    Value secondWord = wordAt(second);
+    Value traded = ptx::shuffleXor(b, pick(firstWord, secondWord), 1);
+    Value row = pick(valueAt(store.getRow(), second), valueAt(store.getRow(), first));
+    Value column =
+        pick(b.sub(valueAt(store.getColumn(), second), vector), valueAt(store.getColumn(), first));
+    auto conditionAt = [&](Place at) {
+      Value condition = writeCondition(store, at);
+      return condition ? condition : b.i1(true);
+    };
+    Value condition = pick(conditionAt(second), conditionAt(first));
+    Value address = globalAddress(b, store.getBuffer(), row, column);
+    ptx::storeGlobal(b, address, {pick(traded, firstWord), pick(secondWord, traded)}, condition);
+  }
+
   void emit(tile::StoreOp store, Place at) {
+    if (isWidened(store)) {
+      if (at.c % (2 * vector) == 0)
+        emitWidened(store, at);
+      return;
+    }
     int64_t count = isVectorAccess(store) ? vector : 1;
     if (at.c % count != 0)
       return;
@@ -230,28 +289,26 @@ private:
     ptx::storeGlobal(b, addressAt(store, at), elements, condition);
   }
 
-  /// Whether all rows of the tile enter the same maximum, so that a warp needs only one atomic.
+  /// Whether all columns of a row enter the same maximum, so that its lanes need only one atomic.
   bool isPooled(tile::AtomicMaxOp atomic) {
-    return view.rows > 1 && view.columns > 1 && !analysis.of(atomic.getRow()).byRow &&
-           !analysis.of(atomic.getColumn()).byRow;
+    return view.columns > 1 && !analysis.of(atomic.getRow()).byColumn &&
+           !analysis.of(atomic.getColumn()).byColumn;
   }
 
   void emit(tile::AtomicMaxOp atomic, Place at) {
-    if (!isPooled(atomic)) {
-      Value condition = writeCondition(atomic, at);
-      return ptx::atomicMax(b, addressAt(atomic, at), valueAt(atomic.getValue(), at), condition);
-    }
-    if (at.r != 0)
-      return;
+    Value condition = writeCondition(atomic, at);
+    Value value = valueAt(atomic.getValue(), at);
+    if (!isPooled(atomic))
+      return ptx::atomicMax(b, addressAt(atomic, at), value, condition);
     // No maximum changes by a 0.
-    Value most = b.constant(b.getI64Type(), 0);
-    for (int64_t r = 0; r < view.threadRows; ++r) {
-      Value value = valueAt(atomic.getValue(), {r, at.c});
-      most = b.create<arith::MaxUIOp>(most, b.select(writeCondition(atomic, {r, at.c}), value, 0));
-    }
-    for (int64_t mask = view.layout.getLaneColumns(); mask < tile::warpSize; mask *= 2)
+    value = b.select(condition, value, 0);
+    Value &most = pooled[{atomic, at.r}];
+    most = most ? b.create<arith::MaxUIOp>(most, value) : value;
+    if (at.c + 1 < view.threadColumns)
+      return;
+    for (int64_t mask = 1; mask < view.layout.getLaneColumns(); mask *= 2)
       most = b.create<arith::MaxUIOp>(most, ptx::shuffleXor(b, most, mask));
-    Value leads = b.equal(b.rem(view.firstRow, view.layout.getLaneRows()), 0);
+    Value leads = b.equal(view.laneColumn, 0);
     ptx::atomicMax(b, addressAt(atomic, at), most, b.both(leads, b.negate(b.equal(most, 0))));
   }
 
@@ -261,10 +318,14 @@ private:
   ThreadView view;
   int64_t vector;
   VariationAnalysis analysis;
+  /// As if the vectors of two neighbouring lanes were one.
+  VariationAnalysis lanePairs;
   SmallVector<Operation *> writes;
   Value isOwner;
   DenseMap<int64_t, Value> rowConditions;
   DenseMap<int64_t, Value> columnConditions;
+  /// The maximum so far, for each pooled atomic and row.
+  DenseMap<std::pair<Operation *, int64_t>, Value> pooled;
   DenseMap<std::tuple<Value, int64_t, int64_t>, Value> computed;
 };
 

@@ -98,8 +98,15 @@ void barrier(ScalarBuilder &b, int64_t id, int64_t threads) {
 Value clusterRank(ScalarBuilder &b) { return b.create<NVVM::ClusterId>(b.getI32Type()); }
 
 void clusterBarrier(ScalarBuilder &b) {
-  instruction(b, "barrier.cluster.arrive.aligned;");
+  instruction(b, "barrier.cluster.arrive.relaxed.aligned;");
   instruction(b, "barrier.cluster.wait.aligned;");
+}
+
+Value addressIn(ScalarBuilder &b, Value rank, Value address) {
+  Assembly code(b);
+  code.output(b.getI32Type());
+  code.inputsOf({address, rank});
+  return code.emit("mapa.shared::cluster.u32 $0, $1, $2;", /*hasSideEffects=*/false).front();
 }
 
 void setRegisters(ScalarBuilder &b, int64_t count, bool grow) {
@@ -179,6 +186,11 @@ void storeShared(ScalarBuilder &b, Value address, ValueRange elements, Value con
   store(b, "shared", address, elements, condition);
 }
 
+void storeAsync(ScalarBuilder &b, Value address, Value value, Value barrier, Value condition) {
+  instruction(b, "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [$0], $1, [$2];",
+              {address, b.bitcast(value, b.getI32Type()), barrier}, condition);
+}
+
 void fenceAsyncProxy(ScalarBuilder &b) { instruction(b, "fence.proxy.async.shared::cta;"); }
 
 void mbarrierInit(ScalarBuilder &b, Value address, int64_t arrivals, Value condition) {
@@ -200,17 +212,21 @@ void mbarrierArriveIn(ScalarBuilder &b, Value rank, Value address, Value conditi
               {address, rank, condition});
 }
 
-void mbarrierExpect(ScalarBuilder &b, Value address, int64_t bytes) {
-  instruction(b, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " + Twine(bytes) + ";",
-              address);
+void mbarrierExpect(ScalarBuilder &b, Value address, Value bytes, Value condition) {
+  instruction(b, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", {address, bytes},
+              condition);
 }
 
-void mbarrierWait(ScalarBuilder &b, Value address, Value parity) {
+void mbarrierWait(ScalarBuilder &b, Value address, Value parity, Scope scope) {
   instruction(b,
-              "{\n\t.reg .pred done;\n\tagain:\n\t"
-              "mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;\n\t"
-              "@!done bra again;\n\t}",
+              "{\n\t.reg .pred done;\n\tagain:\n\tmbarrier.try_wait.parity" +
+                  Twine(scope == Scope::Cluster ? ".acquire.cluster" : "") +
+                  ".shared::cta.b64 done, [$0], $1;\n\t@!done bra again;\n\t}",
               {address, parity});
+}
+
+void prefetchTensorMap(ScalarBuilder &b, Value map) {
+  instruction(b, "prefetch.tensormap [$0];", map);
 }
 
 void copyTensor(ScalarBuilder &b, const TensorCopy &copy) {
@@ -219,9 +235,9 @@ void copyTensor(ScalarBuilder &b, const TensorCopy &copy) {
   std::string opcode =
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes";
   std::string operands = " [$0], [$1, {$2, $3}], [$4]";
-  if (copy.receivers > 1) {
+  if (copy.receivers) {
     opcode += ".multicast::cluster";
-    operands += ", " + code.input(b.constant(b.getI16Type(), (1 << copy.receivers) - 1));
+    operands += ", " + code.input(b.create<arith::TruncIOp>(b.getI16Type(), copy.receivers));
   }
   if (copy.evictFirst) {
     opcode += ".L2::cache_hint";

@@ -20,7 +20,10 @@ Value shuffleXor(ScalarBuilder &b, Value value, int64_t laneMask);
 Value elect(ScalarBuilder &b);
 void barrier(ScalarBuilder &b, int64_t id, int64_t threads);
 Value clusterRank(ScalarBuilder &b);
+/// Orders nothing but what `fenceMbarrierInit` has released, and so costs no fence.
 void clusterBarrier(ScalarBuilder &b);
+/// The same shared address in the block of this rank.
+Value addressIn(ScalarBuilder &b, Value rank, Value address);
 void setRegisters(ScalarBuilder &b, int64_t count, bool grow);
 void launchDependents(ScalarBuilder &b);
 void waitForPrerequisites(ScalarBuilder &b);
@@ -41,6 +44,8 @@ void prefetch(ScalarBuilder &b, Value address);
 Value loadShared(ScalarBuilder &b, Value address, mlir::Type type);
 Values loadSharedWords(ScalarBuilder &b, Value address, int64_t count);
 void storeShared(ScalarBuilder &b, Value address, ValueRange elements, Value condition = {});
+/// Stores an f32 in any block of the cluster, and counts its bytes on an mbarrier of that block.
+void storeAsync(ScalarBuilder &b, Value address, Value value, Value barrier, Value condition);
 /// Orders ordinary accesses to shared memory before those of TMA and the tensor cores.
 void fenceAsyncProxy(ScalarBuilder &b);
 
@@ -50,8 +55,10 @@ void fenceMbarrierInit(ScalarBuilder &b);
 void mbarrierArrive(ScalarBuilder &b, Value address, Value condition);
 /// At the same address in the block of this rank.
 void mbarrierArriveIn(ScalarBuilder &b, Value rank, Value address, Value condition);
-void mbarrierExpect(ScalarBuilder &b, Value address, int64_t bytes);
-void mbarrierWait(ScalarBuilder &b, Value address, Value parity);
+void mbarrierExpect(ScalarBuilder &b, Value address, Value bytes, Value condition = {});
+enum class Scope : uint8_t { Block, Cluster };
+void mbarrierWait(ScalarBuilder &b, Value address, Value parity, Scope scope = Scope::Block);
+void prefetchTensorMap(ScalarBuilder &b, Value map);
 struct TensorCopy {
   Value destination;
   Value map;
@@ -59,8 +66,8 @@ struct TensorCopy {
   Value row;
   Value barrier;
   bool evictFirst;
-  /// If more than one, the box lands, and signals, in the first so many blocks of the cluster.
-  int64_t receivers;
+  /// If not null, a bit for each block of the cluster in which the box lands, and signals.
+  Value receivers;
 };
 void copyTensor(ScalarBuilder &b, const TensorCopy &copy);
 

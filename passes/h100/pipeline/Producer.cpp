@@ -82,6 +82,12 @@ LogicalResult emitProducer(RingBuilder &b) {
     return tile.lookupOrDefault(Value(b.stream.getIterations()));
   };
 
+  // These maps are first used after the wait for inputs, when a miss would delay the kernel.
+  for (const Ring &ring : b.rings)
+    for (RingOperand operand : ring.operands)
+      if (!isAlwaysSettled(operand) && isa<BlockArgument>(operand.fetch.getMap()))
+        b.create<tile::PrefetchMapOp>(operand.fetch.getMap());
+
   // Weights get a head start: they fill the whole ring before the first wait for inputs.
   IRMapping first = counts;
   if (b.tiles)

@@ -19,8 +19,10 @@ LogicalResult findRings(tile::StreamOp stream, SmallVectorImpl<Ring> &rings) {
   for (auto [fetched, argument] : llvm::zip(stream.getFetched(), stream.getOperandArguments())) {
     SmallVector<Operation *> users = usersInOrder(argument);
     Operation *firstUser = users.empty() ? nullptr : users.front();
-    // A record is read into registers, and is counted as used by the product of those.
-    if (users.size() == 1 && isa<tile::DequantizeOp, tile::SplitRecordOp>(firstUser))
+    // An operand that is loaded into registers is counted as used by the product of those.
+    bool isLoaded =
+        !llvm::all_of(argument.getUsers(), llvm::IsaPred<tile::MmaOp, tile::ClearRowsOp>);
+    if (isLoaded && users.size() == 1 && firstUser->getNumResults() != 0)
       users = usersInOrder(firstUser->getResult(0));
     auto product = users.empty() ? nullptr : dyn_cast<tile::MmaOp>(users.back());
     auto wait = product && product->hasOneUse() ? dyn_cast<tile::MmaWaitOp>(*product->user_begin())
@@ -32,6 +34,7 @@ LogicalResult findRings(tile::StreamOp stream, SmallVectorImpl<Ring> &rings) {
       ring = &rings.emplace_back(Ring{product, wait, firstUser, {}, {}, {}});
     if (firstUser->isBeforeInBlock(ring->firstUser))
       ring->firstUser = firstUser;
+    ring->isLoaded |= isLoaded;
     ring->operands.push_back({fetched.getDefiningOp<tile::FetchOp>(), argument, {}});
   }
   return success();
@@ -59,13 +62,18 @@ void carryPosition(RingBuilder &b) {
 }
 
 void allocateRings(RingBuilder &b, int64_t workers) {
+  // In a cluster of 2 x 2, a block shares nothing with the one diagonal to it.
+  int64_t senders = b.cluster == 4 ? 3 : b.cluster;
   for (Ring &ring : b.rings) {
     for (RingOperand &operand : ring.operands)
       operand.slots = b.create<tile::SlotsOp>(
           tile::SlotsType::get(b.getContext(), b.stages, operand.fetch.getType()));
     ring.full = b.create<tile::BarriersOp>(b.stages, 1);
-    ring.empty = b.create<tile::BarriersOp>(b.stages, workers * b.cluster);
+    ring.empty = b.create<tile::BarriersOp>(b.stages, workers * senders);
   }
+  b.stream->getParentOfType<tile::KernelOp>().walk([&](tile::ReduceScatterOp scatter) {
+    scatter.getBarrierMutable().assign(b.create<tile::BarriersOp>(1, 1));
+  });
   b.create<tile::PublishBarriersOp>();
 }
 

@@ -2,8 +2,8 @@
 //
 // Each product of a stream's body has a ring for the operands that it reads. A `full` barrier for
 // each stage tells the workers that TMA has filled it, and an `empty` barrier tells the producer
-// that every worker warp of the cluster is done with it. A block's i-th iteration, counted over all
-// its tiles, uses stage i % stages, and waits for the phase of parity i / stages % 2.
+// that every worker warp that it copies for is done with it. A block's i-th iteration, counted over
+// all its tiles, uses stage i % stages, and waits for the phase of parity i / stages % 2.
 #pragma once
 
 #include "dialects/tile/Ops.h"
@@ -28,6 +28,8 @@ struct Ring {
   llvm::SmallVector<RingOperand, 2> operands;
   mlir::Value full;
   mlir::Value empty;
+  /// Whether threads read an operand with ordinary loads, and not only the tensor cores.
+  bool isLoaded = false;
 };
 
 /// What the builders of the two roles share. A position is an iteration, counted over all tiles.

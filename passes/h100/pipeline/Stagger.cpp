@@ -31,8 +31,9 @@ public:
   /// Sorts the body's ops by when they run.
   LogicalResult analyse() {
     auto *yielded = second.wait->hasOneUse() ? &*second.wait->use_begin() : nullptr;
-    if (b.rings.size() != 2 || b.stages < 2 || !first.wait->isBeforeInBlock(second.firstUser) ||
-        !yielded || yielded->getOwner() != body.getTerminator() || !second.product.getSums() ||
+    if (b.rings.size() != 2 || b.stages < 2 || first.isLoaded || second.isLoaded ||
+        !first.wait->isBeforeInBlock(second.firstUser) || !yielded ||
+        yielded->getOwner() != body.getTerminator() || !second.product.getSums() ||
         !tile::isRegisterTile(second.product.getA().getType()))
       return failure();
     sumsIndex = yielded->getOperandNumber();

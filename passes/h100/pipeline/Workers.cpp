@@ -57,6 +57,11 @@ SmallVector<Value> emitWorkers(RingBuilder &b) {
                     for (Ring &ring : b.rings)
                       if (ring.firstUser == &op)
                         b.acquire(ring, position, mapping);
+                    // TMA refills the stage through another proxy than the loads took. The fence
+                    // stands before the product, since ptxas 12.9 crashes on one inside it.
+                    for (Ring &ring : b.rings)
+                      if (ring.product == &op && ring.isLoaded)
+                        b.create<tile::ProxyFenceOp>();
                     b.clone(op, mapping);
                     for (Ring &ring : b.rings)
                       if (ring.wait == &op)

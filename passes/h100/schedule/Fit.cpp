@@ -19,7 +19,7 @@ bool ringFits(int64_t stages, int64_t stageBytes) {
 }
 
 bool gridFits(int64_t cluster, int64_t blocks) {
-  return isOneOf(cluster, {1, 2}) && blocks % cluster == 0;
+  return isOneOf(cluster, {1, 2, 4}) && blocks % cluster == 0;
 }
 
 } // namespace
@@ -61,6 +61,15 @@ bool fits(const MatmulShape &shape, tile::SwappedScheduleAttr schedule) {
          gridFits(schedule.getCluster(), schedule.getBlocks()) &&
          (!walks || (isLarge && splits == 1)) &&
          ringFits(schedule.getStages(), shape.stageBytes(rows, tokens, tileDepth));
+}
+
+tile::SwappedScheduleAttr withRoomForSums(const MatmulShape &shape, tile::SwappedScheduleAttr s) {
+  int64_t ringBytes =
+      tileBytesLimit - tile::transpositionBytes(s.getRows(), s.getTokens(), s.getSplits());
+  int64_t stages = ringBytes / shape.stageBytes(s.getRows(), s.getTokens(), s.getTileDepth());
+  return tile::SwappedScheduleAttr::get(
+      s.getContext(), s.getRows(), s.getTokens(), s.getTileDepth(), std::min(s.getStages(), stages),
+      s.getSplits(), s.getCluster(), s.getBlocks(), s.getEvictFirst());
 }
 
 } // namespace diecast

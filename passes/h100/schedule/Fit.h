@@ -19,6 +19,9 @@ constexpr int64_t attentionSplitLimit = 64;
 bool fits(const MatmulShape &shape, tile::GemvScheduleAttr schedule);
 bool fits(const MatmulShape &shape, tile::GemmScheduleAttr schedule);
 bool fits(const MatmulShape &shape, tile::SwappedScheduleAttr schedule);
+/// The schedule with no more stages than leave room to transpose its sums.
+tile::SwappedScheduleAttr withRoomForSums(const MatmulShape &shape,
+                                          tile::SwappedScheduleAttr schedule);
 bool fits(const AttentionShape &shape, tile::AttentionScheduleAttr schedule);
 
 } // namespace diecast

@@ -30,8 +30,11 @@ int64_t bytesOf(Value tensor, int64_t tokens) {
 int64_t bytesReadAndWritten(Operation *op) {
   int64_t tokens = tokenCapacity(op->getResult(0));
   int64_t bytes = 0;
-  for (Value result : op->getResults())
+  for (Value result : op->getResults()) {
     bytes += bytesOf(result, tokens);
+    if (auto side = llm::SideOutputsOp::of(result))
+      bytes += bytesOf(side.getElements(), tokens) + bytesOf(side.getSums(), tokens);
+  }
   SetVector<Value> tensors;
   op->walk([&](llm::ElementOp read) { tensors.insert(skipReshapes(read.getTensor())); });
   for (Value tensor : tensors) {
@@ -77,6 +80,8 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
         schedule = named;
     if (spills(kernel, schedule))
       schedule = leaner(schedule);
+    if constexpr (std::is_same_v<Attr, tile::SwappedScheduleAttr>)
+      schedule = withRoomForSums(shape, schedule);
     if (!chosen.get(key))
       chosen.set(key, schedule.getFields());
     attach(op, schedule, estimate(shape, schedule, smCount));
@@ -87,8 +92,8 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
       return map.emitError(
           "a reduction over a plain vector cannot be compiled; give it a first axis");
     ArrayRef<int64_t> shape = map.getType().getShape();
-    tile::RowScheduleAttr rows =
-        scheduleRows(&getContext(), {shape.back(), hasFold(map.getBody())});
+    tile::RowScheduleAttr rows = scheduleRows(
+        &getContext(), {shape.back(), hasFold(map.getBody()) || llm::SideOutputsOp::of(map)});
     int64_t rowCount = tokenCapacity(map) * ShapedType::getNumElements(shape.slice(1).drop_back());
     int64_t tiles = llvm::divideCeilSigned(rowCount, rows.getLayout().getRows()) *
                     llvm::divideCeilSigned(shape.back(), rows.getColumns());

@@ -117,8 +117,11 @@ swappedCandidates(MLIRContext *context, const MatmulShape &shape, int64_t smCoun
         // kernel.
         int64_t sharers =
             std::min(residents, std::max<int64_t>(divideCeilSigned(tiles * splits, smCount), 2));
-        int64_t stageLimit =
-            (tile::sharedBytesLimit / sharers - 2048) / shape.stageBytes(rows, tokens, tileDepth);
+        int64_t ringBytes = tile::sharedBytesLimit / sharers - 2048 -
+                            tile::transpositionBytes(rows, tokens, splits);
+        int64_t stageLimit = ringBytes / shape.stageBytes(rows, tokens, tileDepth);
+        if (stageLimit < 2)
+          continue;
         schedules.push_back(tile::SwappedScheduleAttr::get(
             context, rows, tokens, tileDepth,
             std::clamp<int64_t>(divideCeilSigned(iterations, splits), 2, stageLimit), splits,

@@ -278,8 +278,8 @@ tile.kernel @multicast warps 4 attributes {cluster = 2} {
 ^bb0(%i: i32, %map: !map, %settled: i1):
   tile.stream %i stages 2 carrying () : () -> () fetch {
   ^bb0(%iteration: i32):
-    // expected-error @+1 {{multicasts, and so needs one box for each block of the cluster}}
-    %0 = tile.fetch %map[%i][%i] settled %settled {multicast} : !map to !page
+    // expected-error @+1 {{multicasts, and so needs a block of the cluster for each box}}
+    %0 = tile.fetch %map[%i][%i] settled %settled {multicast = 1} : !map to !page
     tile.yield %0 : !page
   } body {
   ^bb0(%iteration: i32, %operand: !page):
