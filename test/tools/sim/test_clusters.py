@@ -86,7 +86,7 @@ step:
   @%leader cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster
       [%r5], [%a], 64, [memory+256], %h0;
   {wait("memory+256", "%r7")}
-  ld.shared.u32 %r9, [%r2];
+  ld.shared.u32 %r9, [%r2]; fence.proxy.async.shared::cta;
   @%p0 mbarrier.arrive.shared::cluster.b64 _, [%r6];
   {wait("memory+264", "%r7")} // empty
   add.u32 %r8, %r8, %r9;
@@ -128,6 +128,7 @@ MUTANTS = [
     ("signal", "b64 _,", "b64 %d0,", "the arrival's result must be _"),
     ("signal", r"shared.b64 done, \[memory\+256", "shared::cluster.b64 done, [%r5", "only be sig"),
     ("async store", ".* // landed", "", "races with the st.async write|has exited"),
+    ("async store", "acquire.cluster", "acquire.cta", "does not acquire with the cluster's scope"),
     ("async store", r"%r4, \[%r5\]", "%r4, [memory+256]", "in different blocks"),
     ("async store", "], 128;", "], 124;", "expect_tx left out its 4 bytes"),
     ("peer copy", "fence.proxy.async;", "", "no fence.proxy.async"),
@@ -136,6 +137,7 @@ MUTANTS = [
     ("peer copy", "%r0, 1;", "%r0, 0;", "must go to another block"),
     ("multicast", ".* // empty", "", "bulk copy's write .* races|before any wait has seen"),
     ("multicast", r"(  ld.shared.*)\n(.*)", r"\2\n\1", "bulk copy's write .* races with the read"),
+    ("multicast", "fence.proxy.*", "", "may overtake the read .* no fence.proxy.async"),
     ("multicast", "%h0, 3", "%h0, 7", "no block of rank 2"),
     ("multicast", "%h0, 3", "%h0, 1", "deadlock.* lacks 0 arrivals and 128 bytes"),
     ("multicast", "], 128;", "], 64;", "expect_tx left out|races with"),

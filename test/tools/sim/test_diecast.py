@@ -2,6 +2,7 @@
 hazards, and no schedule changes a bit of their results."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 
@@ -30,9 +31,12 @@ class Workload:
     tuned_for: int = 132
     flags: tuple = ()
 
+    def options(self):
+        sms = ("--sms", self.tuned_for) * (self.tuned_for != 132)
+        return ("--context", self.context, *sms, *self.flags)
+
     def compile(self, tiny_model, compiled):
-        flags = ("--context", self.context) + ("--sms", self.tuned_for) * (self.tuned_for != 132)
-        return compiled(tiny_model(**self.settings), *flags, *self.flags)
+        return compiled(tiny_model(**self.settings), *self.options())
 
     def results(self, artifact):
         """The logits of prefill and of decode, then greedy and sampled ids."""
@@ -56,6 +60,7 @@ WIDE = {
     "int4 clusters": Workload(ONE_LAYER, 300, context=512, tuned_for=2, flags=("--quant", "int4")),
     "int4 batch": Workload(ONE_LAYER | DEEP, 20, flags=("--quant", "int4", "--batch", 3)),
     "fp8": Workload(ONE_LAYER | DEEP, 70, flags=("--quant", "fp8")),
+    "fp8 tiles": Workload(ONE_LAYER, 70, tuned_for=1, flags=("--quant", "fp8")),
     "head192": Workload(ONE_LAYER | {"head_dim": 192}, 70, tuned_for=1),
     **{name: Workload(settings, 70) for name, settings in GROUPS.items()},
     **{
@@ -93,6 +98,30 @@ def test_every_schedule_is_clean_and_gives_the_same_bits(tiny_model, compiled, n
         )
         assert other_logits.tobytes() == logits.tobytes(), f"seed {seed}, {sms} SMs"
         assert other_ids == ids, f"seed {seed}, {sms} SMs"
+
+
+@pytest.mark.parametrize("name", ["fp8 tiles", named_long("int4 clusters")])
+def test_a_record_that_is_freed_with_no_proxy_fence_is_reported(
+    tiny_model, compiled, diecast, program, tmp_path, name
+):
+    """The mock driver hands the simulator a changed copy of the artifact's PTX."""
+    workload, path = WORKLOADS[name], tmp_path / "kernels.ptx"
+    artifact = workload.compile(tiny_model, compiled)
+    flags = (*workload.options(), "-o", "-", "--emit", "ptx")
+    ptx = run_program(diecast, "compile", tiny_model(**workload.settings), *flags).stdout
+    variables = {"LD_LIBRARY_PATH": str(program("libcuda.so.1").parent), "MOCK_PTX": str(path)}
+    ids = ",".join(map(str, random_ids(workload.length, 320)))
+
+    def generate(text, status):
+        path.write_text(text)
+        command = (artifact.path, "generate", "--ids", ids, "--max-tokens", 2)
+        return run_program(*command, status=status, env=os.environ | variables).stderr
+
+    assert "hazard" not in generate(ptx, 0)
+    # These are the fences that follow a load from shared memory, with no store between.
+    after_a_load = r"(?s)(ld\.shared(?:(?!.[dt]\.shared|\.entry).)*?)fence\.proxy\.async[^;]*;"
+    report = generate(mutate(ptx, after_a_load, r"\1"), 1)
+    assert re.search("bulk copy's write .* may overtake the read .* no fence.proxy.async", report)
 
 
 @pytest.fixture(scope="module")

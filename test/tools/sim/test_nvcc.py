@@ -1,5 +1,7 @@
 """Calibration on CUDA C++ as nvcc compiles it, loaded from a fatbin."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -58,11 +60,27 @@ def test_cute_tile_is_exact(run, name):
 
 
 @pytest.mark.parametrize("seed", "0245")
-@pytest.mark.parametrize("case", [witnesses.cluster_histogram_case, witnesses.cluster_gather_case])
-def test_clusters(run, case, seed):
-    image, launches, buffers, expected = case()
+@pytest.mark.parametrize(
+    "name", [name for name in witnesses.EXACT if re.search("cluster| ring", name)]
+)
+def test_clusters(run, name, seed):
+    image, launches, buffers, expected = witnesses.EXACT[name]()
     outcome = run(image, launches, ["--seed", seed], as_graph=seed == "5", **buffers)
     np.testing.assert_array_equal(outcome.clean["c"], expected)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "report"),
+    [
+        (r"acquire\.cluster", "acquire.cta", "does not acquire with the cluster's scope"),
+        (r"fence\.mbarrier_init.*?;", "", "after its mbarrier.init"),
+        (r"barrier\.cluster\.wait.*?;", "", "may not have started|mbarrier"),
+    ],
+)
+def test_unordered_cluster_sums_are_reported(run, pattern, replacement, report):
+    _, launches, buffers, _ = witnesses.cluster_sums_case()
+    ptx = mutate(nvcc.ptx("cluster_sums"), pattern, replacement)
+    run(ptx, launches, **buffers).expect_hazard(report)
 
 
 def register_count(image, name):

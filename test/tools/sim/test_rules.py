@@ -54,7 +54,7 @@ consumer:
 consume:
   and.b32 %r1, %r0, 1;
   {wait("memory+1024", "%r1")} // full
-  ld.shared.u32 %r4, [%r2];
+  ld.shared.u32 %r4, [%r2]; fence.proxy.async.shared::cta;
   elect.sync _|%p2, -1;
   @%p2 mbarrier.arrive.shared.b64 _, [memory+1032];
   add.u32 %r3, %r3, %r4;
@@ -216,6 +216,9 @@ RACES = [
         r"\2\n\1",
         "bulk copy's write .* races with the read",
     ),
+    ("pipeline", "fence.proxy.*", "", "may overtake the read .* no fence.proxy.async"),
+    ("pipeline", r"(ld.shared.*;) (fence.*)", r"\2 \1", "may overtake the read"),
+    ("pipeline", r"(fence.proxy.*)\n(.*\n.*)", r"\2\n\1", "may overtake the read"),
     ("pipeline", "arrive.shared", "arrive.relaxed.cta.shared", "bulk copy's write .* races"),
     ("pipeline", r"@!done bra again; } // full", "} // once", "read .* races with the bulk copy"),
     ("pipeline", "bar.sync 0;", "", "no barrier after its mbarrier.init|has been initialised"),
@@ -259,6 +262,28 @@ def test_only_as_many_blocks_start_as_fit(run):
     assert run(HEADER + text, launches, ["--sms", "4"], a=WORDS, b=WORDS).clean
     outcome = run(HEADER + text, launches, ["--sms", "3"], a=WORDS, b=WORDS)
     outcome.expect_hazard("deadlock.* 2 blocks have no room to start")
+
+
+def test_the_thread_that_refills_a_stage_may_run_the_proxy_fence(run):
+    text, launches, expected = KERNELS["pipeline"]
+    text = mutate(mutate(text, "fence.proxy.*"), "// empty", "fence.proxy.async;")
+    b = run(HEADER + text, launches, a=WORDS, b=WORDS).clean["b"]
+    np.testing.assert_array_equal(b[: len(expected)], expected)
+
+
+def test_a_later_wgmma_does_not_hide_a_load_from_the_proxy_rule(run):
+    refill = f"""@%leader mbarrier.init.shared.b64 [memory+512], 1;
+  bar.sync 0;
+  @!%leader ret;
+  mbarrier.arrive.expect_tx.shared.b64 _, [memory+512], 16;
+  cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [memory], [%a], 16,
+      [memory+512];
+  {wait("memory+512", 0)}"""
+    text = HEADER + mutate(WGMMA, r"st.shared.u32 \[%r2\], %r21;", refill)
+    launches = one(threads=128, shared=520)
+    assert run(text, launches, a=WORDS, b=WORDS).clean["b"][0] == 32
+    mutant = mutate(text, "mov.b64 %d0", "ld.shared.u32 %r9, [%r2]; bar.sync 0; mov.b64 %d0")
+    run(mutant, launches, a=WORDS, b=WORDS).expect_hazard("may overtake the read")
 
 
 def test_a_waiter_cannot_fall_two_phases_behind(run):

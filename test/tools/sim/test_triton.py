@@ -15,6 +15,7 @@ from tools.calibration.witnesses import (
     matvec_case,
     pointer_matmul_case,
     specialised_case,
+    tile_sums_case,
 )
 
 
@@ -39,6 +40,13 @@ def test_pointer_matmul_is_exact(run, tile, instruction):
     ptx, launches, buffers, expected = pointer_matmul_case(tile)
     assert instruction in ptx and "cp.async.cg" in ptx
     np.testing.assert_array_equal(run(ptx, launches, **buffers).clean["c"], expected)
+
+
+def test_triton_fences_between_its_loads_and_the_next_copy(run):
+    ptx, launches, buffers, expected = tile_sums_case()
+    np.testing.assert_array_equal(run(ptx, launches, **buffers).clean["c"], expected)
+    mutant = mutate(ptx, r"fence\.proxy\.async.*?;")
+    run(mutant, launches, **buffers).expect_hazard("may overtake the read .* no fence.proxy.async")
 
 
 @pytest.mark.parametrize("elements", [("fp8e4nv", "fp8e4nv"), ("fp8e4nv", "fp8e5")])

@@ -125,6 +125,9 @@ void Block::advanceIfComplete(uint32_t address) {
   if (races) {
     barrier.completed = barrier.arrivals;
     barrier.completed.done.raise(barrier.stamp);
+    // The completion of `st.async` is a release of the cluster's scope.
+    if (cluster.blocks.size() > 1)
+      barrier.completed.released.raise(barrier.stamp);
     ++barrier.stamp.time;
   }
 }

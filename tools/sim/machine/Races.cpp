@@ -32,6 +32,13 @@ bool wasReleased(const PastAccess &past, uint32_t cluster, const ReleaseViews &v
   return false;
 }
 
+/// `cp.async` is in neither proxy here, since other compilers let it feed `wgmma` with no fence.
+bool usesGenericProxy(Engine engine) {
+  return engine == Engine::Thread || engine == Engine::AsyncStore;
+}
+
+bool usesAsyncProxy(Engine engine) { return engine == Engine::BulkCopy || engine == Engine::Wgmma; }
+
 /// Whether a warp of `block` with this clock knows an access to be over.
 bool isOrdered(const PastAccess &past, const Block &block, const Clock &clock) {
   if (past.grid != block.grid.id)
@@ -44,7 +51,7 @@ bool isOrdered(const PastAccess &past, const Block &block, const Clock &clock) {
     return wasReleased(past, past.block / size, clock.foreign);
   // CUTLASS frees a stage for its peers with the block's scope, so only a thread's write needs
   // more.
-  return (past.writes && past.engine == Engine::Thread ? clock.acquired : clock.done).covers(stamp);
+  return (past.writes && usesGenericProxy(past.engine) ? clock.acquired : clock.done).covers(stamp);
 }
 
 std::string describe(Engine engine, bool writes) {
@@ -108,6 +115,11 @@ private:
            (past.strong && past.writes && current.strong);
   }
 
+  bool lacksProxyFence(const PastAccess &past) const {
+    return space == Space::Shared && usesAsyncProxy(current.engine) &&
+           usesGenericProxy(past.engine) && !clock.proxyFenced.covers({past.agent, past.time});
+  }
+
   void visit(Cell &cell) {
     PastAccess *same = nullptr;
     for (PastAccess &past : cell) {
@@ -123,8 +135,9 @@ private:
       bool ordered = isOrdered(past, block, clock);
       if (past.writes || current.writes)
         checkConflict(past, ordered);
-      // Whatever follows this access also follows the ones that it is ordered after.
-      bool superseded = ordered || followsInOrder(past);
+      // Whatever follows this access also follows the ones that it is ordered after. But an
+      // asynchronous read cannot stand in for an ordinary one that still needs its proxy fence.
+      bool superseded = (ordered || followsInOrder(past)) && !lacksProxyFence(past);
       if (superseded && (current.writes || !past.writes) && (past.strong || !current.strong))
         past.bytes &= ~current.bytes;
     }
@@ -155,10 +168,9 @@ private:
                     (access.redundant && past.writes && past.engine == Engine::Thread);
     if (!ordered && !harmless)
       report(past, "races with", remedy(past));
-    bool isAsync = current.engine == Engine::BulkCopy || current.engine == Engine::Wgmma;
-    if (isAsync && space == Space::Shared && past.writes && past.engine == Engine::Thread &&
-        !clock.proxyFenced.covers({past.agent, past.time}))
-      report(past, "may miss", "no fence.proxy.async lies between them");
+    if (lacksProxyFence(past))
+      report(past, current.writes ? "may overtake" : "may miss",
+             "no fence.proxy.async lies between them");
   }
 
   const char *remedy(const PastAccess &past) const {
@@ -166,6 +178,8 @@ private:
     bool byThread = past.engine == Engine::Thread || past.engine == Engine::BarrierInit;
     if (past.block / size != current.block / size)
       return "no release and acquire order the two blocks";
+    if (past.engine == Engine::AsyncStore && clock.done.covers({past.agent, past.time}))
+      return "the wait for it does not acquire with the cluster's scope";
     if (byThread)
       return past.block == current.block
                  ? "no barrier orders the two warps"

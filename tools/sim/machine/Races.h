@@ -48,7 +48,7 @@ using ReleaseViews = std::vector<std::pair<const ReleaseLog *, uint32_t>>;
 
 struct Clock {
   Times done;
-  /// The ordinary writes that a `fence.proxy.async` has also handed to the async proxy.
+  /// The ordinary accesses that a `fence.proxy.async` has also ordered before the async proxy's.
   Times proxyFenced;
   /// Only in clusters: the writes that a release has offered to other blocks, and those of them
   /// that an acquire has then taken. Both need a scope wider than the block.
