@@ -22,6 +22,7 @@ from tools.gpu_kit.card import jobs, stages
 PROBES = """
 import os, subprocess
 def process():
+    print("not for a later job's log")
     return os.getpid()
 def hang(pipe):
     subprocess.run(["sleep", "1000"], stdout=open(pipe, "w"))

@@ -43,7 +43,7 @@ class Worker:
     def __init__(self, name: str) -> None:
         self.name = name
         self.channel, other_end = socket.socketpair()
-        self.log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         with other_end:
             self.process = subprocess.Popen(
                 [sys.executable, "-u", "-m", f"{__package__}.worker", str(other_end.fileno())],
@@ -57,7 +57,8 @@ class Worker:
             )
 
     def run(self, job: Job, seconds: float) -> Outcome:
-        self.log.truncate(0)
+        self.log.seek(0)  # The worker shares this position.
+        self.log.truncate()
         self.channel.settimeout(seconds)
         outcome: Outcome = {"status": "failed", "message": "the worker process died"}
         try:
