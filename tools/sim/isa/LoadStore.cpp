@@ -249,8 +249,12 @@ bool decodeLoadStore(Decoder &d) {
     decodeCreatePolicy(d);
   } else if (name == "prefetch" || name == "prefetchu") {
     // A prefetch has no effect that a program can see, even at a bad address.
-    d.require({"L1", "L2", "L2::evict_last", "L2::evict_normal", "tensormap"});
+    bool isForMap = d.take("tensormap");
+    if (!isForMap)
+      d.require({"L1", "L2", "L2::evict_last", "L2::evict_normal"});
     d.address(0, d.takeSpace());
+    if (isForMap) // It runs only to be listed among the report's forms.
+      d.emit([](Warp &, const Instruction &, Mask) { return Flow::Next; });
   } else {
     return false;
   }
