@@ -25,9 +25,12 @@ diecast_mlir_library(
   h100/fuse/FoldNorms.cpp
   h100/fuse/FusePrologue.cpp
   h100/fuse/NarrowOperands.cpp
+  h100/kernels/AppendE4M3.cpp
   h100/kernels/Attention.cpp
   h100/kernels/Commit.cpp
   h100/kernels/ConvertToTile.cpp
+  h100/kernels/E4M3Operands.cpp
+  h100/kernels/E4M3Rows.cpp
   h100/kernels/Epilogue.cpp
   h100/kernels/KernelBuilder.cpp
   h100/kernels/Matmul.cpp
@@ -42,6 +45,7 @@ diecast_mlir_library(
   h100/nvvm/ConvertToLLVM.cpp
   h100/nvvm/ConvertToNVVM.cpp
   h100/nvvm/Maps.cpp
+  h100/nvvm/Pages.cpp
   h100/nvvm/Ptx.cpp
   h100/nvvm/Records.cpp
   h100/nvvm/Transpose.cpp

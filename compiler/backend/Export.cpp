@@ -122,7 +122,7 @@ private:
       return exportBuffer(value);
     Value buffer = map.getBuffer();
     format::Argument argument = exportBuffer(buffer);
-    argument.map = {.type = formatOf(buffer).type,
+    argument.map = {.type = llm::elementTypeOf(map.getType().getElementType()),
                     .rows = static_cast<uint64_t>(plan::rowCount(buffer)),
                     .columns = map.getColumns(),
                     .rowBytes = static_cast<uint64_t>(plan::rowBytes(buffer)),

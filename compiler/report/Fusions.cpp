@@ -96,6 +96,11 @@ void describeLaunches(Operation *op, std::vector<Steps> &launches) {
       launches.push_back(std::exchange(steps, {}));
     llvm::append_range(steps, llvm::map_range(matmul.getPartOps(), describePart));
     launches.push_back(steps);
+  } else if (auto append = dyn_cast<llm::AppendE4M3Op>(op)) {
+    describeRegion(append.getKey(), steps);
+    steps.emplace_back("rounding to e4m3");
+    steps.emplace_back("cache append");
+    launches.push_back({llvm::join(steps, " → ")});
   } else if (auto attention = dyn_cast<llm::AttentionOp>(op)) {
     describeRegion(attention.getQuery(), steps);
     steps.emplace_back("<b>attention</b> scores");

@@ -39,6 +39,39 @@ def LLM_RopeOp : LLM_Op<"rope", [Pure, AllTypesMatch<["input", "result"]>]> {
   let hasVerifier = 1;
 }
 
+def LLM_AppendE4M3Op : LLM_Op<"append_e4m3", [Pure, LLM_KernelOpInterface,
+                                             AllTypesMatch<["keys", "values"]>]> {
+  let summary = "Rounds a step's keys and values to e4m3, and appends both to one cache";
+  let description = [{
+    `key` and `value` give the element at (token, head, index). Each token has a scale for its key
+    and one for its value, in each head. That is the head's own in `scales`, whose rows are for keys
+    and for values, if it takes the largest magnitude to between 1 and 448. Otherwise it is the scale
+    that takes it to 448, so nothing saturates.
+
+        %keys, %values = llm.append_e4m3 to 0 : tensor<?x2x16xf8E4M3FN> key {
+        ^bb0(%token: i32, %head: i32, %index: i32):
+          %key = llm.element %newKeys[%token, %head, %index] : tensor<?x2x16xbf16>
+          llm.yield %key
+        } value { ... }
+  }];
+  let arguments = (ins I64Attr:$cache, Optional<2DTensorOf<[F32]>>:$scales);
+  let results = (outs 3DTensorOf<[F8E4M3FN]>:$keys, 3DTensorOf<[F8E4M3FN]>:$values);
+  let regions = (region SizedRegion<1>:$key, SizedRegion<1>:$value);
+  let assemblyFormat = [{
+    `to` $cache (`scales` `(` $scales^ `:` type($scales) `)`)? attr-dict `:` type($keys)
+    `key` $key `value` $value
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    mlir::Region *getInputRegion() { return &getKey(); }
+    mlir::Attribute getDestinationOf(unsigned) {
+      return CacheAttr::get(getContext(), getCacheAttr().getInt());
+    }
+    int64_t getHeadCount() { return getKeys().getType().getDimSize(1); }
+    int64_t getHeadSize() { return getKeys().getType().getDimSize(2); }
+  }];
+}
+
 def LLM_AttentionOp : LLM_Op<"attention", [Pure, LLM_KernelOpInterface,
                                           AllTypesMatch<["keys", "values"]>]> {
   let summary = "Causal attention of [tokens, heads, size] queries over two caches";
@@ -62,8 +95,8 @@ def LLM_AttentionOp : LLM_Op<"attention", [Pure, LLM_KernelOpInterface,
           llm.yield %scaled
         }
   }];
-  let arguments = (ins 3DTensorOf<[F32, BF16, F16]>:$keys, 3DTensorOf<[F32, BF16, F16]>:$values,
-                       LLM_Window:$window);
+  let arguments = (ins 3DTensorOf<[F32, BF16, F16, F8E4M3FN]>:$keys,
+                       3DTensorOf<[F32, BF16, F16, F8E4M3FN]>:$values, LLM_Window:$window);
   let results = (outs 3DTensorOf<[F32, BF16, F16]>:$result);
   let regions = (region SizedRegion<1>:$query, SizedRegion<1>:$score);
   let assemblyFormat = [{
@@ -76,6 +109,7 @@ def LLM_AttentionOp : LLM_Op<"attention", [Pure, LLM_KernelOpInterface,
     int64_t getKvHeadCount();
     /// The query heads that share a KV head.
     int64_t getGroupSize();
+    bool hasE4M3Cache() { return getKeys().getType().getElementTypeBitWidth() == 8; }
   }];
 }
 

@@ -21,6 +21,8 @@ def LLM_Dialect : Dialect {
     Elementwise work is upstream `arith` and `math` on tensors of equal shape.
 
     The function's attribute `llm.cache_type` is the element type in which its caches are stored.
+    With `llm.e4m3_caches` they are rounded from that type to e4m3. `llm.cache_scales` may then hold,
+    by the number of each cache, an array with the checkpoint's scale for each head.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
   let useDefaultAttributePrinterParser = 1;

@@ -24,6 +24,9 @@ namespace diecast::llm {
 
 /// The attribute of a model's function that holds the element type of its caches.
 constexpr llvm::StringLiteral cacheTypeKey = "llm.cache_type";
+/// The attributes that ask for e4m3 caches, and that hold the checkpoint's scales for them.
+constexpr llvm::StringLiteral e4m3CachesKey = "llm.e4m3_caches";
+constexpr llvm::StringLiteral cacheScalesKey = "llm.cache_scales";
 
 inline mlir::RankedTensorType typeOf(mlir::Value tensor) {
   return mlir::cast<mlir::RankedTensorType>(tensor.getType());

@@ -24,6 +24,13 @@ LogicalResult verifyScalarRegion(Region &region, StringRef name, size_t indexCou
 
 } // namespace
 
+LogicalResult AppendE4M3Op::verifyRegions() {
+  if (getScales() && shapeOf(getScales()) != ArrayRef<int64_t>{2, getHeadCount()})
+    return emitOpError() << "needs two rows of scales for its " << getHeadCount() << " heads";
+  return success(succeeded(verifyScalarRegion(getKey(), "key", 3, 0)) &&
+                 succeeded(verifyScalarRegion(getValue(), "value", 3, 0)));
+}
+
 int64_t AttentionOp::getKvHeadCount() { return shapeOf(getKeys())[1]; }
 
 int64_t AttentionOp::getGroupSize() { return getType().getDimSize(1) / getKvHeadCount(); }
@@ -40,6 +47,9 @@ LogicalResult AttentionOp::verifyRegions() {
     return emitOpError() << "a head size of " << query[2] << " is no multiple of 8 up to 256";
   if (query[2] != cache[2])
     return emitOpError() << "has queries of size " << query[2] << " and keys of size " << cache[2];
+  auto append = getKeys().getDefiningOp<AppendE4M3Op>();
+  if (hasE4M3Cache() && (!append || !llvm::equal(append.getResults(), getOperands())))
+    return emitOpError("takes e4m3 only as the keys and the values of one llm.append_e4m3");
   return success(succeeded(verifyScalarRegion(getQuery(), "query", 3, 0)) &&
                  succeeded(verifyScalarRegion(getScore(), "score", 0, 1)));
 }

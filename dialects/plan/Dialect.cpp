@@ -41,8 +41,8 @@ int64_t rowBytes(Value buffer) {
 
 LogicalResult TensorMapOp::verify() {
   MemRefType buffer = getBuffer().getType();
-  if (buffer.getElementType() != getType().getElementType() ||
-      getColumnsAttr().getInt() > buffer.getDimSize(1))
+  if ((buffer.getElementType() != getType().getElementType() && !buffer.getElementType().isF32()) ||
+      2 * getColumnsAttr().getInt() > rowBytes(getBuffer()))
     return emitOpError() << "does not fit " << buffer;
   if (rowBytes(getBuffer()) % 16 != 0 || getType().getRows() > 256)
     return emitOpError("needs rows of whole 16-byte units, and at most 256 of them in a box");

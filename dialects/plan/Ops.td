@@ -130,6 +130,7 @@ def Plan_ScratchOp : Plan_BufferOp<"scratch"> {
 
 def Plan_TensorMapOp : Plan_Op<"tensor_map", [HasParent<"EntryOp">]> {
   let summary = "A TMA descriptor of the first `columns` columns of a buffer, or of its records' lines";
+  let description = [{ A map takes a buffer of f32 as two 16-bit columns for each number. }];
   let arguments = (ins Tile_Buffer:$buffer, I64Attr:$columns);
   let results = (outs Tile_TensorMapType:$result);
   let assemblyFormat =

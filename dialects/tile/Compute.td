@@ -84,6 +84,7 @@ def Tile_PrefetchOp : Tile_Op<"prefetch", [Tile_OnChipEffects]> {
 
 def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
   let summary = "Reduces each row, in a fixed order, to a column in any layout";
+  let description = [{ A column in another layout may be taller, and then repeats the last row. }];
   let arguments = (ins Tile_ReduceKind:$kind, Tile_Registers:$input);
   let results = (outs Tile_Registers:$result);
   let assemblyFormat = "$kind $input attr-dict `:` type($input) `to` type($result)";
@@ -112,12 +113,14 @@ def Tile_MmaOp : Tile_Op<"mma", [Tile_OnChipEffects]> {
   let summary = "Starts `sums + a * b` on the tensor cores";
   let description = [{
     `a` is [M, K], and `b` is [N, K] or, if `transposed`, [K, N]. No `sums` means zeros. With
-    `e4m3`, each 16-bit element of both operands is two numbers of that type.
+    `e4m3`, each 16-bit element of both operands is two numbers of that type. A `depth` that is not 0
+    takes only the first so many columns of two shared operands.
   }];
   let arguments = (ins AnyTypeOf<[Tile_SharedType, Tile_Registers, Tile_PendingType]>:$a,
                        Tile_SharedType:$b,
                        Optional<AnyTypeOf<[Tile_Registers, Tile_PendingType]>>:$sums,
-                       UnitAttr:$transposed, UnitAttr:$e4m3);
+                       UnitAttr:$transposed, UnitAttr:$e4m3,
+                       DefaultValuedAttr<I64Attr, "0">:$depth);
   let results = (outs Tile_PendingType:$result);
   let assemblyFormat = [{
     $a `,` $b (`transposed` $transposed^)? (`e4m3` $e4m3^)? (`onto` $sums^)? attr-dict `:`

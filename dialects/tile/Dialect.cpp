@@ -51,6 +51,23 @@ LogicalResult SharedType::verify(function_ref<InFlightDiagnostic()> emitError, i
   return success();
 }
 
+LogicalResult UnpackPageOp::verify() {
+  SharedType page = getPage().getType();
+  Geometry keyScales(getKeyScales().getType());
+  auto scales = SharedType::get(getContext(), boxStride(format::E4M3Page::scaleLines),
+                                swizzleColumns, page.getElementType());
+  if (page.getRows() != 2 * format::E4M3Page::lineScales ||
+      page.getColumns() != static_cast<int64_t>(llvm::alignTo(getHeadSize(), swizzleColumns)) ||
+      getScales().getType() != scales || getValues().getType() != page)
+    return emitOpError("takes a page of 64 positions and its scales to values of the page's type");
+  if (keyScales.rows != 1 || keyScales.columns != page.getRows() ||
+      !getElementTypeOrSelf(getKeyScales()).isF32() ||
+      (keyScales.layout != LayoutAttr::getAccumulator(getContext(), warpgroupRows) &&
+       keyScales.layout != LayoutAttr::getAccumulator(getContext(), 2 * warpgroupRows)))
+    return emitOpError("gives the keys' scales as an f32 row of one or two warpgroups' sums");
+  return success();
+}
+
 bool isRegisterTile(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   return tensor && tensor.getRank() == 2 && tensor.hasStaticShape() &&

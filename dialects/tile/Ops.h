@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dialects/llm/Ops.h"
+#include "runtime/format/E4M3Page.h"
 #include "runtime/format/Records.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"

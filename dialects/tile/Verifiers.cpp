@@ -91,7 +91,9 @@ LogicalResult AtomicMaxOp::verify() { return verifyWrite(*this); }
 LogicalResult ReduceOp::verify() {
   Geometry input(getInput().getType());
   Geometry result(getType());
-  if (!fillsItsLayout(input) || result.rows != input.rows || result.columns != 1 ||
+  bool hasItsRows = result.rows == input.rows ||
+                    (result.rows > input.rows && input.rows > 1 && result.layout != input.layout);
+  if (!fillsItsLayout(input) || !hasItsRows || result.columns != 1 ||
       !getType().getElementType().isF32() || !getInput().getType().getElementType().isF32())
     return emitOpError("takes f32 rows that fill their layout to one f32 column");
   return success();
@@ -136,6 +138,12 @@ LogicalResult MmaOp::verify() {
                   ? depth % swizzleColumns == 0 &&
                         a == SharedType::get(getContext(), rows, depth, b.getElementType())
                   : depth % 16 == 0 && a == accumulator.clone({rows, depth}, b.getElementType());
+  if (int64_t used = getDepthAttr() ? getDepthAttr().getInt() : 0) {
+    auto shared = dyn_cast<SharedType>(a);
+    fits = shared && !getTransposed() && shared.getRows() == rows && used > 0 && used % 16 == 0 &&
+           shared.getElementType() == b.getElementType() &&
+           used <= std::min(shared.getColumns(), depth);
+  }
   if (!fits || (getE4m3() && getTransposed()) || columns != accumulator.getDimSize(1))
     return emitOpError() << "cannot multiply " << a << " by " << b;
   return success();

@@ -67,6 +67,16 @@ Value Buffers::cache(Value tensor, StringRef name) {
                matrixType(shape[2], getElementTypeOrSelf(tensor)), windowOf(tensor));
 }
 
+Buffers::E4M3Cache Buffers::e4m3Cache(llm::AppendE4M3Op append, Type word) {
+  using format::E4M3Page;
+  std::string name = "cache" + std::to_string(append.getCache());
+  IntegerAttr window = windowOf(append.getKeys());
+  return {state(plan::Role::Cache, name, append.getHeadCount() * format::pageSize,
+                matrixType(E4M3Page{append.getHeadSize()}.vectorBytes(), word), window),
+          state(plan::Role::Cache, name + "_scales", append.getHeadCount() * E4M3Page::scaleLines,
+                matrixType(E4M3Page::lineScales, builder.getF32Type()), window)};
+}
+
 IntegerAttr Buffers::windowOf(Value cache) {
   int64_t window = 0;
   for (Operation *user : cache.getUsers()) {
@@ -120,14 +130,19 @@ Value Buffers::constant(DenseElementsAttr values) {
           values.reshape(RankedTensorType::get({rows, columns}, element))));
 }
 
-Value Buffers::tensorMap(Value buffer, int64_t columns, int64_t boxRows) {
-  auto type = tile::TensorMapType::get(builder.getContext(), boxRows, getElementTypeOrSelf(buffer));
+Value Buffers::tensorMap(Value buffer, int64_t columns, int64_t boxRows, Type word) {
+  auto type = tile::TensorMapType::get(builder.getContext(), boxRows,
+                                       word ? word : getElementTypeOrSelf(buffer));
   return builder.create<plan::TensorMapOp>(type, buffer, columns);
 }
 
 Value Buffers::scratch(int64_t rows, int64_t columns, Type element) {
   return builder.create<plan::ScratchOp>(matrixType(paddedColumns(columns), element), rows,
                                          IntegerAttr());
+}
+
+Value Buffers::scratchColumn(int64_t rows) {
+  return builder.create<plan::ScratchOp>(matrixType(1, builder.getF32Type()), rows, IntegerAttr());
 }
 
 Value Buffers::sharedScratch(StringRef name, int64_t rows, int64_t columns) {

@@ -22,8 +22,17 @@ public:
   /// The part's weights as one matrix, with partners eight rows apart and a multiple of 16 rows.
   mlir::Value packed(llm::PartOp part) { return packed(part.getWeights(), part.getPairAttr()); }
   virtual mlir::Value packed(mlir::ValueRange weights, mlir::IntegerAttr pair);
-  mlir::Value tensorMap(mlir::Value buffer, int64_t columns, int64_t boxRows);
+  /// `word` is the 16-bit type of the map's columns, by default the buffer's own.
+  mlir::Value tensorMap(mlir::Value buffer, int64_t columns, int64_t boxRows, mlir::Type word = {});
+  /// The two buffers of `format::E4M3Page`. A word of `pages` is two numbers.
+  struct E4M3Cache {
+    mlir::Value pages;
+    mlir::Value scales;
+  };
+  E4M3Cache e4m3Cache(llm::AppendE4M3Op append, mlir::Type word);
   mlir::Value scratch(int64_t rows, int64_t columns, mlir::Type element);
+  /// Of f32, with no padding. Its length is no part of its type, so entries can share a kernel.
+  mlir::Value scratchColumn(int64_t rows);
   /// The same temporary of f32 for all who give this name.
   mlir::Value sharedScratch(llvm::StringRef name, int64_t rows, int64_t columns);
 

@@ -6,6 +6,7 @@
 // rows.
 
 #include "passes/kernel/Attention.h"
+#include "passes/h100/kernels/E4M3Operands.h"
 #include "passes/h100/kernels/Kernels.h"
 #include "passes/h100/kernels/RowProgram.h"
 #include "passes/h100/schedule/Shapes.h"
@@ -39,7 +40,10 @@ public:
 
   void emit() {
     Value iterations = b.add(b.div(b.sub(item.lastPage, item.firstPage), iterationPages()), 1);
-    Value queries = shareQueries();
+    if (op.hasE4M3Cache())
+      e4m3.emplace(b, op, tileOf(schedule.getKeys()), mostQueries, item.queryCount,
+                   [&](Value row) { return item.queryAt(row); });
+    Value queries = e4m3 ? Value() : shareQueries();
     // A finite start keeps a row whose scores are all masked so far free of inf - inf.
     SmallVector<Value> start{b.fill(tileOf(1), -1e30), b.fill(tileOf(1), 0),
                              b.fill(tileOf(width), 0)};
@@ -49,10 +53,15 @@ public:
         [&](Value iteration, ValueRange pages, ValueRange carried) -> SmallVector<Value> {
           Softmax state{carried[0], carried[1], carried[2]};
           Value firstKey = b.mul(firstPageOf(iteration), format::pageSize);
-          Value weights = advance(state, score(queries, pages[0], firstKey));
-          clearUnwritten(pages[1], firstKey);
+          auto [products, values] =
+              e4m3 ? e4m3->unpack(pages, b.sub(endKey, firstKey))
+                   : E4M3Operands::Unpacked{
+                         b.multiply(tileOf(schedule.getKeys()), queries, pages[0], {}), pages[1]};
+          Value weights = advance(state, score(products, firstKey));
+          if (!e4m3)
+            clearUnwritten(values, firstKey);
           return {state.max, state.sum,
-                  b.multiply(tileOf(width), weights, pages[1], state.output, /*transposed=*/true)};
+                  b.multiply(tileOf(width), weights, values, state.output, /*transposed=*/true)};
         },
         schedule.getStaggered());
     Softmax state{end[0], end[1], end[2]};
@@ -88,11 +97,23 @@ private:
     return b.create<tile::ShareOp>(shared, tile);
   }
 
-  Type elementType() { return getElementTypeOrSelf(op.getKeys()); }
+  /// Of the tensor cores' 16-bit operands.
+  Type elementType() {
+    return e4m3 ? cacheTypeOf(op->getParentOp()) : getElementTypeOrSelf(op.getKeys());
+  }
+
+  /// The queries of an e4m3 cache have scales, which a map over their rows takes as its last input.
+  SmallVector<Value> withQueryScales(SmallVector<Value> tiles) {
+    if (e4m3)
+      tiles.push_back(e4m3->queryScales());
+    return tiles;
+  }
 
   SmallVector<Value> fetchPages(Value iteration) {
     Value first = firstPageOf(iteration);
     Value isOld = b.less(b.linear(first, format::pageSize, schedule.getKeys() - 1), item.position);
+    if (e4m3)
+      return e4m3->fetch(item.page(op.getKeys(), first), item.kvHead, isOld);
     return llvm::map_to_vector(op.getOperands(), [&](Value cache) {
       SmallVector<Value> rows;
       for (int64_t offset = 0; offset < iterationPages(); ++offset) {
@@ -105,11 +126,13 @@ private:
     });
   }
 
-  Value score(Value queries, Value keys, Value firstKey) {
+  Value score(Value products, Value firstKey) {
     RankedTensorType type = tileOf(schedule.getKeys());
-    Value scores = b.multiply(type, queries, keys, {});
+    Value scores = products;
     if (!lateScale)
-      scores = b.map(type, scores, [&](Element at) { return scoreInBaseTwo(b, op, at.inputs[0]); });
+      scores = b.map(type, withQueryScales({products}), [&](Element at) {
+        return scoreInBaseTwo(b, op, e4m3 ? b.mul(at.inputs[0], at.inputs[1]) : at.inputs[0]);
+      });
     CausalMask mask(b, op, firstKey, schedule.getKeys());
     auto applyMask = [&] {
       return b.map(type, scores, [&](Element at) {
@@ -126,15 +149,17 @@ private:
     auto combine = [&](ValueRange tiles, function_ref<Value(ValueRange)> function) {
       return b.map(tiles[0].getType(), tiles, [&](Element at) { return function(at.inputs); });
     };
-    double scale = lateScale.value_or(1);
-    Value max = combine({state.max, b.reduce(tile::ReduceKind::Max, scores)},
-                        [&](ValueRange x) { return b.max(x[0], b.mul(x[1], scale)); });
+    auto scaleOf = [&](ValueRange x) {
+      return e4m3 && lateScale ? b.mul(x.back(), *lateScale) : b.f32(lateScale.value_or(1));
+    };
+    Value max = combine(withQueryScales({state.max, b.reduce(tile::ReduceKind::Max, scores)}),
+                        [&](ValueRange x) { return b.max(x[0], b.mul(x[1], scaleOf(x))); });
     Value rescale = combine({state.max, max}, [&](ValueRange x) -> Value {
       return b.create<math::Exp2Op>(b.sub(x[0], x[1]));
     });
-    Value weights = combine({scores, max}, [&](ValueRange x) -> Value {
+    Value weights = combine(withQueryScales({scores, max}), [&](ValueRange x) -> Value {
       Value negated = b.create<arith::NegFOp>(x[1]);
-      return b.create<math::Exp2Op>(Value(b.create<math::FmaOp>(x[0], b.f32(scale), negated)));
+      return b.create<math::Exp2Op>(Value(b.create<math::FmaOp>(x[0], scaleOf(x), negated)));
     });
     state.max = max;
     state.sum = combine({state.sum, rescale, b.reduce(tile::ReduceKind::Sum, weights)},
@@ -174,14 +199,14 @@ private:
   /// Each split leaves its own softmax, and the last to finish merges them in index order.
   void mergeSplits(const Softmax &state) {
     Value outputs = b.buffers.scratch(list.partialRows(), headSize, b.getF32Type());
-    Value logSums = b.buffers.scratch(1, list.partialRows(), b.getF32Type());
+    Value logSums = b.buffers.scratchColumn(list.partialRows());
     Value split = item[ItemField::Split];
     forEachOutput(state, [&](Element at, Value value) {
       b.store(value, outputs, b.add(item.firstPartialOf(at.row), split), at.column);
     });
     b.forEach({tileOf(1), item.queryCount}, {state.max, state.sum}, [&](Element at) {
       Value logSum = b.add(at.inputs[0], Value(b.create<math::Log2Op>(at.inputs[1])));
-      b.store(logSum, logSums, 0, b.add(item.firstPartialOf(at.row), split));
+      b.store(logSum, logSums, b.add(item.firstPartialOf(at.row), split), 0);
     });
 
     Value counter = item[ItemField::Counter];
@@ -213,7 +238,7 @@ private:
         for (int64_t index = 0; index < together; ++index) {
           Value exists = b.less(b.add(firstSplit, index), splitCount);
           Value partial = b.add(firstPartial, index);
-          logs.push_back(b.select(exists, b.load(logSums, 0, partial, exists),
+          logs.push_back(b.select(exists, b.load(logSums, partial, 0, exists),
                                   -std::numeric_limits<double>::infinity()));
           values.push_back(b.load(outputs, partial, at.column, exists));
           max = b.max(max, logs.back());
@@ -253,6 +278,7 @@ private:
   tile::LayoutAttr layout;
   /// The position after the sequence's last token in the step.
   Value endKey;
+  std::optional<E4M3Operands> e4m3;
 };
 
 } // namespace
@@ -260,7 +286,9 @@ private:
 KernelCall emitAttention(llm::AttentionOp op, tile::AttentionScheduleAttr schedule, int64_t smCount,
                          Buffers &buffers) {
   auto layout = tile::LayoutAttr::getAccumulator(op.getContext(), schedule.getQueries());
-  KernelBuilder b(op, buffers, attentionShapeOf(op, /*context=*/1).kernelName(), layout.getWarps());
+  AttentionShape shape = attentionShapeOf(op, /*context=*/1);
+  int64_t blocks = smCount * shape.residentBlocks(schedule.getQueries());
+  KernelBuilder b(op, buffers, shape.kernelName(), layout.getWarps());
   if (hasTokenPerSequence(op))
     b.prefetchVectors(op);
   WorkList list(b, op,
@@ -268,10 +296,10 @@ KernelCall emitAttention(llm::AttentionOp op, tile::AttentionScheduleAttr schedu
                  .rangePages = schedule.getKeys() / format::pageSize,
                  .leastRanges = schedule.getLeastIterations(),
                  .mostSplits = schedule.getSplits(),
-                 .workers = smCount});
+                 .workers = blocks});
   list.forEachItem(
       [&](const WorkItem &item) { AttentionEmitter(b, op, schedule, list, item).emit(); });
-  return b.finish(smCount);
+  return b.finish(blocks);
 }
 
 } // namespace diecast

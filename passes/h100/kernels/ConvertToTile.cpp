@@ -44,6 +44,8 @@ FailureOr<KernelCall> emitKernel(llm::KernelOpInterface kernel, int64_t smCount,
       return op->emitError("its kernel cannot store these side outputs");
   if (auto commit = dyn_cast<llm::CommitOp>(op))
     return emitCommit(commit, buffers);
+  if (auto append = dyn_cast<llm::AppendE4M3Op>(op))
+    return emitAppendE4M3(append, buffers);
   Attribute schedule = kernel.getSchedule();
   auto rows = dyn_cast_if_present<tile::RowScheduleAttr>(schedule);
   if (auto map = dyn_cast<llm::MapOp>(op); map && rows)

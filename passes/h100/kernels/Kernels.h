@@ -10,6 +10,7 @@ KernelCall emitGemv(llm::FusedMatmulOp op, tile::GemvScheduleAttr schedule, Buff
 KernelCall emitGemm(llm::FusedMatmulOp op, tile::GemmScheduleAttr schedule, Buffers &buffers);
 KernelCall emitAttention(llm::AttentionOp op, tile::AttentionScheduleAttr schedule, int64_t smCount,
                          Buffers &buffers);
+KernelCall emitAppendE4M3(llm::AppendE4M3Op op, Buffers &buffers);
 KernelCall emitCommit(llm::CommitOp op, Buffers &buffers);
 
 /// The buffers of a matmul's input in e4m3: two numbers to a word, and a scale for each token.

@@ -91,6 +91,9 @@ ptx::Values lowerMma(ThreadBuilder &b, tile::MmaOp op, Lowerings::Operands<tile:
       Value warpgroup = b.div(ptx::uniformWarpIndex(b), tile::warpgroupWarps);
       address = b.linear(warpgroup, tile::warpgroupRows * slabRowBytes, address);
     }
+    // LLVM would keep all descriptors of deep e4m3 queries in registers throughout the loop.
+    if (op.getDepth() > tile::swizzleColumns)
+      address = ptx::pin(b, address).front();
     aDescriptors.emplace(b, address, shared, /*depthIsRows=*/false);
   } else {
     aWords = toWords(b, op.getA().getType(), operands.getA());
@@ -99,6 +102,8 @@ ptx::Values lowerMma(ThreadBuilder &b, tile::MmaOp op, Lowerings::Operands<tile:
   // Weights go to the tensor cores in batches, so that each is unpacked while the last is
   // multiplied.
   int64_t depth = op.getTransposed() ? bType.getRows() : bType.getColumns();
+  if (op.getDepth() != 0)
+    depth = op.getDepthAttr().getInt();
   int64_t batchDepth = op.getA().getDefiningOp<tile::DequantizeOp>() ? 2 * wgmmaDepth : depth;
   for (int64_t k = 0; k < depth; k += wgmmaDepth) {
     if (k % batchDepth == 0) {

@@ -40,7 +40,7 @@ ptx::Values combineWarps(ThreadBuilder &b, tile::ReduceOp op, const ThreadView &
   ThreadView to(b, op.getType());
   ptx::Values totals;
   for (int64_t r = 0; r < to.threadRows; ++r) {
-    Value row = b.min(to.row(b, r), to.rows - 1);
+    Value row = b.min(to.row(b, r), from.rows - 1);
     ptx::Values parts;
     for (int64_t warp = 0; warp < warps; ++warp)
       parts.push_back(ptx::loadShared(b, slot(row, b.i32(warp)), b.getF32Type()));

@@ -28,6 +28,8 @@ int64_t tileBytesOf(Operation *op) {
     return tile::transpositionBytes(sums.rows, sums.columns,
                                     isa<tile::TransposeOp>(op) ? 1 : splits);
   }
+  if (auto page = dyn_cast<tile::UnpackPageOp>(op))
+    return page.getValues().getType().getBytes();
   auto share = dyn_cast<tile::ShareOp>(op);
   return share ? share.getType().getBytes() : 0;
 }
@@ -157,6 +159,7 @@ struct ConvertToNVVMPass : impl::ConvertToNVVMBase<ConvertToNVVMPass> {
     addCollectiveLowerings(lowerings);
     addRecordLowerings(lowerings);
     addTransposeLowerings(lowerings);
+    addPageLowerings(lowerings);
     addAsyncLowerings(lowerings);
     // A choice among buffers or tensor maps is one among pointers.
     lowerings.add<arith::SelectOp>([](auto &b, auto op, auto) {

@@ -113,6 +113,7 @@ mlir::Value globalAddress(ThreadBuilder &b, mlir::Value buffer, mlir::Value row,
 void addMapLowerings(Lowerings &lowerings);
 void addCollectiveLowerings(Lowerings &lowerings);
 void addRecordLowerings(Lowerings &lowerings);
+void addPageLowerings(Lowerings &lowerings);
 void addTransposeLowerings(Lowerings &lowerings);
 void addAsyncLowerings(Lowerings &lowerings);
 

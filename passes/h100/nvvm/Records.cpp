@@ -6,6 +6,7 @@
 #include "runtime/format/Records.h"
 
 #include "passes/h100/nvvm/Lowering.h"
+#include "passes/h100/nvvm/Pairs.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
@@ -13,8 +14,6 @@ using namespace mlir;
 
 namespace diecast {
 namespace {
-
-constexpr int64_t inBothHalves(int64_t bits) { return bits * 0x10001; }
 
 /// One thread's part of its warpgroup's record.
 class RecordReader {
@@ -64,12 +63,12 @@ public:
       Value zeros = layout.format.hasZeroPoints ? header(layout.groupCount() + group)
                                                 : b.i32(inBothHalves(layout.zeroPoint()));
       for (int64_t row = 0; row < 2; ++row) {
-        Value factor = twice(b.mul(scale(scales, row), floatFactor()));
+        Value factor = twice(b, b.mul(scale(scales, row), floatFactor()), element);
         Value zero = b.keepBits(b.shiftRight(zeros, 16 * row), 0xFFFF);
         for (int64_t pair = group * groupPairs; pair < (group + 1) * groupPairs; ++pair) {
           Value word = stored[row * layout.rowWords() + pair / layout.wordPairs()];
           int64_t shift = pair % layout.wordPairs() * layout.format.bits();
-          Value values = layout.format.isFp8() ? floats(word, shift)
+          Value values = layout.format.isFp8() ? widenE4M3(b, word, shift / 8, element)
                                                : integers(b.shiftRight(word, shift), zero);
           values = b.mul(values, factor);
           for (int half : {0, 1})
@@ -89,40 +88,27 @@ private:
                     b.linear(line, format::recordLineBytes, start));
   }
 
-  Value asPair(Value word) { return b.create<LLVM::BitcastOp>(VectorType::get(2, element), word); }
-
-  Value twice(Value number) {
-    Value narrow = b.convert(number, element);
-    return asPair(ptx::packWords(b, {narrow, narrow}).front());
-  }
-
-  /// What the scale is multiplied by, for the exponent's other bias after `floats`.
+  /// What the scale is multiplied by.
   double floatFactor() const {
-    return layout.format.isFp8() ? (element.isBF16() ? 0x1p120 : 0x1p8) / format::e4m3ScaleDivisor
-                                 : 1;
-  }
-
-  /// The sign stays on top, and the other seven bits end where the fraction starts.
-  Value floats(Value word, int64_t shift) {
-    Value high = b.shiftLeft(word, 8 - shift);
-    Value magnitude =
-        b.shiftRight(b.keepBits(high, inBothHalves(0x7F00)), element.isBF16() ? 4 : 1);
-    return asPair(b.create<arith::OrIOp>(b.keepBits(high, inBothHalves(0x8000)), magnitude));
+    return layout.format.isFp8() ? widenedE4M3Divisor(element) / format::e4m3ScaleDivisor : 1;
   }
 
   /// Exactly `level - zero`. From `base` up, a float's last place is 1.
   Value integers(Value word, Value zero) {
     double base = element.isBF16() ? 128 : 1024;
     auto aboveBase = [&](int64_t mask) {
-      return asPair(ptx::maskAndSet(b, word, inBothHalves(mask),
-                                    inBothHalves(element.isBF16() ? 0x4300 : 0x6400)));
+      return asPair(b,
+                    ptx::maskAndSet(b, word, inBothHalves(mask),
+                                    inBothHalves(element.isBF16() ? 0x4300 : 0x6400)),
+                    element);
     };
     Value zeroPoint = b.toFloat(zero);
     if (layout.format.bits() == 4 || !element.isBF16())
-      return b.sub(aboveBase((1 << layout.format.bits()) - 1), twice(b.add(zeroPoint, base)));
+      return b.sub(aboveBase((1 << layout.format.bits()) - 1),
+                   twice(b, b.add(zeroPoint, base), element));
     // A bf16 has room for seven bits. The eighth doubles the base, and is added apart.
-    return b.add(b.sub(aboveBase(0x7F), twice(b.f32(2 * base))),
-                 b.sub(aboveBase(0x80), twice(zeroPoint)));
+    return b.add(b.sub(aboveBase(0x7F), twice(b, b.f32(2 * base), element)),
+                 b.sub(aboveBase(0x80), twice(b, zeroPoint, element)));
   }
 
   ThreadBuilder &b;

@@ -24,17 +24,23 @@ LogicalResult findRings(tile::StreamOp stream, SmallVectorImpl<Ring> &rings) {
         !llvm::all_of(argument.getUsers(), llvm::IsaPred<tile::MmaOp, tile::ClearRowsOp>);
     if (isLoaded && users.size() == 1 && firstUser->getNumResults() != 0)
       users = usersInOrder(firstUser->getResult(0));
+    // A page is unpacked while its keys are multiplied.
+    Operation *lastUser = users.empty() ? nullptr : users.back();
+    if (isa_and_present<tile::UnpackPageOp>(lastUser))
+      users.pop_back();
     auto product = users.empty() ? nullptr : dyn_cast<tile::MmaOp>(users.back());
     auto wait = product && product->hasOneUse() ? dyn_cast<tile::MmaWaitOp>(*product->user_begin())
                                                 : nullptr;
-    if (!wait || wait->getBlock() != product->getBlock())
+    if (!wait || wait->getBlock() != product->getBlock() || wait->isBeforeInBlock(lastUser))
       return stream.emitOpError("must use each operand last in a tile.mma that it waits for");
     auto *ring = llvm::find_if(rings, [&](Ring &known) { return known.product == product; });
     if (ring == rings.end())
       ring = &rings.emplace_back(Ring{product, wait, firstUser, {}, {}, {}});
     if (firstUser->isBeforeInBlock(ring->firstUser))
       ring->firstUser = firstUser;
-    ring->isLoaded |= isLoaded;
+    // Unpacking a page ends in a proxy fence of its own.
+    ring->isLoaded |=
+        isLoaded && llvm::none_of(argument.getUsers(), llvm::IsaPred<tile::UnpackPageOp>);
     ring->operands.push_back({fetched.getDefiningOp<tile::FetchOp>(), argument, {}});
   }
   return success();

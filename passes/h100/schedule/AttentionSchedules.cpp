@@ -17,6 +17,24 @@ int64_t attentionSplits(const AttentionShape &shape, int64_t leastPages, int64_t
                   std::clamp<int64_t>(smCount / shape.kvHeadCount, 16, attentionSplitLimit));
 }
 
+/// Of one head's keys and values in shared memory.
+int64_t pageTileBytes(const AttentionShape &shape) {
+  return format::pageSize * shape.width() * (shape.hasE4M3Cache ? 2 : 4);
+}
+
+/// Over an e4m3 cache, the queries are two terms, with tiles for few and for many of them. The
+/// values of a page are widened, and a stage has a tile of scales.
+int64_t sharedTileBytes(const AttentionShape &shape, tile::AttentionScheduleAttr schedule) {
+  int64_t stageBytes = schedule.getKeys() / format::pageSize * pageTileBytes(shape);
+  if (!shape.hasE4M3Cache)
+    return schedule.getQueries() * shape.width() * 2 + schedule.getStages() * stageBytes;
+  constexpr int64_t scaleBytes = tile::boxStride(format::E4M3Page::scaleLines) * 128;
+  int64_t queryTiles = 4 * shape.groupSize > schedule.getQueries() ? 2 : 4;
+  return queryTiles * schedule.getQueries() *
+             static_cast<int64_t>(llvm::alignTo(shape.width(), 128)) +
+         pageTileBytes(shape) + schedule.getStages() * (stageBytes + scaleBytes);
+}
+
 /// Merging costs about as much as a few pages do, and reads every split's partial result.
 constexpr int64_t usualLeastPages = 4;
 
@@ -24,11 +42,15 @@ SmallVector<tile::AttentionScheduleAttr>
 decodeCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCount) {
   // A group of more heads than a warpgroup has rows still shares one read of the cache.
   int64_t queries = (shape.groupSize > tile::warpgroupRows ? 2 : 1) * tile::warpgroupRows;
-  // At most 96 KiB, which leaves room for the next kernel's blocks.
-  int64_t stages = std::clamp<int64_t>(96 * 1024 / (format::pageSize * shape.width() * 4), 2, 4);
+  // At most 96 KiB on an SM, which leaves room for the next kernel's blocks.
+  int64_t blocks = shape.residentBlocks(queries);
+  int64_t stages =
+      std::clamp<int64_t>(96 * 1024 / blocks / pageTileBytes(shape), 2, shape.hasE4M3Cache ? 6 : 4);
+  // Each split takes room for every sequence, so those of a large step only reach every SM.
+  int64_t reached = shape.isSmallBatch ? smCount * blocks : smCount;
   llvm::SetVector<tile::AttentionScheduleAttr> schedules;
   for (int64_t leastPages : {usualLeastPages, int64_t{2}, int64_t{8}, int64_t{1}}) {
-    int64_t splits = attentionSplits(shape, leastPages, smCount);
+    int64_t splits = attentionSplits(shape, leastPages, reached);
     schedules.insert(tile::AttentionScheduleAttr::get(context, queries, format::pageSize, stages,
                                                       splits, splits > 1 ? leastPages : 1, false));
   }
@@ -39,7 +61,8 @@ decodeCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCo
 
 SmallVector<tile::AttentionScheduleAttr>
 attentionCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCount) {
-  if (shape.isSmallBatch)
+  // With half the bytes, decode's tile also does enough work on each for a prompt.
+  if (shape.isSmallBatch || shape.hasE4M3Cache)
     return decodeCandidates(context, shape, smCount);
   // A chunk may lie anywhere in a sequence, so its time is not known. It gets the widest tile that
   // the registers hold, unless that would leave SMs idle. A token that decodes takes a tile of its
@@ -70,12 +93,13 @@ bool fits(const AttentionShape &shape, tile::AttentionScheduleAttr schedule) {
   int64_t queries = schedule.getQueries();
   int64_t keys = schedule.getKeys();
   int64_t width = shape.width();
+  if (shape.hasE4M3Cache && (queries > 128 || keys != format::pageSize || schedule.getStaggered()))
+    return false;
   return (queries == 64 || queries == 128 || queries == shape.mostQueries()) &&
          (keys == format::pageSize || (keys == 2 * format::pageSize && width <= 128)) &&
          schedule.getStages() >= 2 && schedule.getStages() <= mostStages &&
-         (queries + 2 * schedule.getStages() * keys) * width * 2 <= tileBytesLimit &&
-         schedule.getSplits() >= 1 && schedule.getSplits() <= attentionSplitLimit &&
-         schedule.getLeastIterations() >= 1;
+         sharedTileBytes(shape, schedule) <= tileBytesLimit && schedule.getSplits() >= 1 &&
+         schedule.getSplits() <= attentionSplitLimit && schedule.getLeastIterations() >= 1;
 }
 
 } // namespace diecast

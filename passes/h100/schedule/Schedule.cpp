@@ -139,12 +139,20 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
     return success();
   }
 
+  LogicalResult schedule(llm::AppendE4M3Op append) {
+    int64_t tiles = llvm::divideCeilSigned(tokenCapacity(append.getKeys()), appendTileTokens) *
+                    append.getHeadCount();
+    append->setAttr(plan::workKey,
+                    describeWork(&getContext(), estimateCopy(tiles, bytesReadAndWritten(append))));
+    return success();
+  }
+
   LogicalResult schedule(func::FuncOp function) {
     if (!function->hasAttrOfType<llm::EntryAttr>(llm::EntryAttr::key))
       return function.emitError("is no entry point; run llm-specialize first");
     for (auto op : function.getOps<llm::KernelOpInterface>())
       if (failed(llvm::TypeSwitch<Operation *, LogicalResult>(op)
-                     .Case<llm::MapOp, llm::FusedMatmulOp, llm::AttentionOp>(
+                     .Case<llm::MapOp, llm::FusedMatmulOp, llm::AppendE4M3Op, llm::AttentionOp>(
                          [&](auto kernel) { return schedule(kernel); })
                      .Case([](llm::CommitOp) { return success(); })
                      .Default([](Operation *other) {
@@ -202,7 +210,8 @@ AttentionShape attentionShapeOf(llm::AttentionOp op, int64_t context) {
           sequences,
           !op.getWindow() && plainScaleOf(op),
           isSmallBatch(op),
-          entryOf(op).getSequences() > 1};
+          entryOf(op).getSequences() > 1,
+          op.hasE4M3Cache()};
 }
 
 } // namespace diecast

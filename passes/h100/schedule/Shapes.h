@@ -53,6 +53,9 @@ struct MatmulShape {
   }
 };
 
+/// The most tokens of one head that a block appends to an e4m3 cache.
+constexpr int64_t appendTileTokens = 32;
+
 /// The step that an entry is tuned for: one token of each of many sequences, or many tokens of one.
 struct AttentionShape {
   /// Of each sequence.
@@ -70,6 +73,7 @@ struct AttentionShape {
   bool isSmallBatch = false;
   /// Whether a step may hold tokens that decode beside those of a prompt.
   bool isMixed = false;
+  bool hasE4M3Cache = false;
 
   /// The head size in whole swizzle spans.
   int64_t width() const {
@@ -77,12 +81,24 @@ struct AttentionShape {
   }
   /// The tallest tile that the registers hold.
   int64_t mostQueries() const { return isPlain && width() == tile::swizzleColumns ? 192 : 128; }
+  /// What one KV head keeps of a position.
+  int64_t positionBytes() const {
+    return hasE4M3Cache ? format::E4M3Page{headSize}.positionBytes() : 4 * headSize;
+  }
+  /// The blocks on each SM. An e4m3 page of a head of 128 arrives in about the time that one
+  /// warpgroup takes for it, so two take turns on the tensor cores, where the registers allow that.
+  /// In the smallest steps, the next kernel has better use for those.
+  int64_t residentBlocks(int64_t queries) const {
+    int64_t widest = tokens * sequences > 8 ? 128 : 64;
+    return hasE4M3Cache && queries == tile::warpgroupRows && width() <= widest ? 2 : 1;
+  }
   int64_t queryTiles(int64_t queries) const {
     return llvm::divideCeilSigned(tokens * groupSize, queries) * kvHeadCount * sequences;
   }
   /// Such as "attention_32x8x128".
   std::string kernelName() const {
-    return llvm::formatv("attention_{0}x{1}x{2}", kvHeadCount * groupSize, kvHeadCount, headSize);
+    return llvm::formatv("attention_{0}{1}x{2}x{3}", hasE4M3Cache ? "e4m3_" : "",
+                         kvHeadCount * groupSize, kvHeadCount, headSize);
   }
 };
 

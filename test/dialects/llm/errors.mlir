@@ -575,3 +575,34 @@ func.func @wideHead(%cache: tensor<?x2x264xf32>, %x: f32) -> tensor<?x2x264xf32>
   }
   return %0 : tensor<?x2x264xf32>
 }
+
+// -----
+
+func.func @scales(%scales: tensor<2x3xf32>) {
+  // expected-error @+1 {{needs two rows of scales for its 2 heads}}
+  %keys, %values = llm.append_e4m3 to 0 scales(%scales : tensor<2x3xf32>) : tensor<?x2x16xf8E4M3FN> key {
+  ^bb0(%token: i32, %head: i32, %i: i32):
+    %x = arith.sitofp %i : i32 to f32
+    llm.yield %x
+  } value {
+  ^bb0(%token: i32, %head: i32, %i: i32):
+    %x = arith.sitofp %i : i32 to f32
+    llm.yield %x
+  }
+  return
+}
+
+// -----
+
+func.func @foreignCache(%cache: tensor<?x2x16xf8E4M3FN>) {
+  // expected-error @+1 {{takes e4m3 only as the keys and the values of one llm.append_e4m3}}
+  %0 = llm.attention %cache, %cache : tensor<?x2x16xf8E4M3FN> -> tensor<?x2x16xf32> query {
+  ^bb0(%token: i32, %head: i32, %i: i32):
+    %x = arith.sitofp %i : i32 to f32
+    llm.yield %x
+  } score {
+  ^bb0(%dot: f32):
+    llm.yield %dot
+  }
+  return
+}

@@ -324,3 +324,37 @@ tile.kernel @splitIntegers warps 4 {
   %0:2 = tile.split_record <int4, group = 32> from %records
     : (!records) -> (tensor<64x64xbf16, #accumulator>, tensor<64x1xf32, #accumulator>)
 }
+
+// -----
+
+!page = !tile.shared<64, 64, bf16>
+!scales = !tile.shared<8, 64, bf16>
+!row = tensor<1x64xf32, #tile.layout<2, lanes [8, 4], warps [4, 1]>>
+func.func @narrowPage(%page: !page, %scales: !scales, %written: i32) {
+  // expected-error @+1 {{takes a page of 64 positions and its scales to values of the page's type}}
+  %values, %keys = tile.unpack_page %page, %scales written %written head 128 : (!page, !scales, i32) -> (!page, !row)
+  return
+}
+
+// -----
+
+!page = !tile.shared<64, 64, bf16>
+!scales = !tile.shared<8, 64, bf16>
+!row = tensor<1x64xf32, #tile.layout<2, lanes [1, 32], warps [4, 1]>>
+func.func @keyScales(%page: !page, %scales: !scales, %written: i32) {
+  // expected-error @+1 {{gives the keys' scales as an f32 row of one or two warpgroups' sums}}
+  %values, %keys = tile.unpack_page %page, %scales written %written head 64 : (!page, !scales, i32) -> (!page, !row)
+  return
+}
+
+// -----
+
+!narrow = !tile.shared<64, 64, bf16>
+!wide = !tile.shared<64, 128, bf16>
+!sums = !tile.pending<tensor<64x64xf32, #tile.layout<2, lanes [8, 4], warps [4, 1]>>>
+func.func @depth(%a: !narrow, %b: !wide) {
+  %0 = tile.mma %a, %b {depth = 48} : (!narrow, !wide) -> !sums
+  // expected-error @+1 {{cannot multiply}}
+  %1 = tile.mma %a, %b {depth = 80} : (!narrow, !wide) -> !sums
+  return
+}
