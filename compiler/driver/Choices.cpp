@@ -44,6 +44,9 @@ llvm::Expected<Choices> readChoices(const CompileOptions &options) {
   DIECAST_CHECK(choose(options).moveInto(choices.target));
   if (!choices.target->supports(choices.quantType))
     return makeError("--quant {0} is for --target h100; use int8 or int4", options.quant);
+  if (options.kvDtype == "fp8" && !choices.target->supportsFp8Cache())
+    return makeError("--kv-dtype fp8 is for --target h100; leave it out for the {0}",
+                     choices.target->title());
   return choices;
 }
 

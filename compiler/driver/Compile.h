@@ -27,6 +27,7 @@ struct CompileOptions {
   std::optional<int64_t> context;
   std::optional<int64_t> smCount;
   std::string dtype = "auto";
+  std::string kvDtype = "auto";
   std::string quant = "none";
   std::string groupSize;
   std::string emit = "exe";

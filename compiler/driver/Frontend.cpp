@@ -64,6 +64,10 @@ llvm::Error Frontend::importModel() {
   DIECAST_CHECK(reader->import(context, request).moveInto(model));
   manifest.context = request.context;
   DIECAST_CHECK(stored ? adoptStoredFormat() : chooseFormat());
+  manifest.hasFp8Cache = options.kvDtype == "auto"
+                             ? model.declaresFp8Cache && choices.target->supportsFp8Cache()
+                             : options.kvDtype == "fp8";
+  markCacheType(*model.module);
   describeModel();
   return describeSampling();
 }
@@ -91,6 +95,14 @@ void Frontend::markStoredFormats(mlir::ModuleOp module) const {
       weight.getResult().setType(
           weight.getType().cloneWithEncoding(llm::QuantizedAttr::of(module.getContext(), format)));
     });
+}
+
+void Frontend::markCacheType(mlir::ModuleOp module) const {
+  mlir::Operation &function = module.getBody()->front();
+  if (manifest.hasFp8Cache)
+    function.setAttr(llm::e4m3CachesKey, mlir::UnitAttr::get(module.getContext()));
+  else
+    function.removeAttr(llm::e4m3CachesKey);
 }
 
 llvm::Error Frontend::adoptStoredFormat() {
@@ -189,8 +201,9 @@ std::string Frontend::describeMatrices() const {
 void Frontend::noteChoices() const {
   for (const std::string &note : model.notes)
     printNote("{0}", note);
-  printNote("{0}: {1} in {2}, context {3}, for {4}{5}", manifest.name, manifest.family,
-            describeMatrices(), manifest.context, choices.target->variant(),
+  printNote("{0}: {1} in {2}{3}, context {4}, for {5}{6}", manifest.name, manifest.family,
+            describeMatrices(), manifest.hasFp8Cache ? ", KV cache in fp8" : "", manifest.context,
+            choices.target->variant(),
             codec.vocabulary.blob.empty() ? "; with no tokenizer it works on ids alone" : "");
   if (codec.vocabulary.tokenCount > model.vocabularySize)
     printNote("the tokenizer has {0} tokens and the model only {1}; a prompt with any of the "

@@ -30,6 +30,8 @@ public:
   BackendOptions backendOptions() const;
   /// Gives the weights of a module the formats that the file of --weights has, if there is one.
   void markStoredFormats(mlir::ModuleOp module) const;
+  /// Asks for e4m3 caches in a module, if the manifest has them.
+  void markCacheType(mlir::ModuleOp module) const;
 
   std::unique_ptr<ModelReader> reader;
   TextCodec codec;

@@ -32,7 +32,8 @@ bool isHopper(int ordinal) {
 std::string pickTarget(const CompileOptions &options, int device) {
   if (!options.cpu.empty() || options.dtype == "f32")
     return "cpu";
-  return options.smCount || options.quant == "fp8" || isHopper(device) ? "h100" : "cpu";
+  bool needsH100 = options.smCount || options.quant == "fp8" || options.kvDtype == "fp8";
+  return needsH100 || isHopper(device) ? "h100" : "cpu";
 }
 
 /// A program can set a file's time of modification back, but not its time of change.
@@ -58,11 +59,11 @@ std::string describeRequest(const CompileOptions &options, const Choices &choice
                             const ModelSource &source) {
   // Naming every field makes a new option a compile error here, and not a stale artifact.
   const auto &[model, output, revision, tokenizerFolder, weightsFile, targetName, cpu, batch,
-               context, smCount, dtype, quant, groupSize, emit, stopAfter, reportFile,
+               context, smCount, dtype, kvDtype, quant, groupSize, emit, stopAfter, reportFile,
                randomWeightsSeed, disabledFusions, ignoredSettings, autotune, tuningFile,
                candidate] = options;
   std::string digest = digestOf({resolvePath(model), revision, resolvePath(tokenizerFolder),
-                                 choices.target->variant(), dtype,
+                                 choices.target->variant(), dtype, kvDtype,
                                  llvm::formatv("{0} {1} {2} {3} {4}", batch, context.value_or(0),
                                                quant, choices.groupSize, candidate),
                                  randomWeightsSeed ? std::to_string(*randomWeightsSeed) : "",

@@ -38,6 +38,7 @@ llvm::Expected<Schedules> Tuner::choose(const Frontend &frontend, const Target &
     mlir::OwningOpRef<mlir::ModuleOp> cut;
     DIECAST_CHECK(frontend.reader->cutDown(frontend.model).moveInto(cut));
     frontend.markStoredFormats(*cut);
+    frontend.markCacheType(*cut);
     Schedules fastest;
     DIECAST_CHECK(autotune(*cut, target, backend, frontend.manifest).moveInto(fastest));
     file.update(section, fastest);

@@ -1,6 +1,7 @@
 // Whatever made the module, its `llm.weight` ops are the one list of what a checkpoint must hold.
 #include "compiler/import/Import.h"
 
+#include "compiler/import/CacheScales.h"
 #include "compiler/import/Decoder.h"
 #include "compiler/import/Elements.h"
 #include "compiler/import/QuantizedWeights.h"
@@ -178,8 +179,11 @@ llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const De
   mlir::Type matrixType = chooseMatrixType(context, type, stored);
   ImportedModel model;
   Decoder decoder = buildDecoder(context, config, *tables, matrixType);
-  if (config.quantized)
+  if (config.quantized) {
+    model.declaresFp8Cache = config.quantized->hasFp8Cache;
+    DIECAST_CHECK(stateCacheScales(*decoder.module, config, checkpoint));
     DIECAST_CHECK(markQuantized(decoder, config, checkpoint));
+  }
   model.module = std::move(decoder.module);
   model.vocabularySize = config.vocabularySize;
   model.identity = spellIdentity(config);

@@ -17,6 +17,8 @@ struct ImportedModel {
   format::WeightFormat matrices;
   /// Of all the matrices.
   std::set<format::QuantType> quantTypes;
+  /// Whether the checkpoint was made for an fp8 KV cache.
+  bool declaresFp8Cache = false;
   /// The weights that have a role.
   llvm::StringSet<> tables;
   /// The weights of which a token needs only one row.

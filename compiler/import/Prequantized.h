@@ -20,8 +20,8 @@ struct QuantizedMatrix {
 llvm::Expected<QuantizedMatrix> claimQuantized(Checkpoint &checkpoint, MatrixFormat format,
                                                llvm::StringRef module, int64_t rows, int64_t depth);
 
-/// Drops the fixed scales of activations and of the KV cache. Diecast finds scales for each token,
-/// or keeps those numbers in 16 bits.
+/// Drops the fixed scales of activations and of the KV cache, of which none is a weight. Diecast
+/// finds scales of activations for each token, or keeps those numbers in 16 bits.
 void forgetActivationScales(Checkpoint &checkpoint);
 
 } // namespace diecast

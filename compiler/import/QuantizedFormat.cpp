@@ -141,6 +141,17 @@ std::optional<MatrixFormat> readModelOptAlgorithm(const Settings &settings) {
   return std::nullopt;
 }
 
+/// compressed-tensors describes the numbers, ModelOpt names them, and AutoFP8, which has no others,
+/// says "static". A cache of any other kind keeps 16 bits, which loses nothing.
+bool declaresFp8Cache(const Settings &settings) {
+  constexpr llvm::StringLiteral key = "kv_cache_scheme";
+  if (!settings.holdsSection(key))
+    return llvm::is_contained({"fp8", "static"},
+                              lowerText(settings, eitherKey(settings, key, "kv_cache_quant_algo")));
+  Settings scheme = settings.section(key);
+  return lowerText(scheme, "type") == "float" && scheme.integer("num_bits", 0, 32).value_or(8) == 8;
+}
+
 class RuleReader {
 public:
   /// ModelOpt nests its settings.
@@ -164,7 +175,7 @@ public:
       settings.refuse("quant_method",
                       "the supported methods are awq, gptq, auto-round, fp8, fbgemm_fp8, "
                       "compressed-tensors and modelopt; use the model's original and --quant");
-    return {std::move(rules)};
+    return {std::move(rules), declaresFp8Cache(settings)};
   }
 
 private:

@@ -55,6 +55,7 @@ struct QuantizedFormat {
 
   /// The first that fits a matrix decides. There are none if only the KV cache is quantized.
   std::vector<Rule> rules;
+  bool hasFp8Cache = false;
 
   /// For the module that goes by any of these names.
   llvm::Expected<std::optional<MatrixFormat>> formatOf(llvm::ArrayRef<std::string> names,

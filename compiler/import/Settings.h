@@ -28,6 +28,7 @@ public:
   std::vector<std::string> keys() const;
   /// Whether the key is there, even as null.
   bool mentions(llvm::StringRef key) const { return object->get(key) != nullptr; }
+  bool holdsSection(llvm::StringRef key) const { return object->getObject(key) != nullptr; }
   /// Whether Python would call the value true.
   bool isSet(llvm::StringRef key) const;
 

@@ -60,6 +60,7 @@ public:
   void describe(format::Manifest &manifest) const override { manifest.smCount = smCount; }
   std::optional<uint64_t> deviceMemory() const override { return format::h100MemoryBytes; }
   bool supports(format::QuantType) const override { return true; }
+  bool supportsFp8Cache() const override { return true; }
   Stages stages(const PipelineOptions &options) const override {
     return h100Stages(options, smCount);
   }

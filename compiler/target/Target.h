@@ -21,6 +21,7 @@ public:
   /// The memory of the usual device, unless the model runs in that of the host.
   virtual std::optional<uint64_t> deviceMemory() const = 0;
   virtual bool supports(format::QuantType type) const = 0;
+  virtual bool supportsFp8Cache() const { return false; }
 
   virtual Stages stages(const PipelineOptions &options) const = 0;
   llvm::Error lower(mlir::ModuleOp module, const BackendOptions &options) const {

@@ -44,6 +44,8 @@ Record describeModel(const format::Payload &payload) {
       {"context", manifest.context},
       {"batch", manifest.batch},
       {"dtype", std::string(format::nameOf(manifest.matrices.type))},
+      {"kv_dtype",
+       std::string(manifest.hasFp8Cache ? "fp8" : format::nameOf(manifest.matrices.type))},
       {"quantization", std::string(format::nameOf(manifest.matrices.quantType))},
       describeGroupSize(manifest),
       {"target", std::string(manifest.cpu ? "cpu" : "h100")},

@@ -118,6 +118,11 @@ std::string adviseToFit(const Manifest &manifest, const Plan &plan, uint64_t ava
     offer(manifest.cpu ? "--quant int8" : "--quant fp8");
   if (fitsIn(4))
     offer("--quant int4");
+  // The scales of an fp8 cache add at most a sixteenth to a head of 64 or more.
+  uint64_t cacheSaved = bytesPerSequence(manifest, plan) / 32 * 15;
+  if (!manifest.cpu && !manifest.hasFp8Cache &&
+      leastBytes(manifest, plan) - cacheSaved <= available)
+    offer("--kv-dtype fp8");
   return options.empty() ? "compile a smaller model, or combine --quant with a smaller --context"
                          : "compile it with " + options;
 }

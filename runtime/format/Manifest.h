@@ -56,8 +56,9 @@ struct Manifest {
   std::optional<CpuFeatures> cpu;
   /// The SM count that the schedule is tuned for.
   int64_t smCount = 132;
-  /// The format of most of the matrices. Its `type` is also that of the KV cache.
+  /// The format of most of the matrices. Its `type` is also that of a KV cache that is not fp8.
   WeightFormat matrices;
+  bool hasFp8Cache = false;
   /// Bytes of the matrices of the layers, which are those that a narrower format is sure to shrink.
   uint64_t layerWeightBytes = 0;
   /// Bytes of weights that a decode step reads: all but the unused rows of an untied embedding.

@@ -34,11 +34,11 @@ void visitFields(CpuFeatures &record, auto &visit) {
 
 void visitFields(Manifest &record, auto &visit) {
   auto &[name, source, family, figures, vocabularySize, drawnAmong, context, batch, cpu, smCount,
-         matrices, layerWeightBytes, weightBytesPerToken, eosIds, sampling, randomWeightsSeed,
-         fingerprints] = record;
+         matrices, hasFp8Cache, layerWeightBytes, weightBytesPerToken, eosIds, sampling,
+         randomWeightsSeed, fingerprints] = record;
   visit(name, source, family, figures, vocabularySize, drawnAmong, context, batch, cpu, smCount,
-        matrices, layerWeightBytes, weightBytesPerToken, eosIds, sampling, randomWeightsSeed,
-        fingerprints);
+        matrices, hasFp8Cache, layerWeightBytes, weightBytesPerToken, eosIds, sampling,
+        randomWeightsSeed, fingerprints);
 }
 
 void visitFields(WeightFormat &record, auto &visit) {

@@ -15,6 +15,7 @@ from e2e.test_stored_formats import IDS, MODEL, STORED
 from support.marks import long
 from tools.common.accuracy import check, fusions_of, without
 from tools.common.dequantized import write_dequantized
+from tools.common.fp8_cache import with_e4m3_cache
 from tools.common.models import Reference, edit_json, random_ids, read_tensors, write_tensors
 from tools.common.panels import read_matrices
 from tools.common.prequantized import (
@@ -83,7 +84,8 @@ def prequantized(tiny_model, tmp_path):
 
 def check_on(compiled, target, stored, plain, *flags):
     artifact = compiled(stored, "--target", target, *SHORT, *flags)
-    check(artifact, plain, 9, reference=with_int8_activations if target == "cpu" else Reference.of)
+    on_h100 = with_e4m3_cache if artifact.info()["kv_dtype"] == "fp8" else Reference.of
+    check(artifact, plain, 9, reference=with_int8_activations if target == "cpu" else on_h100)
     return artifact
 
 
@@ -300,7 +302,7 @@ def test_scales_for_the_cache(prequantized, compiled, config, scales):
     stored, plain = prequantized(config)
     added = {f"{LAYER}.self_attn.{name}": torch.tensor([0.01]) for name in scales}
     write_tensors(stored, read_tensors(stored) | added)
-    check_on(compiled, "h100", stored, plain)
+    assert check_on(compiled, "h100", stored, plain).info()["kv_dtype"] == "fp8"
 
 
 def test_only_the_cache_is_quantized(diecast, own_model):

@@ -76,6 +76,7 @@ def produced(tiny_model, tmp_path_factory):
 def test_the_model_is_the_one_that_the_quantizer_made(diecast, produced, compiled, name, target):
     stored, plain = produced(name)
     artifact = check_on(compiled, target, stored, plain)
+    assert (artifact.info()["kv_dtype"] == "fp8") == (target == "h100" and "cache" in name)
     exact, matrices = read_tensors(plain), read_matrices(artifact.weights)
     if name in SCALED:
         return

@@ -40,6 +40,7 @@ def alone(artifact, lines, *flags):
         ("cpu", GEMMA, "--batch 4 --quant int4"),
         ("h100", MODELS["deep"], "--batch 4 --quant fp8"),
         ("h100", GEMMA, "--batch 4"),
+        ("h100", GEMMA, "--batch 4 --kv-dtype fp8"),
         long("cpu", MODELS["window"], "--batch 4 --quant int8"),
         long("cpu", MODELS["odd"], "--batch 4 --dtype f16"),
         long("cpu", MODELS["odd"], "--batch 4 --dtype f32"),
@@ -50,6 +51,7 @@ def alone(artifact, lines, *flags):
         # Here prompts and generated tokens share their steps.
         long("h100", MODELS["deep"], "--batch 256"),
         long("h100", MODELS["deep"], "--batch 256 --quant fp8"),
+        long("h100", MODELS["deep"], "--batch 256 --quant fp8 --kv-dtype fp8"),
     ],
     ids=lambda value: value.get("family", "llama") if isinstance(value, dict) else value,
 )

@@ -92,6 +92,8 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
   number("--sms", options.smCount, 1, 1024, "The SM count to tune for (default: 132)");
   choice("--dtype", options.dtype, {"auto", "bf16", "f16", "f32"},
          "The type of the matrices and the KV cache; auto keeps a 16-bit checkpoint's own");
+  choice("--kv-dtype", options.kvDtype, {"auto", "fp8", "16bit"},
+         "The KV cache's type on the H100; auto is 16bit, unless the checkpoint declares fp8");
   std::vector<std::string> quantNames;
   quantNames.reserve(diecast::format::quantTypes.size());
   for (const diecast::format::QuantTypeInfo &info : diecast::format::quantTypes)

@@ -62,6 +62,13 @@ def test_a_hopper_gpu_is_preferred(runner, tiny_model, diecast_sim):
     assert runner.target() == "cpu"
 
 
+def test_the_type_of_the_cache_is_in_the_key(runner, tiny_model, diecast_sim):
+    runner.command = [diecast_sim, "--", *runner.command]
+    del runner.environment["CUDA_VISIBLE_DEVICES"]
+    flags = [("--kv-dtype", "fp8"), (), ("--kv-dtype", "fp8")]
+    assert [runner.compiles(tiny_model(), *one) for one in flags] == [True, True, False]
+
+
 def test_each_change_compiles_anew(runner, own_model):
     folder = own_model()
     words = (folder, "--ids", "1,2", *SMALL, *GREEDY)
