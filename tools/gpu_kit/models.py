@@ -11,6 +11,7 @@ import numpy as np
 from tools.common.accuracy import BIASED, GROUPS, VARIANTS, sizes
 from tools.common.dequantized import reference_for, write_dequantized
 from tools.common.families import FAMILIES
+from tools.common.fp8_cache import with_e4m3_cache
 from tools.common.models import logits_of, random_ids, read_tensors, write_model, write_tensors
 from tools.common.prequantized import DESC_ACT, write_quantized
 from tools.common.programs import run
@@ -39,6 +40,7 @@ class TinyModel:
     batch: Batching | None = None
     stored_as: dict[str, Any] | None = None
     """The `quantization_config` of a checkpoint that is quantized already."""
+    kv_dtype: str = "auto"
 
 
 # A schedule for two SMs takes the tiles and clusters that a full-size model gets on 132.
@@ -66,6 +68,8 @@ MODELS = {
     "fp8": TinyModel(sizes(256, 1100, 64, 2, 1, head=128), 300, LARGE_TILES, quant="fp8"),
     "int8_splits": TinyModel(sizes(256, 1100, 64, 2, 1, head=64), quant="int8"),
     "desc_act": TinyModel(sizes(256, 320, 64, 2, 1, head=64) | ONE_LAYER, stored_as=DESC_ACT),
+    "fp8_cache": TinyModel(VARIANTS["qwen3"], 300, ("--context", 512), kv_dtype="fp8"),
+    "fp8_cache_f16": TinyModel(VARIANTS["head256"] | VARIANTS["f16"], kv_dtype="fp8"),
     "chunks": TinyModel(sizes(64, 64, 64, 2, 1, 64) | {"max_position_embeddings": 2304}, 2200, ()),
     "odd_sizes": TinyModel(GROUPS["group3"] | BIASED),
     "head80": TinyModel(VARIANTS["head80"]),
@@ -77,6 +81,9 @@ MODELS = {
     "mistral": TinyModel(FAMILIES["mistral"] | SMALL, 200, FIVE_PAGES, batch=MIXED),
     "gemma2": TinyModel(FAMILIES["gemma2"] | SMALL, 200, FIVE_PAGES, batch=MIXED),
     "gemma3": TinyModel(FAMILIES["gemma3"] | SMALL, 200, FIVE_PAGES, batch=MIXED),
+    "gemma2_fp8_cache": TinyModel(
+        FAMILIES["gemma2"] | SMALL, 200, FIVE_PAGES, batch=MIXED, kv_dtype="fp8"
+    ),
     "long_and_short": TinyModel(
         SMALL | {"max_position_embeddings": 4224}, flags=("--context", 4224), batch=LONG_AND_SHORT
     ),
@@ -98,7 +105,8 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
         tensors = read_tensors(folder)
         tensors["model.layers.0.self_attn.q_proj.weight"] *= model.query_scale
         write_tensors(folder, tensors)
-        flags = ("--quant", model.quant, "--batch", model.batch.size if model.batch else 1)
+        formats = ("--quant", model.quant, "--kv-dtype", model.kv_dtype)
+        flags = (*formats, "--batch", model.batch.size if model.batch else 1)
         stored = folder
         if model.stored_as:
             stored, folder = write_quantized(folder, Path(temporary), model.stored_as)
@@ -110,6 +118,8 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
         for _ in range(DECODED):
             ids.append(int(logits_of(folder, ids)[-1].argmax()))
         oracle = reference_for(model.quant, model.prompt_tokens)
+        if model.kv_dtype == "fp8":
+            oracle = with_e4m3_cache
         reference, batch = oracle(folder, ids), {}
         if model.batch:
             batch = record_batch(oracle, folder, vocabulary, model.batch.prompt_tokens)

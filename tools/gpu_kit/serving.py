@@ -20,7 +20,7 @@ class Workload:
     """The job's time limit."""
 
 
-# The caches of these batches take 32 GiB and 64 GiB.
+# The caches of these batches take 16.5 GiB and 33 GiB.
 SERVED = {
     "llama-3.1-8b+fp8": {
         "128_128": Workload(128, 128, batch=1024, context=256, seconds=90),
@@ -31,7 +31,8 @@ SERVED = {
 
 def pack_serving(diecast: Path, workloads: Mapping[str, Workload], folder: Path) -> dict[str, Any]:
     """`folder` is that of a shape that has been packed."""
-    model = (folder, "--random-weights", 0, "--quant", split_name(folder.name)[1])
+    formats = ("--quant", split_name(folder.name)[1], "--kv-dtype", "fp8")
+    model = (folder, "--random-weights", 0, *formats)
     for name, workload in workloads.items():
         sizes = ("--batch", workload.batch, "--context", workload.context)
         run(diecast, "compile", *model, *sizes, "-o", folder / name)
