@@ -29,7 +29,7 @@ static std::vector<Field> fieldsOf(llvm::StringRef section, llvm::StringRef kern
   if (!section.starts_with("h100/"))
     return {{"rows", 1, 16}, {"panels", 1, 4}, {"span", 1, 4096}, {"prefetch", 0, 1 << 16}};
   Field rows{"rows", 2, 256}, tokens{"tokens", 8, 160}, stages{"stages", 1, 32};
-  Field cluster{"cluster", 1, 2}, blocks{"blocks", 0, 1024}, evicts{"evict_first", 0, 1};
+  Field cluster{"cluster", 1, 4}, blocks{"blocks", 0, 1024}, evicts{"evict_first", 0, 1};
   Field splits{"splits", 1, 64};
   llvm::StringRef kind = kernel.split('/').second.split('_').first;
   if (kind == "gemv")

@@ -51,7 +51,7 @@ def test_a_schedule_that_is_no_candidate_is_used(diecast, compiled, model, tmp_p
         (GEMM, {"rows": 100}, 0, f"the schedule for {GEMM} in"),
         (GEMM, {"blocks": 3}, 0, "does not fit, so that keeps its default"),
         (GEMM, {"stages": 32}, 0, "does not fit"),
-        (GEMM, {"cluster": 4}, 1, "cluster is 4"),
+        (GEMM, {"cluster": 8}, 1, "cluster is 8"),
         (GEMM, {"splits": 2}, 1, "the keys here are tokens, rows, stages, cluster, blocks"),
         ("gemm_384x128", {}, 1, "a kernel is named like"),
     ],
