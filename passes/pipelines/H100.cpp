@@ -6,7 +6,7 @@
 namespace diecast {
 
 Stages h100Stages(const PipelineOptions &options, int64_t smCount) {
-  StepSizes sizes{.decoding = {1, 8, 32, 64, 128, 256, 512},
+  StepSizes sizes{.decoding = {1, 8, 16, 32, 64, 128, 256, 512},
                   .prefilling = {32, 64, 128, 160, 256, 384, 512, 1024, 2048},
                   .scoring = {32, 128, 512},
                   .fitsLongestPrompt = true};
