@@ -50,6 +50,13 @@ TEST_F(CostModel, MulticastRelievesL2) {
   EXPECT_GT(gemmSeconds(shape, 6, 1), gemmSeconds(shape, 6, 2));
 }
 
+TEST_F(CostModel, AnEpilogueThatMovesMoreTakesLonger) {
+  MatmulShape plain = matmul(2048, 4096, 512);
+  MatmulShape residual = plain;
+  residual.bytes += int64_t{6} * 2048 * 4096;
+  EXPECT_GT(gemmSeconds(residual, 6, 2), 1.1 * gemmSeconds(plain, 6, 2));
+}
+
 TEST_F(CostModel, FewerLiveTokensReadAllTheWeights) {
   MatmulShape live = withLiveTokens(matmul(256, 4096, 1024), 3);
   EXPECT_EQ(live.tokens, 3);

@@ -54,7 +54,7 @@ def attention(row: Row) -> Timing | None:
         return None
     if kv_heads not in (2, 4, 8) or row["num_heads"] < 8 or not 128 <= positions <= 32768:
         return None
-    if sequences > 1024 or sequences * tokens > 16384 or (e4m3 and not decodes) or e4m3:
+    if sequences > 1024 or sequences * tokens > 16384 or (e4m3 and not decodes):
         return None
     kind = f"{'decode' if decodes else 'prefill'} attention, {'e4m3' if e4m3 else 'bf16'} cache"
     heads = {"kv_heads": kv_heads, "group": row["num_heads"] // kv_heads}

@@ -19,18 +19,18 @@ public:
     return std::ceil(item.pageCount * format::pageSize / keys);
   }
 
-  /// Of the keys and values of one position and head.
-  double positionBytes() const { return static_cast<double>(4 * shape.headSize); }
-
-  double iterationSeconds() const {
+  /// What an iteration takes of an SM that has this many blocks.
+  double iterationSeconds(int64_t residents) const {
     double warpgroups = queries / tile::warpgroupRows;
     // The part of the softmax that the tensor cores do not hide, by FlashAttention-3's ablations.
-    double exposed = (warpgroups == 1 ? 1 : 0.8) - (isStaggered ? 0.3 : 0);
-    double arithmetic = card.tensorClocks(2 * queries * keys * width) +
-                        card.softmaxFactor * exposed * queries * keys / card::exponentialsPerClock;
+    // Two blocks hide each other's as two staggered warpgroups do.
+    double exposed = residents > 1 ? 0.5 : (warpgroups == 1 ? 1 : 0.8) - (isStaggered ? 0.3 : 0);
+    double arithmetic = card.tensorClocks(2 * queries * keys * width) + exposed * scalarClocks();
+    // An e4m3 cache moves as much: its values are widened there, and its queries are two terms.
     double sharedBytes = (1 + warpgroups) * 4 * keys * width + 2 * queries * width;
     double clocks = std::max(arithmetic, sharedBytes / card::sharedBytesPerClock);
-    return std::max({clocks / card::clocksPerSecond, card::copySeconds / stages,
+    return std::max({clocks / card::clocksPerSecond,
+                     card::copySeconds / stages / static_cast<double>(residents),
                      keys * positionBytes() / card.cacheBytesPerSecond});
   }
 
@@ -54,6 +54,16 @@ public:
   }
 
 private:
+  double positionBytes() const { return static_cast<double>(shape.positionBytes()); }
+
+  double scalarClocks() const {
+    if (!shape.hasE4M3Cache)
+      return card.softmaxFactor * queries * keys / card::exponentialsPerClock;
+    // Of a thread for a page, as counted in the machine code for heads of 128 and 256.
+    double instructions = 120 + 3.2 * width;
+    return instructions * 2 * queries / card::instructionsPerClock;
+  }
+
   const AttentionShape &shape;
   const card::Fitted &card;
   double queries, keys, width, stages;
@@ -100,16 +110,25 @@ DealtItems dealEvenly(const AttentionShape &shape, tile::AttentionScheduleAttr s
 double attentionSeconds(const AttentionShape &shape, tile::AttentionScheduleAttr schedule,
                         const DealtItems &blocks, int64_t smCount, const card::Fitted &card) {
   ItemPricer pricer(shape, schedule, card);
-  double iterationSeconds = pricer.iterationSeconds();
+  int64_t residents = divideCeilSigned(std::ssize(blocks), smCount);
+  double alone = pricer.iterationSeconds(1);
+  double shared = pricer.iterationSeconds(residents);
   std::vector<double> busy(smCount);
+  double longestBlock = 0;
   double bytes = 0;
-  for (auto [index, items] : llvm::enumerate(blocks))
+  for (auto [index, items] : llvm::enumerate(blocks)) {
+    double iterations = 0;
+    double waits = 0;
     for (const format::WorkItem &item : items) {
       bytes += pricer.memoryBytes(item);
-      busy[index % smCount] +=
-          pricer.iterationsOf(item) * iterationSeconds + pricer.waitSeconds(item);
+      iterations += pricer.iterationsOf(item);
+      waits += pricer.waitSeconds(item);
     }
-  return card.together(bytes / card.bytesPerSecond, *llvm::max_element(busy));
+    busy[index % smCount] += iterations * shared + waits / static_cast<double>(residents);
+    longestBlock = std::max(longestBlock, iterations * alone + waits);
+  }
+  return card.together(bytes / card.bytesPerSecond,
+                       std::max(longestBlock, *llvm::max_element(busy)));
 }
 
 Cost estimate(const AttentionShape &shape, tile::AttentionScheduleAttr schedule, int64_t smCount) {
@@ -118,13 +137,14 @@ Cost estimate(const AttentionShape &shape, tile::AttentionScheduleAttr schedule,
   // The queries of a chunk see ever more keys, until the window is full.
   int64_t pairs = isDecode ? longest : longest * shape.tokens - longest * (longest - 1) / 2;
   int64_t heads = shape.sequences * shape.kvHeadCount;
-  int64_t vectors = std::max(longest, shape.tokens) * 2 + shape.tokens * shape.groupSize * 3;
-  DealtItems blocks = dealEvenly(shape, schedule, longest, smCount);
+  int64_t headBytes = std::max(longest, shape.tokens) * shape.positionBytes() +
+                      shape.tokens * shape.groupSize * shape.headSize * 6;
+  DealtItems blocks =
+      dealEvenly(shape, schedule, longest, smCount * shape.residentBlocks(schedule.getQueries()));
   int64_t tiles = 0;
   for (const auto &items : blocks)
     tiles += std::ssize(items);
-  return {tiles, heads * vectors * shape.headSize * 2,
-          4 * heads * shape.groupSize * pairs * shape.headSize,
+  return {tiles, heads * headBytes, 4 * heads * shape.groupSize * pairs * shape.headSize,
           attentionSeconds(shape, schedule, blocks, smCount)};
 }
 

@@ -38,18 +38,18 @@ constexpr int64_t saturatingBytes = int64_t{32} * 1024;
 struct Fitted {
   double bytesPerSecond = 2.94e12;
   /// What one SM can ask of L2.
-  double cacheBytesPerSecond = 73.1e9;
+  double cacheBytesPerSecond = 90e9;
   /// On 16-bit operands, within the card's limit on power.
-  double operationsPerSecond = 880e12;
-  double e4m3Speedup = 1.52;
+  double operationsPerSecond = 897e12;
+  double e4m3Speedup = 1.48;
   /// The sums that an SM's epilogue finishes in a clock.
-  double sumsPerClock = 16.9;
+  double sumsPerClock = 14.6;
   /// The order of the norm in `together`.
-  double overlap = 5.05;
+  double overlap = 3.97;
   /// To load the queries of one of attention's items, and to store its output.
-  double itemSeconds = 3.73e-6;
+  double itemSeconds = 3.39e-6;
   /// Scales the part of the softmax that the tensor cores do not hide.
-  double softmaxFactor = 1.47;
+  double softmaxFactor = 1.77;
 
   /// The time that one SM's tensor cores take, in clocks.
   double tensorClocks(double multiplyAdds) const {

@@ -14,6 +14,19 @@ Cost matmulCost(const MatmulShape &shape, int64_t tiles, double seconds) {
   return {tiles, shape.bytes, 2 * shape.tokens * shape.rowTiles(1) * shape.depth, seconds};
 }
 
+int64_t storedBytes(const MatmulShape &shape) {
+  if (shape.recordBytes == 0)
+    return shape.rowTiles(1) * shape.depth * 2;
+  return shape.rowTiles(format::recordRows) * shape.iterations(format::recordDepth) *
+         shape.recordBytes;
+}
+
+/// What the epilogue reads and writes for each sum, such as a residual in f32.
+double bytesPerSum(const MatmulShape &shape) {
+  int64_t input = shape.tokens * shape.depth * 2;
+  return real(shape.bytes - storedBytes(shape) - input) / real(shape.tokens * shape.rowTiles(1));
+}
+
 /// wgmma's operand in one iteration of a tile.
 struct Operand {
   int64_t bytes;
@@ -37,6 +50,8 @@ struct TiledKernel {
   int64_t stages;
   /// Each warpgroup reads its own rows of the first from shared memory, and all of the second.
   Operand first, second;
+  /// In shared memory, beside the ring.
+  int64_t extraBytes = 0;
   /// Of each tile.
   double iterations;
   double sums;
@@ -53,7 +68,7 @@ struct TiledKernel {
 
   int64_t residents() const {
     constexpr int64_t mostWarpgroups = 4;
-    int64_t room = tile::sharedBytesLimit / (stages * (first.bytes + second.bytes));
+    int64_t room = tile::sharedBytesLimit / (stages * (first.bytes + second.bytes) + extraBytes);
     return isPersistent ? 1 : std::clamp<int64_t>(room, 1, mostWarpgroups / warpgroups);
   }
 
@@ -71,12 +86,13 @@ struct TiledKernel {
                      chainClocks / card::clocksPerSecond, card::copySeconds / real(stages)});
   }
 
-  double seconds(int64_t bytes, int64_t smCount, const card::Fitted &card) const {
+  double seconds(const MatmulShape &shape, int64_t smCount, const card::Fitted &card) const {
     int64_t sms = card::reachableSms(clusterSize, smCount);
     int64_t wave = sms * residents();
-    double epilogue = (sums / card.sumsPerClock + epilogueClocks) / card::clocksPerSecond;
+    double epilogue = std::max((sums / card.sumsPerClock + epilogueClocks) / card::clocksPerSecond,
+                               sums * bytesPerSum(shape) / card.cacheBytesPerSecond);
     auto waveSeconds = [&](int64_t blocks, double laterSeconds) {
-      double memory = real(bytes) * real(blocks) / real(tiles) / card.bytesPerSecond;
+      double memory = real(shape.bytes) * real(blocks) / real(tiles) / card.bytesPerSecond;
       return card.together(memory, loopSeconds(blocks, sms, card) + laterSeconds);
     };
     // Between waves, another block of the SM hides a block's waits, and memory goes on. Nothing
@@ -96,10 +112,7 @@ constexpr double epilogueWaitSeconds = card::roundTripSeconds;
 } // namespace
 
 MatmulShape withLiveTokens(MatmulShape shape, int64_t tokens) {
-  int64_t weights = shape.recordBytes == 0
-                        ? shape.rowTiles(1) * shape.depth * 2
-                        : shape.rowTiles(format::recordRows) *
-                              shape.iterations(format::recordDepth) * shape.recordBytes;
+  int64_t weights = storedBytes(shape);
   shape.bytes = weights + (shape.bytes - weights) * tokens / shape.tokens;
   shape.tokens = tokens;
   return shape;
@@ -141,7 +154,7 @@ Cost estimate(const MatmulShape &shape, tile::GemmScheduleAttr schedule, int64_t
                      .sums = real(std::min(tokens, shape.tokens) * rows),
                      .tensorClocks = card.tensorClocks(real(tokens * rows * tile::swizzleColumns)),
                      .waitSeconds = epilogueWaitSeconds};
-  return matmulCost(shape, kernel.tiles, kernel.seconds(shape.bytes, smCount, card));
+  return matmulCost(shape, kernel.tiles, kernel.seconds(shape, smCount, card));
 }
 
 Cost estimate(const MatmulShape &shape, tile::SwappedScheduleAttr schedule, int64_t smCount,
@@ -160,6 +173,7 @@ Cost estimate(const MatmulShape &shape, tile::SwappedScheduleAttr schedule, int6
                      .stages = schedule.getStages(),
                      .first = {shape.weightBytes(rows, tileDepth), tokenBlocks},
                      .second = {shape.inputBytes(tokens, tileDepth), rowBlocks},
+                     .extraBytes = tile::transpositionBytes(rows, tokens, splits),
                      .iterations = real(shape.iterations(tileDepth)) / real(splits),
                      .sums = real(rows * std::min(tokens, shape.tokens)) / real(splits),
                      .tensorClocks = card.tensorClocks(real(rows * tokens * tileDepth)) /
@@ -184,7 +198,7 @@ Cost estimate(const MatmulShape &shape, tile::SwappedScheduleAttr schedule, int6
     double sentBytes = 4 * kernel.sums * real(splits - 1);
     kernel.waitSeconds += card::roundTripSeconds + sentBytes / card.cacheBytesPerSecond;
   }
-  return matmulCost(shape, kernel.tiles, kernel.seconds(shape.bytes, smCount, card));
+  return matmulCost(shape, kernel.tiles, kernel.seconds(shape, smCount, card));
 }
 
 Cost estimateCopy(int64_t tiles, int64_t bytes, const card::Fitted &card) {

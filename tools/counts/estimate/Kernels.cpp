@@ -114,18 +114,20 @@ Price priceAttention(mlir::MLIRContext *context, const LoneKernel &kernel) {
   AttentionShape shape{kernel.tokens, kernel.positions, kernel.kvHeads,
                        kernel.group,  kernel.headSize,  kernel.sequences};
   shape.isSmallBatch = kernel.tokens == 1;
+  shape.hasE4M3Cache = kernel.isE4M3;
   tile::AttentionScheduleAttr schedule = attentionCandidates(context, shape, card::smCount).front();
   runtime::Step step;
   step.segments.assign(kernel.sequences, {.position = kernel.positions - kernel.tokens,
                                           .ids = std::vector<int32_t>(kernel.tokens)});
-  DealtItems items = dealItems({.kvHeads = kernel.kvHeads,
-                                .groupSize = kernel.group,
-                                .tileQueries = schedule.getQueries(),
-                                .rangePages = schedule.getKeys() / format::pageSize,
-                                .leastRanges = schedule.getLeastIterations(),
-                                .mostSplits = schedule.getSplits(),
-                                .workers = card::smCount},
-                               step);
+  DealtItems items =
+      dealItems({.kvHeads = kernel.kvHeads,
+                 .groupSize = kernel.group,
+                 .tileQueries = schedule.getQueries(),
+                 .rangePages = schedule.getKeys() / format::pageSize,
+                 .leastRanges = schedule.getLeastIterations(),
+                 .mostSplits = schedule.getSplits(),
+                 .workers = card::smCount * shape.residentBlocks(schedule.getQueries())},
+                step);
   int64_t appended = 8 * kernel.sequences * kernel.tokens * kernel.kvHeads * kernel.headSize;
   return [=](const card::Fitted &card) {
     return attentionSeconds(shape, schedule, items, card::smCount, card) +
