@@ -10,15 +10,15 @@ from typing import Any
 from tools.bench.support import Unavailable
 from tools.common.shapes import FULL_SIZES, SHAPES
 
-from . import fit, loops, published, serving, throughput
+from . import fit, fp8_cache, loops, published, serving, throughput
 from .evidence import FORMATS, PLANNED, SIMULATED, Cut, Evidence
-from .table import SERVING_COUNTS, arithmetic, markdown, tabulate
+from .table import CACHE_COUNTS, SERVING_COUNTS, arithmetic, markdown, tabulate
 
 PROGRAMS = Path(__file__).resolve().parents[2] / "build/bin"
 CONFIGS = SHAPES | {"falcon-7b": FULL_SIZES["falcon-7b"]}
 LLAMAS = ["llama-3.2-1b", "llama-3.1-8b"]
 USUAL = [*LLAMAS, "falcon-7b", *(n for n in SHAPES if "ladder" in n)]
-TABLES = ("kernels", "serving", "throughput")
+TABLES = ("kernels", "serving", "cache", "throughput")
 
 
 def gather(config: dict[str, Any], sms: int, jobs: int, programs: Path = PROGRAMS) -> Evidence:
@@ -62,6 +62,18 @@ def show_serving(names: list[str], formats: list[str], sms: int, jobs: int) -> l
     return misses
 
 
+def show_cache(names: list[str], sms: int) -> list[str]:
+    shapes = {}
+    for name in names:
+        print(f"counts: compiling {name} with an fp8 cache", file=sys.stderr)
+        with tempfile.TemporaryDirectory() as folder:
+            shapes[name] = fp8_cache.gather(Cut(PROGRAMS, Path(folder), CONFIGS[name], sms))
+    table, misses = tabulate(shapes, CACHE_COUNTS)
+    lines = (f"{name}: {fp8_cache.describe(cache)}" for name, cache in shapes.items())
+    print(*table, "", *lines, "", sep="\n")
+    return misses
+
+
 def show_throughput(sms: int) -> None:
     rows = throughput.rows(PROGRAMS, CONFIGS[throughput.SHAPE], sms)
     print("Output tokens/s of", throughput.SHAPE, "with", *throughput.FLAGS)
@@ -71,13 +83,15 @@ def show_throughput(sms: int) -> None:
 def show_tables(arguments: argparse.Namespace) -> int:
     names = list(dict.fromkeys(arguments.shapes or USUAL))
     tables = [arguments.only] if arguments.only else TABLES
-    served = [name for name in names if name in LLAMAS or (arguments.only and arguments.shapes)]
+    served = [name for name in names if name in LLAMAS]
     misses = []
     if "kernels" in tables:
         misses += show_kernels(names, arguments.sms, arguments.jobs)
     if "serving" in tables and served:
         formats = [arguments.format] if arguments.format else list(FORMATS)
         misses += show_serving(served, formats, arguments.sms, arguments.jobs)
+    if "cache" in tables and served:
+        misses += show_cache(served, arguments.sms)
     if "throughput" in tables and throughput.SHAPE in names:
         show_throughput(arguments.sms)
     print("These are counts and estimates, not timings; see docs/h100.md and docs/estimates.md.")
@@ -103,6 +117,8 @@ def read_arguments() -> argparse.Namespace:
         parser.error("--format picks a column of the serving table; add --only serving")
     if arguments.only == "throughput" and set(arguments.shapes) - {throughput.SHAPE}:
         parser.error(f"throughput is estimated for {throughput.SHAPE} alone; give no shape")
+    if arguments.only in ("serving", "cache") and set(arguments.shapes) - set(LLAMAS):
+        parser.error(f"that table is for {' and '.join(LLAMAS)}; give one of those, or no shape")
     for name in arguments.shapes:
         if name not in CONFIGS:
             parser.error(f"there is no shape {name!r}; choose among {', '.join(CONFIGS)}")

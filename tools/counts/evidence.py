@@ -25,9 +25,11 @@ SIMULATED_TOKENS = 256
 class Setting:
     format: str
     batch: int
+    cache: str = "auto"
 
     def flags(self) -> tuple[object, ...]:
-        return "--quant", "none" if self.format == "bf16" else self.format, "--batch", self.batch
+        quant = "none" if self.format == "bf16" else self.format
+        return "--quant", quant, "--batch", self.batch, "--kv-dtype", self.cache
 
     def __str__(self) -> str:
         return f"{self.format}, batch {self.batch}"
@@ -106,21 +108,29 @@ class Cut:
     def clock(self, setting: Setting) -> Clock:
         return Clock.compile(self.programs, self.sms, *self.model(setting))
 
-    def build(self, setting: Setting, positions: int = POSITIONS, prefills: bool = False) -> Build:
+    def executable(self, setting: Setting) -> Path:
+        return self.folder / f"{setting.format}-{setting.batch}"
+
+    def assemble(self, setting: Setting) -> Build:
         diecast = self.programs / "diecast"
         model = self.model(setting, vocab_size=VOCABULARY)
-        executable = self.folder / f"{setting.format}-{setting.batch}"
+        executable = self.executable(setting)
         compiled = run(diecast, "compile", *model, "-o", executable, status=None)
         if "ptxas would make slow code" in compiled.stderr:
             return Build(
                 setting, re.findall(r"(?m)(?:^  |slow code of (?!these))(.+)", compiled.stderr)
             )
         assert compiled.returncode == 0, compiled.stderr
-        plan = read_plan(diecast, *model)
-        build = Build(setting, plan=plan, kernels=disassemble(executable))
-        build.decode = self.step(executable, decode_of(plan, setting), "decode", positions)
+        return Build(setting, plan=read_plan(diecast, *model), kernels=disassemble(executable))
+
+    def build(self, setting: Setting, positions: int = POSITIONS, prefills: bool = False) -> Build:
+        """Assembles it, and simulates its steps."""
+        build, executable = self.assemble(setting), self.executable(setting)
+        if build.faults:
+            return build
+        build.decode = self.step(executable, decode_of(build.plan, setting), "decode", positions)
         if prefills:
-            launches = plan[f"step{CHUNK}"]
+            launches = build.plan[f"step{CHUNK}"]
             build.prefill = self.step(executable, launches, "prefill", SIMULATED_TOKENS)
         return build
 

@@ -13,16 +13,18 @@ import transformers
 from tools.bench.pretrained import WINDOW, download, perplexity
 from tools.common.corpus import PERPLEXITY_TEXT
 from tools.common.dequantized import rounding_activations
+from tools.common.fp8_cache import rounding_the_cache
 from tools.common.panels import read_matrices
 from tools.common.programs import Artifact, run
 
 TOKENS = 2 * WINDOW
 # A window is one long chunk, so fp8 rounds its activations too.
 FORMATS = {
-    "bf16": "none",
-    "fp8 per channel": "fp8",
-    "int8, groups of 32": "int8",
-    "int4, groups of 32": "int4",
+    "bf16": ("none", "auto"),
+    "bf16, with an fp8 cache": ("none", "fp8"),
+    "fp8 per channel": ("fp8", "auto"),
+    "int8, groups of 32": ("int8", "auto"),
+    "int4, groups of 32": ("int4", "auto"),
 }
 
 
@@ -59,8 +61,8 @@ def rows(programs: Path) -> list[list[str]]:
     found = [["Format", "Diecast, simulated", "transformers in f32, on the same weights"]]
     with tempfile.TemporaryDirectory() as scratch:
         artifact = Artifact(Path(scratch, "model"), programs / "diecast-sim").simulated("--fast")
-        for name, quant in FORMATS.items():
-            flags = ("--quant", quant, "--context", WINDOW)
+        for name, (quant, cache) in FORMATS.items():
+            flags = ("--quant", quant, "--kv-dtype", cache, "--context", WINDOW)
             run(programs / "diecast", "compile", folder, "-o", artifact.path, *flags)
             simulated = perplexity_of(ids, partial(simulated_logits, artifact))
             model = dequantized_model(folder, artifact.weights)
@@ -68,5 +70,8 @@ def rows(programs: Path) -> list[list[str]]:
             if quant == "fp8":
                 with rounding_activations(model):
                     reference += f"; with e4m3 activations {in_transformers(model, ids):.3f}"
+            if cache == "fp8":
+                with rounding_the_cache():
+                    reference += f"; with an e4m3 cache {in_transformers(model, ids):.3f}"
             found.append([name, f"{simulated:.3f}", reference])
     return found

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from . import figures, serving
+from . import figures, fp8_cache, serving
 from .evidence import CHUNK, Evidence
 from .figures import Figures
 
@@ -84,6 +84,12 @@ SERVING_COUNTS = [
     storing("other kernels", of_matmuls=False),
     Count("Estimated step, n live slots of 256 over n", serving.live_slots, "{:.3f}", most=1.05),
     Count("Spills, stack frames, C75xx notes", serving.slow_code, "{:.0f}", most=0),
+]
+
+CACHE_COUNTS = [
+    Count("Bytes of a cached element", fp8_cache.bytes_per_element, "{:.2f}", most=1),
+    Count("Instructions per cache byte over budget", fp8_cache.issue_load, "{:.0f}%", most=100),
+    Count("Spills, stack frames, C75xx notes", fp8_cache.slow_code, "{:.0f}", most=0),
 ]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from .clock import CONTEXT, Clock
 
 SHAPE = "llama-3.1-8b"
-FLAGS = ("--quant", "fp8", "--batch", 1024)
+FLAGS = ("--quant", "fp8", "--kv-dtype", "fp8", "--batch", 1024)
 
 # The tokens of a prompt, how many of them all prompts share, and the tokens of the output.
 Request = tuple[int, int, int]

@@ -59,6 +59,11 @@ def test_attention_is_priced_by_its_positions(clock):
     assert lone < even / 4, "one long sequence is split among the SMs"
 
 
+def test_an_fp8_cache_has_half_the_bytes_to_read(cut):
+    (launches,) = cut.clock(replace(SETTING, cache="fp8")).steps([[(4095, 1)] * 64])
+    assert 1 < seconds_of(launches, "attention") / (64 * 4096 * 2048 / PEAK_BYTES_PER_SECOND) < 1.4
+
+
 def test_tiles_past_the_last_token_cost_nothing(clock):
     half, full = (seconds_of(one, "gemm") for one in clock.steps([[(0, 1025)], [(0, 2048)]]))
     assert 0.5 < half / full < 0.8

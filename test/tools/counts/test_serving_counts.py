@@ -7,10 +7,11 @@ import pytest
 
 from tools.common.sass import Instruction
 from tools.common.shapes import SHAPES, shape
-from tools.counts import serving
+from tools.counts import fp8_cache, serving
 from tools.counts.evidence import Build, Cut, Setting, matmuls
+from tools.counts.fp8_cache import Fp8Cache
 from tools.counts.serving import SLOTS, Serving
-from tools.counts.table import SERVING_COUNTS, tabulate
+from tools.counts.table import CACHE_COUNTS, SERVING_COUNTS, tabulate
 
 TINY = shape(4, 512, 1024, 8, 4, 8192, 4096)
 NOTHING = Serving({}, {}, Build(Setting("bf16", SLOTS), faults=["gemm_1: 8 bytes stack frame"]))
@@ -23,7 +24,7 @@ class Unfused(Setting):
 
 
 def worst(evidence, title):
-    (count,) = (count for count in SERVING_COUNTS if count.title.startswith(title))
+    (count,) = (count for count in SERVING_COUNTS + CACHE_COUNTS if count.title.startswith(title))
     figures = [figure for figure, _ in count.measure(evidence)]
     figure = min(figures) if count.least > 0 else max(figures)
     return figure, count.holds(figure)
@@ -105,3 +106,25 @@ def test_a_slow_epilogue_is_a_miss(evidence, index, title):
     changed.build.kernels[slow.kernel].instructions[1:1] = added
     assert worst(changed, title) == (4, False)
     assert worst(changed, "GPU-wide fences") == (1, False)
+
+
+def test_a_16_bit_cache_is_a_miss(diecast, tmp_path):
+    cut = Cut(diecast.parent, tmp_path, SHAPES["llama-3.1-8b"], 132, layers=2)
+    narrow, wide = (
+        Fp8Cache(32, Build(setting, plan=cut.plan(setting)))
+        for setting in (Setting("fp8", 1, "fp8"), Setting("fp8", 1))
+    )
+    assert {narrow.position_bytes(one, False) for one in narrow.attentions().values()} == {65536}
+    assert worst(narrow, "Bytes of a cached element") == (1, True)
+    assert worst(wide, "Bytes of a cached element") == (2, False)
+
+
+@pytest.mark.long
+def test_a_longer_loop_over_the_cache_is_a_miss(diecast, tmp_path):
+    cache = fp8_cache.gather(Cut(diecast.parent, tmp_path, TINY | {"head_dim": 128}, 132))
+    assert worst(cache, "Instructions per cache byte")[1]
+    kernel = cache.build.kernels[next(iter(cache.attentions()))]
+    for one in kernel.loop_around("QGMMA"):
+        if one.name not in ("BRA", "QGMMA"):
+            kernel.instructions[one.address // 16] = replace(one, opcode="MUFU.EX2")
+    assert not worst(cache, "Instructions per cache byte")[1]
