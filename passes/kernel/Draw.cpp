@@ -94,17 +94,20 @@ Value adjustedLogits(ProgramBuilder &b, Value logits) {
   return b.buffers.sharedScratch("adjusted", tokenCapacity(logits), llm::featureCount(logits));
 }
 
+Value needsNoise(ProgramBuilder &b, Value slot) {
+  // The top k get their noise when the argmax is taken again among them.
+  Value isRandom = b.greater(b.stateNumber(StateField::Temperature, slot), 0);
+  return b.both(isRandom, b.equal(b.state(StateField::TopK, slot), 0));
+}
+
 void addToArgmax(ProgramBuilder &b, Value logits, Value row, Value token, Value logit) {
   Value slot = b.outputSlot(row);
   Value adjusted = adjust(b, llm::featureCount(logits), slot, token, logit);
   b.store(adjusted, adjustedLogits(b, logits), row, token,
           b.stateFlag(StateField::Truncates, slot));
 
-  // The top k get their noise when the argmax is taken again among them, so noise here would be
-  // wasted.
   GumbelMax gumbel(b, slot);
-  Value isNoisy =
-      b.both(b.greater(gumbel.temperature, 0), b.equal(b.state(StateField::TopK, slot), 0));
+  Value isNoisy = b.drawsWithoutNoise ? b.i1(false) : needsNoise(b, slot);
   Type i64 = b.getI64Type();
   Value high =
       b.create<arith::ExtUIOp>(i64, orderedBits(b, gumbel.score(adjusted, token, isNoisy)));

@@ -9,6 +9,22 @@ namespace diecast {
 void addToArgmax(ProgramBuilder &b, mlir::Value logits, mlir::Value row, mlir::Value token,
                  mlir::Value logit);
 
+/// The words of a slot's state that `addToArgmax` reads.
+constexpr std::array drawStateFields = {StateField::HasBiases,
+                                        StateField::HasPenalties,
+                                        StateField::RepetitionPenalty,
+                                        StateField::FrequencyPenalty,
+                                        StateField::PresencePenalty,
+                                        StateField::Temperature,
+                                        StateField::Draws,
+                                        StateField::SeedLow,
+                                        StateField::SeedHigh,
+                                        StateField::Truncates,
+                                        StateField::TopK};
+
+/// Whether `addToArgmax` adds noise to this slot's logits.
+mlir::Value needsNoise(ProgramBuilder &b, mlir::Value slot);
+
 /// How many of the logits name a token, and so can be drawn.
 int64_t drawnAmong(mlir::Value logits);
 

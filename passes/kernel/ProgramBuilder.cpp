@@ -88,6 +88,8 @@ Value ProgramBuilder::outputToken(Value output) {
 }
 
 Value ProgramBuilder::outputSlot(Value output) {
+  if (output == knownToken.index && knownToken.slot)
+    return knownToken.slot;
   if (hasOneSequence())
     return slotOf({});
   return record(buffers.outputs(), offsetof(format::StepOutput, slot), output);
@@ -95,6 +97,8 @@ Value ProgramBuilder::outputSlot(Value output) {
 
 Value ProgramBuilder::state(StateField field, Value slot) {
   auto word = static_cast<int>(field);
+  if (slot == knownToken.slot && knownToken.state.contains(word))
+    return knownToken.state.at(word);
   if (!hasOneSequence())
     return load(buffers.sequences(), slot, word);
   return loadAtStart(buffers.sequences(), word, [&] {

@@ -82,13 +82,18 @@ public:
   /// Whether its sequence has no later token in the step.
   Value endsItsSequence(Value token);
 
-  /// What has been loaded of a token already, so that `positionOf` and `pageOf` need not.
+  /// What has been loaded of a token already, so that the functions here need not load it.
   struct KnownToken {
     Value index;
     Value position;
     /// By page table.
     llvm::SmallDenseMap<Value, Value> pages;
+    /// If `index` is that of an output: its slot, and words of that slot's state.
+    Value slot;
+    llvm::SmallDenseMap<int, Value> state;
   } knownToken;
+  /// Whether the code that is being built runs only for draws that need no noise.
+  bool drawsWithoutNoise = false;
 
   Value stepOutputs();
   /// These take the index of an output.

@@ -31,8 +31,14 @@ private:
     return {b.tileType(tokens.count, 1, tokens.layout), tokens.live};
   }
   void loadPlaces();
+  void loadDraws();
+  /// Tells the builder one token's elements of `places` and `draws`.
+  void recall(mlir::Value token, mlir::ValueRange elements);
+  mlir::Value slice(mlir::Value tile, int64_t first, int64_t columns);
+  /// Runs the epilogues from number `first` on. Returns the terms of any side outputs.
+  mlir::Value storeElements(llm::PartOp part, mlir::Value first, mlir::Value sums,
+                            bool mayOverhang);
   mlir::Value inputFactors(mlir::Value inputScales);
-  void storeSums(llm::SideOutputsOp side, mlir::Value firstFeature, mlir::Value terms);
 
   KernelBuilder &b;
   llm::FusedMatmulOp op;
@@ -41,7 +47,11 @@ private:
   /// in each of `pageTables`.
   KernelBuilder::Values places;
   KernelBuilder::Values pageTables;
+  /// Empty, or the slots and then their `drawStateFields`.
+  KernelBuilder::Values draws;
   mlir::Value factors;
+  /// Whether any of the draws needs noise.
+  mlir::Value isNoisy;
 };
 
 } // namespace diecast

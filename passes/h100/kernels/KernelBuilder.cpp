@@ -5,6 +5,8 @@
 #include "passes/support/Tensors.h"
 #include "runtime/format/DeviceState.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 using namespace mlir;
 
 namespace diecast {
@@ -43,6 +45,16 @@ void KernelBuilder::prefetchVectors(Operation *source) {
       for (Value vector : vectors)
         create<tile::PrefetchOp>(vector);
     });
+}
+
+void KernelBuilder::withAndWithoutNoise(Value tensor, function_ref<Value()> isNoisy,
+                                        function_ref<void()> body) {
+  if (!isa_and_present<llm::DrawAttr>(llm::destinationOf(tensor)))
+    return body();
+  whenElse(isNoisy(), body, [&] {
+    llvm::SaveAndRestore noiseless(drawsWithoutNoise, true);
+    body();
+  });
 }
 
 void KernelBuilder::writeCache(Value cache, const CacheSlot &slot, Value value) {

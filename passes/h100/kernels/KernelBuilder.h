@@ -23,6 +23,11 @@ public:
   /// Gains and biases are read only after the wait for inputs, and should not be far by then.
   void prefetchVectors(mlir::Operation *source);
 
+  /// Builds `body`, which stores elements of `tensor`. If those go into draws, it is built twice,
+  /// and the copy without Gumbel noise runs unless `isNoisy()`.
+  void withAndWithoutNoise(Value tensor, llvm::function_ref<Value()> isNoisy,
+                           llvm::function_ref<void()> body);
+
   TileType tileType(int64_t rows, int64_t columns, tile::LayoutAttr layout);
 
   /// The elements of a tile that count. A null bound is no bound.

@@ -6,6 +6,7 @@
 #include "passes/h100/kernels/Kernels.h"
 #include "passes/h100/kernels/RowProgram.h"
 #include "passes/h100/kernels/TileWalk.h"
+#include "passes/kernel/Draw.h"
 #include "passes/support/Tensors.h"
 
 using namespace mlir;
@@ -95,8 +96,12 @@ KernelCall emitGemv(llm::FusedMatmulOp op, tile::GemvScheduleAttr schedule, Buff
     };
     if (part.hasPartners())
       return finish(first, sums);
-    for (auto [firstRow, sum] : llvm::zip(firstRows, sums))
-      finish(firstRow, sum);
+    b.withAndWithoutNoise(
+        part.getOutput(), [&] { return needsNoise(b, b.outputSlot(b.i32(0))); },
+        [&] {
+          for (auto [firstRow, sum] : llvm::zip(firstRows, sums))
+            finish(firstRow, sum);
+        });
   });
   return b.finish(grid.size());
 }
@@ -140,7 +145,9 @@ KernelCall emitGemm(llm::FusedMatmulOp op, tile::GemmScheduleAttr schedule, Buff
         [&](Value, ValueRange operands, ValueRange carried) -> SmallVector<Value> {
           return {b.multiply(accumulator, operands[0], operands[1], carried[0])};
         })[0];
-    tile.parts.inEachPart([&](llm::PartOp part) { epilogue.run(part, tile.rowTile, sums); });
+    b.when(b.greater(tile.tokensLeft, 0), [&] {
+      tile.parts.inEachPart([&](llm::PartOp part) { epilogue.run(part, tile.rowTile, sums); });
+    });
   });
   return b.finish(walk.blockCount());
 }

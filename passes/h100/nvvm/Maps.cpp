@@ -75,37 +75,42 @@ private:
     int64_t c;
   };
 
-  /// Stores come after a batch of elements, so that the batch's loads are in flight together while
-  /// few enough of its values are live. A light map takes at most three batches.
+  /// The columns that a store may need together.
+  int64_t runColumns() const { return std::max<int64_t>(vector, 4); }
+
+  /// A batch's loads are in flight together. No load passes a store, so each batch is a round trip
+  /// to L2, and a map with few loads takes at most three.
   int64_t batchColumns() {
-    auto loads = llvm::count_if(map.getBody().getOps<tile::LoadOp>(),
-                                [&](tile::LoadOp load) { return analysis.of(load).byColumn; });
-    int64_t elements = !writes.empty() && loads > 2
-                           ? 16
-                           : std::max<int64_t>(32, llvm::divideCeil(view.registerCount(), 3));
-    // Where each column has addresses of its own, those take more registers than the values.
-    if (llvm::any_of(map.getBody().getOps<tile::StoreOp>(),
-                     [&](tile::StoreOp store) { return analysis.of(store.getRow()).byColumn; }))
-      elements = std::min(elements, 2 * vector * view.threadRows);
-    return llvm::alignTo(llvm::divideCeil(elements, view.threadRows), std::max<int64_t>(vector, 4));
+    // A vector that only varies by column, such as a bias, serves all rows.
+    auto loads = llvm::count_if(map.getBody().getOps<tile::LoadOp>(), [&](tile::LoadOp load) {
+      return analysis.of(load).byColumn && analysis.of(load).byRow;
+    });
+    int64_t elements = !writes.empty() && loads > 2 ? 16 : loads > 1 ? 32 : 48;
+    return std::max<int64_t>(elements / view.threadRows / runColumns(), 1) * runColumns();
+  }
+
+  SmallVector<Place> placesIn(int64_t first, int64_t columns) const {
+    SmallVector<Place> places;
+    for (int64_t r = 0; r < view.threadRows; ++r)
+      for (int64_t c = first; c < std::min(first + columns, view.threadColumns); ++c)
+        places.push_back({r, c});
+    return places;
   }
 
   void unroll(SmallVector<ptx::Values> &results) {
     int64_t batch = batchColumns();
     auto yielded = map.getBody().front().back().getOperands();
-    for (int64_t first = 0; first < view.threadColumns; first += batch) {
-      SmallVector<Place> places;
-      for (int64_t r = 0; r < view.threadRows; ++r)
-        for (int64_t c = first; c < std::min(first + batch, view.threadColumns); ++c)
-          places.push_back({r, c});
-      for (Place at : places) {
+    for (int64_t first = 0; first < view.threadColumns; first += runColumns()) {
+      if (first % batch == 0)
+        for (auto load : map.getBody().getOps<tile::LoadOp>())
+          for (Place at : placesIn(first, batch))
+            valueAt(load, at);
+      SmallVector<Place> run = placesIn(first, runColumns());
+      for (Place at : run)
         for (auto [result, value] : llvm::zip(results, yielded))
           result[view.registerAt(at.r, at.c)] = maskedValue(value, at);
-        for (Operation *write : writes)
-          valueAt(write->getOperand(0), at);
-      }
       for (Operation *write : writes)
-        for (Place at : places)
+        for (Place at : run)
           llvm::TypeSwitch<Operation *>(write).Case<tile::StoreOp, tile::AtomicMaxOp>(
               [&](auto op) { emit(op, at); });
     }

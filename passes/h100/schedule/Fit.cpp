@@ -55,7 +55,7 @@ bool fits(const MatmulShape &shape, tile::SwappedScheduleAttr schedule) {
       !isOneOf(tileDepth, {shape.recordBytes != 0 ? format::recordDepth : 64, format::recordDepth}))
     return false;
   // Sampling would spill in a larger tile.
-  if (shape.draws && (tokens > 64 || rows > 64))
+  if (shape.draws && (tokens > 128 || tokens > rows))
     return false;
   return isWithin(splits, 1, std::min<int64_t>(shape.iterations(tileDepth), 8)) &&
          gridFits(schedule.getCluster(), schedule.getBlocks()) &&

@@ -12,9 +12,44 @@ namespace {
 
 int64_t powerOfTwoAtLeast(int64_t value) { return static_cast<int64_t>(llvm::PowerOf2Ceil(value)); }
 
-/// One block for each SM, if the tiles are more than that.
+/// One block for each SM that clusters can occupy, if the tiles are more than that.
 int64_t residentBlocks(int64_t tiles, int64_t cluster, int64_t smCount) {
-  return tiles > smCount ? smCount / cluster * cluster : 0;
+  int64_t sms = card::reachableSms(cluster, smCount);
+  return tiles > sms ? sms / cluster * cluster : 0;
+}
+
+/// Adds the swapped GEMMs with one size of tile.
+void addSwapped(MLIRContext *context, const MatmulShape &shape, int64_t rows, int64_t tokens,
+                int64_t smCount, SmallVectorImpl<tile::SwappedScheduleAttr> &schedules) {
+  bool isQuantized = shape.recordBytes != 0;
+  int64_t tileDepth = isQuantized || (shape.depth > tile::swizzleColumns && tokens <= 64)
+                          ? format::recordDepth
+                          : tile::swizzleColumns;
+  int64_t iterations = shape.iterations(tileDepth);
+  int64_t tokenTiles = shape.tokenTiles(tokens);
+  int64_t tiles = tokenTiles * shape.rowTiles(rows);
+  // With few tokens, the latency of each iteration calls for four blocks on an SM.
+  int64_t residents = rows > tile::warpgroupRows ? 1 : isQuantized && tokens <= 16 ? 4 : 2;
+  // The largest steps do without split-K. It gains little there, and they then add in one order.
+  int64_t splitLimit = shape.tokens < 512 ? std::clamp<int64_t>(iterations / 2, 1, 8) : 1;
+  for (int64_t splits = 1; splits <= std::min(splitLimit, smCount); ++splits) {
+    // Fewer blocks than an SM could hold get longer rings, but leave half of it to the next kernel.
+    int64_t sharers =
+        std::min(residents, std::max<int64_t>(divideCeilSigned(tiles * splits, smCount), 2));
+    int64_t ringBytes =
+        tile::sharedBytesLimit / sharers - 2048 - tile::transpositionBytes(rows, tokens, splits);
+    int64_t stageLimit = ringBytes / shape.stageBytes(rows, tokens, tileDepth);
+    for (int64_t cluster : {4, 2, 1}) {
+      bool isWhole = cluster == 1 || (tokenTiles > 1 && tokenTiles % (cluster / 2) == 0);
+      if (stageLimit < 2 || !isWhole || smCount < cluster)
+        continue;
+      schedules.push_back(tile::SwappedScheduleAttr::get(
+          context, rows, tokens, tileDepth,
+          std::clamp<int64_t>(divideCeilSigned(iterations, splits), 2, stageLimit), splits, cluster,
+          residents == 1 && splits == 1 ? residentBlocks(tiles, cluster, smCount) : 0,
+          /*evictFirst=*/tokenTiles == 1));
+    }
+  }
 }
 
 } // namespace
@@ -73,9 +108,9 @@ SmallVector<tile::GemmScheduleAttr> gemmCandidates(MLIRContext *context, const M
   SmallVector<tile::GemmScheduleAttr> schedules;
   for (int64_t tokens : {128, 64})
     for (int64_t rows : {256, 192, 128, 96, 64})
-      for (int64_t cluster : {2, 1}) {
+      for (int64_t cluster : {2, 4, 1}) {
         int64_t tokenTiles = shape.tokenTiles(tokens);
-        if (tokenTiles % cluster != 0 || smCount < cluster)
+        if (tokenTiles % std::min<int64_t>(cluster, 2) != 0 || smCount < cluster)
           continue;
         int64_t stages = tileBytesLimit / ((tokens + rows) * tile::swizzleColumns * 2);
         schedules.push_back(tile::GemmScheduleAttr::get(
@@ -87,48 +122,27 @@ SmallVector<tile::GemmScheduleAttr> gemmCandidates(MLIRContext *context, const M
 
 SmallVector<tile::SwappedScheduleAttr>
 swappedCandidates(MLIRContext *context, const MatmulShape &shape, int64_t smCount) {
-  // The largest steps do without split-K. It gains little there, and they then add in one order.
-  int64_t splitLimit = shape.tokens < 512 ? 8 : 1;
-  bool isQuantized = shape.recordBytes != 0;
   // A step of a little over 128 tokens takes them in one tile, and so reads its weights once.
   int64_t widest = shape.tokens > 128 && shape.tokens <= widestSwappedTile
                        ? widestSwappedTile
                        : std::clamp<int64_t>(powerOfTwoAtLeast(shape.tokens), 8, 128);
   SmallVector<tile::SwappedScheduleAttr> schedules;
   for (int64_t tokens : {widest, std::min<int64_t>(widest, 64)}) {
-    int64_t tileDepth = isQuantized || (shape.depth > tile::swizzleColumns && tokens <= 64)
-                            ? format::recordDepth
-                            : tile::swizzleColumns;
-    int64_t iterations = shape.iterations(tileDepth);
-    int64_t tokenTiles = shape.tokenTiles(tokens);
-    // A warpgroup that unpacks weights leaves the tensor cores idle meanwhile. With many tokens,
-    // two take turns on one input. With few, the latency of each iteration calls for four blocks on
-    // an SM.
-    bool isLarge = tokens > (isQuantized ? 64 : 128);
-    int64_t rows = (isLarge ? 2 : 1) * tile::warpgroupRows;
-    int64_t residents = isLarge ? 1 : isQuantized && tokens <= 16 ? 4 : 2;
-    for (int64_t splits = 1; splits <= std::clamp<int64_t>(iterations / 2, 1, splitLimit); ++splits)
-      for (int64_t cluster : {2, 1}) {
-        int64_t tiles = tokenTiles * shape.rowTiles(rows);
-        bool walks = residents == 1 && splits == 1;
-        if (cluster > 1 && (tokenTiles == 1 || smCount < cluster))
-          continue;
-        // Fewer blocks than an SM could hold get longer rings, but leave half of it to the next
-        // kernel.
-        int64_t sharers =
-            std::min(residents, std::max<int64_t>(divideCeilSigned(tiles * splits, smCount), 2));
-        int64_t ringBytes = tile::sharedBytesLimit / sharers - 2048 -
-                            tile::transpositionBytes(rows, tokens, splits);
-        int64_t stageLimit = ringBytes / shape.stageBytes(rows, tokens, tileDepth);
-        if (stageLimit < 2)
-          continue;
-        schedules.push_back(tile::SwappedScheduleAttr::get(
-            context, rows, tokens, tileDepth,
-            std::clamp<int64_t>(divideCeilSigned(iterations, splits), 2, stageLimit), splits,
-            cluster, walks ? residentBlocks(tiles, cluster, smCount) : 0,
-            /*evictFirst=*/tokenTiles == 1));
-      }
+    // With many tokens, two warpgroups share one input. Where they unpack weights, they must, so
+    // that one keeps the tensor cores busy meanwhile.
+    if (tokens > 64)
+      addSwapped(context, shape, 2 * tile::warpgroupRows, tokens, smCount, schedules);
+    if (tokens <= (shape.recordBytes != 0 ? 64 : 128))
+      addSwapped(context, shape, tile::warpgroupRows, tokens, smCount, schedules);
   }
+  // In a step that memory bounds, the model lets half of the SMs take the whole bandwidth. No card
+  // has confirmed that, so of equal schedules those that spread more evenly go first.
+  auto tenthsBusy = [&](tile::SwappedScheduleAttr schedule) {
+    int64_t tiles = estimate(shape, schedule, smCount).tiles;
+    return (10 * tiles - 1) / static_cast<int64_t>(llvm::alignTo(tiles, smCount));
+  };
+  if (shape.tokens <= 128)
+    llvm::stable_sort(schedules, [&](auto x, auto y) { return tenthsBusy(x) > tenthsBusy(y); });
   return rank<tile::SwappedScheduleAttr>(shape, schedules, smCount);
 }
 
