@@ -141,6 +141,26 @@ def test_kernels_in_a_layer(tiny_model, diecast, settings, kernels):
     assert len(re.findall(r"= llm\.(map|fused_matmul|attention) ", decode)) == 2 * kernels + 2
 
 
+@pytest.mark.parametrize(
+    ("settings", "flags", "kernels"),
+    [
+        ({}, (), 5),
+        ({}, ("--quant", "int4"), 5),
+        ({}, ("--quant", "fp8"), 5),
+        ({}, ("--dtype", "f16"), 7),
+        (FAMILIES["gemma2"], (), 7),
+        (FAMILIES["gpt2"], (), 7),
+    ],
+    ids=["bf16", "int4", "fp8", "f16", "gemma2", "gpt2"],
+)
+def test_kernels_in_a_layer_of_a_batch(tiny_model, diecast, settings, flags, kernels):
+    """The step also has an embedding, the last norm and a head."""
+    flags = ("-o", "-", "--context", 64, "--batch", 8, "--stop-after", "h100-fold-norms", *flags)
+    text = run(diecast, "compile", tiny_model(**settings), *flags).stdout
+    step = text.split("func.func @step8(")[1].split("func.func")[0]
+    assert len(re.findall(r"= llm\.(map|fused_matmul|attention) ", step)) == 2 * kernels + 3
+
+
 @pytest.mark.parametrize("order", ["language_model.model.", "model.language_model."])
 def test_the_text_decoder_of_a_multimodal_gemma(tiny_model, diecast, tmp_path, order):
     text = json.loads((tiny_model(**FAMILIES["gemma3"]) / "config.json").read_text())

@@ -48,3 +48,20 @@ func.func @noCaches(%cache: tensor<?x2x8xf32>, %x: f32) -> tensor<?x2x8xf32>
   }
   return %0 : tensor<?x2x8xf32>
 }
+
+// -----
+
+#rows = #tile.rows<layout = <4, lanes [1, 32], warps [4, 1]>, columns = 128, chunk = 128>
+func.func @spanOfHalfARow() attributes {llm.entry = #llm.entry<tokens = 8>} {
+  // expected-error @+1 {{its kernel cannot store these side outputs}}
+  %y = llm.map {schedule = #rows} : tensor<?x64xf32> {
+  ^bb0(%token: i32, %feature: i32):
+    %one = arith.constant 1.0 : f32
+    llm.yield %one
+  }
+  %0, %1 = llm.side_outputs %y span 32 : tensor<?x64xf32> to tensor<?x64xbf16>, tensor<2x8xf32> {
+  ^bb0(%token: i32, %feature: i32, %value: f32):
+    llm.yield %value, %value
+  }
+  return
+}

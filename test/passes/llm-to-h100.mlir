@@ -16,6 +16,15 @@
 // INT4: rows 4 from ["inner"] [256, 256] in records of <int4, group = 32> : memref<?x4608xbf16
 // INT4: rows 1 from ["head"] [64, 256] in records of <int8, group = 32>
 
+// Threads load the record, so a proxy fence stands between that and the release of its stage.
+// RUN: %{lower}='quant=int4 context=1 stop-after=tile-pipeline' | FileCheck %s --check-prefix=FENCE
+// FENCE-LABEL: tile.kernel @swapped_256x256
+// FENCE: tile.dequantize
+// FENCE-NEXT: tile.proxy_fence
+// FENCE-NEXT: tile.mma
+// FENCE: tile.barrier_arrive
+// FENCE: tile.prefetch_map
+
 // In fp8, a small step unpacks the weights. A large one rounds its input in a kernel before, and
 // multiplies e4m3 by e4m3 from zeros, so that each record's sum can be added in f32.
 // RUN: %{lower}='quant=fp8 context=128 stop-after=convert-llm-to-tile' | FileCheck %s --check-prefix=FP8

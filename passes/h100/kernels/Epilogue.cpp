@@ -111,11 +111,12 @@ void TileEpilogue::run(llm::PartOp part, Value rowTile, Value sums) {
         part.getOutput(), [&] { return isNoisy; },
         [&] { storeElements(part, first, sums, mayOverhang); });
 
-  // A wide tile goes in slices, so that their terms are summed before the next one's loads.
+  // A wide tile goes in slices, so that their terms are summed before the next one's loads. A
+  // narrower slice goes first, when the fewest registers are free.
   constexpr int64_t sliceColumns = 3 * sideOutputSpan;
   KernelBuilder::Values totals;
-  for (int64_t start = 0; start < whole.columns; start += sliceColumns) {
-    int64_t columns = std::min(sliceColumns, whole.columns - start);
+  for (int64_t start = 0, columns = 0; start < whole.columns; start += columns) {
+    columns = (whole.columns - start - 1) % sliceColumns + 1;
     Value terms =
         storeElements(part, b.add(first, start), slice(sums, start, columns), mayOverhang);
     for (int64_t span = 0; span < columns; span += sideOutputSpan)

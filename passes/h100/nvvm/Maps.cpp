@@ -229,8 +229,10 @@ private:
       condition = b.both(condition, rowInBounds(at.r));
     if (variation.byColumn)
       condition = b.both(condition, columnInBounds(at.c));
+    // In a GEMM's epilogue, ptxas would move a read-only load out of its batch to where it is used.
+    bool isInBatch = !writes.empty() && b.kernel.allThreads() > b.kernel.workerThreads();
     return ptx::loadGlobal(b, addressAt(load, at), load.getType(), count, condition,
-                           cachingOf(load));
+                           isInBatch ? ptx::Caching::Coherent : cachingOf(load));
   }
 
   template <typename Write>

@@ -105,7 +105,7 @@ def test_it_needs_nothing_else_and_calls_its_times_estimates(page, config):
 
 
 def test_it_says_why_a_fusion_was_refused(page):
-    """Each layer has two norms that a step of 16 tokens runs as kernels of their own."""
+    """A GEMV folds no norm, and a GEMM none whose input it takes only some rows of."""
     rows = [row for table in page.all("table") for row in table.rows() if "Reason" in row]
     (norms,) = (row for row in rows if "no prologue fusion: the tensor cores" in row["Reason"])
     assert f"{2 * LAYERS} in step16" in norms["Ops"]

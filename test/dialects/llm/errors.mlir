@@ -606,3 +606,35 @@ func.func @foreignCache(%cache: tensor<?x2x16xf8E4M3FN>) {
   }
   return
 }
+
+// -----
+
+func.func @sideOutputsOfAnArgument(%x: tensor<?x64xf32>) {
+  %y = llm.map : tensor<?x64xf32> {
+  ^bb0(%token: i32, %feature: i32):
+    %element = llm.element %x[%token, %feature] : tensor<?x64xf32>
+    llm.yield %element
+  }
+  // expected-error @+1 {{needs the result of a kernel, which has no other side outputs}}
+  %0, %1 = llm.side_outputs %x span 32 : tensor<?x64xf32> to tensor<?x64xbf16>, tensor<2x8xf32> {
+  ^bb0(%token: i32, %feature: i32, %value: f32):
+    llm.yield %value, %value
+  }
+  return
+}
+
+// -----
+
+func.func @tooFewSpans(%x: tensor<?x64xf32>) {
+  %y = llm.map : tensor<?x64xf32> {
+  ^bb0(%token: i32, %feature: i32):
+    %element = llm.element %x[%token, %feature] : tensor<?x64xf32>
+    llm.yield %element
+  }
+  // expected-error @+1 {{a row of sums for each span}}
+  %0, %1 = llm.side_outputs %y span 32 : tensor<?x64xf32> to tensor<?x64xbf16>, tensor<1x8xf32> {
+  ^bb0(%token: i32, %feature: i32, %value: f32):
+    llm.yield %value, %value
+  }
+  return
+}

@@ -358,3 +358,41 @@ func.func @depth(%a: !narrow, %b: !wide) {
   %1 = tile.mma %a, %b {depth = 80} : (!narrow, !wide) -> !sums
   return
 }
+
+// -----
+
+// expected-error @+1 {{may share operands or add up splits, but not both}}
+tile.kernel @both warps 4 attributes {cluster = 2, splits = 2} {
+^bb0:
+}
+
+// -----
+
+#sums = #tile.layout<2, lanes [8, 4], warps [4, 1]>
+#tokens = #tile.layout<4, lanes [8, 4], warps [4, 1]>
+tile.kernel @halfARepeat warps 4 {
+^bb0(%x: tensor<32x64xf32, #tokens>):
+  // expected-error @+1 {{takes whole repeats of the layout's columns}}
+  %0 = tile.slice %x from 8 : tensor<32x64xf32, #tokens> to tensor<32x32xf32, #tokens>
+}
+
+// -----
+
+#sums = #tile.layout<2, lanes [8, 4], warps [4, 1]>
+#tokens = #tile.layout<4, lanes [8, 4], warps [4, 1]>
+tile.kernel @notTransposed warps 4 {
+^bb0(%x: tensor<64x32xf32, #sums>, %paired: i1):
+  // expected-error @+1 {{takes an f32 accumulator to 'tensor<32x64xf32}}
+  %0 = tile.transpose %x paired %paired : tensor<64x32xf32, #sums> to tensor<64x32xf32, #tokens>
+}
+
+// -----
+
+#sums = #tile.layout<2, lanes [8, 4], warps [4, 1]>
+#tokens = #tile.layout<4, lanes [8, 4], warps [4, 1]>
+tile.kernel @noSplits warps 4 {
+^bb0(%x: tensor<64x32xf32, #sums>, %paired: i1, %live: i32):
+  // expected-error @+1 {{needs a kernel with splits, and may not be in a loop}}
+  %0 = tile.reduce_scatter %x paired %paired live %live
+      : tensor<64x32xf32, #sums> to tensor<32x64xf32, #tokens>
+}
