@@ -17,6 +17,7 @@ from tools.common.prequantized import DESC_ACT, write_quantized
 from tools.common.programs import run
 
 from .batches import record_batch
+from .tuning import pin_schedules
 
 DECODED = 8
 
@@ -34,6 +35,8 @@ class TinyModel:
     settings: dict[str, Any]
     prompt_tokens: int = 70
     flags: tuple[Any, ...] = ("--context", 128)
+    pins: Mapping[str, Mapping[str, int]] | None = None
+    """Fields of schedules, by a pattern of kernels' names, whatever the cost model prefers."""
     query_scale: float = 1
     """A wide model's scores run to the hundreds, and then a few near ties decide its error."""
     quant: str = "none"
@@ -53,6 +56,8 @@ FIVE_PAGES = ("--context", 320)
 # The long prompts end with a few tokens that see many keys, so prefill splits the keys too.
 LONG_AND_SHORT = Batching(4, (5, 4100, 30, 1030, 1))
 SHORT_PROMPTS = (1, 2, 3, 5, 1, 4, 2)
+TWO_GROUPS = Batching(12, (3, 40, 1, 17, 9))
+SQUARE = {"tokens": 128, "cluster": 4, "blocks": 4, "stages": 2}
 # The first four also run under the sanitizer's slow tools.
 MODELS = {
     "plain": TinyModel({}),
@@ -61,6 +66,19 @@ MODELS = {
     "mixed": TinyModel(SMALL, flags=FIVE_PAGES, batch=MIXED),
     "large_tiles_f16": TinyModel(
         sizes(256, 256, 128, 2, 2, head=128) | VARIANTS["f16"], 300, LARGE_TILES
+    ),
+    "square_clusters": TinyModel(
+        sizes(256, 640, 64, 2, 1, head=128) | ONE_LAYER,
+        400,
+        ("--context", 512, "--sms", 4),
+        {"step512/gemm*": SQUARE | {"rows": 256}},
+    ),
+    "square_clusters_fp8": TinyModel(
+        sizes(256, 640, 64, 2, 1, head=128) | ONE_LAYER,
+        400,
+        ("--context", 512, "--sms", 4),
+        {"step512/swapped*": SQUARE | {"rows": 128}},
+        quant="fp8",
     ),
     "odd_tiles": TinyModel(sizes(96, 96, 64, 3, 3, head=64), 300, LARGE_TILES),
     "odd_tiles_f16": TinyModel(sizes(96, 96, 64, 3, 3, 64) | VARIANTS["f16"], 300, LARGE_TILES),
@@ -87,6 +105,21 @@ MODELS = {
     "long_and_short": TinyModel(
         SMALL | {"max_position_embeddings": 4224}, flags=("--context", 4224), batch=LONG_AND_SHORT
     ),
+    "split_k_3": TinyModel(
+        sizes(384, 384, 96, 2, 1, head=64), pins={"*/swapped*": {"splits": 3}}, batch=TWO_GROUPS
+    ),
+    "split_k_8_int4": TinyModel(
+        sizes(128, 1024, 96, 2, 1, head=64),
+        pins={"*/swapped*": {"splits": 8}},
+        quant="int4",
+        batch=TWO_GROUPS,
+    ),
+    "gemma3_split_k_5_fp8": TinyModel(
+        FAMILIES["gemma3"] | sizes(128, 640, 96, 2, 1, head=64),
+        pins={"*/swapped*": {"splits": 5}},
+        quant="fp8",
+        batch=TWO_GROUPS,
+    ),
     "batch_1024": TinyModel(SMALL, batch=Batching(1024, SHORT_PROMPTS, ("sampling",))),
     "batch_256_fp8": TinyModel(
         sizes(256, 256, 96, 2, 1, head=128), quant="fp8", batch=Batching(256, SHORT_PROMPTS)
@@ -110,7 +143,11 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
         stored = folder
         if model.stored_as:
             stored, folder = write_quantized(folder, Path(temporary), model.stored_as)
-        run(diecast, "compile", stored, "-o", artifact, *flags, *model.flags)
+        given = [stored, *flags, *model.flags]
+        if model.pins:
+            pin_schedules(diecast, given, model.pins, tuning := Path(temporary, "tuning.json"))
+            given += ["--tuning", tuning]
+        run(diecast, "compile", *given, "-o", artifact)
         if model.quant != "none":
             folder = write_dequantized(folder, Path(f"{artifact}.weights"), Path(temporary, "held"))
         vocabulary = len(logits_of(folder, [0])[0])

@@ -140,6 +140,17 @@ def test_each_carve_out_gets_its_own_column(mocked):
     )
 
 
+def test_a_pin_that_no_kernel_takes_fails(diecast, tiny_model, tmp_path):
+    from tools.gpu_kit.card.support import Failed
+    from tools.gpu_kit.tuning import pin_schedules
+
+    # The deepest matrix has three iterations of 128.
+    model = (tiny_model(intermediate_size=384), "--quant", "int4", "--context", 64)
+    pin_schedules(diecast, model, {"*/swapped*": {"splits": 3}}, tmp_path / "tuning.json")
+    with pytest.raises(Failed, match=r"takes .*splits.: 4"):
+        pin_schedules(diecast, model, {"*/swapped*": {"splits": 4}}, tmp_path / "tuning.json")
+
+
 def test_stage_5_writes_the_file_that_autotune_would(mocked, diecast, tmp_path):
     kit = mocked.having(MOCK_CLOCK="shared")
     kit.run(5)
@@ -214,7 +225,9 @@ def test_the_whole_kit(diecast_sim, tmp_path):
     def forms(artifacts):
         kernels = [kernel for artifact in artifacts for kernel in disassemble(artifact).values()]
         opcodes = [(i.opcode, k.threads) for k in kernels for i in k.instructions]
-        return {form for form in opcodes if form[0].startswith(("HGMMA", "USETMAXREG", "UTMA"))}
+        return {
+            form for form in opcodes if form[0].startswith(("HGMMA", "USETMAXREG", "UTMA", "STAS"))
+        }
 
     tiny = forms(path.with_suffix("") for path in kit.folder.glob("models/*.npz"))
     assert forms(kit.folder / "shapes" / name / "model" for name in SHAPES) <= tiny
