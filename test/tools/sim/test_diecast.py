@@ -15,8 +15,10 @@ from support.marks import long
 from tools.calibration import witnesses
 from tools.common.accuracy import GROUPS, VARIANTS
 from tools.common.models import random_ids
+from tools.common.programs import Artifact
 from tools.common.programs import run as run_program
 from tools.common.shapes import SHAPES
+from tools.gpu_kit.models import MODELS, pack_model
 
 SAMPLING = ["--temperature", 0.9, "--top-k", 50, "--top-p", 0.8, "--presence-penalty", 0.5]
 
@@ -61,6 +63,7 @@ WIDE = {
     "int4 batch": Workload(ONE_LAYER | DEEP, 20, flags=("--quant", "int4", "--batch", 3)),
     "fp8": Workload(ONE_LAYER | DEEP, 70, flags=("--quant", "fp8")),
     "fp8 tiles": Workload(ONE_LAYER, 70, tuned_for=1, flags=("--quant", "fp8")),
+    "fp8 cache": Workload(ONE_LAYER, 70, flags=("--kv-dtype", "fp8")),
     "head192": Workload(ONE_LAYER | {"head_dim": 192}, 70, tuned_for=1),
     **{name: Workload(settings, 70) for name, settings in GROUPS.items()},
     **{
@@ -152,7 +155,7 @@ def forms_that_run(workload, artifact, folder):
     return used | forms.of_report(json.loads(report.read_text()))
 
 
-FOR_FORMS = [*QUICK, "head192", "fp8", "clusters"]
+FOR_FORMS = [*QUICK, "head192", "fp8", "fp8 cache", "clusters"]
 
 
 @pytest.mark.parametrize(
@@ -164,6 +167,25 @@ def test_a_foreign_kernel_vouches_for_each_form_that_runs(
     workload = WORKLOADS[name]
     used = forms_that_run(workload, workload.compile(tiny_model, compiled), tmp_path)
     assert "wgmma A of 16 bits in registers" in used
+    require_witnesses(used, vouched)
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        named_long("square_clusters", "multicast that skips a rank"),
+        named_long("square_clusters_fp8", "multicast that skips a rank"),
+        named_long("split_k_3", "cluster of 3 blocks"),
+    ],
+)
+def test_a_foreign_kernel_vouches_for_the_kits_pinned_clusters(
+    diecast, diecast_sim, vouched, tmp_path, name, form
+):
+    model, path = MODELS[name], tmp_path / name
+    pack_model(diecast, model, path)
+    workload = Workload(model.settings, model.prompt_tokens)
+    used = forms_that_run(workload, Artifact(path, diecast_sim), tmp_path)
+    assert form in used
     require_witnesses(used, vouched)
 
 
