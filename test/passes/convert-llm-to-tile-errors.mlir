@@ -52,7 +52,7 @@ func.func @noCaches(%cache: tensor<?x2x8xf32>, %x: f32) -> tensor<?x2x8xf32>
 // -----
 
 #rows = #tile.rows<layout = <4, lanes [1, 32], warps [4, 1]>, columns = 128, chunk = 128>
-func.func @spanOfHalfARow() attributes {llm.entry = #llm.entry<tokens = 8>} {
+func.func @spanOfHalfARow() -> tensor<?x64xf32> attributes {llm.entry = #llm.entry<tokens = 8>} {
   // expected-error @+1 {{its kernel cannot store these side outputs}}
   %y = llm.map {schedule = #rows} : tensor<?x64xf32> {
   ^bb0(%token: i32, %feature: i32):
@@ -63,5 +63,5 @@ func.func @spanOfHalfARow() attributes {llm.entry = #llm.entry<tokens = 8>} {
   ^bb0(%token: i32, %feature: i32, %value: f32):
     llm.yield %value, %value
   }
-  return
+  return %y : tensor<?x64xf32>
 }

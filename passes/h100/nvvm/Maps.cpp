@@ -216,10 +216,32 @@ private:
     return analysis.isVectorAccess(op.getBuffer(), op.getRow(), op.getColumn(), op.getCondition());
   }
 
+  /// Whether `index` is the map's column plus something that is the same along the row.
+  bool followsColumn(Value index) {
+    auto sum = index.getDefiningOp<arith::AddIOp>();
+    if (!sum)
+      return index == map.getBody().getArgument(1);
+    return analysis.of(sum.getLhs()).byColumn
+               ? !analysis.of(sum.getRhs()).byColumn && followsColumn(sum.getLhs())
+               : followsColumn(sum.getRhs());
+  }
+
   template <typename Access>
-  Value addressAt(Access op, Place at) {
-    Value row = valueAt(op.getRow(), at);
-    return globalAddress(b, op.getBuffer(), row, valueAt(op.getColumn(), at));
+  bool isAlongRow(Access op) {
+    return !analysis.of(op.getRow()).byColumn && followsColumn(op.getColumn());
+  }
+
+  /// Accesses along a row share one address register. LLVM does not find that by itself.
+  template <typename Access>
+  Value addressAt(Access op, Place at, Value shift = {}) {
+    Place base{at.r, isAlongRow(op) ? 0 : at.c};
+    Value row = valueAt(op.getRow(), base);
+    Value column = valueAt(op.getColumn(), base);
+    Value address = globalAddress(b, op.getBuffer(), row, shift ? b.add(column, shift) : column);
+    if (base.c == at.c)
+      return address;
+    return ptx::elementAddress(b, address, getElementTypeOrSelf(op.getBuffer()),
+                               b.i32(view.columnOffset(at.c)));
   }
 
   ptx::Values emit(tile::LoadOp load, Place at, int64_t count) {
@@ -268,15 +290,18 @@ private:
     Value firstWord = wordAt(first);
     Value secondWord = wordAt(second);
     Value traded = ptx::shuffleXor(b, pick(firstWord, secondWord), 1);
-    Value row = pick(valueAt(store.getRow(), second), valueAt(store.getRow(), first));
-    Value column =
-        pick(b.sub(valueAt(store.getColumn(), second), vector), valueAt(store.getColumn(), first));
     auto conditionAt = [&](Place at) {
       Value condition = writeCondition(store, at);
       return condition ? condition : b.i1(true);
     };
     Value condition = pick(conditionAt(second), conditionAt(first));
-    Value address = globalAddress(b, store.getBuffer(), row, column);
+    Value address;
+    if (isAlongRow(store)) {
+      address = addressAt(store, first, pick(b.i32(view.columnOffset(vector) - vector), b.i32(0)));
+    } else {
+      Value ofOdd = addressAt(store, second, b.i32(-vector));
+      address = pick(ofOdd, addressAt(store, first));
+    }
     ptx::storeGlobal(b, address, {pick(traded, firstWord), pick(secondWord, traded)}, condition);
   }
 
