@@ -25,14 +25,15 @@ Value PartGrid::indexInPart() {
 }
 
 void PartGrid::inEachPart(function_ref<void(llm::PartOp)> body) {
-  for (auto [index, part] : llvm::enumerate(parts)) {
-    Value inside = b.i1(true);
-    if (index > 0)
-      inside = b.greater(block, starts[index] - 1);
-    if (index + 1 < parts.size())
-      inside = b.both(inside, b.less(block, starts[index + 1]));
-    b.when(inside, [&] { body(part); });
+  // The branches exclude each other, so the sums need not outlive the one that is taken.
+  OpBuilder::InsertionGuard guard(b);
+  for (size_t index = 0; index + 1 < parts.size(); ++index) {
+    auto choice = b.create<scf::IfOp>(b.less(block, starts[index + 1]), /*withElseRegion=*/true);
+    b.setInsertionPoint(choice.thenYield());
+    body(parts[index]);
+    b.setInsertionPoint(choice.elseYield());
   }
+  body(parts.back());
 }
 
 Value PartGrid::chooseByIndex(function_ref<Value(size_t)> valueAt) {

@@ -182,7 +182,7 @@ bool crossesWarps(tile::ReduceOp op) {
 void addCollectiveLowerings(Lowerings &lowerings) {
   lowerings.add<tile::ReduceOp>(lowerReduce);
   lowerings.add<tile::UniformOp>(
-      [](auto &, auto, auto operands) { return operands.getInput().front(); });
+      [](auto &b, auto, auto operands) { return ptx::uniform(b, operands.getInput().front()); });
   lowerings.add<tile::DotOp>(lowerDot);
   lowerings.add<tile::DeinterleaveOp>(lowerDeinterleave);
   lowerings.add<tile::SliceOp>(lowerSlice);

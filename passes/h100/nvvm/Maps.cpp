@@ -60,8 +60,10 @@ public:
       unroll(results);
       return results;
     }
-    // A thread with nothing to store skips the map. Lanes that exchange values skip it together.
-    Value hasWork = llvm::any_of(writes, [&](Operation *write) { return usesShuffles(write); })
+    // A thread with nothing to store skips the map. Lanes that wait for each other skip it
+    // together.
+    auto shuffles = [&](Operation *write) { return usesShuffles(write); };
+    Value hasWork = llvm::any_of(writes, shuffles)
                         ? warpInBounds()
                         : b.both(std::exchange(isOwner, {}), rowInBounds(0));
     b.when(hasWork, [&] { unroll(results); });
@@ -85,7 +87,7 @@ private:
     auto loads = llvm::count_if(map.getBody().getOps<tile::LoadOp>(), [&](tile::LoadOp load) {
       return analysis.of(load).byColumn && analysis.of(load).byRow;
     });
-    int64_t elements = !writes.empty() && loads > 2 ? 16 : loads > 1 ? 32 : 48;
+    int64_t elements = !writes.empty() && loads > 2 ? 16 : loads > 1 ? 32 : loads > 0 ? 48 : 64;
     return std::max<int64_t>(elements / view.threadRows / runColumns(), 1) * runColumns();
   }
 
@@ -101,10 +103,11 @@ private:
     int64_t batch = batchColumns();
     auto yielded = map.getBody().front().back().getOperands();
     for (int64_t first = 0; first < view.threadColumns; first += runColumns()) {
-      if (first % batch == 0)
+      if (first % batch == 0) {
         for (auto load : map.getBody().getOps<tile::LoadOp>())
           for (Place at : placesIn(first, batch))
             valueAt(load, at);
+      }
       SmallVector<Place> run = placesIn(first, runColumns());
       for (Place at : run)
         for (auto [result, value] : llvm::zip(results, yielded))

@@ -72,9 +72,9 @@ Value blockIndex(ScalarBuilder &b, int64_t axis) {
   return b.create<NVVM::BlockIdZOp>(b.getI32Type());
 }
 
-Value uniformWarpIndex(ScalarBuilder &b) {
-  return shuffle(b, NVVM::ShflKind::idx, b.div(threadIndex(b), 32), 0);
-}
+Value uniform(ScalarBuilder &b, Value value) { return shuffle(b, NVVM::ShflKind::idx, value, 0); }
+
+Value uniformWarpIndex(ScalarBuilder &b) { return uniform(b, b.div(threadIndex(b), 32)); }
 
 Value shuffleXor(ScalarBuilder &b, Value value, int64_t laneMask) {
   if (!value.getType().isInteger(64))

@@ -14,7 +14,8 @@ void registerDialects(mlir::DialectRegistry &registry);
 // Threads.
 Value threadIndex(ScalarBuilder &b);
 Value blockIndex(ScalarBuilder &b, int64_t axis);
-/// The warp's index, in a way that ptxas knows to be the same in all lanes.
+/// The first lane's `value`, which ptxas then knows to be the same in all lanes.
+Value uniform(ScalarBuilder &b, Value value);
 Value uniformWarpIndex(ScalarBuilder &b);
 Value shuffleXor(ScalarBuilder &b, Value value, int64_t laneMask);
 Value elect(ScalarBuilder &b);
