@@ -70,6 +70,7 @@ diecast_mlir_library(
   kernel/Entries.cpp
   kernel/Parts.cpp
   kernel/ProgramBuilder.cpp
+  kernel/Summary.cpp
   kernel/Variation.cpp
   kernel/WorkItems.cpp
   pipelines/Cpu.cpp

@@ -13,7 +13,7 @@ namespace {
 /// A spread value is a vector.
 class VectorTeam final : public Team {
 public:
-  explicit VectorTeam(TaskBuilder &task) : Team(task, laneCount), task(task) {}
+  explicit VectorTeam(TaskBuilder &task) : Team(task, laneCount, 1), task(task) {}
 
   Values spread(ValueRange inputs, LaneBody body) override {
     return task.allInLanes({}, inputs, body);
@@ -39,7 +39,9 @@ private:
 void launchCommit(llm::CommitOp op, Buffers &buffers, EntryWriter &entry) {
   TaskBuilder b(op, buffers, "commit");
   VectorTeam team(b);
-  commitDraw(team, op, b.workIndex());
+  Value row = b.workIndex();
+  b.when(needsSummaries(b, row), [&] { writeSummaries(team, op, row, b.i32(0), 1); });
+  commitDraw(team, op, row);
   entry.launch(b.finishTasks(tokenCapacity(op.getLogits())));
 }
 

@@ -2,8 +2,6 @@
 
 #include "passes/kernel/Candidates.h"
 
-#include "passes/support/Tensors.h"
-
 using namespace mlir;
 using llvm::divideCeilSigned;
 
@@ -44,30 +42,68 @@ Candidate bestOfLanes(Team &team, Candidate lanes) {
   return {score, b.mul(team.combine(tile::ReduceKind::Max, negatedIds), -1)};
 }
 
-Candidates::Candidates(Team &team, Value logits, Value scores, Value row, int64_t tokenCount)
-    : team(team), b(team.b), scores(scores), row(row), tokenCount(tokenCount),
-      rowCount(divideCeilSigned(tokenCount, team.width)),
-      listScores(b.buffers.sharedScratch("scores", tokenCapacity(logits), rowCount * team.width)),
-      listIds(b.buffers.sharedScratch("ids", tokenCapacity(logits), rowCount * team.width)) {}
+Candidates::Candidates(Team &team, StringRef name, Value scores, int64_t rows, Value row,
+                       int64_t count)
+    : team(team), b(team.b), scores(scores), row(row), count(count),
+      rowCount(team.depth * divideCeilSigned(count, team.width * team.depth)),
+      listScores(b.buffers.sharedScratch((name + " scores").str(), rows, rowCount * team.width)),
+      listIds(b.buffers.sharedScratch((name + " ids").str(), rows, rowCount * team.width)) {}
 
-Team::Values Candidates::sweep(Set set, ValueRange initial, Visitor visit,
-                               ScalarBuilder::Operand firstRow) {
-  int64_t padded = cast<MemRefType>(scores.getType()).getDimSize(1);
-  return b.loop(set.rows, initial, [&](Value iteration, ValueRange carried) {
+Candidates::Entry Candidates::ofScores(Value rowOfLanes, Value lane, Value condition) {
+  Value index = b.linear(rowOfLanes, team.width, lane);
+  Value isInside = b.less(index, cast<MemRefType>(scores.getType()).getDimSize(1));
+  return {{b.load(scores, row, index, b.both(condition, isInside)), b.toFloat(index)},
+          b.both(condition, b.less(index, count))};
+}
+
+Candidates::Entry Candidates::ofList(Value rowOfLanes, Value lane, Value entries) {
+  Value index = b.linear(rowOfLanes, team.width, lane);
+  return {{b.load(listScores, row, index), b.load(listIds, row, index)},
+          b.less(b.toFloat(rowOfLanes), entries)};
+}
+
+Team::Values Candidates::sweepRows(Value rows, Value spread, ValueRange initial, Fetch fetch,
+                                   Visitor visit) {
+  return b.loop(b.ceilDiv(rows, team.depth), initial, [&](Value iteration, ValueRange carried) {
     Values inputs(carried);
-    if (set.counts)
-      inputs.push_back(set.counts);
-    Value first = b.mul(b.add(iteration, firstRow), team.width);
+    if (spread)
+      inputs.push_back(spread);
     return team.spread(inputs, [&](Value lane, ValueRange x) {
-      Value index = b.add(first, lane);
-      if (set.counts)
-        return visit({b.load(listScores, row, index), b.load(listIds, row, index)},
-                     b.less(b.toFloat(iteration), x.back()), lane, x.drop_back());
-      Value isInside = rowCount * team.width > padded ? b.less(index, padded) : Value();
-      return visit({b.load(scores, row, index, isInside), b.toFloat(index)},
-                   b.less(index, tokenCount), lane, x);
+      Values folded(x.take_front(carried.size()));
+      for (int64_t offset = 0; offset < team.depth; ++offset) {
+        Value rowOfLanes = b.linear(iteration, team.depth, offset);
+        Entry entry = fetch(rowOfLanes, lane, spread ? x.back() : Value());
+        folded = visit(entry.candidate, entry.exists, lane, folded);
+      }
+      return folded;
     });
   });
+}
+
+Team::Values Candidates::sweepGroups(Set set, ValueRange initial, Visitor visit) {
+  return b.loop(set.rows, initial, [&](Value iteration, ValueRange carried) {
+    // Each lane has a group of its own, or -1.
+    Value ids = team.spread(set.counts, [&](Value lane, ValueRange x) -> Values {
+      Entry group = set.groups->ofList(iteration, lane, x[0]);
+      return {b.select(group.exists, group.candidate.id, -1)};
+    })[0];
+    auto member = [&](Value number, Value lane, Value id) {
+      Value range = b.div(b.toInteger(b.max(id, 0)), team.width);
+      return ofScores(b.linear(range, set.groupSize, number), lane, b.greater(id, -1));
+    };
+    return sweepRows(b.i32(set.groupSize), ids, carried, member, visit);
+  });
+}
+
+Team::Values Candidates::sweep(Set set, ValueRange initial, Visitor visit) {
+  if (set.groups)
+    return sweepGroups(set, initial, visit);
+  auto fetch = [&](Value rowOfLanes, Value lane, Value entries) {
+    if (entries)
+      return ofList(rowOfLanes, lane, entries);
+    return ofScores(set.firstRow ? b.add(set.firstRow, rowOfLanes) : rowOfLanes, lane);
+  };
+  return sweepRows(set.rows, set.counts, initial, fetch, visit);
 }
 
 Candidates::Set Candidates::filter(Set set, function_ref<Value(Candidate)> keeps) {
@@ -82,6 +118,10 @@ Candidates::Set Candidates::filter(Set set, function_ref<Value(Candidate)> keeps
   return {b.toInteger(team.combine(tile::ReduceKind::Max, counts)), counts};
 }
 
+Candidates::Set Candidates::reaching(Set set, Value bound) {
+  return filter(set, [&](Candidate candidate) { return reaches(b, candidate, bound); });
+}
+
 Candidate Candidates::best(Set set, function_ref<Value(Candidate)> scoreOf) {
   auto challenge = [&](Candidate candidate, Value exists, Value, ValueRange leader) -> Values {
     Candidate scored{scoreOf(candidate), candidate.id};
@@ -92,49 +132,16 @@ Candidate Candidates::best(Set set, function_ref<Value(Candidate)> scoreOf) {
   return bestOfLanes(team, {leaders[0], leaders[1]});
 }
 
-Team::Values Candidates::totals(Set set, ArrayRef<Total> wanted) {
-  auto neutral = [](const Total &total) {
-    return total.kind == tile::ReduceKind::Sum ? 0 : -infinity;
+Value Candidates::total(Set set, const Total &wanted) {
+  bool isSum = wanted.kind == tile::ReduceKind::Sum;
+  double neutral = isSum ? 0 : -infinity;
+  auto take = [&](Candidate candidate, Value exists, Value, ValueRange x) -> Values {
+    Value term = b.select(exists, wanted.term(candidate), neutral);
+    return {isSum ? b.add(x[0], term) : b.max(x[0], term)};
   };
-  Values initial;
-  for (const Total &total : wanted)
-    initial.push_back(team.fill(neutral(total)));
-  Values lanes = sweep(set, initial, [&](Candidate candidate, Value exists, Value, ValueRange x) {
-    Values next;
-    for (auto [total, soFar] : llvm::zip(wanted, x)) {
-      Value term = b.select(exists, total.term(candidate), neutral(total));
-      next.push_back(total.kind == tile::ReduceKind::Sum ? b.add(soFar, term) : b.max(soFar, term));
-    }
-    return next;
-  });
-  for (auto [total, value] : llvm::zip(wanted, lanes))
-    value = team.combine(total.kind, value);
-  return lanes;
+  return team.combine(wanted.kind, sweep(set, team.fill(neutral), take)[0]);
 }
 
-/// A list, without ids, of the largest score in each of about a thousand groups.
-Candidates::Set Candidates::groupMaxima(Value &most) {
-  constexpr int64_t wantedGroups = 1024;
-  int64_t groupRows = divideCeilSigned(rowCount, divideCeilSigned(wantedGroups, team.width));
-  int64_t rows = divideCeilSigned(rowCount, groupRows);
-  auto raise = [&](Candidate candidate, Value exists, Value, ValueRange x) -> Values {
-    return {b.select(b.both(exists, b.greater(candidate.score, x[0])), candidate.score, x[0])};
-  };
-  Value lanes = b.loop(rows, team.fill(-infinity), [&](Value group, ValueRange carried) {
-    Value firstRow = b.mul(group, groupRows);
-    Set part{b.min(b.sub(b.i32(rowCount), firstRow), groupRows), {}};
-    Value peaks = sweep(part, team.fill(-infinity), raise, firstRow)[0];
-    return team.spread({peaks, carried[0]}, [&](Value lane, ValueRange x) -> Values {
-      b.store(x[0], listScores, row, b.linear(group, team.width, lane));
-      return {b.max(x[0], x[1])};
-    });
-  })[0];
-  most = team.combine(tile::ReduceKind::Max, lanes);
-  return {b.i32(rows), team.fill(static_cast<double>(rows))};
-}
-
-/// Bisects for a score that at least `k` candidates reach, and at most `k + slack` unless they tie.
-/// With fewer than `k` above it, that is `least`.
 Value Candidates::threshold(Set set, Value k, Value slack, Value least, Value most) {
   Values range = b.loopWhile(
       {rankOf(b, least), b.add(rankOf(b, most), 1)},
@@ -142,24 +149,15 @@ Value Candidates::threshold(Set set, Value k, Value slack, Value least, Value mo
       [&](ValueRange ends) -> Values {
         Value middle = b.add(ends[0], b.div(b.sub(ends[1], ends[0]), 2));
         Value bound = numberOfRank(b, middle);
-        Total reaching{tile::ReduceKind::Sum, [&](Candidate candidate) {
-                         return b.select(reaches(b, candidate, bound), b.f32(1), 0);
-                       }};
-        Value count = totals(set, reaching)[0];
-        Value isTooMany = b.greater(count, b.add(k, slack));
-        return {b.select(b.less(count, k), ends[0], middle), b.select(isTooMany, ends[1], middle)};
+        Total tally{tile::ReduceKind::Sum, [&](Candidate candidate) {
+                      return b.select(reaches(b, candidate, bound), b.f32(1), 0);
+                    }};
+        Value reached = total(set, tally);
+        Value isTooMany = b.greater(reached, b.add(k, slack));
+        return {b.select(b.less(reached, k), ends[0], middle),
+                b.select(isTooMany, ends[1], middle)};
       });
   return numberOfRank(b, range[0]);
-}
-
-/// The k-th largest of the groups' maxima is a bound that few more than k tokens reach. So only two
-/// passes see the whole vocabulary.
-Candidates::Set Candidates::largest(Value k, Value &most) {
-  Set peaks = groupMaxima(most);
-  Value bound = threshold(peaks, k, /*slack=*/k, b.f32(-infinity), most);
-  Set few = filter(all(), [&](Candidate candidate) { return reaches(b, candidate, bound); });
-  Value exact = threshold(few, k, /*slack=*/b.f32(0), bound, most);
-  return filter(few, [&](Candidate candidate) { return reaches(b, candidate, exact); });
 }
 
 } // namespace diecast

@@ -22,52 +22,67 @@ struct Candidate {
 mlir::Value outranks(ScalarBuilder &b, Candidate first, Candidate second);
 Candidate bestOfLanes(Team &team, Candidate lanes);
 
-/// The candidates among one row of scores. All lists of a row share their memory, so making one
-/// ends the one before.
+/// The candidates among one row of scores.
 class Candidates {
 public:
   using Value = mlir::Value;
   using Values = Team::Values;
 
+  /// Rows of the scores themselves, a list of some of them, or the members of a list of groups.
   struct Set {
     Value rows;
-    /// How many candidates each lane has in the list. Null for the scores themselves.
-    Value counts;
+    /// How many entries each lane has in the list. Null for the scores themselves.
+    Value counts = {};
+    Value firstRow = {};
+    /// If set, the list is theirs, and stands for the members of the groups of a `Summary`.
+    Candidates *groups = nullptr;
+    int64_t groupSize = 0;
   };
 
-  /// `scores` is a buffer of the plan with a row for each row of `logits`.
-  Candidates(Team &team, Value logits, Value scores, Value row, int64_t tokenCount);
+  /// `scores` is a buffer of the plan with `rows` rows. All lists of one name share their memory,
+  /// so making one ends the one before.
+  Candidates(Team &team, llvm::StringRef name, Value scores, int64_t rows, Value row,
+             int64_t count);
 
-  Set all() const { return {b.i32(rowCount), {}}; }
+  Set all() const { return {b.i32(rowCount)}; }
   Set none() const { return {b.i32(0), team.fill(0)}; }
   Candidate at(Value id) const { return {b.load(scores, row, b.toInteger(id)), id}; }
 
+  using Visitor = llvm::function_ref<Values(Candidate, Value exists, Value lane, mlir::ValueRange)>;
+  /// Folds each lane's candidates into its spread values.
+  Values sweep(Set set, mlir::ValueRange initial, Visitor visit);
+
   Set filter(Set set, llvm::function_ref<Value(Candidate)> keeps);
-  /// The `k` largest and all that equal the last of them. `most` receives the largest score.
-  Set largest(Value k, Value &most);
+  Set reaching(Set set, Value bound);
   /// The first by `scoreOf`, with that as its score.
   Candidate best(Set set, llvm::function_ref<Value(Candidate)> scoreOf);
+  /// Bisects for a score that at least `k` candidates reach, and at most `k + slack` unless they
+  /// tie. With fewer than `k` above it, that is `least`.
+  Value threshold(Set set, Value k, Value slack, Value least, Value most);
 
   struct Total {
     tile::ReduceKind kind;
     std::function<Value(Candidate)> term;
   };
-  /// Several sums or maxima in one pass.
-  Values totals(Set set, llvm::ArrayRef<Total> wanted);
+  Value total(Set set, const Total &wanted);
 
 private:
-  using Visitor = llvm::function_ref<Values(Candidate, Value exists, Value lane, mlir::ValueRange)>;
-  /// Folds each lane's candidates, from `firstRow` on, into its spread values.
-  Values sweep(Set set, mlir::ValueRange initial, Visitor visit,
-               ScalarBuilder::Operand firstRow = 0);
-  Set groupMaxima(Value &most);
-  Value threshold(Set set, Value k, Value slack, Value least, Value most);
+  struct Entry {
+    Candidate candidate;
+    Value exists;
+  };
+  /// Takes a row, the lane, and the lane's element of a spread value if there is one.
+  using Fetch = llvm::function_ref<Entry(Value, Value, Value)>;
+  Values sweepRows(Value rows, Value spread, mlir::ValueRange initial, Fetch fetch, Visitor visit);
+  Values sweepGroups(Set set, mlir::ValueRange initial, Visitor visit);
+  Entry ofScores(Value rowOfLanes, Value lane, Value condition = {});
+  Entry ofList(Value rowOfLanes, Value lane, Value entries);
 
   Team &team;
   ProgramBuilder &b;
   Value scores;
   Value row;
-  int64_t tokenCount;
+  int64_t count;
   int64_t rowCount;
   Value listScores;
   Value listIds;

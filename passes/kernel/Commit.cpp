@@ -9,9 +9,8 @@
 
 #include "passes/kernel/Draw.h"
 #include "passes/kernel/Elements.h"
+#include "passes/kernel/Summary.h"
 #include "passes/support/Tensors.h"
-
-#include <numbers>
 
 using namespace mlir;
 
@@ -22,25 +21,35 @@ using CandidateSet = Candidates::Set;
 
 Value ownScore(Candidate candidate) { return candidate.score; }
 
-/// exp((score - reference) * scale). The cap matters only for infinite logits.
-Value weightOf(ScalarBuilder &b, Value score, Value reference, ScalarBuilder::Operand scale) {
-  Value exponent = b.mul(b.mul(b.sub(score, reference), scale), std::numbers::log2e);
-  return b.create<math::Exp2Op>(b.min(exponent, 90));
+/// Of the scores that the draw is from.
+Summary summaryOfDraw(Team &team, Value logits, Value row, Value slot) {
+  Value temperature = team.b.stateNumber(StateField::Temperature, slot);
+  return {team, "draw", logits, adjustedLogits(team.b, logits), row, temperature};
+}
+
+/// Of the model's own distribution, before any setting of the sampler.
+Summary summaryOfModel(Team &team, Value logits, Value row) {
+  return {team, "model", logits, team.b.buffers.of(logits), row, team.b.f32(1)};
+}
+
+Value wantsLogprobs(ProgramBuilder &b, Value slot) {
+  return b.greater(b.state(StateField::Logprobs, slot), -1);
 }
 
 class Truncation {
 public:
   Truncation(Team &team, Value logits, Value row, Value slot)
-      : b(team.b), candidates(team, logits, adjustedLogits(b, logits), row, drawnAmong(logits)),
+      : b(team.b), summary(summaryOfDraw(team, logits, row, slot)), candidates(summary.tokens),
         gumbel(b, slot), topK(b.state(StateField::TopK, slot)),
         topP(b.stateNumber(StateField::TopP, slot)),
         logMinP(b.stateNumber(StateField::LogMinP, slot)) {}
 
   /// `argmax` is that of all tokens.
   Value draw(Value argmax) {
+    most = summary.most();
     Team::Values start = b.branch(
         b.greater(topK, 0), [&] { return startFromTopK(); }, [&] { return startFrom(argmax); });
-    Limits limits{start[2], start[3], start[4]};
+    Limits limits{start[2], start[3]};
     return b.loopWhile(
         {start[0], start[1], argmax}, [&](ValueRange x) { return b.greater(x[0], 0); },
         [&](ValueRange x) -> Team::Values {
@@ -52,7 +61,7 @@ public:
                           return gumbel.score(candidate.score, b.toInteger(candidate.id));
                         })
                   .id);
-          Value massAbove = candidates.totals(set, massOutranking(leader, limits.reference))[0];
+          Value massAbove = massOutranking(leader, set);
           CandidateSet rest = likelierThan(leader, set, massAbove, limits);
           return {rest.rows, rest.counts, leader.id};
         })[2];
@@ -60,44 +69,38 @@ public:
 
 private:
   struct Limits {
-    /// The score whose weight is 1.
-    Value reference;
     /// A token is kept if those above it weigh less than this,
     Value mass;
     /// and its score reaches this.
     Value floor;
   };
 
-  Candidates::Total massOutranking(std::optional<Candidate> other, Value reference) {
-    Value scale = b.div(b.f32(1), gumbel.temperature);
-    return {tile::ReduceKind::Sum, [=, this](Candidate candidate) {
-              Value counts = other ? outranks(b, candidate, *other) : Value();
-              return b.select(counts, weightOf(b, candidate.score, reference, scale), 0);
-            }};
+  Value massOutranking(std::optional<Candidate> other, CandidateSet set) {
+    auto weight = [&](Candidate candidate) {
+      Value counts = other ? outranks(b, candidate, *other) : Value();
+      return b.select(counts, summary.weightOf(candidate.score, most), 0);
+    };
+    return candidates.total(set, {tile::ReduceKind::Sum, weight});
   }
 
-  Limits limitsFor(Value reference, Value mass, Value most) {
-    return {reference, b.mul(mass, topP), b.add(most, b.mul(gumbel.temperature, logMinP))};
+  Limits limitsFor(Value mass) {
+    return {b.mul(mass, topP), b.add(most, b.mul(gumbel.temperature, logMinP))};
   }
 
   static Team::Values flatten(CandidateSet set, Limits limits) {
-    return {set.rows, set.counts, limits.reference, limits.mass, limits.floor};
+    return {set.rows, set.counts, limits.mass, limits.floor};
   }
 
   Team::Values startFromTopK() {
-    Value most;
-    CandidateSet top = candidates.largest(b.toFloat(topK), most);
-    return flatten(top, limitsFor(most, candidates.totals(top, massOutranking({}, most))[0], most));
+    CandidateSet top = summary.largest(b.toFloat(topK), most);
+    return flatten(top, limitsFor(massOutranking({}, top)));
   }
 
-  /// Noise is bounded, so the argmax's score is near enough to the largest to be the reference.
   Team::Values startFrom(Value argmax) {
     Candidate leader = candidates.at(argmax);
-    Team::Values totals = candidates.totals(candidates.all(), {massOutranking({}, leader.score),
-                                                               massOutranking(leader, leader.score),
-                                                               {tile::ReduceKind::Max, ownScore}});
-    Limits limits = limitsFor(leader.score, totals[0], totals[2]);
-    return flatten(likelierThan(leader, candidates.all(), totals[1], limits), limits);
+    Limits limits = limitsFor(summary.mass(most));
+    CandidateSet rivals = summary.near(leader.score);
+    return flatten(likelierThan(leader, rivals, massOutranking(leader, rivals), limits), limits);
   }
 
   /// The tokens for the next argmax. There are none if the leader is kept.
@@ -116,11 +119,14 @@ private:
   }
 
   ProgramBuilder &b;
-  Candidates candidates;
+  Summary summary;
+  Candidates &candidates;
   GumbelMax gumbel;
   Value topK;
   Value topP;
   Value logMinP;
+  /// The largest score, which weighs 1.
+  Value most;
 };
 
 class Commit {
@@ -153,16 +159,12 @@ private:
             b.add(b.i32(static_cast<int64_t>(offset / sizeof(int32_t))), index));
   }
 
-  /// Of the model's own distribution, before any setting of the sampler.
   void reportLogprobs(Value id, Value alternatives) {
-    Value logits = op.getLogits();
-    Candidates candidates(team, logits, b.buffers.of(logits), row, drawnAmong(logits));
-    Value most;
-    CandidateSet top = candidates.largest(b.toFloat(b.max(alternatives, 1)), most);
-    Candidates::Total mass{tile::ReduceKind::Sum, [&](Candidate candidate) {
-                             return weightOf(b, candidate.score, most, 1);
-                           }};
-    Value logMass = b.create<math::LogOp>(candidates.totals(candidates.all(), mass)[0]);
+    Summary summary = summaryOfModel(team, op.getLogits(), row);
+    Candidates &candidates = summary.tokens;
+    Value most = summary.most();
+    Value logMass = b.create<math::LogOp>(summary.mass(most));
+    CandidateSet top = summary.largest(b.toFloat(b.max(alternatives, 1)), most);
     auto logprobOf = [&](Candidate candidate) {
       return b.sub(b.sub(candidate.score, most), logMass);
     };
@@ -206,6 +208,27 @@ private:
 };
 
 } // namespace
+
+Value needsSummaries(ProgramBuilder &b, Value row) {
+  Value slot = b.outputSlot(row);
+  return b.both(b.less(row, b.stepOutputs()),
+                b.either(b.stateFlag(StateField::Truncates, slot), wantsLogprobs(b, slot)));
+}
+
+void writeSummaries(Team &team, llm::CommitOp op, Value row, Value part, int64_t partCount) {
+  ProgramBuilder &b = team.b;
+  Value logits = op.getLogits();
+  Value slot = b.outputSlot(row);
+  Value ranges = b.ceilDiv(b.sub(b.i32(Summary::rangeCount(team, logits)), part), partCount);
+  auto write = [&](Summary summary, Value needsMass) {
+    b.repeat(ranges,
+             [&](Value turn) { summary.write(b.linear(turn, partCount, part), needsMass); });
+  };
+  b.when(b.stateFlag(StateField::Truncates, slot), [&] {
+    write(summaryOfDraw(team, logits, row, slot), b.equal(b.state(StateField::TopK, slot), 0));
+  });
+  b.when(wantsLogprobs(b, slot), [&] { write(summaryOfModel(team, logits, row), b.i1(true)); });
+}
 
 void commitDraw(Team &team, llm::CommitOp op, Value row) {
   team.b.when(team.b.less(row, tokenCount(team.b, op.getLogits())),

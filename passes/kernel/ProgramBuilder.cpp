@@ -9,7 +9,12 @@ namespace diecast {
 void ProgramBuilder::begin(Operation *emptyKernel) {
   kernel = emptyKernel;
   setInsertionPointToEnd(&body());
+  startAgain();
+}
+
+void ProgramBuilder::startAgain() {
   start = i32(0).getDefiningOp();
+  loadedAtStart.clear();
 }
 
 KernelCall ProgramBuilder::finish(int64_t x, int64_t y, int64_t z) {

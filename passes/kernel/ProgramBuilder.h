@@ -72,6 +72,9 @@ public:
 
   // What describes the step. An entry for one sequence loads all that it can as the kernel starts.
 
+  /// From here on, such loads are made anew at this place. No later code may be outside its block.
+  void startAgain();
+
   Value stepTokens();
   /// These take the index of a token in the step.
   Value slotOf(Value token);

@@ -13,7 +13,7 @@ public:
   using Values = ProgramBuilder::Values;
   using LaneBody = llvm::function_ref<Values(Value lane, mlir::ValueRange inputs)>;
 
-  Team(ProgramBuilder &b, int64_t width) : b(b), width(width) {}
+  Team(ProgramBuilder &b, int64_t width, int64_t depth) : b(b), width(width), depth(depth) {}
   virtual ~Team() = default;
 
   /// Runs scalar code in each lane. A lane sees what it stored in an earlier call.
@@ -30,6 +30,8 @@ public:
   ProgramBuilder &b;
   /// The number of lanes.
   const int64_t width;
+  /// How many loads a lane should have in flight.
+  const int64_t depth;
 };
 
 } // namespace diecast

@@ -1,9 +1,11 @@
-// The kernel that ends a draw: one block for each sequence.
+// The kernel that ends a draw. Several blocks share a row's pass over the vocabulary, and the last
+// to finish draws. A draw that needs no such pass is left to the first.
 
 #include "passes/kernel/Commit.h"
 
 #include "passes/h100/kernels/Kernels.h"
 #include "passes/kernel/Draw.h"
+#include "passes/kernel/Summary.h"
 #include "passes/support/Tensors.h"
 
 using namespace mlir;
@@ -11,15 +13,18 @@ using namespace mlir;
 namespace diecast {
 namespace {
 
-constexpr int64_t teamVector = 4;
+/// A pass is bound by the latency of L2, so each thread loads this many rows together.
+constexpr int64_t teamDepth = 8;
+
+/// About as many blocks as a card runs at once.
+constexpr int64_t residentBlocks = 256;
 
 /// A spread value is a tile of one row.
 class BlockTeam final : public Team {
 public:
-  BlockTeam(KernelBuilder &kernel, int64_t width, int64_t warps)
-      : Team(kernel, width), kernel(kernel),
-        layout(
-            tile::LayoutAttr::get(kernel.getContext(), teamVector, 1, tile::warpSize, 1, warps)) {}
+  BlockTeam(KernelBuilder &kernel, int64_t warps)
+      : Team(kernel, warps * tile::warpSize, teamDepth), kernel(kernel),
+        layout(tile::LayoutAttr::get(kernel.getContext(), 1, 1, tile::warpSize, 1, warps)) {}
 
   Values spread(ValueRange inputs, LaneBody body) override {
     return kernel.mapToAll(kernel.tileType(1, width, layout), inputs,
@@ -42,15 +47,29 @@ private:
 } // namespace
 
 KernelCall emitCommit(llm::CommitOp op, Buffers &buffers) {
-  // A pass is bound by the latency of L2, so it should have few rows. With several warps, combining
-  // is also the barrier that Team promises.
-  int64_t width = std::clamp<int64_t>(
-      static_cast<int64_t>(llvm::PowerOf2Ceil(drawnAmong(op.getLogits()))) / 4, 256, 4096);
-  int64_t warps = std::min<int64_t>(width / teamVector / tile::warpSize, 16);
+  // With several warps, combining is also the barrier that Team promises.
+  int64_t warps = std::clamp<int64_t>(
+      static_cast<int64_t>(llvm::PowerOf2Ceil(drawnAmong(op.getLogits()))) / 1024, 2, 16);
   KernelBuilder b(op, buffers, "commit", warps);
-  BlockTeam team(b, width, warps);
-  commitDraw(team, op, b.blockIndex(0));
-  return b.finish(tokenCapacity(op.getLogits()));
+  BlockTeam team(b, warps);
+  int64_t rows = tokenCapacity(op.getLogits());
+  int64_t parts =
+      std::clamp<int64_t>(residentBlocks / rows, 1, Summary::rangeCount(team, op.getLogits()));
+  Value row = b.blockIndex(0);
+  Value part = b.blockIndex(1);
+  auto summarize = [&]() -> Value {
+    writeSummaries(team, op, row, part, parts);
+    Value arrivals = b.parameter(buffers.counters("summaries", rows, 1, b.getI32Type()));
+    return b.create<tile::LastArrivalOp>(arrivals, row, b.i32(parts));
+  };
+  Value draws =
+      b.branch(needsSummaries(b, row), b.getI1Type(), summarize, [&] { return b.equal(part, 0); });
+  b.when(draws, [&] {
+    // The other blocks may not read the state that this one advances.
+    b.startAgain();
+    commitDraw(team, op, row);
+  });
+  return b.finish(rows, parts);
 }
 
 } // namespace diecast
