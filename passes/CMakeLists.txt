@@ -39,6 +39,7 @@ diecast_mlir_library(
   h100/kernels/RowProgram.cpp
   h100/kernels/Rows.cpp
   h100/kernels/Swapped.cpp
+  h100/kernels/TileStores.cpp
   h100/kernels/TileWalk.cpp
   h100/nvvm/Async.cpp
   h100/nvvm/Collectives.cpp
@@ -48,6 +49,7 @@ diecast_mlir_library(
   h100/nvvm/Pages.cpp
   h100/nvvm/Ptx.cpp
   h100/nvvm/Records.cpp
+  h100/nvvm/Stores.cpp
   h100/nvvm/Transpose.cpp
   h100/pipeline/Early.cpp
   h100/pipeline/Pipeline.cpp

@@ -227,6 +227,28 @@ def Tile_ClearRowsOp : Tile_Op<"clear_rows", [Tile_OnChipEffects]> {
   let assemblyFormat = "$tile `from` $first attr-dict `:` qualified(type($tile))";
 }
 
+def Tile_StoreTileOp : Tile_Op<"store_tile", [Tile_OnChipEffects]> {
+  let summary = "Starts to write 64 columns of an accumulator's layout to a tensor map, by TMA";
+  let description = [{
+    Each warp that has one of the first `live` rows puts its 16 rows into `staging`, and sends them as
+    one box. Before that it waits until TMA has read all that it sent, but for the `later` last boxes.
+    The kernel must end in `tile.await_stores`.
+  }];
+  let arguments = (ins Tile_Registers:$input, Tile_SharedType:$staging,
+                       Arg<Tile_TensorMapType, "", [MemWrite]>:$map, I32:$row, I32:$column,
+                       I32:$live, DefaultValuedAttr<I64Attr, "0">:$later);
+  let assemblyFormat = [{
+    $input `through` $staging `to` $map `[` $row `]` `[` $column `]` `live` $live attr-dict `:`
+    type($input) `,` qualified(type($staging)) `,` qualified(type($map))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_AwaitStoresOp : Tile_Op<"await_stores"> {
+  let summary = "Waits until all that the warp has sent by `tile.store_tile` is written";
+  let assemblyFormat = "attr-dict";
+}
+
 def Tile_LastArrivalOp : Tile_Op<"last_arrival", [Tile_OnChipEffects]> {
   let summary = "True in the last of `expected` blocks to get here, which sees the others' stores";
   let description = [{ The counter starts at zero, and is zero again after the last arrival. }];

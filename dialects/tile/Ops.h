@@ -19,7 +19,8 @@ namespace diecast::tile {
 
 constexpr int64_t warpSize = 32;
 constexpr int64_t warpgroupWarps = 4;
-/// Rows of the accumulator that one warpgroup holds.
+/// Rows of the accumulator that one warp holds, and that one warpgroup does.
+constexpr int64_t warpRows = 16;
 constexpr int64_t warpgroupRows = 64;
 /// The 16-bit columns in one 128-byte swizzle span.
 constexpr int64_t swizzleColumns = 64;

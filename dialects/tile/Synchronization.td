@@ -44,7 +44,7 @@ def Tile_SetRegistersOp : Tile_Op<"set_registers"> {
   let assemblyFormat = "(`grow` $grow^)? $count attr-dict";
 }
 
-def Tile_SlotsOp : Tile_Op<"slots"> {
+def Tile_SlotsOp : Tile_Op<"slots", [Tile_OnChipEffects]> {
   let summary = "Allocates shared tiles";
   let results = (outs Tile_SlotsType:$result);
   let assemblyFormat = "attr-dict `:` qualified(type($result))";

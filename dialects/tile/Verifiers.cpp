@@ -209,6 +209,17 @@ LogicalResult ShareOp::verify() {
   return success();
 }
 
+LogicalResult StoreTileOp::verify() {
+  Geometry input(getInput().getType());
+  Type element = getInput().getType().getElementType();
+  SharedType staging = getStaging().getType();
+  if (!isAccumulator(input) || input.columns != swizzleColumns || staging.getRows() != input.rows ||
+      staging.getColumns() != input.columns || staging.getElementType() != element ||
+      getMap().getType() != TensorMapType::get(getContext(), warpRows, element))
+    return emitOpError("needs one span of an accumulator, staging like it, and boxes of 16 rows");
+  return success();
+}
+
 LogicalResult StreamOp::verifyRegions() {
   Type index = getIterations().getType();
   Block &fetch = getFetch().front();

@@ -30,8 +30,17 @@ Value orderedBits(ProgramBuilder &b, Value score) {
   return b.select(b.equal(score, score), b.flipBits(bits, mask), allOnes);
 }
 
+} // namespace
+
+Value needsAdjusting(ProgramBuilder &b, Value slot) {
+  return b.either(b.stateFlag(StateField::HasBiases, slot),
+                  b.stateFlag(StateField::HasPenalties, slot));
+}
+
 /// In the order of transformers: the bias, the repetition penalty, and then OpenAI's two.
-Value adjust(ProgramBuilder &b, int64_t tokenCount, Value slot, Value token, Value logit) {
+Value adjustLogit(ProgramBuilder &b, Value logits, Value row, Value token, Value logit) {
+  int64_t tokenCount = llm::featureCount(logits);
+  Value slot = b.outputSlot(row);
   Value hasBiases = b.stateFlag(StateField::HasBiases, slot);
   Value bias = b.load(b.buffers.biases(tokenCount), slot, token, hasBiases);
   Value biased = b.select(hasBiases, b.add(logit, bias), logit);
@@ -48,8 +57,6 @@ Value adjust(ProgramBuilder &b, int64_t tokenCount, Value slot, Value token, Val
       b.select(b.greater(history, 0), b.sub(b.sub(shrunk, frequency), presence), biased);
   return b.select(hasPenalties, penalized, biased);
 }
-
-} // namespace
 
 GumbelMax::GumbelMax(ProgramBuilder &b, Value slot)
     : temperature(b.stateNumber(StateField::Temperature, slot)), b(b),
@@ -100,9 +107,8 @@ Value needsNoise(ProgramBuilder &b, Value slot) {
   return b.both(isRandom, b.equal(b.state(StateField::TopK, slot), 0));
 }
 
-void addToArgmax(ProgramBuilder &b, Value logits, Value row, Value token, Value logit) {
+void addToArgmax(ProgramBuilder &b, Value logits, Value row, Value token, Value adjusted) {
   Value slot = b.outputSlot(row);
-  Value adjusted = adjust(b, llm::featureCount(logits), slot, token, logit);
   b.store(adjusted, adjustedLogits(b, logits), row, token,
           b.stateFlag(StateField::Truncates, slot));
 

@@ -5,11 +5,18 @@
 
 namespace diecast {
 
-/// Applies bias and penalties to the logit of a token, and takes it into the argmax of its row.
-void addToArgmax(ProgramBuilder &b, mlir::Value logits, mlir::Value row, mlir::Value token,
-                 mlir::Value logit);
+/// Whether `adjustLogit` changes any logit of this slot.
+mlir::Value needsAdjusting(ProgramBuilder &b, mlir::Value slot);
 
-/// The words of a slot's state that `addToArgmax` reads.
+/// Applies bias and penalties to the logit of a token.
+mlir::Value adjustLogit(ProgramBuilder &b, mlir::Value logits, mlir::Value row, mlir::Value token,
+                        mlir::Value logit);
+
+/// Takes the adjusted logit of a token into the argmax of its row.
+void addToArgmax(ProgramBuilder &b, mlir::Value logits, mlir::Value row, mlir::Value token,
+                 mlir::Value adjusted);
+
+/// The words of a slot's state that those two read.
 constexpr std::array drawStateFields = {StateField::HasBiases,
                                         StateField::HasPenalties,
                                         StateField::RepetitionPenalty,

@@ -76,7 +76,7 @@ void storeElement(ProgramBuilder &b, Value tensor, ValueRange indices, Value val
   SmallVector<Value> at = place(b, tensor, indices);
   b.store(value, b.buffers.of(tensor), at[0], at[1]);
   if (isa_and_present<llm::DrawAttr>(destination))
-    addToArgmax(b, tensor, at[0], at[1], value);
+    addToArgmax(b, tensor, at[0], at[1], adjustLogit(b, tensor, at[0], at[1], value));
 }
 
 Value storeSideElement(ProgramBuilder &b, llm::SideOutputsOp side, Value token, Value feature,

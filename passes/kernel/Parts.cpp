@@ -49,22 +49,30 @@ int64_t epilogueCount(llm::PartOp part) {
   return part.getFeatureCount() / (part.getPair() ? 2 : 1);
 }
 
-Value runEpilogue(ProgramBuilder &b, llm::PartOp part, Value token, Value index, ValueRange sums) {
-  int64_t pair = part.getPair() ? part.getPairAttr().getInt() : 0;
-  Value feature = index;
-  if (pair) {
-    Value inHead = b.rem(index, pair);
-    feature = b.linear(b.div(index, pair), 2 * pair, inHead);
-  }
+Value featureOf(ScalarBuilder &b, llm::PartOp part, Value index) {
+  if (!part.getPair())
+    return index;
+  int64_t pair = part.getPairAttr().getInt();
+  Value inHead = b.rem(index, pair);
+  return b.linear(b.div(index, pair), 2 * pair, inHead);
+}
+
+SmallVector<Value> evaluateEpilogue(ProgramBuilder &b, llm::PartOp part, Value token, Value feature,
+                                    ValueRange sums) {
   SmallVector<Value> arguments{token, feature};
   llvm::append_range(arguments, sums);
+  return evaluate(b, part.getEpilogue(), arguments);
+}
+
+Value runEpilogue(ProgramBuilder &b, llm::PartOp part, Value token, Value index, ValueRange sums) {
+  Value feature = featureOf(b, part, index);
   ArrayRef<int64_t> shape = llm::shapeOf(part.getOutput());
   SmallVector<Value> indices =
       reshapeIndices(b, {token, feature}, {shape[0], part.getFeatureCount()}, shape);
-  SmallVector<Value> elements = evaluate(b, part.getEpilogue(), arguments);
+  SmallVector<Value> elements = evaluateEpilogue(b, part, token, feature, sums);
   for (auto [partner, value] : llvm::enumerate(elements)) {
     if (partner == 1)
-      indices.back() = b.add(indices.back(), pair);
+      indices.back() = b.add(indices.back(), part.getPairAttr().getInt());
     storeElement(b, part.getOutput(), indices, value);
   }
   return elements.front();

@@ -30,6 +30,14 @@ private:
 /// How often a part's epilogue runs for one token.
 int64_t epilogueCount(llm::PartOp part);
 
+/// The feature of a token's `index`-th epilogue. Of a pair, it is the first.
+mlir::Value featureOf(ScalarBuilder &b, llm::PartOp part, mlir::Value index);
+
+/// The one or two elements of an epilogue.
+llvm::SmallVector<mlir::Value> evaluateEpilogue(ProgramBuilder &b, llm::PartOp part,
+                                                mlir::Value token, mlir::Value feature,
+                                                mlir::ValueRange sums);
+
 /// Runs the `index`-th epilogue of a token, and stores its one or two elements. Returns the first.
 mlir::Value runEpilogue(ProgramBuilder &b, llm::PartOp part, mlir::Value token, mlir::Value index,
                         mlir::ValueRange sums);

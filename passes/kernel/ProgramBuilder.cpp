@@ -44,6 +44,8 @@ Value ProgramBuilder::stepTokens() {
 }
 
 Value ProgramBuilder::slotOf(Value token) {
+  if (token && token == knownToken.index && knownToken.slot)
+    return knownToken.slot;
   if (buffers.slotCount() == 1)
     return zero();
   return record(buffers.tokens(), offsetof(format::StepToken, slot),
@@ -54,10 +56,16 @@ Value ProgramBuilder::positionOf(Value token) {
   if (token == knownToken.index && knownToken.position)
     return knownToken.position;
   Value base = state(StateField::Position, slotOf(token));
+  return add(base, offsetOf(token));
+}
+
+Value ProgramBuilder::offsetOf(Value token) {
+  if (token == knownToken.index && knownToken.offset)
+    return knownToken.offset;
   constexpr size_t offset = offsetof(format::StepToken, offset);
   if (hasOneSequence())
-    return add(add(base, record(buffers.tokens(), offset)), token);
-  return add(base, record(buffers.tokens(), offset, token));
+    return add(record(buffers.tokens(), offset), token);
+  return record(buffers.tokens(), offset, token);
 }
 
 Value ProgramBuilder::pageOf(Value cache, Value token) {

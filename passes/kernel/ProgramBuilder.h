@@ -79,6 +79,8 @@ public:
   /// These take the index of a token in the step.
   Value slotOf(Value token);
   Value positionOf(Value token);
+  /// How far its position is past the one in its slot's state.
+  Value offsetOf(Value token);
   /// The page of `cache` that its position is in.
   Value pageOf(Value cache, Value token);
   Value idOf(Value token);
@@ -88,11 +90,13 @@ public:
   /// What has been loaded of a token already, so that the functions here need not load it.
   struct KnownToken {
     Value index;
+    /// That of the output, if `index` is an output's.
+    Value slot;
+    Value offset;
     Value position;
     /// By page table.
     llvm::SmallDenseMap<Value, Value> pages;
-    /// If `index` is that of an output: its slot, and words of that slot's state.
-    Value slot;
+    /// Words of the slot's state.
     llvm::SmallDenseMap<int, Value> state;
   } knownToken;
   /// Whether the code that is being built runs only for draws that need no noise.

@@ -69,16 +69,19 @@
 // KERNEL-LABEL: tile.kernel @gemv_101x64
 // KERNEL: tile.atomic_max
 
+// Blocks share the summary of a row, and the last to finish draws.
 // KERNEL-LABEL: tile.kernel @commit
+// KERNEL: math.exp2
+// KERNEL: tile.last_arrival
 // KERNEL: scf.while
 // KERNEL: tile.uniform
 
 // A token's position and page are loaded before the loop, and so are the norm's partial sums.
 // KERNEL-LABEL: tile.kernel @swapped_128x64
 // KERNEL: tile.map tensor<32x1xf32
-// KERNEL: tile.load %{{.*}} : memref<?x2xi32, #tile.settled>
 // KERNEL: tile.reduce sum
 // KERNEL: math.rsqrt
+// KERNEL: tile.load %{{.*}} : memref<?x2xi32, #tile.settled>
 // KERNEL: tile.stream
 // KERNEL-NOT: #tile.settled
 // KERNEL-LABEL: tile.kernel @attention

@@ -58,3 +58,29 @@ tile.kernel @wholeSectors warps 4 {
     tile.yield
   }
 }
+
+// A warp stages its rows and sends them by itself, once TMA has read what the slot held before.
+// CHECK-LABEL: llvm.func @storeTile
+// CHECK: cp.async.bulk.wait_group.read 1
+// CHECK: nvvm.bar.warp.sync
+// CHECK-COUNT-4: stmatrix.sync.aligned.m8n8.x4.shared.b16
+// CHECK: fence.proxy.async
+// CHECK: nvvm.bar.warp.sync
+// CHECK: nvvm.elect.sync
+// CHECK: cp.async.bulk.tensor.2d.global.shared::cta.bulk_group
+// CHECK: cp.async.bulk.commit_group
+// CHECK: cp.async.bulk.wait_group.read 0
+!span = tensor<64x64xbf16, #sums>
+!staging = !tile.shared<64, 64, bf16>
+tile.kernel @storeTile warps 4 {
+^bb0(%out: !tile.tensor_map<16, bf16>, %index: i32, %number: bf16):
+  %slots = tile.slots : !tile.slots<2, !staging>
+  %slot = tile.slot %slots[%index] : !tile.slots<2, !staging>
+  %span = tile.map !wide -> !span {
+  ^bb0(%row: i32, %column: i32):
+    tile.yield %number : bf16
+  }
+  tile.store_tile %span through %slot to %out[%index][%index] live %index {later = 1}
+      : !span, !staging, !tile.tensor_map<16, bf16>
+  tile.await_stores
+}

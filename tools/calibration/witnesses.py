@@ -28,6 +28,7 @@ def matmul_case(
     tile: tuple[int, int, int] = (128, 128, 64),
     transposed: tuple[bool, bool] = (False, True),
     warps: int = 8,
+    result: str = "fp32",
 ) -> Case:
     """A problem that fills no tile, so that loads fill and stores clip."""
     (m, n, k), (rows, columns, depth) = tile, (136, 264, 328)
@@ -36,7 +37,7 @@ def matmul_case(
     types = (
         descriptor(element, *((k, m) if transposed[0] else (m, k))),
         descriptor(element, *((n, k) if transposed[1] else (k, n))),
-        descriptor("fp32", m, n),
+        descriptor(result, m, n),
         "i32",
     )
     kernel = compile_kernel(
@@ -45,11 +46,11 @@ def matmul_case(
     buffers = {
         "a": a.T if transposed[0] else a,
         "b": b.T if transposed[1] else b,
-        "c": np.full((rows, columns), np.nan, np.float32),
+        "c": np.full((rows, columns), np.nan, DTYPES.get(result, np.float32)),
     }
     grid = (-(-rows // m), -(-columns // n))
     launch = kernel.launch(grid, ["a", "b", "c", np.int32(depth)], buffers)
-    return kernel.ptx, [launch], buffers, a.astype(np.float32) @ b.astype(np.float32)
+    return kernel.ptx, [launch], buffers, product(a, b.T).astype(buffers["c"].dtype)
 
 
 def pointer_matmul_case(tile: int) -> Case:
@@ -228,6 +229,7 @@ def cluster_sums_case() -> Case:
 # The cases whose buffer c must equal NumPy's result exactly.
 EXACT: dict[str, Callable[[], Case]] = {
     **{f"triton {settings}": partial(matmul_case, *settings) for settings in TMA_MATMULS},
+    "triton 16-bit stores": partial(matmul_case, tile=(128, 64, 64), result="bf16"),
     "triton specialised": specialised_case,
     "triton fp8": fp8_case,
     "triton fp8 promoted": partial(fp8_case, promotes=True),

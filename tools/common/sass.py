@@ -18,9 +18,9 @@ from .programs import run
 FIRST_PARAMETER = 0x210
 PARAMETERS_ADDRESS = 0x198
 KINDS = {"LDG": "load", "UTMALDG": "copy", "CCTL": "prefetch"}
-KINDS |= dict.fromkeys(["STG", "REDG", "ATOMG"], "store")
+KINDS |= dict.fromkeys(["STG", "REDG", "ATOMG", "UTMASTG"], "store")
 # Global accesses and jumps that nothing here follows.
-UNKNOWN = re.compile(r"(LD|ST|ATOM|RED|LDGSTS|UBLK\w+|UTMA(STG|REDG)|BRXU?|JM[PX]U?|CALL|RET)$")
+UNKNOWN = re.compile(r"(LD|ST|ATOM|RED|LDGSTS|UBLK\w+|UTMAREDG|BRXU?|JM[PX]U?|CALL|RET)$")
 NO_SCOREBOARD = 7
 
 # The origins are a parameter's index, the address of the parameters plus some bytes, and this.
@@ -219,10 +219,11 @@ class Kernel:
             return None
         origins: set[Origin] = set()
         # A copy's map is its second operand, and a cache policy may follow that.
-        address = addresses[1 if instruction.name == "UTMALDG" else -1]
+        is_copy = instruction.name in ("UTMALDG", "UTMASTG")
+        address = addresses[1 if is_copy else -1]
         for register in re.findall(r"U?R\d+", address.split("[")[-1]):
             origins |= state.read(register, instruction.guard)
-        if instruction.name == "UTMALDG":
+        if is_copy:
             parameters = {self.parameters[o.offset] for o in origins if isinstance(o, InParameters)}
         else:
             parameters = {origin for origin in origins if isinstance(origin, int)}

@@ -6,6 +6,7 @@
 #include "passes/h100/KernelChoice.h"
 #include "passes/h100/kernels/RowProgram.h"
 #include "passes/kernel/Draw.h"
+#include "passes/kernel/Elements.h"
 #include "passes/kernel/Parts.h"
 
 using namespace mlir;
@@ -15,13 +16,15 @@ namespace diecast {
 TileEpilogue::TileEpilogue(KernelBuilder &b, llm::FusedMatmulOp op, Tokens tokens,
                            Value inputScales)
     : b(b), op(op), tokens(tokens) {
-  loadPlaces();
+  // The partial sums of a norm are in flight together with the first load of a position.
+  KernelBuilder::Values records = loadRecords();
   loadDraws();
   factors = inputFactors(inputScales);
+  if (!records.empty())
+    loadPlaces(records);
 }
 
-void TileEpilogue::loadPlaces() {
-  SmallVector<Value> caches;
+KernelBuilder::Values TileEpilogue::loadRecords() {
   for (Value result : op.getResults()) {
     if (!isa_and_present<llm::CacheAttr>(llm::destinationOf(result)) ||
         llvm::is_contained(pageTables, b.buffers.pageTables(result)))
@@ -32,12 +35,24 @@ void TileEpilogue::loadPlaces() {
   bool readsPosition =
       op.getParts().walk([](llm::PositionOp) { return WalkResult::interrupt(); }).wasInterrupted();
   if (caches.empty() && !readsPosition)
-    return;
-  places = b.mapToAll(column(), {}, [&](KernelBuilder::Element at) {
+    return {};
+  return b.mapToAll(column(), {}, [&](KernelBuilder::Element at) -> KernelBuilder::Values {
     Value token = b.add(tokens.first, at.row);
-    KernelBuilder::Values loaded{b.positionOf(token)};
+    return {b.slotOf(token), b.offsetOf(token)};
+  });
+}
+
+void TileEpilogue::loadPlaces(ValueRange records) {
+  places = b.mapToAll(column(), records, [&](KernelBuilder::Element at) {
+    Value token = b.add(tokens.first, at.row);
+    b.knownToken.index = token;
+    b.knownToken.slot = at.inputs[0];
+    b.knownToken.offset = at.inputs[1];
+    b.knownToken.position = b.positionOf(token);
+    KernelBuilder::Values loaded{b.knownToken.position};
     for (Value cache : caches)
       loaded.push_back(b.pageOf(cache, token));
+    b.knownToken = KernelBuilder::KnownToken();
     return loaded;
   });
 }
@@ -60,10 +75,14 @@ void TileEpilogue::loadDraws() {
       tile::LayoutAttr::get(b.getContext(), 1, 1, tile::warpSize, tokens.layout.getWarps(), 1);
   KernelBuilder::Domain row(b.tileType(1, llvm::alignTo(tokens.count, tile::warpSize), lanes), {},
                             b.min(tokens.live, tokens.count));
-  Value flags = b.map(row, {}, [&](KernelBuilder::Element at) {
-    return b.select(needsNoise(b, slotAt(at.column)), b.f32(1), 0);
-  });
-  isNoisy = b.greater(b.create<tile::UniformOp>(b.reduce(tile::ReduceKind::Max, flags)), 0);
+  auto any = [&](function_ref<Value(ProgramBuilder &, Value)> holds) {
+    Value flags = b.map(row, {}, [&](KernelBuilder::Element at) {
+      return b.select(holds(b, slotAt(at.column)), b.f32(1), 0);
+    });
+    return b.greater(b.create<tile::UniformOp>(b.reduce(tile::ReduceKind::Max, flags)), 0);
+  };
+  isAdjusted = any(needsAdjusting);
+  isNoisy = any(needsNoise);
 }
 
 void TileEpilogue::recall(Value token, ValueRange elements) {
@@ -100,31 +119,74 @@ Value TileEpilogue::inputFactors(Value inputScales) {
                [&](KernelBuilder::Element at) { return input.ofRow(at, factor); });
 }
 
-void TileEpilogue::run(llm::PartOp part, Value rowTile, Value sums) {
-  tile::Geometry whole(sums.getType());
-  int64_t width = whole.columns / (part.hasPartners() ? 2 : 1);
-  Value first = b.mul(rowTile, width);
-  bool mayOverhang = epilogueCount(part) % width != 0;
-  auto side = llm::SideOutputsOp::of(part.getOutput());
-  if (!side)
-    return b.withAndWithoutNoise(
-        part.getOutput(), [&] { return isNoisy; },
-        [&] { storeElements(part, first, sums, mayOverhang); });
+void TileEpilogue::run(llm::PartOp part, Value rowTile, Value sums, TileStores *stores) {
+  int64_t width = tile::Geometry(sums.getType()).columns / (part.hasPartners() ? 2 : 1);
+  Span span{part, b.mul(rowTile, width), epilogueCount(part) % width != 0};
+  Value output = part.getOutput();
+  if (auto side = llm::SideOutputsOp::of(output))
+    return storeWithSideOutputs(span, side, sums);
+  if (isa_and_present<llm::DrawAttr>(llm::destinationOf(output)) && !part.getPair())
+    return draw(span, sums);
+  if (!stores || !stores->takes(part)) {
+    mapSums(span, sums, [&](Value token, Value index, ValueRange scaled) {
+      runEpilogue(b, part, token, index, scaled);
+      return KernelBuilder::Values();
+    });
+    return;
+  }
+  auto narrowed = [&](Value token, Value index, ValueRange scaled) {
+    KernelBuilder::Values elements =
+        evaluateEpilogue(b, part, token, featureOf(b, part, index), scaled);
+    for (Value &element : elements)
+      element = b.convert(element, getElementTypeOrSelf(output));
+    return elements;
+  };
+  stores->store(part, tokens.first, tokens.live, span.first, mapSums(span, sums, narrowed));
+}
 
-  // A wide tile goes in slices, so that their terms are summed before the next one's loads. A
-  // narrower slice goes first, when the fewest registers are free.
+/// Most draws have no bias or penalty, and many no noise, so a tile skips what none of its own
+/// need.
+void TileEpilogue::draw(Span span, Value sums) {
+  Value output = span.part.getOutput();
+  KernelBuilder::Values logits =
+      mapSums(span, sums, [&](Value token, Value index, ValueRange scaled) {
+        KernelBuilder::Values logit = evaluateEpilogue(b, span.part, token, index, scaled);
+        b.store(logit[0], b.buffers.of(output), token, index);
+        return logit;
+      });
+  auto adjust = [&](Value token, Value index, ValueRange logit) {
+    return KernelBuilder::Values{adjustLogit(b, output, token, index, logit[0])};
+  };
+  KernelBuilder::Values adjusted = b.branch(
+      isAdjusted, [&] { return mapElements(span, logits, adjust); }, [&] { return logits; });
+  auto enter = [&](Value token, Value index, ValueRange logit) {
+    addToArgmax(b, output, token, index, logit[0]);
+    return KernelBuilder::Values();
+  };
+  b.withAndWithoutNoise(
+      output, [&] { return isNoisy; }, [&] { mapElements(span, adjusted, enter); });
+}
+
+/// A wide tile goes in slices, so that their terms are summed before the next one's loads. A
+/// narrower slice goes first, when the fewest registers are free.
+void TileEpilogue::storeWithSideOutputs(Span span, llm::SideOutputsOp side, Value sums) {
   constexpr int64_t sliceColumns = 3 * sideOutputSpan;
+  int64_t width = tile::Geometry(sums.getType()).columns;
+  auto store = [&](Value token, Value index, ValueRange scaled) {
+    Value element = runEpilogue(b, span.part, token, index, scaled);
+    return KernelBuilder::Values{storeSideElement(b, side, token, index, element)};
+  };
   KernelBuilder::Values totals;
-  for (int64_t start = 0, columns = 0; start < whole.columns; start += columns) {
-    columns = (whole.columns - start - 1) % sliceColumns + 1;
-    Value terms =
-        storeElements(part, b.add(first, start), slice(sums, start, columns), mayOverhang);
-    for (int64_t span = 0; span < columns; span += sideOutputSpan)
-      totals.push_back(b.reduce(tile::ReduceKind::Sum, slice(terms, span, sideOutputSpan)));
+  for (int64_t start = 0, columns = 0; start < width; start += columns) {
+    columns = (width - start - 1) % sliceColumns + 1;
+    Value terms = mapSums({span.part, b.add(span.first, start), span.mayOverhang},
+                          slice(sums, start, columns), store)[0];
+    for (int64_t offset = 0; offset < columns; offset += sideOutputSpan)
+      totals.push_back(b.reduce(tile::ReduceKind::Sum, slice(terms, offset, sideOutputSpan)));
   }
   b.forEach(column(), totals, [&](KernelBuilder::Element at) {
     for (auto [index, total] : llvm::enumerate(at.inputs)) {
-      Value row = b.add(b.div(first, sideOutputSpan), index);
+      Value row = b.add(b.div(span.first, sideOutputSpan), index);
       b.store(total, b.buffers.of(side.getSums()), row, b.add(tokens.first, at.row),
               b.less(row, llm::shapeOf(side.getSums())[0]));
     }
@@ -135,36 +197,37 @@ Value TileEpilogue::slice(Value tile, int64_t first, int64_t columns) {
   return b.create<tile::SliceOp>(b.tileType(tokens.count, columns, tokens.layout), tile, first);
 }
 
-Value TileEpilogue::storeElements(llm::PartOp part, Value first, Value sums, bool mayOverhang) {
-  tile::Geometry whole(sums.getType());
-  SmallVector<Value> inputs{sums};
-  if (part.hasPartners()) {
-    Type half = b.tileType(whole.rows, whole.columns / 2, whole.layout);
-    inputs = b.create<tile::DeinterleaveOp>(half, half, sums).getResults();
-  }
-  size_t sumCount = inputs.size();
-  KernelBuilder::Domain domain(inputs[0].getType(), tokens.live);
-  if (mayOverhang)
-    domain.columns = b.sub(b.i32(epilogueCount(part)), first);
+KernelBuilder::Values TileEpilogue::mapElements(Span span, ValueRange tiles, ElementBody body) {
+  KernelBuilder::Domain domain(tiles[0].getType(), tokens.live);
+  if (span.mayOverhang)
+    domain.columns = b.sub(b.i32(epilogueCount(span.part)), span.first);
+  SmallVector<Value> inputs(tiles);
   inputs.append(places);
   inputs.append(draws);
-  if (factors)
-    inputs.push_back(factors);
-
-  auto side = llm::SideOutputsOp::of(part.getOutput());
-  KernelBuilder::Values terms = b.mapToAll(domain, inputs, [&](KernelBuilder::Element at) {
+  return b.mapToAll(domain, inputs, [&](KernelBuilder::Element at) {
     Value token = b.add(tokens.first, at.row);
-    Value index = b.add(first, at.column);
-    recall(token, at.inputs.drop_front(sumCount));
-    auto scaled = llvm::map_to_vector(at.inputs.take_front(sumCount), [&](Value sum) {
-      return factors ? b.mul(sum, at.inputs.back()) : sum;
-    });
-    Value element = runEpilogue(b, part, token, index, scaled);
+    Value index = b.add(span.first, at.column);
+    recall(token, at.inputs.drop_front(tiles.size()));
+    KernelBuilder::Values results = body(token, index, at.inputs.take_front(tiles.size()));
     b.knownToken = KernelBuilder::KnownToken();
-    return side ? KernelBuilder::Values{storeSideElement(b, side, token, index, element)}
-                : KernelBuilder::Values();
+    return results;
   });
-  return side ? terms.front() : Value();
+}
+
+KernelBuilder::Values TileEpilogue::mapSums(Span span, Value sums, ElementBody body) {
+  SmallVector<Value> tiles{sums};
+  if (span.part.hasPartners()) {
+    tile::Geometry whole(sums.getType());
+    Type half = b.tileType(whole.rows, whole.columns / 2, whole.layout);
+    tiles = b.create<tile::DeinterleaveOp>(half, half, sums).getResults();
+  }
+  if (!factors)
+    return mapElements(span, tiles, body);
+  tiles.push_back(factors);
+  return mapElements(span, tiles, [&](Value token, Value index, ValueRange elements) {
+    auto scale = [&](Value sum) { return b.mul(sum, elements.back()); };
+    return body(token, index, llvm::map_to_vector(elements.drop_back(), scale));
+  });
 }
 
 } // namespace diecast

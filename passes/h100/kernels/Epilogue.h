@@ -1,7 +1,7 @@
 // The epilogue of a GEMM's tile, whose rows are tokens and whose columns are features.
 #pragma once
 
-#include "passes/h100/kernels/KernelBuilder.h"
+#include "passes/h100/kernels/TileStores.h"
 
 namespace diecast {
 
@@ -23,21 +23,34 @@ public:
                mlir::Value inputScales = {});
 
   /// Runs the epilogue of the part's tile number `rowTile`. Partners alternate in `sums`, one
-  /// repeat of the layout's columns at a time.
-  void run(llm::PartOp part, mlir::Value rowTile, mlir::Value sums);
+  /// repeat of the layout's columns at a time. Results go to `stores`, if those take the part.
+  void run(llm::PartOp part, mlir::Value rowTile, mlir::Value sums, TileStores *stores = nullptr);
 
 private:
   KernelBuilder::Domain column() {
     return {b.tileType(tokens.count, 1, tokens.layout), tokens.live};
   }
-  void loadPlaces();
+  /// The epilogues from number `first` on.
+  struct Span {
+    llm::PartOp part;
+    mlir::Value first;
+    bool mayOverhang;
+  };
+  using ElementBody = llvm::function_ref<KernelBuilder::Values(mlir::Value token, mlir::Value index,
+                                                               mlir::ValueRange elements)>;
+
+  /// The slots and offsets of the tokens, or nothing if no epilogue needs a position.
+  KernelBuilder::Values loadRecords();
+  void loadPlaces(mlir::ValueRange records);
   void loadDraws();
   /// Tells the builder one token's elements of `places` and `draws`.
   void recall(mlir::Value token, mlir::ValueRange elements);
   mlir::Value slice(mlir::Value tile, int64_t first, int64_t columns);
-  /// Runs the epilogues from number `first` on. Returns the terms of any side outputs.
-  mlir::Value storeElements(llm::PartOp part, mlir::Value first, mlir::Value sums,
-                            bool mayOverhang);
+  KernelBuilder::Values mapElements(Span span, mlir::ValueRange tiles, ElementBody body);
+  /// The body gets the sums of the partners, times their token's factor.
+  KernelBuilder::Values mapSums(Span span, mlir::Value sums, ElementBody body);
+  void draw(Span span, mlir::Value sums);
+  void storeWithSideOutputs(Span span, llm::SideOutputsOp side, mlir::Value sums);
   mlir::Value inputFactors(mlir::Value inputScales);
 
   KernelBuilder &b;
@@ -47,10 +60,13 @@ private:
   /// in each of `pageTables`.
   KernelBuilder::Values places;
   KernelBuilder::Values pageTables;
+  /// One for each of `pageTables`.
+  KernelBuilder::Values caches;
   /// Empty, or the slots and then their `drawStateFields`.
   KernelBuilder::Values draws;
   mlir::Value factors;
-  /// Whether any of the draws needs noise.
+  /// Whether any of the draws needs adjusting, and whether any needs noise.
+  mlir::Value isAdjusted;
   mlir::Value isNoisy;
 };
 

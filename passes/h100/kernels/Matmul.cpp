@@ -124,6 +124,7 @@ KernelCall emitGemm(llm::FusedMatmulOp op, tile::GemmScheduleAttr schedule, Buff
   RankedTensorType accumulator = b.tileType(tokens, rows, layout);
   Value iterations =
       walk.iterationsOrNone(b.i32(divideCeilSigned(op.getDepth(), tile::swizzleColumns)));
+  TileStores stores(b, op, schedule);
 
   walk.forEachTile([&](TileWalk::Tile &tile) {
     Value weights = tile.parts.choose([&](llm::PartOp part) {
@@ -146,9 +147,11 @@ KernelCall emitGemm(llm::FusedMatmulOp op, tile::GemmScheduleAttr schedule, Buff
           return {b.multiply(accumulator, operands[0], operands[1], carried[0])};
         })[0];
     b.when(b.greater(tile.tokensLeft, 0), [&] {
-      tile.parts.inEachPart([&](llm::PartOp part) { epilogue.run(part, tile.rowTile, sums); });
+      tile.parts.inEachPart(
+          [&](llm::PartOp part) { epilogue.run(part, tile.rowTile, sums, &stores); });
     });
   });
+  stores.finish();
   return b.finish(walk.blockCount());
 }
 

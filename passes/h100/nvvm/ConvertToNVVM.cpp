@@ -160,6 +160,7 @@ struct ConvertToNVVMPass : impl::ConvertToNVVMBase<ConvertToNVVMPass> {
     addRecordLowerings(lowerings);
     addTransposeLowerings(lowerings);
     addPageLowerings(lowerings);
+    addStoreLowerings(lowerings);
     addAsyncLowerings(lowerings);
     // A choice among buffers or tensor maps is one among pointers.
     lowerings.add<arith::SelectOp>([](auto &b, auto op, auto) {

@@ -115,6 +115,7 @@ void addCollectiveLowerings(Lowerings &lowerings);
 void addRecordLowerings(Lowerings &lowerings);
 void addPageLowerings(Lowerings &lowerings);
 void addTransposeLowerings(Lowerings &lowerings);
+void addStoreLowerings(Lowerings &lowerings);
 void addAsyncLowerings(Lowerings &lowerings);
 
 } // namespace diecast

@@ -90,6 +90,8 @@ Value shuffleXor(ScalarBuilder &b, Value value, int64_t laneMask) {
 
 Value elect(ScalarBuilder &b) { return b.create<NVVM::ElectSyncOp>(b.getI1Type(), Value()); }
 
+void syncWarp(ScalarBuilder &b) { b.create<NVVM::SyncWarpOp>(b.i32(-1)); }
+
 void barrier(ScalarBuilder &b, int64_t id, int64_t threads) {
   Value name = b.i32(id);
   b.create<NVVM::BarrierOp>(name, b.i32(threads));
@@ -186,6 +188,11 @@ void storeShared(ScalarBuilder &b, Value address, ValueRange elements, Value con
   store(b, "shared", address, elements, condition);
 }
 
+void storeMatrices(ScalarBuilder &b, Value address, ValueRange words) {
+  instruction(b, "stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {$1, $2, $3, $4};",
+              {address, words[0], words[1], words[2], words[3]});
+}
+
 void storeAsync(ScalarBuilder &b, Value address, Value value, Value barrier, Value condition) {
   instruction(b, "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [$0], $1, [$2];",
               {address, b.bitcast(value, b.getI32Type()), barrier}, condition);
@@ -244,6 +251,16 @@ void copyTensor(ScalarBuilder &b, const TensorCopy &copy) {
     operands += ", " + code.input(evictFirstPolicy(b));
   }
   code.emit(opcode + operands + ";");
+}
+
+void storeTensor(ScalarBuilder &b, Value map, Value column, Value row, Value source) {
+  instruction(b, "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [$0, {$1, $2}], [$3];",
+              {map, column, row, source});
+  instruction(b, "cp.async.bulk.commit_group;");
+}
+
+void waitForStores(ScalarBuilder &b, int64_t later) {
+  instruction(b, "cp.async.bulk.wait_group.read " + Twine(later) + ";");
 }
 
 Values packWords(ScalarBuilder &b, ValueRange elements) {

@@ -19,6 +19,7 @@ Value uniform(ScalarBuilder &b, Value value);
 Value uniformWarpIndex(ScalarBuilder &b);
 Value shuffleXor(ScalarBuilder &b, Value value, int64_t laneMask);
 Value elect(ScalarBuilder &b);
+void syncWarp(ScalarBuilder &b);
 void barrier(ScalarBuilder &b, int64_t id, int64_t threads);
 Value clusterRank(ScalarBuilder &b);
 /// Orders nothing but what `fenceMbarrierInit` has released, and so costs no fence.
@@ -45,6 +46,8 @@ void prefetch(ScalarBuilder &b, Value address);
 Value loadShared(ScalarBuilder &b, Value address, mlir::Type type);
 Values loadSharedWords(ScalarBuilder &b, Value address, int64_t count);
 void storeShared(ScalarBuilder &b, Value address, ValueRange elements, Value condition = {});
+/// Four 8 x 8 matrices of 16-bit elements, of which each lane names one row.
+void storeMatrices(ScalarBuilder &b, Value address, ValueRange words);
 /// Stores an f32 in any block of the cluster, and counts its bytes on an mbarrier of that block.
 void storeAsync(ScalarBuilder &b, Value address, Value value, Value barrier, Value condition);
 /// Orders ordinary accesses to shared memory before those of TMA and the tensor cores.
@@ -71,6 +74,10 @@ struct TensorCopy {
   Value receivers;
 };
 void copyTensor(ScalarBuilder &b, const TensorCopy &copy);
+/// Starts to copy a box to global memory, as a group of its own.
+void storeTensor(ScalarBuilder &b, Value map, Value column, Value row, Value source);
+/// Waits until all but the thread's `later` last groups have read their source.
+void waitForStores(ScalarBuilder &b, int64_t later);
 
 // Tensor cores.
 struct Wgmma {

@@ -22,7 +22,15 @@ bool gridFits(int64_t cluster, int64_t blocks) {
   return isOneOf(cluster, {1, 2, 4}) && blocks % cluster == 0;
 }
 
+int64_t stageBytes(tile::GemmScheduleAttr schedule) {
+  return (schedule.getTokens() + schedule.getRows()) * tile::swizzleColumns * 2;
+}
+
 } // namespace
+
+int64_t ringBytes(tile::GemmScheduleAttr schedule) {
+  return schedule.getStages() * stageBytes(schedule);
+}
 
 bool fits(const MatmulShape &shape, tile::GemvScheduleAttr schedule) {
   int64_t rows = schedule.getRows();
@@ -41,7 +49,7 @@ bool fits(const MatmulShape &, tile::GemmScheduleAttr schedule) {
   int64_t rows = schedule.getRows();
   return isOneOf(tokens, {64, 128}) && isOneOf(rows, {64, 96, 128, 192, 256}) &&
          rows <= 2 * tokens && gridFits(schedule.getCluster(), schedule.getBlocks()) &&
-         ringFits(schedule.getStages(), (tokens + rows) * tile::swizzleColumns * 2);
+         ringFits(schedule.getStages(), stageBytes(schedule));
 }
 
 bool fits(const MatmulShape &shape, tile::SwappedScheduleAttr schedule) {
@@ -64,9 +72,9 @@ bool fits(const MatmulShape &shape, tile::SwappedScheduleAttr schedule) {
 }
 
 tile::SwappedScheduleAttr withRoomForSums(const MatmulShape &shape, tile::SwappedScheduleAttr s) {
-  int64_t ringBytes =
+  int64_t room =
       tileBytesLimit - tile::transpositionBytes(s.getRows(), s.getTokens(), s.getSplits());
-  int64_t stages = ringBytes / shape.stageBytes(s.getRows(), s.getTokens(), s.getTileDepth());
+  int64_t stages = room / shape.stageBytes(s.getRows(), s.getTokens(), s.getTileDepth());
   return tile::SwappedScheduleAttr::get(
       s.getContext(), s.getRows(), s.getTokens(), s.getTileDepth(), std::min(s.getStages(), stages),
       s.getSplits(), s.getCluster(), s.getBlocks(), s.getEvictFirst());

@@ -16,6 +16,8 @@ constexpr int64_t widestSwappedTile = 160;
 /// The most blocks that share the keys of one tile of queries.
 constexpr int64_t attentionSplitLimit = 64;
 
+int64_t ringBytes(tile::GemmScheduleAttr schedule);
+
 bool fits(const MatmulShape &shape, tile::GemvScheduleAttr schedule);
 bool fits(const MatmulShape &shape, tile::GemmScheduleAttr schedule);
 bool fits(const MatmulShape &shape, tile::SwappedScheduleAttr schedule);

@@ -396,3 +396,13 @@ tile.kernel @noSplits warps 4 {
   %0 = tile.reduce_scatter %x paired %paired live %live
       : tensor<64x32xf32, #sums> to tensor<32x64xf32, #tokens>
 }
+
+// -----
+
+!span = tensor<64x64xbf16, #tile.layout<2, lanes [8, 4], warps [4, 1]>>
+tile.kernel @boxOfAWarpgroup warps 4 {
+^bb0(%x: !span, %slot: !tile.shared<64, 64, bf16>, %out: !tile.tensor_map<64, bf16>, %i: i32):
+  // expected-error @+1 {{needs one span of an accumulator, staging like it, and boxes of 16 rows}}
+  tile.store_tile %x through %slot to %out[%i][%i] live %i
+      : !span, !tile.shared<64, 64, bf16>, !tile.tensor_map<64, bf16>
+}
