@@ -19,6 +19,7 @@ set(DIECAST_SANITIZE "" CACHE STRING "Sanitizers for a build of the runtime and 
 
 include(cmake/Targets.cmake)
 include(cmake/MLIR.cmake)
+include(cmake/XGrammar.cmake)
 
 add_subdirectory(runtime)
 add_subdirectory(dialects)

@@ -9,6 +9,7 @@ find_path(DIECAST_CUDA_INCLUDE_DIR cuda.h REQUIRED
 
 add_subdirectory(tokenizer)
 add_subdirectory(chat)
+add_subdirectory(grammar)
 
 add_library(DiecastFormat STATIC format/Checksum.cpp format/Footprint.cpp format/Payload.cpp)
 target_include_directories(DiecastFormat SYSTEM PRIVATE ${DIECAST_XXHASH_INCLUDE_DIR})
@@ -67,7 +68,7 @@ target_include_directories(DiecastRuntime SYSTEM PRIVATE
   ${DIECAST_CUDA_INCLUDE_DIR} ${DIECAST_JSON_INCLUDE_DIR})
 # The kernels do the work, so size counts for more than speed here.
 target_compile_options(DiecastRuntime PRIVATE -Os)
-target_link_libraries(DiecastRuntime PUBLIC DiecastChat DiecastFormat DiecastTokenizer)
+target_link_libraries(DiecastRuntime PUBLIC DiecastChat DiecastFormat DiecastGrammar DiecastTokenizer)
 
 add_subdirectory(server)
 

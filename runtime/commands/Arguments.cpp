@@ -87,6 +87,16 @@ Status readStop(Arguments &arguments, std::string_view text) {
   return ok();
 }
 
+template <grammar::Constraint::Kind Kind>
+Status readConstraintOption(Arguments &arguments, std::string_view text) {
+  arguments.settings.constraint = {Kind, ""};
+  if (Kind == grammar::Constraint::Kind::Regex)
+    arguments.settings.constraint->source = text;
+  else
+    arguments.constraintPath = text;
+  return ok();
+}
+
 Status readSize(std::string_view text, std::optional<uint64_t> &size) {
   size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
   std::string unit(text.substr(digits));
@@ -240,6 +250,14 @@ constexpr OptionInfo optionTable[] = {
     {"--stop", "TEXT", inAnswers, "end before this text; may be repeated", readStop},
     {"--ignore-eos", "", inAnswers, "go on past an end-of-sequence token",
      [](Arguments &to, std::string_view) { return assign(to.settings.ignoreEos, true); }},
+    {"--json-schema", "FILE", inGenerate, "hold each answer to this JSON Schema",
+     readConstraintOption<grammar::Constraint::Kind::JsonSchema>},
+    {"--no-strict", "", inGenerate, "ignore the schema's keywords that cannot be enforced",
+     [](Arguments &to, std::string_view) { return assign(to.isStrict, false); }},
+    {"--regex", "PATTERN", inGenerate, "hold each answer to this regular expression",
+     readConstraintOption<grammar::Constraint::Kind::Regex>},
+    {"--grammar", "FILE", inGenerate, "hold each answer to this EBNF grammar",
+     readConstraintOption<grammar::Constraint::Kind::Ebnf>},
     {"--host", "ADDRESS", inServe, "where to listen (default: 127.0.0.1, this machine only)",
      [](Arguments &to, std::string_view text) {
        return text.empty() ? fail("an address such as 0.0.0.0") : assign(to.host, text);
@@ -397,6 +415,17 @@ Status checkChatOptions(const Arguments &arguments) {
   return ok();
 }
 
+Status checkConstraintOptions(std::span<const OptionInfo *const> given) {
+  auto count = [&](std::string_view name) {
+    return std::ranges::count(given, name, &OptionInfo::name);
+  };
+  if (count("--json-schema") + count("--regex") + count("--grammar") > 1)
+    return fail("give only one of --json-schema, --regex and --grammar");
+  if (count("--no-strict") != 0 && count("--json-schema") == 0)
+    return fail("--no-strict needs --json-schema");
+  return ok();
+}
+
 Status checkOperands(const Arguments &arguments) {
   size_t count = arguments.prompts.size();
   if (arguments.command == Command::Generate && (count != 0) == arguments.promptsPath.has_value())
@@ -446,6 +475,7 @@ Result<Arguments> parseArguments(std::span<const char *const> words) {
   for (const OptionInfo *option : given)
     if (!(option->commands & bit(arguments.command)))
       return fail(option->name, " is not an option of ", infoOf(arguments.command).name);
+  DIECAST_TRY(checkConstraintOptions(given));
   DIECAST_TRY(checkOperands(arguments));
   return arguments;
 }

@@ -38,6 +38,9 @@ struct Arguments {
   std::optional<std::string> promptsPath;
   std::optional<std::string> statsPath;
   GenerationSettings settings;
+  /// The file that the source of the settings' constraint is yet to be read from.
+  std::optional<std::string> constraintPath;
+  bool isStrict = true;
   /// Whether a text is a user's message, to be put in the chat template.
   bool chat = false;
   std::optional<std::string> system;

@@ -53,8 +53,13 @@ private:
   size_t refused = 0;
 };
 
-/// A bad prompt on the command line is found before the model is loaded.
+/// A bad prompt or constraint on the command line is found before the model is loaded.
 Status GenerateCommand::openSource() {
+  if (const auto &constraint = arguments.settings.constraint) {
+    DIECAST_TRY(session.tokenizer());
+    if (auto grammar = session.grammars()->compile(*constraint); !grammar)
+      return fail(arguments.constraintPath.value_or("--regex"), ": ", grammar.error().message);
+  }
   for (const Prompt &prompt : arguments.prompts) {
     auto request = encodeRequest(session, {prompt, arguments.settings});
     if (!request && arguments.prompts.size() > 1)

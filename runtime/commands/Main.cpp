@@ -97,8 +97,8 @@ static Status runCommand(Session &session) {
 }
 
 /// The text without the byte-order mark and the last line ending that an editor or `echo` adds.
-static Result<std::string> readPipedPrompt() {
-  auto text = File::standardInput().readAll(largestLineBytes);
+static Result<std::string> readText(const File &file) {
+  auto text = file.readAll(largestLineBytes);
   DIECAST_TRY(text);
   if (text->starts_with("\xef\xbb\xbf"))
     text->erase(0, 3);
@@ -118,9 +118,17 @@ static Status runArtifact(Arguments arguments) {
                         helpText(program_invocation_short_name, arguments.command)));
 
   if (arguments.pipedPrompt) {
-    auto text = readPipedPrompt();
+    auto text = readText(File::standardInput());
     DIECAST_TRY(text);
     arguments.prompts[*arguments.pipedPrompt] = std::move(*text);
+  }
+  if (arguments.constraintPath) {
+    auto file = File::open(*arguments.constraintPath, O_RDONLY);
+    DIECAST_TRY(file);
+    auto text = readText(*file);
+    DIECAST_TRY(text);
+    arguments.settings.constraint->source = std::move(*text);
+    arguments.settings.constraint->isStrict = arguments.isStrict;
   }
   std::string profilePath(environmentValue("DIECAST_PROFILE"));
   Profile profile;

@@ -7,8 +7,31 @@
 #include "runtime/support/Text.h"
 
 #include <nlohmann/json.hpp>
+#include <utility>
 
 namespace diecast::runtime {
+
+static bool isConstraintKey(std::string_view key) {
+  return key == "response_format" || key == "structured_outputs";
+}
+
+/// A line's constraint takes the place of the command line's.
+static Status readConstraint(std::string_view text, const nlohmann::json &line,
+                             GenerationSettings &settings) {
+  bool isGiven = false;
+  for (const auto &[key, value] : line.items()) {
+    if (!isConstraintKey(key) || value.is_null())
+      continue;
+    auto read = key == "response_format" ? grammar::readResponseFormat(spellingOf(text, key))
+                                         : grammar::readStructuredOutputs(spellingOf(text, key));
+    DIECAST_TRY(read);
+    if (isGiven && settings.constraint && *read)
+      return fail("give either \"response_format\" or \"structured_outputs\"");
+    if (!std::exchange(isGiven, true) || *read)
+      settings.constraint = std::move(*read);
+  }
+  return ok();
+}
 
 static Status readPromptKey(const std::string &key, const nlohmann::json &value, Request &request) {
   auto expects = [&](std::string_view what) { return fail('"', key, "\" must be ", what); };
@@ -30,6 +53,8 @@ static Status readPromptKey(const std::string &key, const nlohmann::json &value,
   } else if (key == "chat_template_kwargs") {
     if (!value.is_object())
       return expects("an object");
+  } else if (isConstraintKey(key)) {
+    return ok();
   } else if (auto isSetting = readSetting(key, value, request.settings); !isSetting) {
     return isSetting.error();
   } else if (!*isSetting) {
@@ -37,7 +62,8 @@ static Status readPromptKey(const std::string &key, const nlohmann::json &value,
         '"', key.substr(0, 80),
         "\" is not supported; the keys are prompt, ids, messages, id, max_tokens, min_tokens, "
         "temperature, top_k, top_p, min_p, repetition_penalty, frequency_penalty, "
-        "presence_penalty, logit_bias, logprobs, seed, stop, ignore_eos and chat_template_kwargs");
+        "presence_penalty, logit_bias, logprobs, seed, stop, ignore_eos, response_format, "
+        "structured_outputs and chat_template_kwargs");
   }
   return ok();
 }
@@ -63,6 +89,7 @@ static Result<Request> readRequest(std::string_view text, const nlohmann::json &
   }
   if (promptCount != 1)
     return fail("a line needs one of \"prompt\", \"ids\" and \"messages\"");
+  DIECAST_TRY(readConstraint(text, line, request.settings));
   if (auto found = line.find("chat_template_kwargs"); found != line.end() && !found->is_null()) {
     auto *messages = std::get_if<Messages>(&request.prompt);
     if (!messages)

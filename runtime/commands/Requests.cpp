@@ -57,15 +57,23 @@ Result<CheckedRequest> encodeRequest(Session &session, const Request &request) {
   return checkLimits(session, {std::move(*ids), request.settings, isReply});
 }
 
-Result<CheckedRequest> checkLimits(const Session &session, CheckedRequest request) {
+Result<CheckedRequest> checkLimits(Session &session, CheckedRequest request) {
   const format::Manifest &manifest = session.manifest;
   DIECAST_TRY(checkRequest(manifest, request.prompt, applyDefaults(request.settings, manifest)));
   if (!request.settings.stops.empty() && !session.hasTokenizer())
     return fail("a stop string needs a tokenizer; compile the model with --tokenizer DIR");
+  if (request.settings.constraint) {
+    DIECAST_TRY(session.tokenizer());
+    auto grammar = session.grammars()->compile(*request.settings.constraint);
+    DIECAST_TRY(grammar);
+    request.grammar = std::move(*grammar);
+  }
   return request;
 }
 
 Result<Order> orderFor(Session &session, CheckedRequest request) {
+  if (request.grammar)
+    return fail("this engine cannot apply a constraint");
   Order order{std::move(request.prompt), applyDefaults(request.settings, session.manifest),
               std::nullopt, std::move(request.settings.stops)};
   if (!request.settings.seed && order.sampling.temperature != 0)

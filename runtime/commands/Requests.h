@@ -18,6 +18,8 @@ struct CheckedRequest {
   GenerationSettings settings;
   /// Whether the text is a message of its own, and not the prompt's continuation.
   bool isReply = false;
+  /// Compiled from the settings' constraint.
+  std::shared_ptr<const grammar::Grammar> grammar = {};
 };
 
 /// Tokenizing a prompt stops beyond this. It is more than the context, so that the refusal of a
@@ -25,7 +27,8 @@ struct CheckedRequest {
 size_t mostEncodedTokens(const format::Manifest &manifest);
 /// Tokenizes the prompt, through the chat template if it is one of messages, and checks its limits.
 Result<CheckedRequest> encodeRequest(Session &session, const Request &request);
-Result<CheckedRequest> checkLimits(const Session &session, CheckedRequest request);
+/// This also compiles the constraint, which may take seconds.
+Result<CheckedRequest> checkLimits(Session &session, CheckedRequest request);
 /// Fills in the model's defaults, and a random seed if there is none.
 Result<Order> orderFor(Session &session, CheckedRequest request);
 

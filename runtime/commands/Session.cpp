@@ -26,6 +26,8 @@ Result<const tokenizer::Tokenizer *> Session::tokenizer() {
     auto loaded = tokenizer::Tokenizer::load(payload.tokenizer);
     DIECAST_TRY(loaded);
     loadedTokenizer = std::move(*loaded);
+    grammarCompiler =
+        std::make_unique<grammar::Compiler>(*loadedTokenizer, manifest.drawnAmong, manifest.eosIds);
   }
   return &*loadedTokenizer;
 }

@@ -7,6 +7,7 @@
 #include "runtime/device/Profile.h"
 #include "runtime/engine/Engine.h"
 #include "runtime/format/Payload.h"
+#include "runtime/grammar/Compiler.h"
 #include "runtime/tokenizer/Tokenizer.h"
 
 namespace diecast::runtime {
@@ -28,6 +29,8 @@ public:
   bool hasTokenizer() const { return !payload.tokenizer.empty(); }
   Result<const tokenizer::Tokenizer *> tokenizer();
   Result<const chat::Chat *> chat();
+  /// Null until the tokenizer has been loaded.
+  grammar::Compiler *grammars() const { return grammarCompiler.get(); }
   Result<Device *> device();
   Result<Engine *> engine();
   /// Frees the engine, the device and the weights. Only the thread that loaded them may.
@@ -38,6 +41,7 @@ private:
 
   DeviceOpener openDevice;
   std::optional<tokenizer::Tokenizer> loadedTokenizer;
+  std::unique_ptr<grammar::Compiler> grammarCompiler;
   std::optional<chat::Chat> loadedChat;
   std::unique_ptr<WeightSource> openedWeights;
   std::unique_ptr<Device> openedDevice;

@@ -3,6 +3,7 @@
 
 #include "runtime/engine/Sampling.h"
 #include "runtime/format/Manifest.h"
+#include "runtime/grammar/Constraint.h"
 #include "runtime/support/Result.h"
 
 #include <string_view>
@@ -25,6 +26,7 @@ struct GenerationSettings {
   std::optional<uint64_t> seed;
   bool ignoreEos = false;
   std::vector<std::string> stops;
+  std::optional<grammar::Constraint> constraint;
 };
 
 // These fail with a description of what they expect, for NaN too.

@@ -18,7 +18,9 @@ mkdir -p "$2/bin"
 sleep 0.1
 [[ ${0##*/} != "${FAILING-}" ]] || exit 1
 for tool in cmake ninja ctest python; do cp "$HOME/logger" "$2/bin/$tool"; done
+cp "$HOME/pip" "$2/bin"
 """
+PIP = LOGGER + """(($? == 0)) && touch "${*: -1}/xgrammar-0.2.9.tar.gz"\n"""
 CURL = '#!/usr/bin/env bash\nurl=${*: -1}\ncp "$HOME/release/${url##*/}" "${@: -2:1}"\n'
 
 
@@ -28,11 +30,14 @@ class Checkout:
         self.root.mkdir()
         for name in ["dev", "environment.yml", "environment-server.yml", "environment-test.yml"]:
             shutil.copy(ROOT / name, self.root)
+        (self.root / "cmake").mkdir()
+        shutil.copy(ROOT / "cmake/xgrammar.txt", self.root / "cmake")
         (home / "bin").mkdir()
         for tool in SYSTEM_TOOLS.split():
             (home / "bin" / tool).symlink_to(shutil.which(tool))
         (home / "log").touch()
         self.add_script("logger", LOGGER)
+        self.add_script("pip", PIP)
 
     def add_script(self, name: str, text: str) -> None:
         path = self.home / name
@@ -75,6 +80,7 @@ def test_runs_at_the_same_time_install_once(checkout):
         process.communicate(timeout=60)
         assert process.returncode == 0
     assert len(checkout.calls("conda")) == 2
+    assert len(checkout.calls("pip")) == 1
     assert [call.split()[-1] for call in checkout.calls("ninja")] == ["a-target"] * 3
 
 
@@ -91,6 +97,14 @@ def test_a_failed_install_is_not_used(checkout):
     assert "cannot install environment" in checkout.run("build", status=1, failing="conda")
     checkout.run("build")
     assert len(checkout.calls("conda")) == 3
+
+
+def test_xgrammar_is_fetched_by_its_hash(checkout):
+    assert "cannot fetch XGrammar" in checkout.run("build", status=1, failing="pip")
+    assert checkout.calls("cmake") == []
+    checkout.run("build")
+    assert all("--require-hashes" in call for call in checkout.calls("pip"))
+    assert "/sources/xgrammar-0.2.9.tar.gz" in checkout.calls("cmake")[0]
 
 
 def test_micromamba_is_fetched_and_checked(bare):

@@ -25,4 +25,5 @@ diecast_fuzzer(tokenizer Tokenizer.cpp LIBRARIES DiecastTokenizer DiecastTokeniz
 diecast_fuzzer(weights Weights.cpp
   ${runtime}/support/File.cpp ${runtime}/support/Mapping.cpp ${runtime}/weights/WeightsFile.cpp)
 diecast_fuzzer(request Request.cpp ${runtime}/commands/JsonSettings.cpp
-  ${runtime}/commands/PromptLine.cpp ${runtime}/commands/Settings.cpp ${runtime}/server/Query.cpp)
+  ${runtime}/commands/PromptLine.cpp ${runtime}/commands/Settings.cpp ${runtime}/server/Query.cpp
+  LIBRARIES DiecastGrammar)

@@ -1,5 +1,6 @@
 add_subdirectory(api)
 add_subdirectory(device)
+add_subdirectory(grammar)
 add_subdirectory(server)
 
 diecast_unit_test(RuntimeTest

@@ -1,0 +1,3 @@
+diecast_test_driver(grammar-driver
+  SOURCES Driver.cpp
+  LIBRARIES DiecastGrammar DiecastTokenizerCompiler Threads::Threads)
