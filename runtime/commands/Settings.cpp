@@ -64,10 +64,11 @@ void setSignedSeed(GenerationSettings &settings, int64_t seed) {
 static std::vector<Suppression> suppressionsFor(const GenerationSettings &settings,
                                                 const format::Manifest &manifest) {
   const format::SamplingDefaults &defaults = manifest.sampling;
-  std::vector<Suppression> all = {
-      {defaults.suppressedIds, INT64_MAX},
-      {defaults.suppressedFirstIds, 1},
-      {manifest.eosIds, settings.minTokens.value_or(defaults.minTokens)}};
+  std::vector<int64_t> endingIds = manifest.eosIds;
+  endingIds.insert(endingIds.end(), settings.stopIds.begin(), settings.stopIds.end());
+  std::vector<Suppression> all = {{defaults.suppressedIds, INT64_MAX},
+                                  {defaults.suppressedFirstIds, 1},
+                                  {endingIds, settings.minTokens.value_or(defaults.minTokens)}};
   std::erase_if(all, [](const Suppression &each) { return each.ids.empty() || each.draws == 0; });
   return all;
 }
@@ -80,6 +81,7 @@ Sampling applyDefaults(const GenerationSettings &settings, const format::Manifes
           .temperature = settings.temperature.value_or(defaults.temperature),
           .seed = settings.seed.value_or(0),
           .ignoreEos = settings.ignoreEos,
+          .stopIds = settings.stopIds,
           .topK = settings.topK.value_or(defaults.topK),
           .topP = settings.topP.value_or(defaults.topP),
           .minP = settings.minP.value_or(defaults.minP),

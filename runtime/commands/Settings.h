@@ -27,6 +27,7 @@ struct GenerationSettings {
   bool ignoreEos = false;
   std::vector<std::string> stops;
   std::optional<grammar::Constraint> constraint;
+  std::vector<int32_t> stopIds;
 };
 
 // These fail with a description of what they expect, for NaN too.
@@ -39,7 +40,7 @@ Status setBias(GenerationSettings &settings, std::string_view id, double value);
 /// OpenAI's seeds have a sign. As in vLLM and llama.cpp, -1 asks for a random one.
 void setSignedSeed(GenerationSettings &settings, int64_t seed);
 
-/// The seed is 0 if it is not set. The manifest must outlive the result.
+/// The seed is 0 if it is not set.
 Sampling applyDefaults(const GenerationSettings &settings, const format::Manifest &manifest);
 /// The defaults that `applyDefaults` takes and that matter, such as "temperature 0.6, top_p 0.9".
 std::string describeDefaults(const GenerationSettings &settings,

@@ -32,6 +32,10 @@ void Completion::update() {
   if (done && decoder) {
     shown += filter.push(decoder->finish());
     shown += filter.finish();
+    if (followed->stopId) {
+      stopToken = decoder->push(*followed->stopId);
+      stopToken += decoder->finish();
+    }
   }
 }
 

@@ -35,6 +35,10 @@ public:
 
   /// Whether an EOS token ended it, and no stop string before that.
   bool sawEos() const { return followed->finish == Finish::Eos && !filter.stopped(); }
+  /// The stop string that ended it, or the text of the stop token that did. `text` lacks it.
+  const std::string &stopText() const {
+    return filter.stopped() ? filter.matchedStop() : stopToken;
+  }
 
 private:
   Completion(Engine &engine, std::shared_ptr<const Sequence> sequence,
@@ -49,6 +53,7 @@ private:
   std::optional<tokenizer::StreamDecoder> decoder;
   StopFilter filter;
   std::string shown;
+  std::string stopToken;
   size_t taken = 0;
   bool done = false;
 };

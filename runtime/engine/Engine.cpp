@@ -43,6 +43,8 @@ Status checkRequest(const format::Manifest &manifest, std::span<const int32_t> p
                     const Sampling &sampling) {
   for (const auto &bias : sampling.biases)
     DIECAST_TRY(checkId(manifest, bias.first, "the logit bias of id "));
+  for (int32_t id : sampling.stopIds)
+    DIECAST_TRY(checkId(manifest, id, "the stop token id "));
   return checkIds(manifest, prompt);
 }
 

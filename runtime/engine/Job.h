@@ -16,6 +16,7 @@ struct Job : Sequence, std::enable_shared_from_this<Job> {
   /// What it shares with the other jobs of its request: whether that has a number, and the number
   /// or else the serial.
   std::pair<bool, uint64_t> request;
+  int64_t priority = 0;
   /// The scope of its prefixes, if it shares any. Otherwise it reuses only its own pages, when it
   /// resumes after preemption.
   std::optional<std::string> scope;

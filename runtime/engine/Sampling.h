@@ -13,7 +13,7 @@ namespace diecast::runtime {
 
 /// Ids that a sequence cannot draw in its first `draws` draws.
 struct Suppression {
-  std::span<const int64_t> ids;
+  std::vector<int64_t> ids;
   int64_t draws = 0;
 };
 
@@ -27,6 +27,8 @@ struct Sampling {
   double temperature = 0;
   uint64_t seed = 0;
   bool ignoreEos = false;
+  /// These end the sequence as an EOS does, even with `ignoreEos`.
+  std::vector<int32_t> stopIds = {};
   int64_t topK = 0;
   double topP = 1;
   double minP = 0;

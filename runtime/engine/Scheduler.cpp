@@ -30,6 +30,7 @@ std::shared_ptr<const Sequence> Scheduler::submit(std::vector<int32_t> prompt, S
         std::min<int64_t>({*count, format::topLogprobsLimit, manifest.drawnAmong}));
   job->serial = ++lastSerial;
   job->request = {origin.request.has_value(), origin.request.value_or(job->serial)};
+  job->priority = origin.priority;
   if (options.reusesPrefixes)
     job->scope = std::move(origin.scope);
   if (job->wantsDraw() || job->isScoring())
@@ -80,7 +81,10 @@ void Scheduler::takeResult(Job &job, const format::StepResult &result) {
     for (int32_t rank = 0; rank < *job.sampling.logprobs; ++rank)
       logprobs.top.emplace_back(result.topTokens[rank], result.topLogprobs[rank]);
   }
-  if (!job.sampling.ignoreEos && std::ranges::count(manifest.eosIds, result.token) != 0)
+  if (std::ranges::count(job.sampling.stopIds, result.token) != 0)
+    job.stopId = result.token;
+  if (job.stopId ||
+      (!job.sampling.ignoreEos && std::ranges::count(manifest.eosIds, result.token) != 0))
     return finish(job, Finish::Eos);
   job.ids.push_back(result.token);
   if (std::ssize(job.newIds()) == job.drawLimit)

@@ -15,6 +15,8 @@ struct Origin {
   /// The sequences of one request, such as its `n` choices, have the same number. Between them they
   /// get one request's share of the slots. Without a number, a sequence is a request of its own.
   std::optional<uint64_t> request = {};
+  /// Of the sequences that wait, those with the lowest number start first.
+  int64_t priority = 0;
 };
 
 enum class Finish : uint8_t { Eos, Length, Cancelled, NotANumber };
@@ -30,6 +32,8 @@ struct Sequence {
   /// If they were asked for: for each token of the prompt but the first.
   std::vector<Logprobs> promptLogprobs;
   std::optional<Finish> finish;
+  /// The one of Sampling::stopIds that ended it. It counts as a stopping EOS.
+  std::optional<int32_t> stopId;
 
   std::span<const int32_t> newIds() const { return std::span(ids).subspan(promptTokens); }
 };

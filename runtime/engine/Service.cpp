@@ -39,6 +39,7 @@ void RequestHandle::post(Progress progress) {
     earlier.ids.insert(earlier.ids.end(), progress.ids.begin(), progress.ids.end());
     std::ranges::move(progress.logprobs, std::back_inserter(earlier.logprobs));
     earlier.ending = progress.ending;
+    earlier.stopText = std::move(progress.stopText);
   } else {
     size_t index = progress.index;
     unread.emplace(index, std::move(progress));
@@ -230,8 +231,10 @@ void Service::report(Task &task) {
     std::span fresh = std::span(sequence.logprobs).subspan(task.tokens, drawn);
     progress.logprobs.assign(fresh.begin(), fresh.end());
   }
-  if (completion.isDone())
+  if (completion.isDone()) {
     progress.ending = endingOf(completion, task.handle->cancelled);
+    progress.stopText = completion.stopText();
+  }
 
   double seconds = std::chrono::duration<double>(Clock::now() - task.start).count();
   if (task.tokens == 0 && (drawn != 0 || progress.ending != Ending::Cancelled)) {

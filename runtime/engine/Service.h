@@ -25,6 +25,8 @@ struct Progress {
   std::vector<Logprobs> promptLogprobs = {};
   size_t cachedTokens = 0;
   std::optional<Ending> ending = {};
+  /// With the ending: Completion::stopText.
+  std::string stopText = {};
 };
 
 /// Where the progress of some orders gathers. It may outlive the service.

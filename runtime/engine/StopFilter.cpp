@@ -23,7 +23,7 @@ bool StopFilter::awaits(std::string_view spelling) const {
 }
 
 std::string StopFilter::advance(std::string_view text, bool isShown) {
-  if (matched)
+  if (stopped())
     return "";
   if (isShown)
     held += text;
@@ -42,13 +42,15 @@ std::string StopFilter::advance(std::string_view text, bool isShown) {
         ++start;
     stop.tail.erase(0, start);
     stop.isShown.erase(stop.isShown.begin(), stop.isShown.begin() + static_cast<ptrdiff_t>(start));
+    size_t size = std::count(stop.isShown.begin(), stop.isShown.end(), true);
+    if (matches && (!stopped() || size > dropped))
+      matched = stop.text;
     size_t &longest = matches ? dropped : kept;
-    longest = std::max<size_t>(longest, std::count(stop.isShown.begin(), stop.isShown.end(), true));
-    matched |= matches;
+    longest = std::max(longest, size);
   }
 
-  std::string shown = held.substr(0, held.size() - (matched ? dropped : kept));
-  held.erase(0, matched ? held.size() : shown.size());
+  std::string shown = held.substr(0, held.size() - (stopped() ? dropped : kept));
+  held.erase(0, stopped() ? held.size() : shown.size());
   return shown;
 }
 

@@ -23,7 +23,9 @@ public:
   /// Returns what was held back because a stop string might have begun there.
   std::string finish();
 
-  bool stopped() const { return matched; }
+  bool stopped() const { return !matched.empty(); }
+  /// The stop string that the text was cut at, or nothing.
+  const std::string &matchedStop() const { return matched; }
 
 private:
   struct Stop {
@@ -37,7 +39,7 @@ private:
 
   std::vector<Stop> stops;
   std::string held;
-  bool matched = false;
+  std::string matched;
 };
 
 } // namespace diecast::runtime

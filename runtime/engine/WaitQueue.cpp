@@ -5,6 +5,7 @@ namespace diecast::runtime {
 
 void WaitQueue::settle(const Job &job, Turn turn) {
   Request &request = requests.at(job.request);
+  auto &[unserved, served] = byPriority[job.priority];
   Line *line = request.waiting.empty() ? nullptr : request.running == 0 ? &unserved : &served;
   if (line != request.line || turn != Turn::Same) {
     if (request.line)
@@ -13,6 +14,8 @@ void WaitQueue::settle(const Job &job, Turn turn) {
     if (line)
       request.place = line->insert(turn == Turn::First ? line->begin() : line->end(), &request);
   }
+  if (unserved.empty() && served.empty())
+    byPriority.erase(job.priority);
   if (!line && request.running == 0)
     requests.erase(job.request);
 }

@@ -1,5 +1,5 @@
-// The order in which waiting jobs get slots. Requests with no running job come first, in the order
-// of their arrival; the others take turns. No operation walks the queue.
+// The order in which waiting jobs get slots. Within a priority, requests with no running job come
+// first, in the order of their arrival; the others take turns. No operation walks the queue.
 #pragma once
 
 #include "runtime/engine/Job.h"
@@ -11,6 +11,9 @@ namespace diecast::runtime {
 class WaitQueue {
   struct Request;
   using Line = std::list<Request *>;
+  struct Lines {
+    Line unserved, served;
+  };
   struct Request {
     std::list<std::shared_ptr<Job>> waiting;
     size_t running = 0;
@@ -32,10 +35,13 @@ public:
 
   size_t size() const { return count; }
   /// The job whose turn it is. The queue must not be empty.
-  Job &front() const { return *(unserved.empty() ? served : unserved).front()->waiting.front(); }
-  /// The first job of each request that has none running, in order.
+  Job &front() const {
+    const auto &[unserved, served] = byPriority.begin()->second;
+    return *(unserved.empty() ? served : unserved).front()->waiting.front();
+  }
+  /// The first job of each request that has none running and the priority of `front`, in order.
   auto unservedJobs() const {
-    return unserved |
+    return byPriority.begin()->second.unserved |
            std::views::transform([](Request *each) -> Job & { return *each->waiting.front(); });
   }
   /// How many jobs of this one's request have a slot.
@@ -47,8 +53,8 @@ private:
   void settle(const Job &job, Turn turn);
 
   std::map<decltype(Job::request), Request> requests;
-  Line unserved;
-  Line served;
+  /// Only the priorities that have a waiting job.
+  std::map<int64_t, Lines> byPriority;
   size_t count = 0;
 };
 

@@ -251,6 +251,28 @@ TEST(SchedulerTest, APreemptedSequenceResumesFromItsOwnPagesEvenWithoutPrefixReu
   EXPECT_EQ(step.segments.at(1).position, 159);
 }
 
+TEST(SchedulerTest, TheLowestPriorityStartsFirstAndEqualsInTheirOrder) {
+  SchedulerRig rig({.batch = 1});
+  std::vector<RigHandle> all;
+  for (int64_t priority : {3, 0, -2, 0})
+    all.push_back(rig.scheduler->submit(textOf(5, 1), exactly(4), {.priority = priority}));
+  for (size_t next : {2, 1, 3, 0}) {
+    EXPECT_TRUE(all[next]->newIds().empty());
+    rig.stepsToFirstToken(all[next]);
+  }
+}
+
+TEST(SchedulerTest, AStopIdEndsASequenceThatIgnoresEos) {
+  SchedulerRig rig({});
+  runtime::Sampling sampling = exactly(4);
+  sampling.stopIds = {SchedulerRig::nextAfter(textOf(5, 1))};
+  RigHandle sequence = rig.scheduler->submit(textOf(5, 1), sampling);
+  rig.drain();
+  EXPECT_EQ(sequence->finish, Finish::Eos);
+  EXPECT_EQ(sequence->stopId, sampling.stopIds[0]);
+  EXPECT_TRUE(sequence->newIds().empty());
+}
+
 TEST(SchedulerTest, OneRequestsNanFailsNoneThatShareItsPrefix) {
   SchedulerRig rig({});
   std::vector<int32_t> bad = textOf(70, 1);

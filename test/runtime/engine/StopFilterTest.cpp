@@ -14,6 +14,12 @@ TEST(StopFilterTest, ShowsNoPartOfAStopThatSpansTokens) {
   EXPECT_EQ(filter.finish(), "");
 }
 
+TEST(StopFilterTest, NamesTheStopThatStartsFirst) {
+  runtime::StopFilter filter({"cd", "bcd", "d"});
+  EXPECT_EQ(filter.push("abcde"), "a");
+  EXPECT_EQ(filter.matchedStop(), "bcd");
+}
+
 TEST(StopFilterTest, ReleasesAFalseStart) {
   runtime::StopFilter filter({"bc"});
   EXPECT_EQ(filter.push("ab"), "a");
