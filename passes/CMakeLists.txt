@@ -67,6 +67,7 @@ diecast_mlir_library(
   kernel/Attention.cpp
   kernel/Candidates.cpp
   kernel/Commit.cpp
+  kernel/Drafts.cpp
   kernel/Draw.cpp
   kernel/Elements.cpp
   kernel/Entries.cpp

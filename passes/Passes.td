@@ -23,7 +23,7 @@ def Quantize : Pass<"llm-quantize", "::mlir::func::FuncOp"> {
 }
 
 def Specialize : Pass<"llm-specialize", "::mlir::ModuleOp"> {
-  let summary = "Turns @forward into an entry point for each capacity of step";
+  let summary = "Turns @forward, and any @draft, into an entry point for each capacity of step";
   let dependentDialects = ["::diecast::llm::LLMDialect"];
   let options = [
     Option<"context", "context", "int64_t", "4096", "positions in a sequence">,
@@ -31,6 +31,9 @@ def Specialize : Pass<"llm-specialize", "::mlir::ModuleOp"> {
     Option<"batch", "batch", "int64_t", "1", "the most sequences in a step">,
     ListOption<"steps", "steps", "int64_t", "rising capacities, in tokens, of entries that draw">,
     ListOption<"scores", "scores", "int64_t", "the same for entries that score">,
+    Option<"drafts", "drafts", "int64_t", "0", "the most drafts of a sequence in a step">,
+    ListOption<"verifying", "verifying", "int64_t", "the capacities of entries that verify">,
+    ListOption<"proposing", "proposing", "int64_t", "the same for the entries of @draft">,
   ];
 }
 

@@ -46,7 +46,10 @@ add_library(DiecastRuntime STATIC
   engine/Engine.cpp
   engine/Executor.cpp
   engine/KvCache.cpp
+  engine/Lookup.cpp
+  engine/LookupDrafter.cpp
   engine/Memory.cpp
+  engine/ModelDrafter.cpp
   engine/Packing.cpp
   engine/PrefixTree.cpp
   engine/Runner.cpp
@@ -54,6 +57,7 @@ add_library(DiecastRuntime STATIC
   engine/Scheduler.cpp
   engine/Scoring.cpp
   engine/Service.cpp
+  engine/Speculator.cpp
   engine/StepKinds.cpp
   engine/StopFilter.cpp
   engine/WaitQueue.cpp

@@ -51,7 +51,7 @@ llvm::Error runPasses(mlir::ModuleOp module, Stages stages, const BackendOptions
 format::Plan exportPlan(mlir::ModuleOp module);
 std::vector<PackedTensor> exportWeights(mlir::ModuleOp module);
 Schedules exportSchedules(mlir::ModuleOp module);
-/// In the order of the plan's entries and launches. For x86 all figures are 0.
+/// In the order of the plan's entries and launches. For x86 only matmuls have figures.
 std::vector<EntryWork> exportWork(mlir::ModuleOp module);
 
 } // namespace diecast

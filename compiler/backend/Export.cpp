@@ -57,6 +57,10 @@ format::BufferKind kindOf(plan::Role role) {
     return format::BufferKind::Logits;
   case plan::Role::Scores:
     return format::BufferKind::Scores;
+  case plan::Role::Drafts:
+    return format::BufferKind::Drafts;
+  case plan::Role::DraftLogits:
+    return format::BufferKind::DraftLogits;
   }
   llvm_unreachable("every role is listed");
 }
@@ -98,9 +102,15 @@ public:
                           .sequences = static_cast<uint32_t>(step.getSequences()),
                           .scores = step.getScores(),
                           .sumOrder = static_cast<uint32_t>(entry.getSumOrder()),
-                          .launches = {}};
-      for (auto launch : entry.getBody().getOps<plan::LaunchOp>())
+                          .launches = {},
+                          .drafts = static_cast<uint32_t>(step.getDrafts()),
+                          .proposes = step.getProposes(),
+                          .lag = static_cast<uint32_t>(step.getLag())};
+      for (auto launch : entry.getBody().getOps<plan::LaunchOp>()) {
         steps.launches.push_back(exportLaunch(launch));
+        if (plan::WorkAttr work = launch.getWorkAttr())
+          steps.cost += work.getNanoseconds();
+      }
       result.entries.push_back(std::move(steps));
     }
     return std::move(result);

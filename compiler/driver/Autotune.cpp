@@ -166,6 +166,7 @@ llvm::Expected<Schedules> autotune(mlir::ModuleOp model, const Target &target,
     manifest.context = std::min(manifest.context, probePromptTokens + probeNewTokens);
   manifest.randomWeightsSeed = 0;
   options.context = manifest.context;
+  options.drafts = 0;
   options.schedules.clear();
   options.stopAfter.clear();
   int64_t count = target.tuning().candidateCount;

@@ -31,6 +31,8 @@ llvm::Error findFaults(Frontend &frontend, const CompileOptions &options, const 
   faults.passes(frontend.readTokenizer());
   if (!options.randomWeightsSeed)
     faults.passes(inspectWeights(*frontend.reader));
+  if (!options.randomWeightsSeed && frontend.drafter)
+    faults.passes(inspectWeights(*frontend.drafter->reader));
   if (isDescribed && faults.passes(frontend.importModel()))
     faults.passes(target.lower(*frontend.model.module, frontend.backendOptions()));
   return faults.take();

@@ -39,6 +39,14 @@ llvm::Expected<Choices> readChoices(const CompileOptions &options) {
     return makeError("--quant fp8 takes --group-size channel or 128, not {0}", options.groupSize);
   if (choices.quantType == format::QuantType::None && !options.groupSize.empty())
     return makeError("--group-size is for quantized weights; add --quant int8 or int4");
+  if (options.draft == "mtp")
+    return makeError(
+        "--draft mtp is for a checkpoint with an MTP layer, and no supported family has "
+        "one; use --draft lookup, a draft model or an EAGLE-3 head");
+  if (options.draftTokens && !options.drafts())
+    return makeError("--draft-tokens is for speculation; add --draft lookup or --draft MODEL");
+  // With the sequence's own token, seven drafts fill the smallest tile of the tensor cores.
+  choices.drafts = options.drafts() ? options.draftTokens.value_or(7) : 0;
 
   auto choose = options.target == "cpu" ? chooseCpu : chooseH100;
   DIECAST_CHECK(choose(options).moveInto(choices.target));

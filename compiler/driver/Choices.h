@@ -11,6 +11,8 @@ struct Choices {
   format::QuantType quantType = format::QuantType::None;
   /// 0 for a whole row, and when not quantizing.
   int64_t groupSize = 0;
+  /// The most drafts of a sequence in a step.
+  int64_t drafts = 0;
 };
 
 /// Refuses options that the target has no use for.

@@ -4,6 +4,7 @@
 #include "compiler/driver/Frontend.h"
 #include "compiler/driver/Outputs.h"
 #include "compiler/driver/Tuner.h"
+#include "compiler/import/Drafter.h"
 #include "compiler/report/Report.h"
 #include "compiler/weights/Packer.h"
 #include "runtime/format/Footprint.h"
@@ -19,11 +20,25 @@ void countWeightBytes(llvm::ArrayRef<PackedTensor> tensors, const ImportedModel 
   for (const PackedTensor &tensor : tensors) {
     uint64_t bytes = tensor.rows * tensor.rowBytes();
     const std::string &name = tensor.sources.front();
+    if (name.starts_with(drafterPrefix))
+      continue;
     manifest.weightBytesPerToken +=
         model.lookupTables.contains(name) ? tensor.rowBytes() / tensor.matrixRowsInRow() : bytes;
     if (tensor.sourceRows > 1 && !model.tables.contains(name))
       manifest.layerWeightBytes += bytes;
   }
+}
+
+void warnOfDearDrafter(const format::Manifest &manifest, const format::Plan &plan) {
+  auto drafter = llvm::find_if(plan.entries, [](const auto &entry) { return entry.proposes; });
+  if (drafter == plan.entries.end())
+    return;
+  double share = static_cast<double>(drafter->cost) / static_cast<double>(plan.entries[0].cost);
+  if (share > format::dearestDrafter)
+    printNote(
+        "warning: a draft of {0} takes about {1:P0} of the time of a token, so it may make the "
+        "model slower; use a smaller drafter, or --draft lookup",
+        manifest.drafter, share);
 }
 
 /// The options, with what they imply. Nothing here asks the hub for anything.
@@ -66,7 +81,7 @@ llvm::Expected<Job> prepareJob(const CompileOptions &options) {
 class Compilation {
 public:
   Compilation(const Job &job, const ModelSource &source)
-      : options(job.options), target(*job.choices.target), source(source),
+      : options(job.options), target(*job.choices.target),
         stored(job.stored ? &*job.stored : nullptr),
         frontend(options, job.choices, source, stored) {}
 
@@ -76,7 +91,9 @@ public:
     DIECAST_CHECK(tuner.open());
     DIECAST_CHECK(frontend.readTokenizer());
     stopwatch.endPhase("configuration");
-    DIECAST_CHECK(openCheckpoint());
+    DIECAST_CHECK(openCheckpoint(*frontend.reader, frontend.reader->needsCheckpoint()));
+    if (std::optional<DraftReader> &drafter = frontend.drafter)
+      DIECAST_CHECK(openCheckpoint(*drafter->reader, drafter->needsCheckpoint()));
     DIECAST_CHECK(outputs.refuseToOverwrite(frontend.inputFiles()));
     DIECAST_CHECK(frontend.importModel());
     frontend.noteChoices();
@@ -94,19 +111,21 @@ public:
 private:
   mlir::ModuleOp module() const { return frontend.model.module.get(); }
 
-  llvm::Error openCheckpoint() {
+  /// With --weights, it is opened only if it is at hand and `shapesTheGraph`.
+  llvm::Error openCheckpoint(ModelReader &reader, bool shapesTheGraph) {
+    const ModelSource &source = reader.source;
     if (options.randomWeightsSeed)
       return llvm::Error::success();
     if (stored) {
-      bool helps = frontend.reader->needsCheckpoint() && !Checkpoint::isAbsentFrom(source.folder);
-      return helps ? frontend.reader->openCheckpoint() : llvm::Error::success();
+      bool helps = shapesTheGraph && !Checkpoint::isAbsentFrom(source.folder);
+      return helps ? reader.openCheckpoint() : llvm::Error::success();
     }
     if (source.snapshot) {
       DIECAST_CHECK(hub::fetchWeights(*source.snapshot));
       // A download is no part of the time to compile.
       stopwatch.lap();
     }
-    return frontend.reader->openCheckpoint();
+    return reader.openCheckpoint();
   }
 
   llvm::Error lower() {
@@ -149,6 +168,7 @@ private:
       DIECAST_CHECK(stored->check(recipes, manifest));
     countWeightBytes(recipes, frontend.model, manifest);
     format::Plan plan = exportPlan(module());
+    warnOfDearDrafter(manifest, plan);
     if (uint64_t bytes = leastBytes(manifest, plan), room = target.deviceMemory().value_or(bytes);
         bytes > room)
       printNote("warning: the weights and one sequence take {0}, more than an 80 GB {1} has; for "
@@ -172,7 +192,6 @@ private:
 
   const CompileOptions &options;
   const Target &target;
-  const ModelSource &source;
   const StoredWeights *stored;
   Stopwatch stopwatch;
   Frontend frontend;

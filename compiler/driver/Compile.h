@@ -30,6 +30,9 @@ struct CompileOptions {
   std::string kvDtype = "auto";
   std::string quant = "none";
   std::string groupSize;
+  /// "none", "lookup" or a model. Empty is none, except to `prepareRun`.
+  std::string draft;
+  std::optional<int64_t> draftTokens;
   std::string emit = "exe";
   std::string stopAfter;
   std::string reportFile;
@@ -42,6 +45,8 @@ struct CompileOptions {
   /// Internal: which of its candidate schedules each kernel takes.
   int64_t candidate = 0;
 
+  bool drafts() const { return !draft.empty() && draft != "none"; }
+  bool hasDraftModel() const { return drafts() && draft != "lookup"; }
   bool emitsText() const { return emit != "exe" && emit != "lib"; }
 };
 

@@ -1,6 +1,7 @@
 // Holds the model against the options, and describes it for the runtime.
 #include "compiler/driver/Frontend.h"
 
+#include "compiler/import/Drafter.h"
 #include "compiler/support/Failure.h"
 #include "compiler/weights/Packer.h"
 #include "dialects/llm/Ops.h"
@@ -16,7 +17,15 @@ static std::string asUTF8(llvm::StringRef text) {
 
 llvm::Error Frontend::readSettings() {
   DIECAST_CHECK(reader->readSettings(options.ignoredSettings).moveInto(settings));
-  return chooseContext();
+  DIECAST_CHECK(chooseContext());
+  return options.hasDraftModel() ? locateDrafter() : llvm::Error::success();
+}
+
+llvm::Error Frontend::locateDrafter() {
+  auto source = locateModel(options.draft, /*revision=*/"");
+  if (!source)
+    return makeError("--draft takes lookup or a model: {0}", llvm::toString(source.takeError()));
+  return drafter.emplace(*source).readSettings(reader->source);
 }
 
 llvm::Error Frontend::chooseContext() {
@@ -39,7 +48,8 @@ llvm::Error Frontend::readTokenizer() {
   const std::string &folder = options.tokenizerFolder;
   if (!folder.empty() && !tokenizer::hasTokenizer(folder))
     return makeError("--tokenizer {0} is not a folder with a tokenizer.json", folder);
-  return (folder.empty() ? reader->readTokenizer() : readTextCodec(folder)).moveInto(codec);
+  DIECAST_CHECK((folder.empty() ? reader->readTokenizer() : readTextCodec(folder)).moveInto(codec));
+  return drafter ? drafter->checkTokenizer(codec) : llvm::Error::success();
 }
 
 std::vector<std::string> Frontend::inputFiles() const {
@@ -49,6 +59,8 @@ std::vector<std::string> Frontend::inputFiles() const {
                                                                         : options.tokenizerFolder));
   if (reader->checkpoint)
     llvm::append_range(inputs, reader->checkpoint->paths());
+  if (drafter)
+    llvm::append_range(inputs, drafter->inputFiles());
   if (stored)
     inputs.push_back(stored->path);
   return inputs;
@@ -63,13 +75,19 @@ llvm::Error Frontend::importModel() {
                         .packedMatrices = stored ? &stored->matrices : nullptr};
   DIECAST_CHECK(reader->import(context, request).moveInto(model));
   manifest.context = request.context;
+  if (drafter)
+    DIECAST_CHECK(drafter->addTo(model, request, *choices.target));
+  if (drafter && drafter->reader->checkpoint && reader->checkpoint)
+    drafter->shareTensors(*model.module, *reader->checkpoint);
   DIECAST_CHECK(stored ? adoptStoredFormat() : chooseFormat());
   manifest.hasFp8Cache = options.kvDtype == "auto"
                              ? model.declaresFp8Cache && choices.target->supportsFp8Cache()
                              : options.kvDtype == "fp8";
   markCacheType(*model.module);
   describeModel();
-  return describeSampling();
+  DIECAST_CHECK(describeSampling());
+  return drafter ? drafter->checkVocabulary(manifest.drawnAmong, manifest.vocabularySize)
+                 : llvm::Error::success();
 }
 
 llvm::Error Frontend::chooseFormat() {
@@ -114,7 +132,7 @@ llvm::Error Frontend::adoptStoredFormat() {
       return makeError("{0} is damaged: no {1} weights are packed for the {2}; copy the file again",
                        stored->path, format.name(), choices.target->title());
     counts[{model.matrices.type, format.quantType, format.groupSize}] +=
-        !model.tables.contains(name);
+        !model.tables.contains(name) && !name.starts_with(drafterPrefix);
   }
   manifest.matrices = llvm::max_element(counts, llvm::less_second())->first;
   if (choices.quantType != format::QuantType::None &&
@@ -144,6 +162,9 @@ void Frontend::describeModel() {
   manifest.figures = model.figures;
   manifest.vocabularySize = model.vocabularySize;
   manifest.batch = options.batch;
+  if (options.drafts())
+    manifest.drafter = drafter ? asUTF8(drafter->reader->source.name) : options.draft;
+  manifest.draftVocabularySize = drafter ? drafter->vocabularySize : 0;
   choices.target->describe(manifest);
   manifest.eosIds = collectEosIds(codec.vocabulary.eosIds);
   manifest.randomWeightsSeed = options.randomWeightsSeed;
@@ -205,6 +226,8 @@ void Frontend::noteChoices() const {
             describeMatrices(), manifest.hasFp8Cache ? ", KV cache in fp8" : "", manifest.context,
             choices.target->variant(),
             codec.vocabulary.blob.empty() ? "; with no tokenizer it works on ids alone" : "");
+  if (drafter)
+    printNote("{0} drafts up to {1} tokens in a step", manifest.drafter, choices.drafts);
   if (codec.vocabulary.tokenCount > model.vocabularySize)
     printNote("the tokenizer has {0} tokens and the model only {1}; a prompt with any of the "
               "others will be refused",
@@ -217,6 +240,7 @@ BackendOptions Frontend::backendOptions() const {
            .context = manifest.context,
            .batch = manifest.batch,
            .tokenCount = manifest.drawnAmong,
+           .drafts = choices.drafts,
            .candidate = options.candidate,
            .disabledFusions = options.disabledFusions,
            .stopAfter = options.stopAfter},

@@ -2,8 +2,7 @@
 // alike.
 #pragma once
 
-#include "compiler/driver/Choices.h"
-#include "compiler/reader/ModelReader.h"
+#include "compiler/driver/DraftReader.h"
 #include "compiler/weights/StoredWeights.h"
 
 namespace diecast {
@@ -18,7 +17,7 @@ public:
 
   llvm::Error readSettings();
   llvm::Error readTokenizer();
-  /// Fills in `model` and `manifest`. The reader's checkpoint is to be opened before, if at all.
+  /// Fills in `model` and `manifest`. The readers' checkpoints are to be opened before, if at all.
   llvm::Error importModel();
 
   /// All that can change the artifact, with the shards of the checkpoint if that is open.
@@ -34,6 +33,8 @@ public:
   void markCacheType(mlir::ModuleOp module) const;
 
   std::unique_ptr<ModelReader> reader;
+  /// From `readSettings` on, if --draft names a model.
+  std::optional<DraftReader> drafter;
   TextCodec codec;
   mlir::MLIRContext context;
   ImportedModel model;
@@ -41,6 +42,7 @@ public:
 
 private:
   llvm::Error chooseContext();
+  llvm::Error locateDrafter();
   llvm::Error chooseFormat();
   llvm::Error adoptStoredFormat();
   std::vector<int64_t> collectEosIds(llvm::ArrayRef<int32_t> ofTokenizer) const;

@@ -59,26 +59,33 @@ std::string describeRequest(const CompileOptions &options, const Choices &choice
                             const ModelSource &source) {
   // Naming every field makes a new option a compile error here, and not a stale artifact.
   const auto &[model, output, revision, tokenizerFolder, weightsFile, targetName, cpu, batch,
-               context, smCount, dtype, kvDtype, quant, groupSize, emit, stopAfter, reportFile,
-               randomWeightsSeed, disabledFusions, ignoredSettings, autotune, tuningFile,
-               candidate] = options;
-  std::string digest = digestOf({resolvePath(model), revision, resolvePath(tokenizerFolder),
-                                 choices.target->variant(), dtype, kvDtype,
-                                 llvm::formatv("{0} {1} {2} {3} {4}", batch, context.value_or(0),
-                                               quant, choices.groupSize, candidate),
-                                 randomWeightsSeed ? std::to_string(*randomWeightsSeed) : "",
-                                 llvm::join(disabledFusions, " "), llvm::join(ignoredSettings, " "),
-                                 autotune ? "autotune" : "", tuningFile});
+               context, smCount, dtype, kvDtype, quant, groupSize, draft, draftTokens, emit,
+               stopAfter, reportFile, randomWeightsSeed, disabledFusions, ignoredSettings, autotune,
+               tuningFile, candidate] = options;
+  std::string digest =
+      digestOf({resolvePath(model), revision, resolvePath(tokenizerFolder),
+                choices.target->variant(), dtype, kvDtype,
+                llvm::formatv("{0} {1} {2} {3} {4}", batch, context.value_or(0), quant,
+                              choices.groupSize, candidate),
+                randomWeightsSeed ? std::to_string(*randomWeightsSeed) : "",
+                llvm::join(disabledFusions, " "), llvm::join(ignoredSettings, " "),
+                autotune ? "autotune" : "", tuningFile,
+                options.hasDraftModel() ? resolvePath(draft) : "", std::to_string(choices.drafts)});
   std::string name = source.name.substr(0, 64);
   std::ranges::replace_if(name, [](char letter) { return !llvm::isAlnum(letter); }, '_');
   return name + "-" + digest;
 }
 
-CacheKey keyOf(const CompileOptions &options, const Choices &choices, const ModelSource &source) {
+CacheKey keyOf(const CompileOptions &options, const Choices &choices, const ModelSource &source,
+               const std::optional<ModelSource> &drafter) {
   // Whatever cannot be found here, compiling will report.
   Frontend frontend(options, choices, source);
+  if (drafter)
+    frontend.drafter.emplace(*drafter);
   if (!options.randomWeightsSeed)
     llvm::consumeError(frontend.reader->openCheckpoint());
+  if (!options.randomWeightsSeed && drafter)
+    llvm::consumeError(frontend.drafter->reader->openCheckpoint());
   std::vector<std::string> files = frontend.inputFiles();
   if (!options.autotune && !options.tuningFile.empty())
     files.push_back(options.tuningFile);
@@ -90,9 +97,24 @@ CacheKey keyOf(const CompileOptions &options, const Choices &choices, const Mode
 }
 
 /// The key needs the weights in place, but a model that cannot compile is not worth the download.
-llvm::Error completeSnapshot(const CompileOptions &options, const ModelSource &source) {
-  DIECAST_CHECK(source.makeReader(source)->readSettings(options.ignoredSettings).takeError());
-  return hub::fetchWeights(*source.snapshot);
+llvm::Error fetchSources(const CompileOptions &options, const Choices &choices,
+                         const ModelSource &source, std::optional<ModelSource> &drafter) {
+  if (!source.snapshot && !options.hasDraftModel())
+    return llvm::Error::success();
+  Frontend frontend(options, choices, source);
+  DIECAST_CHECK(frontend.readSettings());
+  if (frontend.drafter)
+    drafter = frontend.drafter->reader->source;
+  for (const std::optional<ModelSource> &each : {std::optional(source), drafter})
+    if (each && each->snapshot && !options.randomWeightsSeed)
+      DIECAST_CHECK(hub::fetchWeights(*each->snapshot));
+  return llvm::Error::success();
+}
+
+/// A folder, or a hub model as it was last fetched.
+std::optional<ModelSource> locateAtHand(llvm::StringRef model) {
+  return isPresent(model) ? llvm::expectedToOptional(locateModel(model, ""))
+                          : locateDownloadedModel(model, "");
 }
 
 } // namespace
@@ -100,6 +122,9 @@ llvm::Error completeSnapshot(const CompileOptions &options, const ModelSource &s
 llvm::Expected<std::string> prepareRun(CompileOptions options, int device) {
   if (options.target.empty())
     options.target = pickTarget(options, device);
+  // On the H100, an artifact that can speculate adds in another order than one that cannot.
+  if (options.draft.empty() && options.target == "cpu")
+    options.draft = "lookup";
   Choices choices;
   DIECAST_CHECK(readChoices(options).moveInto(choices));
   auto cache = ArtifactCache::open();
@@ -108,12 +133,13 @@ llvm::Expected<std::string> prepareRun(CompileOptions options, int device) {
 
   // Asking the hub for a newer revision would take longer than all the rest of a start.
   std::optional<ModelSource> source = locateDownloadedModel(options.model, options.revision);
-  if (!source || !cache->has(keyOf(options, choices, *source))) {
+  std::optional<ModelSource> drafter =
+      options.hasDraftModel() ? locateAtHand(options.draft) : std::nullopt;
+  if (!source || !cache->has(keyOf(options, choices, *source, drafter))) {
     DIECAST_CHECK(locateModel(options.model, options.revision).moveInto(source));
-    if (source->snapshot && !options.randomWeightsSeed)
-      DIECAST_CHECK(completeSnapshot(options, *source));
+    DIECAST_CHECK(fetchSources(options, choices, *source, drafter));
   }
-  return cache->obtain(keyOf(options, choices, *source), [&](const std::string &path) {
+  return cache->obtain(keyOf(options, choices, *source, drafter), [&](const std::string &path) {
     options.output = path;
     return compile(options, *source);
   });

@@ -22,9 +22,11 @@ struct Rotation {
 class DecoderBuilder {
 public:
   DecoderBuilder(mlir::ImplicitLocOpBuilder &builder, const DecoderConfig &config,
-                 mlir::Type matrixType, std::vector<WeightView> &views)
-      : builder(builder), config(config), storage(config.storage), matrixType(matrixType),
-        views(views) {}
+                 mlir::Type matrixType)
+      : builder(builder), config(config), storage(config.storage), matrixType(matrixType) {}
+
+  std::vector<WeightView> views;
+  std::vector<mlir::Value> layerInputs;
 
   Tensor decoder(mlir::Value ids, const TableNames &tables) {
     Tensor::Shape tableShape = {config.vocabularySize, config.hiddenSize};
@@ -39,12 +41,49 @@ public:
     if (!config.rope.frequencies.empty())
       rotation = rotationOfPositions(config.rope);
     windowRotation = config.windowRope ? rotationOfPositions(*config.windowRope) : rotation;
-    for (int64_t index = 0; index < config.layerCount; ++index)
+    for (int64_t index = 0; index < config.layerCount; ++index) {
+      layerInputs.push_back(x.value());
       x = layer(x, index);
+    }
     x = norm(x, storage.finalNorm);
     locate(tables.head);
     x = x.matmul(isTied ? embedding : weight(tables.head, tableShape, llm::WeightRole::Head));
     return config.logitCap ? softCap(x, 1, *config.logitCap) : x;
+  }
+
+  Tensor features(const EagleConfig &head, llvm::ArrayRef<mlir::Value> hiddenStates) {
+    std::optional<Tensor> all;
+    for (auto [index, state] : llvm::enumerate(hiddenStates)) {
+      Tensor x(builder, state);
+      if (head.fcNorm)
+        x = norm(x, "fc_norm." + std::to_string(index));
+      all = all ? all->concat(x) : x;
+    }
+    return linear(head.normBeforeFc ? norm(*all, "input_norm") : *all, "fc", config.hiddenSize,
+                  /*hasBias=*/false);
+  }
+
+  /// The first layer attends from the token and the features together, and adds to the features.
+  llvm::SmallVector<mlir::Value> draft(const EagleConfig &head, mlir::ValueRange arguments,
+                                       mlir::Operation *table) {
+    Tensor embedding =
+        table ? Tensor(builder, builder.clone(*table)->getResult(0))
+              : weight("embed_tokens.weight", {config.vocabularySize, config.hiddenSize},
+                       llm::WeightRole::Embedding);
+    windowRotation = rotation = rotationOfPositions(config.rope);
+    std::string name = head.firstLayer + ".";
+    Tensor x(builder, arguments[1]);
+    Tensor token = norm(embedding.gather(arguments[0]), name + storage.attentionNorm);
+    Tensor normed = norm(x, name + "hidden_norm");
+    Tensor attended = attention(token.concat(normed), name + storage.attention, 0);
+    x = (head.normBeforeResidual ? normed : x) + attended;
+    x = x + mlp(norm(x, name + storage.mlpNorm), name + "mlp");
+    for (int64_t index = 1; index < config.layerCount; ++index)
+      x = layer(x, index);
+    normed = norm(x, "norm");
+    Tensor logits = normed.matmul(weight(
+        "lm_head.weight", {head.draftVocabularySize, config.hiddenSize}, llm::WeightRole::Head));
+    return {logits.value(), (head.normOutput ? normed : x).value()};
   }
 
 private:
@@ -234,29 +273,61 @@ private:
   const DecoderConfig &config;
   const Storage &storage;
   mlir::Type matrixType;
-  std::vector<WeightView> &views;
   std::optional<Rotation> rotation;
   std::optional<Rotation> windowRotation;
 };
+
+/// A module with one function of the ids, and of `features` if those have a width. `body` gives the
+/// results.
+mlir::OwningOpRef<mlir::ModuleOp>
+buildModule(mlir::MLIRContext &context, mlir::Type matrixType, int64_t features,
+            llvm::function_ref<llvm::SmallVector<mlir::Value>(mlir::ImplicitLocOpBuilder &,
+                                                              mlir::ValueRange)>
+                body) {
+  mlir::ImplicitLocOpBuilder builder(mlir::NameLoc::get(mlir::StringAttr::get(&context, "model")),
+                                     &context);
+  mlir::OwningOpRef module = mlir::ModuleOp::create(builder.getLoc());
+  builder.setInsertionPointToEnd(module->getBody());
+  llvm::SmallVector<mlir::Type> inputs{
+      mlir::RankedTensorType::get({Tensor::tokens}, builder.getI32Type())};
+  if (features != 0)
+    inputs.push_back(mlir::RankedTensorType::get({Tensor::tokens, features}, builder.getF32Type()));
+  auto function =
+      builder.create<mlir::func::FuncOp>(llm::modelName, builder.getFunctionType(inputs, {}));
+  function->setAttr(llm::cacheTypeKey, mlir::TypeAttr::get(matrixType));
+  builder.setInsertionPointToEnd(function.addEntryBlock());
+  auto exit = builder.create<mlir::func::ReturnOp>(body(builder, function.getArguments()));
+  function.setType(builder.getFunctionType(inputs, exit.getOperandTypes()));
+  return module;
+}
 
 } // namespace
 
 Decoder buildDecoder(mlir::MLIRContext &context, const DecoderConfig &config,
                      const TableNames &tables, mlir::Type matrixType) {
-  mlir::ImplicitLocOpBuilder builder(mlir::NameLoc::get(mlir::StringAttr::get(&context, "model")),
-                                     &context);
-  Decoder built{mlir::ModuleOp::create(builder.getLoc()), {}};
-  builder.setInsertionPointToEnd(built.module->getBody());
-  mlir::Type ids = mlir::RankedTensorType::get({Tensor::tokens}, builder.getI32Type());
-  mlir::Type logits =
-      mlir::RankedTensorType::get({Tensor::tokens, config.vocabularySize}, builder.getF32Type());
-  auto forward =
-      builder.create<mlir::func::FuncOp>("forward", builder.getFunctionType(ids, logits));
-  forward->setAttr(llm::cacheTypeKey, mlir::TypeAttr::get(matrixType));
-  builder.setInsertionPointToEnd(forward.addEntryBlock());
-  DecoderBuilder blocks(builder, config, matrixType, built.views);
-  builder.create<mlir::func::ReturnOp>(blocks.decoder(forward.getArgument(0), tables).value());
+  Decoder built;
+  built.module = buildModule(context, matrixType, 0, [&](auto &builder, mlir::ValueRange ids) {
+    DecoderBuilder blocks(builder, config, matrixType);
+    mlir::Value logits = blocks.decoder(ids.front(), tables).value();
+    built.views = std::move(blocks.views);
+    built.layerInputs = std::move(blocks.layerInputs);
+    return llvm::SmallVector<mlir::Value>{logits};
+  });
   return built;
+}
+
+mlir::Value buildFeatures(mlir::ImplicitLocOpBuilder &builder, const EagleConfig &config,
+                          llvm::ArrayRef<mlir::Value> hiddenStates, mlir::Type matrixType) {
+  return DecoderBuilder(builder, config.decoder, matrixType).features(config, hiddenStates).value();
+}
+
+mlir::OwningOpRef<mlir::ModuleOp> buildHead(mlir::MLIRContext &context, const EagleConfig &config,
+                                            mlir::Operation *table, mlir::Type matrixType) {
+  return buildModule(context, matrixType, config.decoder.hiddenSize,
+                     [&](auto &builder, mlir::ValueRange arguments) {
+                       DecoderBuilder blocks(builder, config.decoder, matrixType);
+                       return blocks.draft(config, arguments, table);
+                     });
 }
 
 } // namespace diecast

@@ -1,10 +1,11 @@
 // Builds a decoder out of llm primitives.
 #pragma once
 
-#include "compiler/import/Config.h"
+#include "compiler/import/EagleConfig.h"
 #include "compiler/import/StoredTensor.h"
 
 #include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/ImplicitLocOpBuilder.h"
 
 namespace diecast {
 
@@ -29,10 +30,21 @@ struct Decoder {
   /// Holds one function, from ids to logits.
   mlir::OwningOpRef<mlir::ModuleOp> module;
   std::vector<WeightView> views;
+  /// The residual stream before each layer.
+  std::vector<mlir::Value> layerInputs = {};
 };
 
 /// Matrices get `matrixType`, vectors f32.
 Decoder buildDecoder(mlir::MLIRContext &context, const DecoderConfig &config,
                      const TableNames &tables, mlir::Type matrixType);
+
+/// An EAGLE-3 head's features of a position, from `hiddenStates` of the model.
+mlir::Value buildFeatures(mlir::ImplicitLocOpBuilder &builder, const EagleConfig &config,
+                          llvm::ArrayRef<mlir::Value> hiddenStates, mlir::Type matrixType);
+
+/// The head's function: from the ids of the next tokens and the features, to its logits and its
+/// own features for the next position. It looks the ids up in a copy of `table`, if that is an op.
+mlir::OwningOpRef<mlir::ModuleOp> buildHead(mlir::MLIRContext &context, const EagleConfig &config,
+                                            mlir::Operation *table, mlir::Type matrixType);
 
 } // namespace diecast

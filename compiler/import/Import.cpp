@@ -185,6 +185,7 @@ llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const De
     DIECAST_CHECK(markQuantized(decoder, config, checkpoint));
   }
   model.module = std::move(decoder.module);
+  model.layerInputs = std::move(decoder.layerInputs);
   model.vocabularySize = config.vocabularySize;
   model.identity = spellIdentity(config);
   model.figures = {{"layers", config.layerCount},

@@ -24,6 +24,8 @@ struct ImportedModel {
   /// The weights of which a token needs only one row.
   llvm::StringSet<> lookupTables;
   std::vector<format::Figure> figures;
+  /// The residual stream before each layer, if the importer knows of layers.
+  std::vector<mlir::Value> layerInputs;
   /// The mathematics that an executable bakes in, as text that later versions spell the same.
   std::string identity;
   /// For the user: where the module departs from the files, or from the options.

@@ -12,6 +12,9 @@ namespace {
 std::string titleOf(const format::Entry &entry) {
   if (entry.scores)
     return compose("Scoring of {0} tokens", entry.tokens);
+  if (entry.drafts > 0)
+    return compose(entry.proposes ? "Drafting, {0} tokens" : "Verifying of {0} tokens",
+                   entry.tokens);
   return compose(entry.tokens == entry.sequences ? "Decode, batch {0}" : "Prefill of {0} tokens",
                  entry.tokens);
 }

@@ -75,7 +75,8 @@ llvm::Expected<CompiledTokenizer> compileTokenizer(llvm::StringRef folder) {
   compiled.baseEosIds = findEosIds(config, base, draft);
   DIECAST_CHECK(config.check());
   DIECAST_CHECK(file.check());
-  compiled.identity = spellIdentity(file.root().object());
+  compiled.modelIdentity = spellModelIdentity(file.root().object());
+  compiled.identity = compiled.modelIdentity + spellSteps(file.root().object());
   compiled.configIdentity = spellConfigIdentity(changes, base, added);
   compiled.tokenCount = draft.header.tokenCount;
   compiled.blob = std::move(draft.writer).finish(draft.header);

@@ -17,6 +17,8 @@ struct CompiledTokenizer {
   std::string identity;
   /// Likewise for what the other files change. Empty if they change nothing.
   std::string configIdentity;
+  /// Likewise for the vocabulary and the merges alone, in which a draft model must agree.
+  std::string modelIdentity;
   /// One more than the highest id.
   uint32_t tokenCount = 0;
   /// The `eos_token` of tokenizer_config.json or special_tokens_map.json, if they name one.

@@ -63,10 +63,16 @@ void spellModel(const json::Object &model, llvm::raw_ostream &out) {
 
 } // namespace
 
-std::string spellIdentity(const json::Object &root) {
+std::string spellModelIdentity(const json::Object &root) {
   std::string text;
   llvm::raw_string_ostream out(text);
   spellModel(*root.getObject("model"), out);
+  return text;
+}
+
+std::string spellSteps(const json::Object &root) {
+  std::string text;
+  llvm::raw_string_ostream out(text);
   for (llvm::StringRef section :
        {"added_tokens", "normalizer", "pre_tokenizer", "post_processor", "decoder"}) {
     const json::Value *value = root.get(section);

@@ -41,7 +41,9 @@ void compileAddedTokens(const AddedEntries &entries, const Node &list, Draft &dr
 void compilePostProcessor(const Node &postProcessor, Draft &draft);
 void compileDecoder(const Node &decoder, Draft &draft);
 /// For a file whose sections all compiled.
-std::string spellIdentity(const llvm::json::Object &root);
+std::string spellModelIdentity(const llvm::json::Object &root);
+/// The same for its other sections.
+std::string spellSteps(const llvm::json::Object &root);
 /// `settings` are the sections and flags that the config replaces. Empty if there are none, and
 /// the config leaves the added tokens as they were.
 std::string spellConfigIdentity(const llvm::json::Object &settings, const AddedEntries &before,

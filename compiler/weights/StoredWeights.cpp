@@ -89,10 +89,11 @@ llvm::Error StoredWeights::check(std::vector<PackedTensor> recipes,
   }
   if (differences.empty())
     return llvm::Error::success();
-  return makeError("{0} holds the weights of {1}, which differs from {2} in: {3}; name the model "
-                   "that it was compiled from, with the same --tokenizer and --disable-fusion and, "
-                   "if that is quantized, with its checkpoint at hand",
-                   path, metadata.lookup(format::weightsSourceKey), manifest.source, differences);
+  return makeError(
+      "{0} holds the weights of {1}, which differs from {2} in: {3}; name the model "
+      "that it was compiled from, with the same --tokenizer, --draft and --disable-fusion and, "
+      "if that is quantized, with its checkpoint at hand",
+      path, metadata.lookup(format::weightsSourceKey), manifest.source, differences);
 }
 
 } // namespace diecast

@@ -23,6 +23,11 @@ def LLM_Dialect : Dialect {
     The function's attribute `llm.cache_type` is the element type in which its caches are stored.
     With `llm.e4m3_caches` they are rounded from that type to e4m3. `llm.cache_scales` may then hold,
     by the number of each cache, an array with the checkpoint's scale for each head.
+
+    A module may also hold a drafter, `@draft`. If its logits are for a part of the vocabulary, its
+    attribute `llm.token_ids` has the id of each. A function's second result, if it has one, is
+    features, which are kept for each position (`#llm.features`). A drafter's second argument is
+    those of its own positions, and it is then given the id that follows each position.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
   let useDefaultAttributePrinterParser = 1;
@@ -44,11 +49,24 @@ def LLM_EntryAttr : LLM_Attr<"Entry", "entry"> {
   let description = [{
     A step is ragged: up to `tokens` tokens of up to `sequences` sequences, in any proportion. It
     draws a token for some of the sequences or, if it `scores`, returns the logits of every token.
+
+    With `drafts`, a sequence may have up to that many drafted tokens. An entry of the model
+    verifies them: it may draw from every token, and accepts drafts while they equal the draws. An
+    entry that `proposes` is the drafter's, and its draws become drafts. Its token at a position has
+    the id that the sequence has `lag` positions later.
   }];
   let parameters = (ins "int64_t":$tokens, DefaultValuedParameter<"int64_t", "1">:$sequences,
-                        DefaultValuedParameter<"bool", "false">:$scores);
+                        DefaultValuedParameter<"bool", "false">:$scores,
+                        DefaultValuedParameter<"int64_t", "0">:$drafts,
+                        DefaultValuedParameter<"bool", "false">:$proposes,
+                        DefaultValuedParameter<"int64_t", "0">:$lag);
   let assemblyFormat = "`<` struct(params) `>`";
-  let extraClassDeclaration = [{ static constexpr llvm::StringLiteral key = "llm.entry"; }];
+  let extraClassDeclaration = [{
+    static constexpr llvm::StringLiteral key = "llm.entry";
+    bool verifies() const { return getDrafts() > 0 && !getProposes(); }
+    /// The most tokens that it draws from.
+    int64_t getOutputs() const { return verifies() ? getTokens() : getSequences(); }
+  }];
 }
 
 def LLM_OutputsAttr : LLM_Attr<"Outputs", "outputs"> {
@@ -66,6 +84,14 @@ def LLM_DrawAttr : LLM_Attr<"Draw", "draw"> {
   let summary = "Destination: the results are logits, and the first `tokenCount` enter the draw";
   let parameters = (ins "int64_t":$tokenCount);
   let assemblyFormat = "`<` $tokenCount `>`";
+}
+
+def LLM_FeaturesAttr : LLM_Attr<"Features", "features"> {
+  let summary = "Destination: each row is kept in the pages of its sequence, for the drafter";
+  let description = [{
+    A row of the model goes to its own position. A row of the drafter stands in for the model's at
+    the next position, until the model has run there.
+  }];
 }
 
 def LLM_QuantType : AttrParameter<"::diecast::format::QuantType", "a name that --quant takes"> {
@@ -102,7 +128,7 @@ def LLM_WeightRole : I32EnumAttr<"WeightRole", "what a matrix is in its model",
   let cppNamespace = "::diecast::llm";
 }
 
-def LLM_Destination : AnyAttrOf<[LLM_CacheAttr, LLM_DrawAttr]>;
+def LLM_Destination : AnyAttrOf<[LLM_CacheAttr, LLM_DrawAttr, LLM_FeaturesAttr]>;
 
 // How many positions a query sees, its own among them. Without one, it sees all up to its own.
 def LLM_Window : OptionalAttr<ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<0x7FFFFFFF>]>>;

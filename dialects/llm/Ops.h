@@ -27,6 +27,11 @@ constexpr llvm::StringLiteral cacheTypeKey = "llm.cache_type";
 /// The attributes that ask for e4m3 caches, and that hold the checkpoint's scales for them.
 constexpr llvm::StringLiteral e4m3CachesKey = "llm.e4m3_caches";
 constexpr llvm::StringLiteral cacheScalesKey = "llm.cache_scales";
+/// The attribute of a drafter that holds, as f32, the id of the token behind each of its logits.
+constexpr llvm::StringLiteral tokenIdsKey = "llm.token_ids";
+/// The names of the model's function, and of its drafter's.
+constexpr llvm::StringLiteral modelName = "forward";
+constexpr llvm::StringLiteral drafterName = "draft";
 
 inline mlir::RankedTensorType typeOf(mlir::Value tensor) {
   return mlir::cast<mlir::RankedTensorType>(tensor.getType());

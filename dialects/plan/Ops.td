@@ -29,7 +29,7 @@ def Plan_TasksAttr : ScheduleAttr<Plan_Dialect, "Tasks", "tasks", [
 
 def Plan_WorkAttr : AttrDef<Plan_Dialect, "Work"> {
   let mnemonic = "work";
-  let summary = "What the cost model expects of a launch on the H100";
+  let summary = "What the cost model expects of a launch on the H100, or of an x86 matmul";
   let description = [{
     `tiles` are the units that SMs take, and `bytes` those that pass between them and the card's
     memory at least once. `nanoseconds` is an estimate.

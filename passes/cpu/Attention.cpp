@@ -310,7 +310,10 @@ void launchAttention(llm::AttentionOp op, plan::TasksAttr schedule, Buffers &buf
     Value isTall = b.greater(item[ItemField::TokenCount], 1);
     b.whenElse(
         b.either(b.greater(item.queryCount, tokenRows), isTall),
-        [&] { TileAttention(b, op, item, rows, /*isBoundByMemory=*/false).emit(list, partials); },
+        [&] {
+          TileAttention(b, op, item, rows, /*isBoundByMemory=*/buffers.entry().verifies())
+              .emit(list, partials);
+        },
         forOneToken);
   });
   entry.launch(b.finishTasks(schedule.getSpan()));

@@ -1,8 +1,9 @@
-// The kernel that ends a draw: one task for each sequence.
+// The kernel that ends a draw: one task for each row. Another may then accept drafts.
 
 #include "passes/kernel/Commit.h"
 
 #include "passes/cpu/Kernels.h"
+#include "passes/kernel/Drafts.h"
 #include "passes/support/Tensors.h"
 
 using namespace mlir;
@@ -34,6 +35,18 @@ private:
   TaskBuilder &task;
 };
 
+/// A lane for each row.
+KernelCall emitAcceptTasks(llm::CommitOp op, Buffers &buffers) {
+  int64_t rows = tokenCapacity(op.getLogits());
+  TaskBuilder b(op, buffers, "accept");
+  Value first = b.mul(b.workIndex(), laneCount);
+  b.inLanes(b.sub(b.stepOutputs(), first), {}, [&](Value lane, ValueRange) {
+    acceptDrafts(b, op, b.add(first, lane));
+    return Value();
+  });
+  return b.finishTasks(llvm::divideCeilSigned(rows, laneCount));
+}
+
 } // namespace
 
 void launchCommit(llm::CommitOp op, Buffers &buffers, EntryWriter &entry) {
@@ -43,6 +56,8 @@ void launchCommit(llm::CommitOp op, Buffers &buffers, EntryWriter &entry) {
   b.when(needsSummaries(b, row), [&] { writeSummaries(team, op, row, b.i32(0), 1); });
   commitDraw(team, op, row);
   entry.launch(b.finishTasks(tokenCapacity(op.getLogits())));
+  if (buffers.entry().verifies())
+    entry.launch(emitAcceptTasks(op, buffers));
 }
 
 } // namespace diecast

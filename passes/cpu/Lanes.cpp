@@ -124,7 +124,9 @@ private:
   template <typename Access>
   Value laneAddresses(Access op) {
     Value row = isSame(op.getRow()) ? first(op.getRow()) : vector(op.getRow());
-    return b.address(op.getBuffer(), row, vector(op.getColumn()));
+    // Offsets that are all zero fold away.
+    Value addresses = b.address(op.getBuffer(), row, vector(op.getColumn()));
+    return isa<VectorType>(addresses.getType()) ? addresses : b.splat(addresses);
   }
 
   Value laneMask(Value condition) {

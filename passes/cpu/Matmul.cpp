@@ -3,6 +3,7 @@
 
 #include "passes/cpu/Kernels.h"
 #include "passes/cpu/Product.h"
+#include "passes/cpu/Schedules.h"
 #include "passes/kernel/Elements.h"
 #include "passes/kernel/Parts.h"
 #include "passes/support/Tensors.h"
@@ -107,6 +108,13 @@ public:
       });
     });
     return b.finishTasks(grid.size());
+  }
+
+  plan::WorkAttr estimate(format::CpuFeatures features) {
+    int64_t panels = 0;
+    for (llm::PartOp part : op.getPartOps())
+      panels += panelCount(part);
+    return estimateMatmul(op.getContext(), llvm::alignTo(capacity, rows), panels, layout, features);
   }
 
 private:
@@ -220,7 +228,8 @@ void launchMatmul(llm::FusedMatmulOp op, plan::TasksAttr schedule, Buffers &buff
                   EntryWriter &entry) {
   MatmulEmitter emitter(op, schedule, buffers);
   entry.launch(emitter.emitPrepare());
-  entry.launch(emitter.emitMultiply());
+  entry.launch(emitter.emitMultiply(),
+               emitter.estimate(cpuFeaturesOf(op->getParentOfType<ModuleOp>())));
 }
 
 } // namespace diecast

@@ -4,6 +4,8 @@
 
 #include "runtime/format/DeviceState.h"
 
+#include <cmath>
+
 using namespace mlir;
 
 namespace diecast {
@@ -72,11 +74,30 @@ SmallVector<plan::TasksAttr> matmulCandidates(MLIRContext *context, int64_t toke
   return candidates.takeVector();
 }
 
+plan::WorkAttr estimateMatmul(MLIRContext *context, int64_t tokens, int64_t panels,
+                              format::PanelLayout layout, format::CpuFeatures features) {
+  // Of one core that has the memory to itself. More cores share its bandwidth, which makes a step
+  // of several tokens cheaper beside a step of one than this says.
+  constexpr double bytesPerNanosecond = 22;
+  bool hasDotProduct = layout.isQuantized()
+                           ? features.vnni
+                           : features.bf16 && layout.format.type == format::ElementType::BF16;
+  double operationsPerNanosecond =
+      (layout.isQuantized() ? 140 : 85) * (hasDotProduct ? 2 : 1) * (features.avx512 ? 2 : 1);
+  int64_t bytes = panels * layout.panelBytes();
+  int64_t operations =
+      2 * tokens * panels * format::panelRows * layout.blockCount() * layout.blockDepth();
+  // Arithmetic hides behind the reads for the most part.
+  double nanoseconds = std::hypot(static_cast<double>(bytes) / bytesPerNanosecond,
+                                  static_cast<double>(operations) / operationsPerNanosecond);
+  return plan::WorkAttr::get(context, panels, bytes, operations, std::lround(nanoseconds), {});
+}
+
 plan::TasksAttr scheduleAttentionTasks(MLIRContext *context, int64_t tokens, int64_t groupSize,
                                        format::CpuFeatures features) {
   int64_t rows = registerRows({}, features);
   if (tokens > 1)
-    return plan::TasksAttr::get(context, rows, 1, /*span=*/256, 0);
+    return plan::TasksAttr::get(context, std::min(rows, tokens * groupSize), 1, /*span=*/256, 0);
   int64_t tiles = llvm::divideCeilSigned(groupSize, rows);
   return plan::TasksAttr::get(context, llvm::divideCeilSigned(groupSize, tiles), 1,
                               /*span=*/64, 0);

@@ -15,6 +15,10 @@ llvm::SmallVector<plan::TasksAttr> matmulCandidates(mlir::MLIRContext *context, 
                                                     format::PanelLayout layout,
                                                     format::CpuFeatures features);
 
+/// Rough, but enough to tell how many drafts are worth verifying.
+plan::WorkAttr estimateMatmul(mlir::MLIRContext *context, int64_t tokens, int64_t panels,
+                              format::PanelLayout layout, format::CpuFeatures features);
+
 plan::TasksAttr scheduleAttentionTasks(mlir::MLIRContext *context, int64_t tokens,
                                        int64_t groupSize, format::CpuFeatures features);
 

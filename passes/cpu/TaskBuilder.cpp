@@ -20,9 +20,12 @@ Type shapedLike(Value value, Type element) {
 }
 
 /// Quantized weights are only ever panels. And a part that multiplies by all of `tensor` in its own
-/// order has panels that can serve any read.
+/// order has panels that can serve any read, even those of the model's head in a drafter.
 bool isHeldInPanels(Value tensor) {
-  return isa_and_present<llm::QuantizedAttr>(llm::typeOf(tensor).getEncoding()) ||
+  auto weight = tensor.getDefiningOp<llm::WeightOp>();
+  bool isSharedHead =
+      weight && weight.getRole() == llm::WeightRole::Head && entryOf(weight).getProposes();
+  return isSharedHead || isa_and_present<llm::QuantizedAttr>(llm::typeOf(tensor).getEncoding()) ||
          llvm::any_of(tensor.getUsers(), [](Operation *user) {
            auto part = dyn_cast<llm::PartOp>(user);
            return part && !part.hasPartners();

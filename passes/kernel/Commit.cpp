@@ -7,6 +7,7 @@
 
 #include "passes/kernel/Commit.h"
 
+#include "passes/kernel/Drafts.h"
 #include "passes/kernel/Draw.h"
 #include "passes/kernel/Elements.h"
 #include "passes/kernel/Summary.h"
@@ -33,6 +34,8 @@ Summary summaryOfModel(Team &team, Value logits, Value row) {
 }
 
 Value wantsLogprobs(ProgramBuilder &b, Value slot) {
+  if (b.buffers.entry().getProposes())
+    return b.i1(false);
   return b.greater(b.state(StateField::Logprobs, slot), -1);
 }
 
@@ -40,7 +43,7 @@ class Truncation {
 public:
   Truncation(Team &team, Value logits, Value row, Value slot)
       : b(team.b), summary(summaryOfDraw(team, logits, row, slot)), candidates(summary.tokens),
-        gumbel(b, slot), topK(b.state(StateField::TopK, slot)),
+        gumbel(b, row, slot), topK(b.state(StateField::TopK, slot)),
         topP(b.stateNumber(StateField::TopP, slot)),
         logMinP(b.stateNumber(StateField::LogMinP, slot)) {}
 
@@ -134,7 +137,7 @@ public:
   Commit(Team &team, llm::CommitOp op, Value row)
       : team(team), b(team.b), op(op), row(row), slot(b.outputSlot(row)),
         resultIndex(b.state(StateField::ResultIndex, slot)),
-        resultRow(b.linear(slot, format::resultRingSize, resultIndex)) {}
+        resultRow(resultRowOf(b, slot, b.add(resultIndex, b.outputDepth(row)))) {}
 
   /// The lanes read the state before they first combine, which is what lets one of them write it.
   void emit() {
@@ -147,6 +150,8 @@ public:
       Value id = b.branch(
           b.both(isNumber, truncates), b.getF32Type(), [&] { return truncation.draw(argmax); },
           [&] { return b.max(argmax, 0); });
+      if (b.buffers.entry().getProposes())
+        return team.once([&] { propose(b.toInteger(id)); });
       b.when(b.both(isNumber, b.greater(alternatives, -1)),
              [&] { reportLogprobs(id, alternatives); });
       team.once([&] { advance(b.toInteger(id), isNumber); });
@@ -181,8 +186,18 @@ private:
     });
   }
 
+  void propose(Value column) {
+    Value id = b.idOfLogit(column);
+    report(offsetof(format::StepResult, token), id);
+    Value position = b.add(b.state(StateField::Position, slot), b.add(b.outputDepth(row), 1));
+    b.store(id, b.buffers.draftRings(), slot, b.rem(position, format::draftRingSize));
+  }
+
   void advance(Value token, Value isNumber) {
-    report(offsetof(format::StepResult, token), b.select(isNumber, token, -1));
+    Value reported = b.select(isNumber, token, -1);
+    report(offsetof(format::StepResult, token), reported);
+    if (b.buffers.entry().verifies())
+      return b.store(b.toFloat(reported), drawnIds(b, op), row, 0);
 
     auto write = [&](StateField field, Value value) {
       b.store(value, b.buffers.sequences(), slot, static_cast<int>(field));
@@ -190,9 +205,9 @@ private:
     write(StateField::Position, b.add(b.positionOf(b.outputToken(row)), 1));
     write(StateField::Token, token);
     write(StateField::Draws, b.add(b.state(StateField::Draws, slot), 1));
-    write(StateField::ResultIndex, b.rem(b.add(resultIndex, 1), format::resultRingSize));
+    write(StateField::ResultIndex, b.rem(b.add(resultIndex, 1), b.buffers.resultRingSize()));
 
-    Value history = b.buffers.history(llm::featureCount(op.getLogits()));
+    Value history = b.buffers.history();
     Value hasPenalties = b.stateFlag(StateField::HasPenalties, slot);
     b.store(b.add(b.load(history, slot, token, hasPenalties), format::historyPerOutput), history,
             slot, token, hasPenalties);

@@ -13,7 +13,8 @@ void writeSummaries(Team &team, llm::CommitOp op, mlir::Value row, mlir::Value p
                     int64_t partCount);
 
 /// Applies top-k, top-p and min-p to the draw of one row of the logits, reports its token and
-/// log-probabilities, and advances its sequence.
+/// log-probabilities, and advances its sequence. An entry that verifies leaves that last step to
+/// `acceptDrafts`, and in one that proposes, the token only becomes a draft.
 void commitDraw(Team &team, llm::CommitOp op, mlir::Value row);
 
 } // namespace diecast

@@ -30,6 +30,18 @@ Value orderedBits(ProgramBuilder &b, Value score) {
   return b.select(b.equal(score, score), b.flipBits(bits, mask), allOnes);
 }
 
+/// A token's element of the History, as it will be if the drafts before this row are accepted.
+Value historyOf(ProgramBuilder &b, Value row, Value slot, Value id, Value hasPenalties) {
+  Value history = b.load(b.buffers.history(), slot, id, hasPenalties);
+  for (int64_t index = 0; index < b.buffers.entry().getDrafts(); ++index) {
+    Value counts = b.both(hasPenalties, b.greater(b.outputDepth(row), index));
+    Value draft = b.draftAt(slot, b.add(b.state(StateField::Position, slot), 1 + index), counts);
+    Value isDrafted = b.equal(id, b.select(counts, draft, -1));
+    history = b.select(isDrafted, b.add(history, format::historyPerOutput), history);
+  }
+  return history;
+}
+
 } // namespace
 
 Value needsAdjusting(ProgramBuilder &b, Value slot) {
@@ -38,15 +50,15 @@ Value needsAdjusting(ProgramBuilder &b, Value slot) {
 }
 
 /// In the order of transformers: the bias, the repetition penalty, and then OpenAI's two.
-Value adjustLogit(ProgramBuilder &b, Value logits, Value row, Value token, Value logit) {
-  int64_t tokenCount = llm::featureCount(logits);
+Value adjustLogit(ProgramBuilder &b, Value row, Value token, Value logit) {
+  Value id = b.idOfLogit(token);
   Value slot = b.outputSlot(row);
   Value hasBiases = b.stateFlag(StateField::HasBiases, slot);
-  Value bias = b.load(b.buffers.biases(tokenCount), slot, token, hasBiases);
+  Value bias = b.load(b.buffers.biases(), slot, id, hasBiases);
   Value biased = b.select(hasBiases, b.add(logit, bias), logit);
 
   Value hasPenalties = b.stateFlag(StateField::HasPenalties, slot);
-  Value history = b.load(b.buffers.history(tokenCount), slot, token, hasPenalties);
+  Value history = historyOf(b, row, slot, id, hasPenalties);
   Value repetition = b.stateNumber(StateField::RepetitionPenalty, slot);
   Value shrunk = b.select(b.less(biased, 0), b.mul(biased, repetition), b.div(biased, repetition));
   Value outputs = b.toFloat(b.div(history, format::historyPerOutput));
@@ -58,14 +70,14 @@ Value adjustLogit(ProgramBuilder &b, Value logits, Value row, Value token, Value
   return b.select(hasPenalties, penalized, biased);
 }
 
-GumbelMax::GumbelMax(ProgramBuilder &b, Value slot)
+GumbelMax::GumbelMax(ProgramBuilder &b, Value row, Value slot)
     : temperature(b.stateNumber(StateField::Temperature, slot)), b(b),
-      draws(b.state(StateField::Draws, slot)),
+      draws(b.add(b.state(StateField::Draws, slot), b.outputDepth(row))),
       seed{b.state(StateField::SeedLow, slot), b.state(StateField::SeedHigh, slot)} {}
 
-/// The first word of Philox4x32-10 (Salmon et al., 2011) for the counter (token, draw, 0, 0).
+/// The first word of Philox4x32-10 (Salmon et al., 2011) for the counter (id, draw, 0, 0).
 Value GumbelMax::randomBits(Value token) const {
-  std::array<Value, 4> x = {token, draws, b.i32(0), b.i32(0)};
+  std::array<Value, 4> x = {b.idOfLogit(token), draws, b.i32(0), b.i32(0)};
   std::array<Value, 2> key = seed;
   for (int round = 0; round < 10; ++round) {
     auto first = b.create<arith::MulUIExtendedOp>(x[0], b.i32(0xD2511F53));
@@ -112,7 +124,7 @@ void addToArgmax(ProgramBuilder &b, Value logits, Value row, Value token, Value 
   b.store(adjusted, adjustedLogits(b, logits), row, token,
           b.stateFlag(StateField::Truncates, slot));
 
-  GumbelMax gumbel(b, slot);
+  GumbelMax gumbel(b, row, slot);
   Value isNoisy = b.drawsWithoutNoise ? b.i1(false) : needsNoise(b, slot);
   Type i64 = b.getI64Type();
   Value high =

@@ -9,8 +9,7 @@ namespace diecast {
 mlir::Value needsAdjusting(ProgramBuilder &b, mlir::Value slot);
 
 /// Applies bias and penalties to the logit of a token.
-mlir::Value adjustLogit(ProgramBuilder &b, mlir::Value logits, mlir::Value row, mlir::Value token,
-                        mlir::Value logit);
+mlir::Value adjustLogit(ProgramBuilder &b, mlir::Value row, mlir::Value token, mlir::Value logit);
 
 /// Takes the adjusted logit of a token into the argmax of its row.
 void addToArgmax(ProgramBuilder &b, mlir::Value logits, mlir::Value row, mlir::Value token,
@@ -44,7 +43,8 @@ mlir::Value adjustedLogits(ProgramBuilder &b, mlir::Value logits);
 /// The random part of a draw.
 class GumbelMax {
 public:
-  GumbelMax(ProgramBuilder &b, mlir::Value slot);
+  /// For a row of the logits.
+  GumbelMax(ProgramBuilder &b, mlir::Value row, mlir::Value slot);
 
   /// The largest of these over any set of tokens is a draw from the softmax of that set.
   mlir::Value score(mlir::Value logit, mlir::Value token, mlir::Value isNoisy = {}) const;

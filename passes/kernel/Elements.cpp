@@ -30,6 +30,32 @@ void appendToCache(ProgramBuilder &b, Value cache, ValueRange indices, Value val
   b.writeCache(cache, {page, indices[1], offset, indices[2], token}, value);
 }
 
+/// The row of the features that holds a position of a sequence.
+Value featureRow(ProgramBuilder &b, Value slot, Value position) {
+  Value page = b.load(b.buffers.pageTables(), slot, b.div(position, format::pageSize));
+  return b.linear(page, format::pageSize, b.rem(position, format::pageSize));
+}
+
+void keepFeature(ProgramBuilder &b, Value tensor, ValueRange indices, Value value) {
+  llm::EntryAttr entry = b.buffers.entry();
+  Value token = entry.getProposes() ? b.outputToken(indices[0]) : indices[0];
+  // An entry for one sequence computes a row even if the step has no output.
+  Value isWanted = entry.getProposes() ? b.less(indices[0], b.stepOutputs()) : Value();
+  Value position = b.select(isWanted, b.add(b.positionOf(token), entry.getLag()), 0);
+  b.store(value, b.buffers.features(llm::featureCount(tensor)),
+          featureRow(b, b.slotOf(token), position), indices[1], isWanted);
+}
+
+/// A function's arguments are the ids and, for a drafter, the features.
+Value readArgument(ProgramBuilder &b, BlockArgument argument, ValueRange indices) {
+  Value token = indices[0];
+  if (argument.getArgNumber() == 0)
+    return b.idOf(token);
+  Value row = featureRow(b, b.slotOf(token), b.positionOf(token));
+  return b.convert(b.load(b.buffers.features(llm::featureCount(argument)), row, indices[1]),
+                   b.getF32Type());
+}
+
 } // namespace
 
 Value translate(ProgramBuilder &b, Value value, IRMapping &mapping) {
@@ -43,7 +69,8 @@ Value translate(ProgramBuilder &b, Value value, IRMapping &mapping) {
 
   auto read = dyn_cast<llm::ElementOp>(op);
   if (read && isa<BlockArgument>(skipReshapes(read.getTensor()))) {
-    mapping.map(value, b.idOf(operands[0]));
+    mapping.map(value,
+                readArgument(b, cast<BlockArgument>(skipReshapes(read.getTensor())), operands));
   } else if (read) {
     SmallVector<Value> at = place(b, read.getTensor(), operands);
     Value stored = b.read(read.getTensor(), at[0], at[1]);
@@ -73,10 +100,12 @@ void storeElement(ProgramBuilder &b, Value tensor, ValueRange indices, Value val
   Attribute destination = llm::destinationOf(tensor);
   if (isa_and_present<llm::CacheAttr>(destination))
     return appendToCache(b, tensor, indices, value);
+  if (isa_and_present<llm::FeaturesAttr>(destination))
+    return keepFeature(b, tensor, indices, value);
   SmallVector<Value> at = place(b, tensor, indices);
   b.store(value, b.buffers.of(tensor), at[0], at[1]);
   if (isa_and_present<llm::DrawAttr>(destination))
-    addToArgmax(b, tensor, at[0], at[1], adjustLogit(b, tensor, at[0], at[1], value));
+    addToArgmax(b, tensor, at[0], at[1], adjustLogit(b, at[0], at[1], value));
 }
 
 Value storeSideElement(ProgramBuilder &b, llm::SideOutputsOp side, Value token, Value feature,

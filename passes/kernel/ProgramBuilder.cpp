@@ -56,6 +56,11 @@ Value ProgramBuilder::positionOf(Value token) {
   if (token == knownToken.index && knownToken.position)
     return knownToken.position;
   Value base = state(StateField::Position, slotOf(token));
+  if (buffers.entry().getProposes()) {
+    Value id = record(buffers.tokens(), offsetof(format::StepToken, id),
+                      hasOneSequence() ? Value() : token);
+    base = select(equal(id, format::heldId), base, 0);
+  }
   return add(base, offsetOf(token));
 }
 
@@ -79,8 +84,14 @@ Value ProgramBuilder::pageOf(Value cache, Value token) {
 Value ProgramBuilder::idOf(Value token) {
   Value id = record(buffers.tokens(), offsetof(format::StepToken, id),
                     buffers.entry().getTokens() == 1 ? Value() : token);
-  Value drawn = state(StateField::Token, slotOf(token));
-  return select(less(id, 0), drawn, id);
+  Value slot = slotOf(token);
+  Value held = state(StateField::Token, slot);
+  if (buffers.entry().getDrafts() > 0) {
+    Value position = add(positionOf(token), buffers.entry().getLag());
+    held =
+        select(equal(position, state(StateField::Position, slot)), held, draftAt(slot, position));
+  }
+  return select(less(id, 0), held, id);
 }
 
 Value ProgramBuilder::endsItsSequence(Value token) {
@@ -93,11 +104,21 @@ Value ProgramBuilder::stepOutputs() {
   return loadAtStart(buffers.outputs(), 0, [&] { return load(buffers.outputs(), 0, 0); });
 }
 
+Value ProgramBuilder::outputField(size_t offset, Value output) {
+  return record(buffers.outputs(), offset, buffers.entry().getOutputs() == 1 ? Value() : output);
+}
+
 Value ProgramBuilder::outputToken(Value output) {
-  if (buffers.entry().getTokens() == 1)
+  llm::EntryAttr entry = buffers.entry();
+  if (entry.getTokens() == 1)
     return zero();
-  return record(buffers.outputs(), offsetof(format::StepOutput, token),
-                hasOneSequence() ? Value() : output);
+  Value last = outputField(offsetof(format::StepOutput, token), output);
+  if (!entry.getProposes())
+    return last;
+  // The host did not know how many drafts the last step would accept, and allowed for all.
+  Value wanted = add(state(StateField::Position, outputSlot(output)), outputDepth(output));
+  Value excess = sub(add(positionOf(last), entry.getLag()), wanted);
+  return sub(last, min(max(excess, 0), last));
 }
 
 Value ProgramBuilder::outputSlot(Value output) {
@@ -106,6 +127,30 @@ Value ProgramBuilder::outputSlot(Value output) {
   if (hasOneSequence())
     return slotOf({});
   return record(buffers.outputs(), offsetof(format::StepOutput, slot), output);
+}
+
+Value ProgramBuilder::outputDepth(Value output) {
+  if (buffers.entry().getDrafts() == 0)
+    return zero();
+  return outputField(offsetof(format::StepOutput, depth), output);
+}
+
+Value ProgramBuilder::outputsFollowing(Value output) {
+  return outputField(offsetof(format::StepOutput, following), output);
+}
+
+Value ProgramBuilder::idOfLogit(Value column) {
+  Value ids = buffers.tokenIds();
+  if (!ids)
+    return column;
+  // A lane that has no candidate may hold any number.
+  Value exists =
+      both(negate(less(column, 0)), less(column, cast<MemRefType>(ids.getType()).getDimSize(1)));
+  return toInteger(load(ids, 0, column, exists));
+}
+
+Value ProgramBuilder::draftAt(Value slot, Value position, Value condition) {
+  return load(buffers.draftRings(), slot, rem(position, format::draftRingSize), condition);
 }
 
 Value ProgramBuilder::state(StateField field, Value slot) {

@@ -106,6 +106,14 @@ public:
   /// These take the index of an output.
   Value outputToken(Value output);
   Value outputSlot(Value output);
+  /// How many drafts come before the token that it draws.
+  Value outputDepth(Value output);
+  Value outputsFollowing(Value output);
+
+  /// The id of the token behind a column of the logits.
+  Value idOfLogit(Value column);
+  /// What a slot's row of the Drafts has for a position.
+  Value draftAt(Value slot, Value position, Value condition = {});
 
   /// A word of a slot's state.
   Value state(StateField field, Value slot);
@@ -144,6 +152,7 @@ protected:
 
 private:
   bool hasOneSequence() const { return buffers.entry().getSequences() == 1; }
+  Value outputField(size_t offset, Value output);
   Value zero() const { return start->getResult(0); }
   /// The field, at this offset in bytes, of a record of the Tokens or the Outputs. With no index,
   /// it is the first record's.

@@ -48,8 +48,8 @@ WorkList::WorkList(ProgramBuilder &b, llm::AttentionOp op, Tiling tiling)
   int64_t queries = entry.getTokens() * heads;
 
   // Balancing cuts at most one tile for each worker. For the same bits under any load, the tiles of
-  // one token of each sequence may be cut too, unless the kernel gives those bits anyway.
-  int64_t loneTokens = tiling.foldsRanges ? 0 : entry.getSequences();
+  // each token that is drawn from may be cut too, unless the kernel gives those bits anyway.
+  int64_t loneTokens = tiling.foldsRanges ? 0 : entry.getOutputs();
   int64_t loneTiles = loneTokens * kvHeads * divideCeilSigned(groupSize, tiling.tileQueries);
   int64_t tiles =
       kvHeads * (entry.getTokens() * groupSize / tiling.tileQueries + entry.getSequences());

@@ -10,6 +10,13 @@ Stages h100Stages(const PipelineOptions &options, int64_t smCount) {
                   .prefilling = {32, 64, 128, 160, 256, 384, 512, 1024, 2048},
                   .scoring = {32, 128, 512},
                   .fitsLongestPrompt = true};
+  // Every generated token runs in one entry, drafted or not, so that drafts change no sum. Up to 64
+  // tokens, the weights take longer to arrive than to multiply.
+  int64_t verified = std::max(
+      options.batch,
+      std::clamp<int64_t>(llvm::PowerOf2Ceil(options.batch * (1 + options.drafts)), 8, 64));
+  sizes.verifying = {verified};
+  sizes.proposing = {1, verified, std::max<int64_t>(512, 2 * verified)};
   Stages stages = sharedStages(options, sizes, createFusePrologueH100());
   stages.push_back({createFoldNorms(), "norms"});
   stages.push_back({createNarrowOperands()});

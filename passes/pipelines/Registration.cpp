@@ -22,6 +22,7 @@ struct SharedFlags : PassPipelineOptions<Derived> {
   Flag<int64_t> group{*this, "group", desc("elements that share a scale; 0 for a row"), init(-1)};
   Flag<int64_t> context{*this, "context", desc("positions in a sequence"), init(4096)};
   Flag<int64_t> batch{*this, "batch", desc("the most sequences in a step"), init(1)};
+  Flag<int64_t> drafts{*this, "drafts", desc("the most drafts of a sequence in a step"), init(0)};
   Flag<std::string> stopAfter{*this, "stop-after", desc("the last pass to run")};
 };
 
@@ -58,6 +59,7 @@ void registerPipeline(StringRef name, StringRef description) {
                                                          : flags.group.getValue(),
                             .context = flags.context,
                             .batch = flags.batch,
+                            .drafts = flags.drafts,
                             .stopAfter = flags.stopAfter};
     if (failed(addStages(manager, flags.stages(options), options)))
       return refuse("stop-after names no pass of this pipeline");

@@ -29,8 +29,14 @@ static SpecializeOptions chooseCapacities(const PipelineOptions &options, const 
   for (int64_t tokens : sizes.scoring)
     if (tokens < longestPrompt)
       scores.insert(tokens);
-  return {options.context, options.tokenCount, batch, llvm::to_vector(steps),
-          llvm::to_vector(scores)};
+  SpecializeOptions chosen{
+      options.context,         options.tokenCount, batch, llvm::to_vector(steps),
+      llvm::to_vector(scores), options.drafts,     {},    {}};
+  if (options.drafts > 0) {
+    chosen.verifying = sizes.verifying;
+    chosen.proposing = sizes.proposing;
+  }
+  return chosen;
 }
 
 Stages sharedStages(const PipelineOptions &options, const StepSizes &sizes,

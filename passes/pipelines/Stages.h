@@ -17,6 +17,8 @@ struct PipelineOptions {
   int64_t batch = 1;
   /// Ids from this one up are never sampled; 0 allows the whole vocabulary.
   int64_t tokenCount = 0;
+  /// The most drafts that a sequence can have in a step. With none, no entry verifies.
+  int64_t drafts = 0;
   /// A kernel that is given no schedule that fits takes this candidate, or its first if it has
   /// fewer.
   int64_t candidate = 0;
@@ -54,6 +56,9 @@ struct StepSizes {
   llvm::SmallVector<int64_t> scoring;
   /// Whether one prompt, which is no longer than the context, gets an entry of its own size.
   bool fitsLongestPrompt = false;
+  /// All the capacities of the entries that verify drafts, and of a drafter's.
+  llvm::SmallVector<int64_t> verifying = {};
+  llvm::SmallVector<int64_t> proposing = {};
 };
 
 /// From the imported model to fused ops in an entry for each capacity.

@@ -3,7 +3,6 @@
 #include "passes/plan/Buffers.h"
 
 #include "passes/support/Tensors.h"
-#include "runtime/format/DeviceState.h"
 
 using namespace mlir;
 
@@ -31,11 +30,17 @@ std::pair<int64_t, int64_t> matrixShape(ShapedType type) {
 
 Buffers::Buffers(func::FuncOp function, plan::EntryOp entry, int64_t context)
     : builder(ImplicitLocOpBuilder::atBlockEnd(entry.getLoc(), &entry.getBody().front())),
-      step(entry.getStep()), context(context),
+      step(entry.getStep()), context(context), function(function),
       returned(skipReshapes(function.front().getTerminator()->getOperand(0))) {
-  for (auto other : function->getParentOfType<ModuleOp>().getOps<func::FuncOp>())
-    if (auto capacities = other->getAttrOfType<llm::EntryAttr>(llm::EntryAttr::key))
-      slots = std::max(slots, capacities.getSequences());
+  for (auto other : function->getParentOfType<ModuleOp>().getOps<func::FuncOp>()) {
+    auto capacities = other->getAttrOfType<llm::EntryAttr>(llm::EntryAttr::key);
+    if (!capacities)
+      continue;
+    slots = std::max(slots, capacities.getSequences());
+    drafts = std::max(drafts, capacities.getDrafts());
+    vocabulary =
+        std::max(vocabulary, llm::featureCount(other.front().getTerminator()->getOperand(0)));
+  }
 }
 
 Value Buffers::of(Value tensor) {
@@ -53,10 +58,13 @@ Value Buffers::allocate(Value tensor) {
 
   Type element = getElementTypeOrSelf(tensor);
   if (auto slot = dyn_cast_if_present<llm::CacheAttr>(llm::destinationOf(tensor)))
-    return cache(tensor, "cache" + std::to_string(slot.getIndex()));
+    return cache(tensor,
+                 (step.getProposes() ? "draft_cache" : "cache") + std::to_string(slot.getIndex()));
   if (tensor != returned)
     return scratch(tokenCapacity(tensor), llm::featureCount(tensor), element);
-  plan::Role role = step.getScores() ? plan::Role::Scores : plan::Role::Logits;
+  plan::Role role = step.getScores()     ? plan::Role::Scores
+                    : step.getProposes() ? plan::Role::DraftLogits
+                                         : plan::Role::Logits;
   return state(role, stringifyRole(role), tokenCapacity(tensor),
                matrixType(paddedColumns(llm::featureCount(tensor)), element));
 }
@@ -78,6 +86,9 @@ Buffers::E4M3Cache Buffers::e4m3Cache(llm::AppendE4M3Op append, Type word) {
 }
 
 IntegerAttr Buffers::windowOf(Value cache) {
+  // A drafter may fall behind the model by more than a window.
+  if (!cache || step.getProposes())
+    return {};
   int64_t window = 0;
   for (Operation *user : cache.getUsers()) {
     auto attention = dyn_cast<llm::AttentionOp>(user);
@@ -169,7 +180,7 @@ Value Buffers::tokens() {
 }
 
 Value Buffers::outputs() {
-  return settled(plan::Role::Outputs, 1 + step.getSequences(), wordsOf<format::StepOutput>);
+  return settled(plan::Role::Outputs, 1 + step.getOutputs(), wordsOf<format::StepOutput>);
 }
 
 Value Buffers::workList(plan::WorkListAttr shape, int64_t words) {
@@ -191,16 +202,29 @@ Value Buffers::pageTables(Value cache) {
                window);
 }
 
-Value Buffers::history(int64_t vocabulary) {
-  return settled(plan::Role::History, slots, paddedColumns(vocabulary));
-}
+Value Buffers::history() { return settled(plan::Role::History, slots, paddedColumns(vocabulary)); }
 
-Value Buffers::biases(int64_t vocabulary) {
+Value Buffers::biases() {
   return settled(plan::Role::Biases, slots, paddedColumns(vocabulary), builder.getF32Type());
 }
 
+Value Buffers::draftRings() { return settled(plan::Role::Drafts, slots, format::draftRingSize); }
+
 Value Buffers::results() {
-  return settled(plan::Role::Results, slots * format::resultRingSize, wordsOf<format::StepResult>);
+  return settled(plan::Role::Results, slots * resultRingSize(), wordsOf<format::StepResult>);
+}
+
+Value Buffers::features(int64_t width) {
+  return state(plan::Role::Cache, "features", format::pageSize,
+               matrixType(paddedColumns(width), cacheTypeOf(function)));
+}
+
+Value Buffers::tokenIds() {
+  auto ids = function->getAttrOfType<DenseElementsAttr>(llm::tokenIdsKey);
+  Value &buffer = byName["token ids"];
+  if (ids && !buffer)
+    buffer = constant(ids);
+  return buffer;
 }
 
 Value Buffers::counters(StringRef name, int64_t rows, int64_t columns, Type element) {

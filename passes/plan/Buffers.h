@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dialects/plan/Ops.h"
+#include "runtime/format/DeviceState.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
@@ -38,6 +39,7 @@ public:
 
   /// The most sequences in a step of any entry.
   int64_t slotCount() const { return slots; }
+  int64_t resultRingSize() const { return format::resultRingSize(drafts); }
   llm::EntryAttr entry() const { return step; }
   int64_t contextLength() const { return context; }
 
@@ -47,11 +49,16 @@ public:
   mlir::Value workList(plan::WorkListAttr shape, int64_t words);
   // These have a row, or a ring of rows, for each slot.
   mlir::Value sequences();
-  /// Of the pool that `cache` is in.
-  mlir::Value pageTables(mlir::Value cache);
-  mlir::Value history(int64_t vocabulary);
-  mlir::Value biases(int64_t vocabulary);
+  /// Of the pool that `cache` is in, or without one, of the pool that has no window.
+  mlir::Value pageTables(mlir::Value cache = {});
+  mlir::Value history();
+  mlir::Value biases();
+  mlir::Value draftRings();
   mlir::Value results();
+  /// A row for each position of each page; see `#llm.features`.
+  mlir::Value features(int64_t width);
+  /// One row of `llm.token_ids`; null if the function has none.
+  mlir::Value tokenIds();
   mlir::Value counters(llvm::StringRef name, int64_t rows, int64_t columns, mlir::Type element);
 
 protected:
@@ -73,6 +80,10 @@ private:
   llm::EntryAttr step;
   int64_t context;
   int64_t slots = 1;
+  int64_t drafts = 0;
+  /// The width of the widest logits.
+  int64_t vocabulary = 0;
+  mlir::Operation *function;
   mlir::Value returned;
   llvm::DenseMap<mlir::Value, mlir::Value> byTensor;
   llvm::StringMap<mlir::Value> byName;

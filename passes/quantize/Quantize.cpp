@@ -22,15 +22,19 @@ struct QuantizePass : impl::QuantizeBase<QuantizePass> {
     }
     if (type == format::QuantType::None)
       return;
-    // No later layer averages out the errors of the head, so it is int8.
     llvm::StringMap<format::QuantType> typeByName;
     for (auto matmul : getOperation().getOps<llm::MatmulOp>())
       if (auto weight = matmul.getRhs().getDefiningOp<llm::WeightOp>())
-        typeByName[weight.getName()] =
-            weight.getRole() == llm::WeightRole::Head ? format::QuantType::Int8 : *type;
-
+        typeByName[weight.getName()] = *type;
+    // No later layer averages out the errors of the head, so it is int8.
     for (auto weight : getOperation().getOps<llm::WeightOp>())
-      if (auto found = typeByName.find(weight.getName()); found != typeByName.end())
+      if (weight.getRole() == llm::WeightRole::Head)
+        typeByName[weight.getName()] = format::QuantType::Int8;
+
+    // A drafter may come quantized already.
+    for (auto weight : getOperation().getOps<llm::WeightOp>())
+      if (auto found = typeByName.find(weight.getName());
+          found != typeByName.end() && !llm::quantizationOf(weight.getType()))
         weight.getResult().setType(weight.getType().cloneWithEncoding(
             llm::QuantizedAttr::get(&getContext(), found->second, group, /*zeroPoints=*/false)));
   }

@@ -1,4 +1,4 @@
-// Turns the model's one function into the entry points that the runtime calls.
+// Turns the model's function, and any drafter's, into the entry points that the runtime calls.
 
 #include "passes/Passes.h"
 #include "passes/support/Tensors.h"
@@ -24,16 +24,26 @@ LogicalResult checkGather(llm::GatherOp gather, int64_t context) {
   return success();
 }
 
-LogicalResult checkModel(func::FuncOp model, int64_t context) {
+bool hasRowsOfFloats(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && tensor.getRank() == 2 && tensor.isDynamicDim(0) && !tensor.isDynamicDim(1) &&
+         tensor.getElementType().isF32();
+}
+
+/// With `features`, a type or null, the function must give them. A drafter also takes them.
+LogicalResult checkModel(func::FuncOp model, int64_t context, Type features) {
   Builder builder(model);
   FunctionType type = model.getFunctionType();
-  auto ids = RankedTensorType::get({ShapedType::kDynamic}, builder.getI32Type());
-  auto logits = type.getNumResults() == 1 ? dyn_cast<RankedTensorType>(type.getResult(0)) : nullptr;
-  if (!model.getBody().hasOneBlock() || type.getInputs() != ArrayRef<Type>(ids) || !logits ||
-      logits.getRank() != 2 || !logits.isDynamicDim(0) || logits.isDynamicDim(1) ||
-      !logits.getElementType().isF32())
-    return model.emitError(
-        "@forward must take tensor<?xi32> ids and return tensor<?xNxf32> logits");
+  SmallVector<Type> inputs{RankedTensorType::get({ShapedType::kDynamic}, builder.getI32Type())};
+  if (features && model.getName() == llm::drafterName)
+    inputs.push_back(features);
+  if (!model.getBody().hasOneBlock() || type.getInputs() != ArrayRef<Type>(inputs) ||
+      type.getNumResults() != (features ? 2 : 1) ||
+      !llvm::all_of(type.getResults(), hasRowsOfFloats) ||
+      (features && type.getResult(1) != features))
+    return model.emitError() << "@" << model.getName()
+                             << " must take tensor<?xi32> ids and return tensor<?xNxf32> logits"
+                             << (features ? ", and the features that the drafter takes" : "");
 
   // With these, the logits would depend on how a sequence is cut into steps.
   for (Operation &op : model.front())
@@ -84,41 +94,65 @@ Value outputsOf(ScalarBuilder &b, Value tensor, int64_t capacity, IRMapping &kno
 struct SpecializePass : impl::SpecializeBase<SpecializePass> {
   using SpecializeBase::SpecializeBase;
 
-  void addEntry(func::FuncOp model, int64_t tokens, bool isScoring) {
-    ScalarBuilder b(model.getLoc(), model);
+  llm::EntryAttr capacitiesFor(int64_t tokens, bool isScoring = false, int64_t mostDrafts = 0,
+                               bool proposes = false, int64_t lag = 0) {
+    return llm::EntryAttr::get(&getContext(), tokens, std::min<int64_t>(tokens, batch), isScoring,
+                               mostDrafts, proposes, lag);
+  }
+
+  void addEntry(func::FuncOp model, StringRef stem, llm::EntryAttr step) {
+    ScalarBuilder b(model.getLoc(), &getContext());
+    b.setInsertionPointToEnd(getOperation().getBody());
     auto entry = cast<func::FuncOp>(b.clone(*model));
-    int64_t sequences = std::min<int64_t>(tokens, batch);
-    entry.setName((isScoring ? "score" : "step") + std::to_string(tokens));
-    entry->setAttr(llm::EntryAttr::key,
-                   llm::EntryAttr::get(&getContext(), tokens, sequences, isScoring));
-    if (isScoring)
+    entry.setName((stem + Twine(step.getTokens())).str());
+    entry->setAttr(llm::EntryAttr::key, step);
+    if (step.getScores())
       return;
 
     Operation *exit = entry.front().getTerminator();
     b.setInsertionPoint(exit);
-    Value logits = exit->getOperand(0);
     IRMapping known;
-    if (tokens > 1)
-      logits = outputsOf(b, logits, sequences, known);
+    // The model keeps the features of every token, and a drafter those of its outputs.
+    if (step.getTokens() > 1)
+      for (OpOperand &result : exit->getOpOperands())
+        if (result.getOperandNumber() == 0 || step.getProposes())
+          result.set(outputsOf(b, result.get(), step.getOutputs(), known));
+    Value logits = exit->getOperand(0);
     int64_t vocabulary = llm::shapeOf(logits)[1];
-    int64_t named = tokenCount == 0 ? vocabulary : std::min<int64_t>(tokenCount, vocabulary);
+    int64_t named = tokenCount == 0 || entry->hasAttr(llm::tokenIdsKey)
+                        ? vocabulary
+                        : std::min<int64_t>(tokenCount, vocabulary);
     exit->setOperand(0, b.create<llm::SampleOp>(logits, named));
-    entry.setType(b.getFunctionType(entry.getArgumentTypes(), logits.getType()));
+    entry.setType(b.getFunctionType(entry.getArgumentTypes(), exit->getOperandTypes()));
   }
 
   void runOnOperation() override {
-    auto model = getOperation().lookupSymbol<func::FuncOp>("forward");
-    if (!model || !llvm::hasSingleElement(*getOperation().getBody())) {
-      getOperation().emitError("a model is a module with one function, @forward");
+    auto model = getOperation().lookupSymbol<func::FuncOp>(llm::modelName);
+    auto drafter = getOperation().lookupSymbol<func::FuncOp>(llm::drafterName);
+    if (!model || !llvm::hasNItems(*getOperation().getBody(), drafter ? 2 : 1)) {
+      getOperation().emitError("a model is a module with one function, @forward, or with that and "
+                               "its drafter, @draft");
       return signalPassFailure();
     }
-    if (failed(checkModel(model, context)))
+    Type features =
+        drafter && drafter.getNumArguments() == 2 ? drafter.getArgumentTypes()[1] : Type();
+    if (failed(checkModel(model, context, features)) ||
+        (drafter && failed(checkModel(drafter, context, features))))
       return signalPassFailure();
     for (int64_t tokens : steps)
-      addEntry(model, tokens, /*isScoring=*/false);
+      addEntry(model, "step", capacitiesFor(tokens));
     for (int64_t tokens : scores)
-      addEntry(model, tokens, /*isScoring=*/true);
+      addEntry(model, "score", capacitiesFor(tokens, /*isScoring=*/true));
+    for (int64_t tokens : verifying)
+      addEntry(model, "verify", capacitiesFor(tokens, /*isScoring=*/false, drafts));
     model.erase();
+    if (!drafter)
+      return;
+    for (int64_t tokens : proposing)
+      addEntry(drafter, "draft",
+               capacitiesFor(tokens, /*isScoring=*/false, drafts, /*proposes=*/true,
+                             /*lag=*/features ? 1 : 0));
+    drafter.erase();
   }
 };
 

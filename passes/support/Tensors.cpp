@@ -62,7 +62,9 @@ bool isSingleToken(Value tensor) {
 }
 
 bool hasTokenPerSequence(Value tensor) {
-  return tokenCapacity(tensor) <= entryOf(tensor.getDefiningOp()).getSequences();
+  llm::EntryAttr entry = entryOf(tensor.getDefiningOp());
+  int64_t ofDrafter = entry.getSequences() * (1 + entry.getDrafts());
+  return tokenCapacity(tensor) <= (entry.getProposes() ? ofDrafter : entry.getOutputs());
 }
 
 void retype(Value tensor, Type element) {

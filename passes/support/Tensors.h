@@ -24,7 +24,7 @@ llm::EntryAttr entryOf(mlir::Operation *op);
 int64_t tokenCapacity(mlir::Value tensor);
 /// Whether `tensor` has one token, whatever the step.
 bool isSingleToken(mlir::Value tensor);
-/// Whether a full step has one row of `tensor` for each sequence, as in decoding.
+/// Whether a full step has one row of `tensor` for each sequence or draft, as in decoding.
 bool hasTokenPerSequence(mlir::Value tensor);
 
 /// Changes the element type of `tensor` and of its reshapes.

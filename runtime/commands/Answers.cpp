@@ -45,6 +45,8 @@ void Answers::update(Completion &completion) {
   const Sequence &sequence = completion.sequence();
   totals.promptTokens += sequence.promptTokens;
   totals.cachedTokens += sequence.cachedTokens;
+  totals.draftedTokens += sequence.draftedTokens;
+  totals.acceptedTokens += sequence.acceptedTokens;
   if (completion.ranOut() && std::ssize(sequence.ids) == session.manifest.context)
     noteOnce(concat("stopped at the end of the context, ", session.manifest.context, " positions"));
 }
@@ -68,6 +70,8 @@ Status Answers::noteTotals() {
                             seconds(last.lastToken - last.firstToken)),
                      " tokens/s");
   }
+  if (last.draftedTokens > 0)
+    line += concat("; ", last.acceptedTokens, " of ", last.draftedTokens, " drafts accepted");
   note(line);
   return ok();
 }

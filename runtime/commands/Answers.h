@@ -26,6 +26,8 @@ private:
     size_t promptTokens = 0;
     size_t cachedTokens = 0;
     size_t newTokens = 0;
+    size_t draftedTokens = 0;
+    size_t acceptedTokens = 0;
     std::optional<Clock::time_point> start;
     Clock::time_point firstToken, lastToken;
   };

@@ -286,6 +286,8 @@ constexpr OptionInfo optionTable[] = {
      [](Arguments &to, std::string_view text) {
        return readInteger<int64_t>(text, 0, to.prefillCount);
      }},
+    {"--drafter", "", inScore, "write the logits of the draft model or head instead",
+     [](Arguments &to, std::string_view) { return assign(to.scoresDrafter, true); }},
     {"--text", "FILE", inScore, "the UTF-8 text whose perplexity to measure (- is stdin)",
      [](Arguments &to, std::string_view text) { return assign(to.textPath, text); }},
     {"--against", "OTHER", inScore, "add KL divergence and top-1 agreement with another artifact",
@@ -317,7 +319,8 @@ constexpr OptionInfo optionTable[] = {
      [](Arguments &to, std::string_view text) {
        return readInteger<int32_t>(text, 1, to.requests);
      }},
-    {"--stats", "FILE.json", inGenerate, "where to write the totals of steps and preemptions",
+    {"--stats", "FILE.json", inGenerate,
+     "where to write the totals of steps, preemptions and drafts",
      [](Arguments &to, std::string_view text) { return assign(to.statsPath, text); }},
     {"--json", "", inGenerate | inScore | inBench | bit(Command::Info), "print JSON",
      [](Arguments &to, std::string_view) { return assign(to.json, true); }},
@@ -337,6 +340,10 @@ constexpr OptionInfo optionTable[] = {
     {"--no-prefix-reuse", "", inModelRuns,
      "prefill each prompt whole, for the same bits under any load",
      [](Arguments &to, std::string_view) { return assign(to.reusesPrefixes, false); }},
+    {"--no-draft", "", inModelRuns, "do not speculate; the output is the same",
+     [](Arguments &to, std::string_view) { return assign(to.neverDrafts, true); }},
+    {"--always-draft", "", inSampling | inServe, "draft all that fits, even where it does not pay",
+     [](Arguments &to, std::string_view) { return assign(to.alwaysDrafts, true); }},
     {"--help", "", everywhere, "print this help",
      [](Arguments &to, std::string_view) { return assign(to.help, true); }},
     {"--version", "", everywhere, "print the version",
@@ -395,6 +402,8 @@ Status checkScoreOperands(const Arguments &arguments) {
   if (arguments.textPath) {
     if (!arguments.prompts.empty() || arguments.logitsPath || arguments.prefillCount)
       return fail("score --text goes with none of --ids, --logits and --prefill");
+    if (arguments.scoresDrafter)
+      return fail("--drafter is for score --ids");
     return ok();
   }
   if (arguments.prompts.size() != 1 || !arguments.logitsPath)

@@ -57,6 +57,7 @@ struct Arguments {
 
   std::optional<std::string> logitsPath;
   std::optional<int64_t> prefillCount;
+  bool scoresDrafter = false;
   std::optional<std::string> textPath;
   std::optional<std::string> againstPath;
   /// Whether this process is the other artifact of a `score --against`.
@@ -73,6 +74,8 @@ struct Arguments {
   bool verifiesWeights = true;
   std::optional<uint64_t> kvMemory;
   bool reusesPrefixes = true;
+  bool neverDrafts = false;
+  bool alwaysDrafts = false;
   int device = 0;
   std::optional<int> threadCount;
 };

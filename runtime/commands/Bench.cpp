@@ -175,6 +175,7 @@ Status runBench(Session &session) {
   DIECAST_TRY(engine);
   BenchCommand bench(session, **engine, sampling, promptTokens, concurrency);
   DIECAST_TRY(bench.warmUp((*device)->isHost()));
+  SchedulerStats before = (*engine)->stats();
   auto figures = arguments.requests ? bench.timeServing(*arguments.requests) : bench.timePhases();
   DIECAST_TRY(figures);
 
@@ -183,6 +184,10 @@ Status runBench(Session &session) {
                    {"prompt_tokens", promptTokens},
                    {"new_tokens", newTokens}};
   record.insert(record.end(), figures->begin(), figures->end());
+  if (const SchedulerStats &after = (*engine)->stats(); !manifest.drafter.empty())
+    record.insert(record.end(),
+                  {{"drafted_tokens", after.draftedTokens - before.draftedTokens},
+                   {"accepted_tokens", after.acceptedTokens - before.acceptedTokens}});
   return print(arguments.json ? toJson(record) : toTable(record));
 }
 

@@ -157,13 +157,12 @@ Result<bool> GenerateCommand::printFirst() {
   return true;
 }
 
-/// No artifact drafts tokens.
 Status writeStats(const SchedulerStats &stats, OutputFile &file) {
   DIECAST_TRY(file.write(toJson({{"steps", stats.steps},
                                  {"most_running", stats.mostRunning},
                                  {"preemptions", stats.preemptions},
-                                 {"drafted_tokens", uint64_t{0}},
-                                 {"accepted_tokens", uint64_t{0}}})));
+                                 {"drafted_tokens", stats.draftedTokens},
+                                 {"accepted_tokens", stats.acceptedTokens}})));
   return file.commit();
 }
 

@@ -29,9 +29,11 @@ Record describeModel(const format::Payload &payload) {
   std::vector<uint32_t> buckets;
   size_t decodeLaunches = 0;
   for (const format::Entry &entry : plan.entries) {
-    if (!entry.scores && entry.tokens > 1)
+    if (entry.scores || entry.drafts > 0)
+      continue;
+    if (entry.tokens > 1)
       buckets.push_back(entry.tokens);
-    if (!entry.scores && entry.tokens == manifest.batch)
+    if (entry.tokens == manifest.batch)
       decodeLaunches = entry.launches.size();
   }
 
@@ -66,6 +68,8 @@ Record describeModel(const format::Payload &payload) {
   record.insert(record.end(), rest.begin(), rest.end());
   if (!manifest.cpu)
     record.push_back({"sms", manifest.smCount});
+  if (!manifest.drafter.empty())
+    record.insert(record.end(), {{"draft", manifest.drafter}, {"draft_tokens", plan.mostDrafts()}});
   if (manifest.randomWeightsSeed)
     record.push_back({"random_weights_seed", *manifest.randomWeightsSeed});
   return record;

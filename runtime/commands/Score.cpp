@@ -23,16 +23,25 @@ Status runScore(Session &session) {
     return runPerplexity(session);
   const auto &ids = std::get<std::vector<int32_t>>(arguments.prompts.front());
   DIECAST_TRY(checkIds(session.manifest, ids));
+  if (arguments.scoresDrafter && session.manifest.draftVocabularySize == 0)
+    return fail("this program has no draft model or head; compile it with --draft MODEL");
   auto output = OutputFile::create(*arguments.logitsPath);
   DIECAST_TRY(output);
   auto engine = session.engine();
   DIECAST_TRY(engine);
 
-  DIECAST_TRY(output->write(npyHeader(ids.size(), session.manifest.vocabularySize)));
   auto writeRow = [&](std::span<const float> row) {
     return output->write({reinterpret_cast<const char *>(row.data()), row.size_bytes()});
   };
-  DIECAST_TRY((*engine)->score(ids, arguments.prefillCount.value_or(ids.size()), writeRow));
+  size_t prefillCount = arguments.prefillCount.value_or(ids.size());
+  if (arguments.scoresDrafter) {
+    size_t rows = ids.size() - session.payload.plan.entries.back().lag;
+    DIECAST_TRY(output->write(npyHeader(rows, session.manifest.draftVocabularySize)));
+    DIECAST_TRY((*engine)->scoreDrafter(ids, prefillCount, writeRow));
+  } else {
+    DIECAST_TRY(output->write(npyHeader(ids.size(), session.manifest.vocabularySize)));
+    DIECAST_TRY((*engine)->score(ids, prefillCount, writeRow));
+  }
   return output->commit();
 }
 

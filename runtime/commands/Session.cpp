@@ -47,6 +47,8 @@ static EngineOptions engineOptionsFor(const Arguments &arguments) {
   EngineOptions options{.kvMemory = arguments.kvMemory,
                         .scheduling = {.reusesPrefixes = arguments.reusesPrefixes,
                                        .isBatchInvariant = !arguments.reusesPrefixes}};
+  if (arguments.neverDrafts || arguments.alwaysDrafts)
+    options.scheduling.drafting = arguments.neverDrafts ? Drafting::Never : Drafting::Always;
   if (arguments.command == Command::Bench) {
     options.sequences = arguments.concurrency;
     options.scheduling.reusesPrefixes &= arguments.cachedTokens.has_value();

@@ -63,11 +63,13 @@ Result<ServingRun> benchmarkServing(Engine &engine, int64_t requests, int64_t co
       if (sequence->finish == Finish::NotANumber)
         return explainNotANumber();
       Client &client = clients.at(sequence);
-      if (client.tokens++ == 0)
-        run.firstToken.push_back(now - client.sent);
-      else
-        run.interToken.push_back(now - client.lastToken);
-      client.lastToken = now;
+      for (; client.tokens < sequence->newIds().size(); ++client.tokens) {
+        if (client.tokens == 0)
+          run.firstToken.push_back(now - client.sent);
+        else
+          run.interToken.push_back(now - client.lastToken);
+        client.lastToken = now;
+      }
       if (sequence->finish) {
         run.lastToken.push_back(now - client.sent);
         clients.erase(sequence);

@@ -51,7 +51,7 @@ Status checkRequest(const format::Manifest &manifest, std::span<const int32_t> p
 Engine::Engine(const format::Manifest &manifest, const format::Plan &plan, Device &device,
                WeightSource &weights, std::span<const format::PoolSize> pools,
                SchedulerOptions options)
-    : manifest(manifest), device(device), scheduler(manifest, plan, pools, options),
+    : manifest(manifest), plan(plan), device(device), scheduler(manifest, plan, pools, options),
       runner(plan, device, weights) {}
 
 Result<std::unique_ptr<Engine>> Engine::load(const format::Manifest &manifest,
@@ -103,11 +103,27 @@ Status Engine::takeScores() {
   return ok();
 }
 
-Status Engine::score(std::span<const int32_t> ids, size_t prefillCount, const LogitsSink &sink) {
+Status Engine::beginScoring(std::span<const int32_t> ids) {
   assert(isIdle() && "scoring takes a slot and all the pages it needs");
   DIECAST_TRY(checkIds(manifest, ids));
   while (runner.queuedCount() != 0)
     DIECAST_TRY(takeOldestStep());
+  return ok();
+}
+
+/// Runs a step of slot 0, with pages for `length` positions.
+Status Engine::runAlone(Step step, KvCache::Lease &lease, int64_t length) {
+  if (step.segments.front().position == 0)
+    step.starts.emplace_back();
+  lease.trim(step.segments.front().position);
+  lease.cover(length, 0, step.tableChanges);
+  DIECAST_TRY(runner.queue(step));
+  DIECAST_TRY(runner.collect());
+  return ok();
+}
+
+Status Engine::score(std::span<const int32_t> ids, size_t prefillCount, const LogitsSink &sink) {
+  DIECAST_TRY(beginScoring(ids));
   const std::vector<StepKind> &kinds = scheduler.stepKinds();
   KvCache::Lease lease(scheduler.kvCache(), {});
   auto prompt = static_cast<int64_t>(std::min(prefillCount, ids.size()));
@@ -120,19 +136,32 @@ Status Engine::score(std::span<const int32_t> ids, size_t prefillCount, const Lo
               .segments = {{0, position, {piece.begin(), piece.end()}, prompt, decodes}},
               .hasFixedSplits = kind.hasFixedSplits,
               .phase = decodes ? Phase::Decode : Phase::Score};
-    if (position == 0)
-      step.starts.emplace_back();
-    lease.trim(position);
-    lease.cover(position + count, 0, step.tableChanges);
-    DIECAST_TRY(runner.queue(step));
-    DIECAST_TRY(runner.collect());
+    DIECAST_TRY(runAlone(std::move(step), lease, position + count));
     DIECAST_TRY(readLogits(decodes ? BufferKind::Logits : BufferKind::Scores, count, sink));
   }
   return ok();
 }
 
+Status Engine::scoreDrafter(std::span<const int32_t> ids, size_t prefillCount,
+                            const LogitsSink &sink) {
+  DIECAST_TRY(beginScoring(ids));
+  const format::Entry &drafter = drafterKindOf(plan).entryFor(1);
+  KvCache::Lease lease(scheduler.kvCache(), {});
+  for (int64_t position = 0; position + drafter.lag < std::ssize(ids); ++position) {
+    // A head leaves its features for the next position, unless the model then overwrites them.
+    if (drafter.lag > 0 && (position == 0 || std::cmp_less(position, prefillCount)))
+      DIECAST_TRY(
+          runAlone({&plan.entries.front(), {{0, position, {ids[position]}}}}, lease, position + 1));
+    Segment segment{0, position, {idForDrafter(manifest, ids[position + drafter.lag])}, 0, true};
+    DIECAST_TRY(runAlone({&drafter, {segment}}, lease, position + 1 + drafter.lag));
+    DIECAST_TRY(readLogits(BufferKind::DraftLogits, 1, sink));
+  }
+  return ok();
+}
+
 Status Engine::readLogits(BufferKind kind, size_t rows, const LogitsSink &sink) {
-  std::vector<float> logits(manifest.vocabularySize);
+  std::vector<float> logits(kind == BufferKind::DraftLogits ? manifest.draftVocabularySize
+                                                            : manifest.vocabularySize);
   for (size_t row = 0; row < rows; ++row) {
     DIECAST_TRY(runner.executor.readRow(kind, row, logits));
     if (std::ranges::any_of(logits, [](float logit) { return std::isnan(logit); }))

@@ -39,7 +39,8 @@ public:
   /// Does nothing to a sequence that has finished.
   void cancel(const Sequence &sequence) { scheduler.cancel(sequence); }
 
-  /// Queues a step, and takes in the oldest one's results: at most one token for each sequence.
+  /// Queues a step, and takes in the oldest one's results: for each sequence, at most one token and
+  /// the drafts that were accepted.
   /// Returns the sequences that changed. After a failure the engine is of no more use.
   Result<std::vector<std::shared_ptr<const Sequence>>> advance();
   bool isIdle() const { return unfinishedCount() == 0; }
@@ -50,16 +51,22 @@ public:
   /// The first `prefillCount` ids run as a prompt does, and the rest as a full batch decodes. The
   /// engine must be idle.
   Status score(std::span<const int32_t> ids, size_t prefillCount, const LogitsSink &sink);
+  /// The same for the logits of a draft model or head. A head has the model's features for the
+  /// first `prefillCount` ids and its own for the rest, and gives no row for the first id.
+  Status scoreDrafter(std::span<const int32_t> ids, size_t prefillCount, const LogitsSink &sink);
 
 private:
   Engine(const format::Manifest &manifest, const format::Plan &plan, Device &device,
          WeightSource &weights, std::span<const format::PoolSize> pools, SchedulerOptions options);
 
+  Status beginScoring(std::span<const int32_t> ids);
+  Status runAlone(Step step, KvCache::Lease &lease, int64_t length);
   Status takeScores();
   Status takeOldestStep();
   Status readLogits(format::BufferKind kind, size_t rows, const LogitsSink &sink);
 
   const format::Manifest &manifest;
+  const format::Plan &plan;
   Device &device;
   Scheduler scheduler;
   Runner runner;

@@ -81,6 +81,7 @@ Status Executor::fill(size_t index) {
   case BufferKind::Tokens:
   case BufferKind::Outputs:
   case BufferKind::Sequences:
+  case BufferKind::Drafts:
   case BufferKind::PageTables:
   case BufferKind::Counters:
     return writeBytes(index, std::vector<uint8_t>(buffer.bytes).data(), buffer.bytes);

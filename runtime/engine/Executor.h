@@ -38,12 +38,12 @@ public:
     uint64_t offset = (row * plan.buffers[index].columns + column) * sizeof(int32_t);
     return writeBytes(index, values.data(), values.size_bytes(), offset);
   }
-  /// Waits for the queue, then reads the start of a row of the Logits or the Scores.
+  /// Waits for the queue, then reads the start of a row of logits.
   Status readRow(format::BufferKind kind, uint64_t row, std::span<float> values);
 
   /// Valid once the host has waited for the step that wrote it.
   const format::StepResult &result(int64_t slot, int64_t index) const {
-    return results[slot * format::resultRingSize + index];
+    return results[slot * format::resultRingSize(plan.mostDrafts()) + index];
   }
 
 private:

@@ -1,7 +1,9 @@
 // A sequence as the scheduler sees it.
 #pragma once
 
+#include "runtime/engine/Acceptance.h"
 #include "runtime/engine/KvCache.h"
+#include "runtime/engine/Lookup.h"
 #include "runtime/engine/Sequence.h"
 
 #include <memory>
@@ -26,6 +28,10 @@ struct Job : Sequence, std::enable_shared_from_this<Job> {
 
   /// Draws that are queued, and so not among `ids` yet.
   int64_t pendingDraws = 0;
+  /// The drafts that those verify. Each that is accepted adds to `position` and `length`.
+  int64_t pendingDrafts = 0;
+  bool mayDraft = true;
+  Acceptance acceptance;
   /// A pending draw counts only if this has not changed since it was queued.
   int64_t attempt = 0;
 
@@ -38,6 +44,10 @@ struct Job : Sequence, std::enable_shared_from_this<Job> {
   uint64_t lastStep = 0;
   /// Whether the slot holds the token that is next.
   bool isDecoding = false;
+  /// The drafter's caches hold the positions before this one.
+  int64_t draftedPositions = 0;
+  /// Of the first of `ids`. It is brought up to date when drafts are wanted.
+  Lookup lookup;
 
   /// Its place among the waiting jobs of its request.
   std::list<std::shared_ptr<Job>>::iterator place;

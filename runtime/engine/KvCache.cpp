@@ -50,6 +50,7 @@ void KvCache::giveBack(size_t pool, int32_t page) {
 }
 
 void KvCache::forget(size_t pool, int32_t page) {
+  pools[pool].pages[page].isDrafted = false;
   if (PrefixTree::Node *node = std::exchange(pools[pool].pages[page].node, nullptr)) {
     node->pages[pool] = -1;
     prefixes.release(node);
@@ -213,6 +214,33 @@ void KvCache::Lease::withdraw() {
     for (size_t pool = 0; pool < tables.size(); ++pool)
       if (node->pages[pool] >= 0)
         cache.evict(pool, node->pages[pool]);
+}
+
+KvCache::Page *KvCache::Lease::draftersPage(int64_t index) const {
+  for (size_t pool = 0; pool < tables.size(); ++pool)
+    if (cache.pools[pool].retention.window == 0 && index < std::ssize(tables[pool].pages))
+      return &cache.pools[pool].pages[tables[pool].pages[index]];
+  return nullptr;
+}
+
+int64_t KvCache::Lease::skipDrafted(int64_t position) const {
+  while (const Page *page = draftersPage(position / pageSize)) {
+    if (!page->isDrafted)
+      break;
+    position = (position / pageSize + 1) * pageSize;
+  }
+  return position;
+}
+
+void KvCache::Lease::markDrafted(int64_t first, int64_t end) {
+  for (int64_t index = first / pageSize; index < end / pageSize; ++index)
+    if (Page *page = draftersPage(index))
+      page->isDrafted = true;
+}
+
+bool KvCache::Lease::isShared(int64_t position) const {
+  const Page *page = draftersPage(position / pageSize);
+  return page && page->users > 1;
 }
 
 } // namespace diecast::runtime

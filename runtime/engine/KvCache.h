@@ -13,6 +13,8 @@
 namespace diecast::runtime {
 
 class KvCache {
+  struct Page;
+
 public:
   using Ids = PrefixTree::Ids;
 
@@ -52,6 +54,15 @@ public:
     /// Keeps any later sequence from reusing the prefix that this one has published or reused.
     void withdraw();
 
+    // A drafter's caches are in the pool that has no window, and are filled only when it runs.
+
+    /// Skips ahead from `position` over the pages that a drafter has filled for any sequence.
+    int64_t skipDrafted(int64_t position) const;
+    /// Notes the pages that are full once the drafter has gone on from `first` to `end`.
+    void markDrafted(int64_t first, int64_t end);
+    /// Whether another sequence uses the drafter's page of this position.
+    bool isShared(int64_t position) const;
+
   private:
     struct Table {
       /// The pages before `firstHeld` have been given back.
@@ -63,6 +74,8 @@ public:
 
     /// The longest run of cached pages after `tail` at whose end each pool has its whole window.
     std::vector<PrefixTree::Node *> match(Ids ids) const;
+    /// Null past the last.
+    Page *draftersPage(int64_t index) const;
     void dropFrom(int64_t index);
     void moveTail(PrefixTree::Node *parent, Ids ids);
 
@@ -85,6 +98,7 @@ private:
   struct Page {
     int64_t users = 0;
     PrefixTree::Node *node = nullptr;
+    bool isDrafted = false;
     /// Its place in `idle`, while it has a node and no user.
     std::list<int32_t>::iterator idlePlace;
   };

@@ -27,7 +27,8 @@ Scheduler::Grants Scheduler::grant(const StepKind &kind) {
   bool holdsBack = options.prefillsFirst &&
                    std::ranges::any_of(running, [](const auto &job) { return isPrefilling(*job); });
   for (size_t index = 0; index < running.size() && !holdsBack; ++index)
-    if (running[index]->isDecoding && running[index]->wantsDraw() && rows < kind.generatedTokens)
+    if (running[index]->isDecoding && running[index]->wantsDraw() && rows < kind.generatedTokens &&
+        !speculator.mustWait(*running[index], kind))
       rows += grants[index] = 1;
   grantPrompts(kind, kind.budget() - rows, kind.generatedTokens - rows, grants);
   return grants;
@@ -102,8 +103,8 @@ Step Scheduler::pack(const StepKind &kind, const Grants &grants) {
     if (grants[index] == 0)
       continue;
     Job &job = *running[index];
-    while (job.lease &&
-           !job.lease->cover(job.position + grants[index], job.slot, step.tableChanges))
+    while (job.lease && !job.lease->cover(job.position + job.pendingDrafts + grants[index],
+                                          job.slot, step.tableChanges))
       preempt(*running.back());
     if (!job.lease)
       break;
@@ -120,10 +121,23 @@ Step Scheduler::pack(const StepKind &kind, const Grants &grants) {
   }
   if (tokens != 0) {
     step.entry = &kind.entryFor(tokens);
+    if (step.phase == Phase::Decode)
+      addDrafts(kind, step, draws);
     pending.push_back(std::move(draws));
     ++totals.steps;
   }
   return step;
+}
+
+/// In a step that only decodes, each segment draws.
+void Scheduler::addDrafts(const StepKind &kind, Step &step, std::vector<PendingDraw> &draws) {
+  std::vector<Decoding> all;
+  all.reserve(draws.size());
+  for (size_t index = 0; index < draws.size(); ++index)
+    all.push_back({*draws[index].job, step.segments[index]});
+  speculator.addDrafts(all, kind, step);
+  for (size_t index = 0; index < draws.size(); ++index)
+    draws[index].drafts = step.segments[index].drafts;
 }
 
 void Scheduler::addSegment(Job &job, int64_t count, Step &step) {
@@ -133,7 +147,8 @@ void Scheduler::addSegment(Job &job, int64_t count, Step &step) {
       step.segments.emplace_back(Segment{.slot = job.slot,
                                          .position = job.position,
                                          .promptTokens = static_cast<int64_t>(job.promptTokens),
-                                         .draws = job.position + count == job.length()});
+                                         .draws = job.position + count == job.length(),
+                                         .slack = job.pendingDrafts});
   if (!job.isDecoding)
     segment.ids.assign(job.ids.begin() + job.position, job.ids.begin() + job.position + count);
   job.position += count;

@@ -25,12 +25,7 @@ Runner::Runner(const format::Plan &plan, Device &device, WeightSource &weights)
     : executor(plan, device, weights), plan(plan), device(device) {
   for (const format::Entry &entry : plan.entries) {
     slots.resize(std::max<size_t>(slots.size(), entry.sequences));
-    std::vector<size_t> &lists = workLists[&entry];
-    for (const format::Launch &launch : entry.launches)
-      for (const format::Argument &argument : launch.arguments)
-        if (plan.buffers[argument.buffer].workList &&
-            std::ranges::count(lists, argument.buffer) == 0)
-          lists.push_back(argument.buffer);
+    workLists[&entry] = workListsOf(plan, entry);
   }
 }
 
@@ -40,25 +35,50 @@ Status Runner::queue(const Step &step) {
   for (const TableChange &change : step.tableChanges)
     DIECAST_TRY(executor.write<int32_t>(executor.find(BufferKind::PageTables, change.window),
                                         change.pages, change.slot, change.first));
-  DIECAST_TRY(describeTokens(step));
-  for (size_t buffer : workLists[step.entry])
-    DIECAST_TRY(
-        update(buffer, planWork(*plan.buffers[buffer].workList, step, device.hostThreads())));
-  DIECAST_TRY(executor.launch(*step.entry, step.phase));
+  DIECAST_TRY(prepareDraws(step));
+  for (const Step &each : step.drafting)
+    DIECAST_TRY(launch(each));
+  DIECAST_TRY(launch(step));
 
   auto end = device.mark();
   DIECAST_TRY(end);
   Queued &added = queued.emplace_back(Queued{*end, {}});
-  for (const Segment &segment : step.segments)
-    if (segment.draws) {
-      Slot &slot = slots[segment.slot];
+  for (const Segment &segment : step.segments) {
+    if (!segment.draws || step.entry->proposes)
+      continue;
+    Slot &slot = slots[segment.slot];
+    slot.position = segment.position + segment.count() - segment.drafts;
+    for (int64_t depth = 0; depth <= segment.drafts; ++depth) {
       added.results.emplace_back(segment.slot, slot.resultIndex);
-      slot.position = segment.position + segment.count();
-      slot.resultIndex = (slot.resultIndex + 1) % format::resultRingSize;
-      if (changesBiases(slot.sampling, ++slot.draws))
-        DIECAST_TRY(writeBiases(segment.slot));
+      slot.resultIndex = (slot.resultIndex + 1) % format::resultRingSize(plan.mostDrafts());
     }
+  }
   return ok();
+}
+
+Status Runner::prepareDraws(const Step &step) {
+  for (const Segment &segment : step.segments) {
+    Slot &slot = slots[segment.slot];
+    int64_t draw = segment.position + segment.count() - segment.drafts - segment.promptTokens;
+    if (segment.draws && changesBiases(slot.sampling, slot.draws, draw)) {
+      slot.draws = draw;
+      DIECAST_TRY(writeBiases(segment.slot));
+    }
+    size_t row = segment.slot * size_t{format::draftRingSize};
+    if (!segment.guesses.empty())
+      guesses.resize(std::max(guesses.size(), row + format::draftRingSize));
+    for (int64_t position = segment.position; int32_t id : segment.guesses)
+      guesses[row + ++position % format::draftRingSize] = id;
+  }
+  return update(executor.find(BufferKind::Drafts), guesses);
+}
+
+Status Runner::launch(const Step &step) {
+  DIECAST_TRY(describeTokens(step));
+  for (size_t buffer : workLists[step.entry])
+    DIECAST_TRY(
+        update(buffer, planWork(*plan.buffers[buffer].workList, step, device.hostThreads())));
+  return executor.launch(*step.entry, step.phase);
 }
 
 Status Runner::start(const SlotStart &start) {
@@ -91,14 +111,19 @@ Status Runner::describeTokens(const Step &step) {
   std::vector<format::StepToken> tokens;
   std::vector<format::StepOutput> outputs;
   for (const Segment &segment : step.segments) {
-    int64_t offset = segment.position - slots[segment.slot].position;
+    int64_t offset = segment.position - (step.entry->proposes ? 0 : slots[segment.slot].position);
+    if (segment.ids.empty())
+      offset = segment.depth - step.entry->lag;
     for (int64_t index = 0; index < segment.count(); ++index)
       tokens.push_back({.slot = segment.slot,
                         .offset = static_cast<int32_t>(offset + index),
-                        .id = segment.ids.empty() ? -1 : segment.ids[index],
+                        .id = segment.ids.empty() ? format::heldId : segment.ids[index],
                         .isLast = index + 1 == segment.count()});
-    if (segment.draws)
-      outputs.push_back({static_cast<int32_t>(tokens.size() - 1), segment.slot});
+    for (int64_t following = segment.drafts; segment.draws && following >= 0; --following)
+      outputs.push_back({.token = static_cast<int32_t>(std::ssize(tokens) - 1 - following),
+                         .slot = segment.slot,
+                         .depth = static_cast<int32_t>(segment.depth + segment.drafts - following),
+                         .following = static_cast<int32_t>(following)});
   }
   DIECAST_TRY(update(executor.find(BufferKind::Tokens), tableOf(tokens)));
   // An entry for one sequence computes its first output in any case, from a row that must exist.

@@ -13,13 +13,14 @@ public:
   /// All three must outlive it.
   Runner(const format::Plan &plan, Device &device, WeightSource &weights);
 
-  /// One launch. Before it, only what differs from the last step is copied, so steady decoding
-  /// copies nothing until a sequence reaches a new page.
+  /// One launch, and one for each step of the drafter. Before each, only what differs from the last
+  /// step is copied, so steady decoding copies nothing until a sequence reaches a new page.
   Status queue(const Step &step);
   /// The steps that `collect` has not been called for. They must be fewer than the result ring
   /// holds.
   size_t queuedCount() const { return queued.size(); }
-  /// Waits for the oldest of those, and returns a result for each of its segments that draws.
+  /// Waits for the oldest of those, and returns a result for each of its segments that draws and
+  /// for each of their drafts.
   Result<std::vector<format::StepResult>> collect();
 
   Executor executor;
@@ -27,10 +28,12 @@ public:
 private:
   /// What a slot's SequenceState holds once the queue has run.
   struct Slot {
+    /// Without the drafts that were accepted. A sequence that had any is given no more ids.
     int64_t position = 0;
     /// It runs on from one sequence to the next, so that none overwrites a result that is still
     /// due.
     int32_t resultIndex = 0;
+    /// The draw for which its biases were written.
     int64_t draws = 0;
     Sampling sampling;
   };
@@ -42,12 +45,16 @@ private:
 
   Status start(const SlotStart &start);
   Status writeBiases(int32_t slot);
+  Status prepareDraws(const Step &step);
+  Status launch(const Step &step);
   Status describeTokens(const Step &step);
   Status update(size_t buffer, std::vector<int32_t> words);
 
   const format::Plan &plan;
   Device &device;
   std::vector<Slot> slots;
+  /// The Drafts, if the host makes them.
+  std::vector<int32_t> guesses;
   std::map<const format::Entry *, std::vector<size_t>> workLists;
   /// What was last written to each buffer that describes a step.
   std::map<size_t, std::vector<int32_t>> uploaded;

@@ -52,8 +52,10 @@ std::vector<float> biasesOf(const Sampling &sampling, int64_t draw, size_t width
   return row;
 }
 
-bool changesBiases(const Sampling &sampling, int64_t draw) {
-  return std::ranges::count(sampling.suppressions, draw, &Suppression::draws) != 0;
+bool changesBiases(const Sampling &sampling, int64_t from, int64_t to) {
+  return std::ranges::any_of(sampling.suppressions, [&](const Suppression &suppression) {
+    return from < suppression.draws && suppression.draws <= to;
+  });
 }
 
 } // namespace diecast::runtime

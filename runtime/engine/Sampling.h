@@ -50,7 +50,7 @@ format::SequenceState stateFor(const Sampling &sampling);
 std::vector<int32_t> historyOf(std::span<const int32_t> ids, size_t promptTokens, size_t width);
 /// `draw` counts the sequence's draws from 0.
 std::vector<float> biasesOf(const Sampling &sampling, int64_t draw, size_t width);
-/// Whether the biases of this draw differ from those of the one before.
-bool changesBiases(const Sampling &sampling, int64_t draw);
+/// Whether the biases change after the draw `from`, and up to the draw `to`.
+bool changesBiases(const Sampling &sampling, int64_t from, int64_t to);
 
 } // namespace diecast::runtime

@@ -11,7 +11,7 @@ namespace diecast::runtime {
 Scheduler::Scheduler(const format::Manifest &manifest, const format::Plan &plan,
                      std::span<const format::PoolSize> pools, SchedulerOptions options)
     : manifest(manifest), options(options), kinds(stepKindsOf(plan, options.isBatchInvariant)),
-      cache(pools) {
+      cache(pools), speculator(manifest, plan, options.drafting) {
   for (auto slot = static_cast<int32_t>(manifest.batch); slot-- > 0;)
     freeSlots.push_back(slot);
 }
@@ -56,20 +56,42 @@ void Scheduler::skipCached(Job &job, int64_t position) {
 Status Scheduler::take(std::span<const format::StepResult> results) {
   std::vector<PendingDraw> draws = std::move(pending.front());
   pending.pop_front();
-  for (size_t index = 0; index < draws.size(); ++index) {
-    Job &job = *draws[index].job;
-    const format::StepResult &result = results[index];
-    if (job.finish || job.attempt != draws[index].attempt)
+  for (const PendingDraw &draw : draws) {
+    std::span own = results.first(1 + draw.drafts);
+    results = results.subspan(own.size());
+    if (draw.job->finish || draw.job->attempt != draw.attempt)
       continue;
-    if (result.token < -1 || result.token >= manifest.drawnAmong)
-      return fail("internal error: the sampler gave the id ", result.token);
-    --job.pendingDraws;
-    changed.push_back(draws[index].job);
-    if (result.token < 0)
-      takeNotANumber(job);
-    else
-      takeResult(job, result);
+    changed.push_back(draw.job);
+    DIECAST_TRY(takeDraws(*draw.job, own));
   }
+  return ok();
+}
+
+/// Each result but the first follows a draft, and counts if that was accepted.
+Status Scheduler::takeDraws(Job &job, std::span<const format::StepResult> results) {
+  int64_t drafts = std::ssize(results) - 1;
+  --job.pendingDraws;
+  job.pendingDrafts -= drafts;
+  job.draftedTokens += drafts;
+  totals.draftedTokens += drafts;
+  int64_t depth = 0;
+  for (; depth <= drafts && !job.finish; ++depth) {
+    int32_t token = results[depth].token;
+    if (depth > 0 && token == format::rejectedToken)
+      break;
+    if (token < -1 || token >= manifest.drawnAmong)
+      return fail("internal error: the sampler gave the id ", token);
+    if (token < 0) {
+      takeNotANumber(job, drafts > 0);
+      return ok();
+    }
+    job.position += depth > 0;
+    job.acceptedTokens += depth > 0;
+    totals.acceptedTokens += depth > 0;
+    takeResult(job, results[depth]);
+  }
+  if (drafts > 0 && job.lease)
+    speculator.learn(job, drafts, depth - 1);
   return ok();
 }
 
@@ -96,14 +118,16 @@ void Scheduler::takeResult(Job &job, const format::StepResult &result) {
 /// Attention weighs a later token's values by 0, which does not hide a NaN, so one bad token spoils
 /// the pages before it that ran in the same step. Those may have been shared already. A job that
 /// has reused another's pages therefore runs again by itself, and only then is the NaN its own.
-void Scheduler::takeNotANumber(Job &job) {
+/// The bad token may also be a draft that the job would never have drawn.
+void Scheduler::takeNotANumber(Job &job, bool hadDrafts) {
   if (job.lease)
     job.lease->withdraw();
   job.scope.reset();
-  if (!std::exchange(job.hasBorrowed, false))
+  job.mayDraft = false;
+  if (!std::exchange(job.hasBorrowed, false) && !hadDrafts)
     return finish(job, Finish::NotANumber);
   ++job.attempt;
-  job.pendingDraws = 0;
+  job.pendingDraws = job.pendingDrafts = 0;
   job.cachedTokens = 0;
   if (job.lease) {
     waiting.putBack(job);
@@ -135,9 +159,11 @@ void Scheduler::takeScores(std::span<const float> logits) {
     takeNotANumber(job);
 }
 
-/// A step that is still queued for the job writes only past the positions that it publishes.
+/// A step that is still queued for the job writes only past the positions that it publishes. A last
+/// token may have run as a draft, but what can be reused must not depend on drafts.
 static KvCache::Ids computedIds(const Job &job) {
-  return std::span(job.ids).first(std::min<size_t>(job.position, job.ids.size()));
+  int64_t lastToken = static_cast<int64_t>(job.promptTokens) + job.drawLimit - 1;
+  return std::span(job.ids).first(std::min({job.position, std::ssize(job.ids), lastToken}));
 }
 
 void Scheduler::publish(Job &job, bool hasEnded) {
@@ -160,6 +186,8 @@ void Scheduler::vacate(Job &job) {
   if (scored == &job)
     scored = nullptr;
   job.lease.reset();
+  job.draftedPositions = 0;
+  job.lookup = {};
   freeSlots.push_back(job.slot);
   running.erase(std::ranges::find(running, &job, &std::shared_ptr<Job>::get));
 }

@@ -2,7 +2,7 @@
 // steps, and is later given their results.
 #pragma once
 
-#include "runtime/engine/StepKinds.h"
+#include "runtime/engine/Speculator.h"
 #include "runtime/engine/WaitQueue.h"
 #include "runtime/format/Manifest.h"
 #include "runtime/support/Result.h"
@@ -17,12 +17,15 @@ struct SchedulerOptions {
   bool isBatchInvariant = false;
   /// Whether nothing decodes while a running sequence has a prompt left, as a benchmark wants.
   bool prefillsFirst = false;
+  Drafting drafting = Drafting::Adaptive;
 };
 
 struct SchedulerStats {
   uint64_t steps = 0;
   size_t mostRunning = 0;
   uint64_t preemptions = 0;
+  uint64_t draftedTokens = 0;
+  uint64_t acceptedTokens = 0;
 };
 
 class Scheduler {
@@ -40,8 +43,8 @@ public:
   /// The next step, which need not wait for the results of those before it. There is none while all
   /// that could run waits for a result.
   std::optional<Step> next();
-  /// Takes in the oldest step whose results are due: one for each of its segments that draws. It
-  /// fails if they cannot be the sampler's.
+  /// Takes in the oldest step whose results are due: one for each of its segments that draws, and
+  /// one for each draft. It fails if they cannot be the sampler's.
   Status take(std::span<const format::StepResult> results);
 
   /// The row of the last scoring step that `takeScores` wants next. No other step scores until all
@@ -69,6 +72,12 @@ private:
     int64_t atMost = 0;
   };
 
+  struct PendingDraw {
+    std::shared_ptr<Job> job;
+    int64_t attempt;
+    int64_t drafts = 0;
+  };
+
   // Admission.cpp
   void admit();
   bool tryToStart(Job &job, bool mayReuse);
@@ -83,12 +92,14 @@ private:
   void grantPrompts(const StepKind &kind, int64_t budget, int64_t generated, Grants &grants);
   Grants grantScoring(const StepKind &kind) const;
   Step pack(const StepKind &kind, const Grants &grants);
+  void addDrafts(const StepKind &kind, Step &step, std::vector<PendingDraw> &draws);
   void addSegment(Job &job, int64_t count, Step &step);
 
   // Scheduler.cpp
   void skipCached(Job &job, int64_t position);
+  Status takeDraws(Job &job, std::span<const format::StepResult> results);
   void takeResult(Job &job, const format::StepResult &result);
-  void takeNotANumber(Job &job);
+  void takeNotANumber(Job &job, bool hadDrafts = false);
   void publish(Job &job, bool hasEnded);
   void preempt(Job &job);
   void vacate(Job &job);
@@ -100,6 +111,7 @@ private:
   /// The kind whose turn it is.
   size_t turn = 0;
   KvCache cache;
+  Speculator speculator;
   std::vector<int32_t> freeSlots;
   WaitQueue waiting;
   /// In the order of their start.
@@ -110,10 +122,6 @@ private:
   uint64_t blockedSerial = 0;
   int64_t overtakers = 0;
 
-  struct PendingDraw {
-    std::shared_ptr<Job> job;
-    int64_t attempt;
-  };
   /// For each step whose results are due.
   std::deque<std::vector<PendingDraw>> pending;
   /// The job whose logits are in the Scores, and the position of their first row.

@@ -27,6 +27,9 @@ struct Sequence {
   size_t promptTokens = 0;
   /// How many of the prompt's tokens did not need prefill.
   size_t cachedTokens = 0;
+  /// The drafts that were verified, and those of them that became tokens.
+  size_t draftedTokens = 0;
+  size_t acceptedTokens = 0;
   /// If they were asked for: for each new token, and then for a stopping EOS.
   std::vector<Logprobs> logprobs;
   /// If they were asked for: for each token of the prompt but the first.

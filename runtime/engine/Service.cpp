@@ -169,6 +169,8 @@ void Service::reportTouched(const Engine &engine) {
   // Under the lock, so that a reader who sees an order end also finds its place free.
   std::lock_guard lock(mutex);
   totals.running = engine.runningCount();
+  totals.draftedTokens = engine.stats().draftedTokens;
+  totals.acceptedTokens = engine.stats().acceptedTokens;
   for (const Sequence *sequence : std::exchange(touched, {}))
     if (auto task = tasks.find(sequence); task != tasks.end()) {
       report(task->second);

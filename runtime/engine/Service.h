@@ -97,6 +97,8 @@ struct ServiceCounts {
   uint64_t promptTokens = 0;
   uint64_t cachedTokens = 0;
   uint64_t newTokens = 0;
+  uint64_t draftedTokens = 0;
+  uint64_t acceptedTokens = 0;
   /// By Ending.
   uint64_t endings[4] = {};
   /// From the submission of each order.

@@ -11,14 +11,23 @@ struct Segment {
   int32_t slot = 0;
   /// Of the first token.
   int64_t position = 0;
-  /// Empty for one token, which the slot drew last and the host may not know yet.
+  /// Empty for the token that the slot drew last, which the host may not know yet, and its drafts.
+  /// A drafter may be given `format::heldIdAtFixedPosition` among them.
   std::vector<int32_t> ids = {};
   /// The positions from this one on are not of the prompt.
   int64_t promptTokens = 0;
-  /// Whether a token is drawn from the logits of the last one.
+  /// Whether a token is drawn from the logits of the last one and, if there are drafts, of each.
   bool draws = false;
 
-  int64_t count() const { return ids.empty() ? 1 : std::ssize(ids); }
+  int64_t drafts = 0;
+  /// The tokens may lie this many positions later, as a step that is still queued accepts drafts.
+  int64_t slack = 0;
+  /// Drafts from the host, for the positions after `position`: `slack` and then `drafts` of them.
+  std::vector<int32_t> guesses = {};
+  /// In a drafter's step, how many drafts come before the one that it draws.
+  int64_t depth = 0;
+
+  int64_t count() const { return ids.empty() ? 1 + drafts : std::ssize(ids); }
 };
 
 /// A sequence takes a slot. After preemption, its `ids` go on past the prompt.
@@ -46,6 +55,8 @@ struct Step {
   /// Whether attention must split a token's keys by that token alone, and not by the load.
   bool hasFixedSplits = false;
   Phase phase = Phase::Prefill;
+  /// The steps of the drafter that make this one's drafts. They have only an entry and segments.
+  std::vector<Step> drafting = {};
 };
 
 } // namespace diecast::runtime

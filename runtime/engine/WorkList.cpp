@@ -16,11 +16,22 @@ constexpr int64_t divideUp(int64_t count, int64_t size) { return (count + size -
 /// Loading a tile's queries and storing its output take about as long as this many pages.
 constexpr int64_t itemCost = 1;
 
+format::Retention retentionFor(const format::WorkListShape &shape) {
+  return {.window = shape.window, .alignment = shape.foldsRanges ? 1 : shape.rangePages};
+}
+
+int64_t rangesBetween(const format::WorkListShape &shape, int64_t firstPage, int64_t lastPage) {
+  return lastPage / shape.rangePages - firstPage / shape.rangePages + 1;
+}
+
+int64_t leastShareOf(const format::WorkListShape &shape, int64_t ranges) {
+  return std::max(shape.leastRanges, divideUp(ranges, shape.mostSplits));
+}
+
 class WorkPlanner {
 public:
   WorkPlanner(const format::WorkListShape &shape, const Step &step)
-      : shape(shape),
-        retention{.window = shape.window, .alignment = shape.foldsRanges ? 1 : shape.rangePages} {
+      : shape(shape), retention(retentionFor(shape)) {
     int64_t firstToken = 0;
     for (const Segment &segment : step.segments) {
       addTiles(segment, firstToken, step.hasFixedSplits);
@@ -111,9 +122,7 @@ private:
         [](int64_t sum, const Tile &tile) { return sum + tile.item.pageCount + itemCost; });
   }
 
-  int64_t leastShare(const Tile &tile) const {
-    return std::max(shape.leastRanges, divideUp(tile.ranges, shape.mostSplits));
-  }
+  int64_t leastShare(const Tile &tile) const { return leastShareOf(shape, tile.ranges); }
 
   std::vector<Piece> cutEvenly(size_t tile, int64_t share) const {
     std::vector<Piece> parts;
@@ -153,7 +162,7 @@ private:
   std::vector<Piece> pieces;
 };
 
-/// With fixed splits, a generated token has its tiles to itself.
+/// With fixed splits, a generated token has its tiles to itself and its drafts.
 void WorkPlanner::addTiles(const Segment &segment, int64_t firstToken, bool hasFixedSplits) {
   int64_t group = shape.groupSize;
   int64_t queries = segment.count() * group;
@@ -161,12 +170,13 @@ void WorkPlanner::addTiles(const Segment &segment, int64_t firstToken, bool hasF
       hasFixedSplits
           ? std::clamp<int64_t>((segment.promptTokens - segment.position) * group, 0, queries)
           : queries;
+  int64_t own = (1 + segment.drafts) * group;
   for (int32_t head = 0; head < shape.kvHeads; ++head)
     for (int64_t first = 0, end = 0; first < queries; first = end) {
-      end = std::min(first + shape.tileQueries,
-                     first < sharing ? sharing : (first / group + 1) * group);
+      end =
+          std::min(first + shape.tileQueries, first < sharing ? sharing : (first / own + 1) * own);
       int64_t firstPage = retention.firstPage(segment.position + first / group);
-      int64_t lastPage = (segment.position + (end - 1) / group) / format::pageSize;
+      int64_t lastPage = (segment.position + segment.slack + (end - 1) / group) / format::pageSize;
       tiles.push_back({.item = {.slot = segment.slot,
                                 .firstToken = static_cast<int32_t>(firstToken),
                                 .tokenCount = static_cast<int32_t>(segment.count()),
@@ -175,7 +185,7 @@ void WorkPlanner::addTiles(const Segment &segment, int64_t firstToken, bool hasF
                                 .kvHead = head,
                                 .firstPage = static_cast<int32_t>(firstPage),
                                 .pageCount = static_cast<int32_t>(lastPage - firstPage + 1)},
-                       .ranges = lastPage / shape.rangePages - firstPage / shape.rangePages + 1,
+                       .ranges = rangesBetween(shape, firstPage, lastPage),
                        .isGenerated = first >= sharing});
     }
 }
@@ -228,6 +238,21 @@ std::vector<int32_t> planWork(const format::WorkListShape &shape, const Step &st
   else
     planner.dealByLoad();
   return planner.encode();
+}
+
+std::vector<size_t> workListsOf(const format::Plan &plan, const format::Entry &entry) {
+  std::vector<size_t> lists;
+  for (const format::Launch &launch : entry.launches)
+    for (const format::Argument &argument : launch.arguments)
+      if (plan.buffers[argument.buffer].workList && std::ranges::count(lists, argument.buffer) == 0)
+        lists.push_back(argument.buffer);
+  return lists;
+}
+
+FixedSplits fixedSplitsOf(const format::WorkListShape &shape, int64_t position) {
+  int64_t firstPage = retentionFor(shape).firstPage(position);
+  int64_t ranges = rangesBetween(shape, firstPage, position / format::pageSize);
+  return {firstPage, shape.mostSplits == 1 ? 0 : leastShareOf(shape, ranges)};
 }
 
 } // namespace diecast::runtime

@@ -11,6 +11,12 @@ constexpr int32_t pageSize = 64;
 /// The most alternatives that a draw reports.
 constexpr int32_t topLogprobsLimit = 20;
 
+/// The most drafts that a sequence can have in a step.
+constexpr int32_t draftsLimit = 15;
+/// A slot's row of the Drafts has the draft for position p at p % draftRingSize. That is room for
+/// the drafts of two steps.
+constexpr int32_t draftRingSize = 2 * (draftsLimit + 1);
+
 /// The sequence in one slot. The host writes this when the sequence takes the slot; from then on
 /// the sampler keeps it current, so a decode step needs nothing from the host. The initial values
 /// make a greedy draw.
@@ -57,21 +63,32 @@ constexpr int32_t historyPerOutput = 2;
 // The Tokens and the Outputs are tables of the next two records. The first word of row 0 is the
 // number of records, which follow from row 1.
 
+/// In place of an id: the one that the slot holds for the token's position. That is
+/// `SequenceState::token` at the sequence's own position, and a draft at any other.
+constexpr int32_t heldId = -1;
+/// The same, for a drafter's token whose `offset` counts from position 0.
+constexpr int32_t heldIdAtFixedPosition = -2;
+
 /// One token of a step. The tokens of a sequence are neighbours, in the order of their positions.
 struct StepToken {
   int32_t slot = 0;
-  /// The token's position, less `SequenceState::position`.
+  /// The token's position, less `SequenceState::position`. In a drafter's step, that is so only
+  /// for `heldId`, and any other token has its position here.
   int32_t offset = 0;
-  /// Or -1 for `SequenceState::token`.
   int32_t id = 0;
   /// Whether this is its sequence's last token in the step.
   int32_t isLast = 0;
 };
 
-/// A token of the step whose logits are drawn from.
+/// A token of the step whose logits are drawn from. The outputs of a sequence are neighbours.
 struct StepOutput {
+  /// A drafter takes an earlier token of the sequence, if that is the one that `depth` calls for.
   int32_t token = 0;
   int32_t slot = 0;
+  /// How many drafts come before the token that is drawn.
+  int32_t depth = 0;
+  /// How many of the sequence's outputs follow.
+  int32_t following = 0;
 };
 
 /// A tile of one sequence's queries for one KV head, and the pages that it attends to. A WorkList
@@ -99,9 +116,13 @@ struct WorkItem {
   int32_t counter = 0;
 };
 
-/// What the sampler tells the host about a draw.
+/// The token of a result whose draw followed a wrong draft.
+constexpr int32_t rejectedToken = -2;
+
+/// What the sampler tells the host about a draw. Each output of a step takes the next place in its
+/// slot's ring. Until the step has drawn, a drafter's draft j is the token of the result j.
 struct StepResult {
-  /// Or -1 if a logit was NaN.
+  /// Or -1 if a logit was NaN, or `rejectedToken`.
   int32_t token;
   /// The rest is written only as far as `SequenceState::logprobs` asks.
   float logprob;
@@ -109,6 +130,8 @@ struct StepResult {
   float topLogprobs[topLogprobsLimit];
 };
 
-constexpr int32_t resultRingSize = 4;
+/// The steps whose results a slot's ring holds.
+constexpr int32_t resultRingSteps = 4;
+constexpr int64_t resultRingSize(int64_t drafts) { return resultRingSteps * (1 + drafts); }
 
 } // namespace diecast::format

@@ -64,6 +64,11 @@ struct Manifest {
   /// Bytes of weights that a decode step reads: all but the unused rows of an untied embedding.
   uint64_t weightBytesPerToken = 0;
 
+  /// Empty, or "lookup", or the name of a draft model or head.
+  std::string drafter;
+  /// The width of a draft model's or head's logits, without their padding.
+  int64_t draftVocabularySize = 0;
+
   std::vector<int64_t> eosIds;
   SamplingDefaults sampling;
 

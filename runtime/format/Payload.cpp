@@ -34,11 +34,11 @@ void visitFields(CpuFeatures &record, auto &visit) {
 
 void visitFields(Manifest &record, auto &visit) {
   auto &[name, source, family, figures, vocabularySize, drawnAmong, context, batch, cpu, smCount,
-         matrices, hasFp8Cache, layerWeightBytes, weightBytesPerToken, eosIds, sampling,
-         randomWeightsSeed, fingerprints] = record;
+         matrices, hasFp8Cache, layerWeightBytes, weightBytesPerToken, drafter, draftVocabularySize,
+         eosIds, sampling, randomWeightsSeed, fingerprints] = record;
   visit(name, source, family, figures, vocabularySize, drawnAmong, context, batch, cpu, smCount,
-        matrices, hasFp8Cache, layerWeightBytes, weightBytesPerToken, eosIds, sampling,
-        randomWeightsSeed, fingerprints);
+        matrices, hasFp8Cache, layerWeightBytes, weightBytesPerToken, drafter, draftVocabularySize,
+        eosIds, sampling, randomWeightsSeed, fingerprints);
 }
 
 void visitFields(WeightFormat &record, auto &visit) {
@@ -80,8 +80,8 @@ void visitFields(Launch &record, auto &visit) {
 }
 
 void visitFields(Entry &record, auto &visit) {
-  auto &[tokens, sequences, scores, sumOrder, launches] = record;
-  visit(tokens, sequences, scores, sumOrder, launches);
+  auto &[tokens, sequences, scores, sumOrder, launches, drafts, proposes, lag, cost] = record;
+  visit(tokens, sequences, scores, sumOrder, launches, drafts, proposes, lag, cost);
 }
 
 void visitFields(Plan &record, auto &visit) {

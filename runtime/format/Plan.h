@@ -45,6 +45,10 @@ enum class BufferKind : uint8_t {
   Logits,
   /// f32 [tokens, columns]: left by score entries. Large, so allocated on first use.
   Scores,
+  /// i32 [slots, draftRingSize]: drafted ids, from the host or from the drafter.
+  Drafts,
+  /// f32 [outputs, columns]: the logits that the drafter drew from.
+  DraftLogits,
 };
 
 /// How an attention kernel wants its work cut up; see `#plan.work_list` for the fields.
@@ -122,13 +126,28 @@ struct Entry {
   /// Entries with the same number add in the same order, and so give a token the same bits.
   uint32_t sumOrder = 0;
   std::vector<Launch> launches;
+  /// If it verifies or proposes drafts, the most that a sequence can have; see `#llm.entry`.
+  uint32_t drafts = 0;
+  bool proposes = false;
+  uint32_t lag = 0;
+  /// What the compiler expects a full step to take. Only its ratio to another entry's has a use.
+  uint64_t cost = 0;
+
+  bool verifies() const { return drafts > 0 && !proposes; }
 };
+
+/// No drafter is priced above this share of the model's smallest step. One that costs more seldom
+/// pays, and the compiler warns of it; whoever still names it wants it to draft.
+constexpr double dearestDrafter = 0.25;
 
 struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Kernel> kernels;
-  /// By rising capacity, among those that draw and among those that score.
+  /// By rising capacity, among those that draw, that score, that verify and that propose.
   std::vector<Entry> entries;
+
+  /// The most drafts that a sequence can have in a step.
+  int64_t mostDrafts() const { return entries.empty() ? 0 : entries.back().drafts; }
 };
 
 } // namespace diecast::format

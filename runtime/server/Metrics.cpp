@@ -40,6 +40,10 @@ std::string spellMetrics(const runtime::ServiceCounts &counts,
   add("", counts.cachedTokens);
   begin("generated_tokens_total", "counter", "New tokens.");
   add("", counts.newTokens);
+  begin("drafted_tokens_total", "counter", "Drafts that speculation has verified.");
+  add("", counts.draftedTokens);
+  begin("accepted_tokens_total", "counter", "Drafts that were accepted.");
+  add("", counts.acceptedTokens);
   begin("time_to_first_token_seconds", "histogram", "From joining the queue to the first token.");
   addHistogram(counts.firstToken);
   begin("time_to_last_token_seconds", "histogram", "From joining the queue to the end.");

@@ -1,6 +1,6 @@
 // RUN: diecast-opt %s --llm-specialize=context=64 --split-input-file --verify-diagnostics
 
-// expected-error @+1 {{a model is a module with one function, @forward}}
+// expected-error @+1 {{a model is a module with one function, @forward, or with that and its drafter, @draft}}
 module {
   func.func private @backward()
 }
@@ -77,4 +77,15 @@ func.func @forward(%ids: tensor<?xi32>) -> tensor<?x8xf32> {
   %b = llm.weight "w" : tensor<8xbf16>
   %0 = llm.splat 0.0 : tensor<?x8xf32>
   return %0 : tensor<?x8xf32>
+}
+
+// -----
+
+// expected-error @+1 {{and the features that the drafter takes}}
+func.func @forward(%ids: tensor<?xi32>) -> tensor<?x4xf32> {
+  %logits = llm.splat 0.0 : tensor<?x4xf32>
+  return %logits : tensor<?x4xf32>
+}
+func.func @draft(%ids: tensor<?xi32>, %x: tensor<?x4xf32>) -> (tensor<?x4xf32>, tensor<?x4xf32>) {
+  return %x, %x : tensor<?x4xf32>, tensor<?x4xf32>
 }

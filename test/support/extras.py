@@ -12,6 +12,8 @@ PACKAGES = {
     "optimum": ["optimum-onnx==0.1.0", "transformers==4.57.6", "accelerate==1.12.0"],
     "genai": ["onnxruntime-genai==0.18.0", "onnxruntime==1.31.1", "onnx-ir==1.1.0"],
     "clients": ["openai==3.51.0", "lm-eval[api]==0.4.13"],
+    # Without the pin, its torchvision would bring another PyTorch.
+    "speculators": ["speculators==0.9.0", "torch==2.10.*"],
     "quantizers": ["llmcompressor==0.15.0", "auto-round==0.16.1", "nvidia-modelopt==0.49.0"],
     # The first still writes groups in activation order, and the second zero points of 0.
     "old-quantizers": ["llmcompressor==0.10.0.4", "auto-round==0.10.2"],

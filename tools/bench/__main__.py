@@ -11,7 +11,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from . import generation, install, load, machine, position, pretrained, serving, speed
+from . import generation, install, load, machine, position, pretrained, serving, speculation, speed
 from .checkpoint import write_checkpoint
 from .engines import Checkpoint, Diecast, Engine, LlamaBench, LlamaCpp, Transformers, Work
 from .options import PEERS, parse
@@ -120,6 +120,14 @@ class Benchmark:
                 )
         return servers
 
+    def prepare_races(self) -> list[speculation.Race]:
+        options, races = self.options, []
+        given = (options.threads, LlamaCpp.name in options.engines)
+        for format in (format for format in speculation.FORMATS if format in options.formats):
+            with self.or_skip(f"speculation in {format}"):
+                races.append(speculation.Race(self.compiler, options.cache, format, *given))
+        return races
+
     def measure_position(self, artifact: Path) -> None:
         options, results = self.options, self.results
         near, far = map(self.work, options.position_prompts)
@@ -194,6 +202,7 @@ class Benchmark:
             engines = self.engines(pretrained.WINDOW, with_peers=False)
             artifacts = self.prepare(engines, model, options.formats)
         servers = self.prepare_servers(model) if model and "serving" in parts else []
+        races = self.prepare_races() if "speculation" in parts else []
         if options.prepare:
             return
 
@@ -226,6 +235,9 @@ class Benchmark:
             results.serving = serving.measure(
                 servers, options.requests, options.rounds, results.skipped
             )
+        for race in races:
+            with self.or_skip(f"speculation in {race.format}"):
+                results.speculation += race.run(options.rounds)
 
 
 def write_json(path: Path, value: object) -> None:

@@ -118,7 +118,17 @@ class Diecast(Engine):
     name = "diecast"
     formats = tuple(FORMATS)
 
-    def __init__(self, compiler: Path, context: int, batch: int = 1) -> None:
+    def __init__(
+        self,
+        compiler: Path,
+        context: int,
+        batch: int = 1,
+        label: str = "",
+        flags: Sequence[object] = (),
+    ) -> None:
+        """Artifacts with other `flags` need another `label`."""
+        self.label = label
+        self.flags = flags
         self.compiler = compiler
         self.batch = batch
         self.context = context
@@ -134,6 +144,7 @@ class Diecast(Engine):
             self.context,
             "--batch",
             self.batch,
+            *self.flags,
         ]
         if format != "bf16":
             quant, group = format.split("-")
@@ -143,7 +154,7 @@ class Diecast(Engine):
             run(self.compiler, "compile", checkpoint.folder, "-o", folder / "model", *options)
 
         built = self.compiler.stat().st_mtime_ns
-        name = f"diecast-{format}" + (f"-batch{self.batch}" if self.batch > 1 else "")
+        name = f"diecast-{format}{self.label}" + (f"-batch{self.batch}" if self.batch > 1 else "")
         return checkpoint.derive(name, make, options, built, processor()) / "model"
 
     def start(self, model: Path, work: Work, setting: Setting) -> Runner:

@@ -5,7 +5,7 @@ import http.client
 import json
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -52,10 +52,10 @@ def connect(port: int) -> contextlib.closing[http.client.HTTPConnection]:
     return contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_S))
 
 
-def ask(port: int, request: Request) -> Answer | None:
+def ask(port: int, request: Request, sampler: Mapping[str, float] | None = None) -> Answer | None:
     settings = {"max_tokens": request.new_tokens, "temperature": 0, "ignore_eos": True}
     streams = {"stream": True, "stream_options": {"include_usage": True}}
-    body = json.dumps({"prompt": request.prompt, **settings, **streams})
+    body = json.dumps({"prompt": request.prompt, **settings, **streams, **(sampler or {})})
     is_malformed = request.fault == "malformed"
     start = time.perf_counter()
     with connect(port) as connection:

@@ -15,7 +15,7 @@ from .workload import FORMATS, SHAPES
 
 PEERS = (LlamaCpp, OnnxRuntime, OpenVino, Transformers)
 ENGINES = [Diecast.name, *(peer.name for peer in PEERS)]
-PARTS = ["speed", "position", "generation", "startup", "quality", "serving"]
+PARTS = ["speed", "position", "generation", "startup", "quality", "serving", "speculation"]
 # A text travels as one argument of `tokenize`, and Linux limits those.
 TEXT_BYTES = 128 * 1024 - 1
 

@@ -21,14 +21,14 @@ STARTS = 15
 PROMPT = "The capital of France is"
 
 
-def download(cache: Path) -> Checkpoint:
+def download(cache: Path, name: str = MODEL) -> Checkpoint:
     from huggingface_hub import hf_hub_download
 
     try:
-        folder = [Path(hf_hub_download(MODEL, file)).parent for file in FILES.split()][-1]
+        folder = [Path(hf_hub_download(name, file)).parent for file in FILES.split()][-1]
     except Exception as error:
-        raise Unavailable(f"cannot download {MODEL}: {error}") from error
-    return Checkpoint(folder, cache / "models" / MODEL.partition("/")[2], key=folder.name)
+        raise Unavailable(f"cannot download {name}: {error}") from error
+    return Checkpoint(folder, cache / "models" / name.partition("/")[2], key=folder.name)
 
 
 def seconds_to_first_byte(*command: object) -> float:

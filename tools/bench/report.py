@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import mean, median, quantiles
 
-from . import load, pretrained
+from . import load, pretrained, speculation
 from .engines import Setting
 from .machine import Machine
 from .results import Results
@@ -170,6 +170,25 @@ def serving_section(results: Results) -> Iterator[str]:
     yield table(header, map(serving_row, results.serving))
 
 
+def speculation_section(results: Results) -> Iterator[str]:
+    yield f"## {speculation.MODEL}: speculation"
+    yield "Decoded tokens per second. A ratio is taken in each round."
+    plain = {
+        (row.format, row.prompt, row.temperature): row.tokens_per_s
+        for row in results.speculation
+        if (row.engine, row.drafter) == ("diecast", "none")
+    }
+
+    def cells(row: speculation.Speculated) -> list[str]:
+        pairs = zip(row.tokens_per_s, plain[row.format, row.prompt, row.temperature], strict=True)
+        ratios = spread([own / other for own, other in pairs], 2)
+        task = [row.format, row.prompt, f"{row.temperature:g}"]
+        return [*task, row.engine, row.drafter, spread(row.tokens_per_s, 1), ratios]
+
+    header = ["Format", "Prompt", "Temperature", "Engine", "Drafter", "Decode"]
+    yield table([*header, "To Diecast without drafts"], map(cells, results.speculation))
+
+
 def markdown(results: Results) -> str:
     blocks = ["# Benchmark results", f"`{results.command}`"]
     if results.machine:
@@ -186,6 +205,8 @@ def markdown(results: Results) -> str:
         blocks += quality_section(results)
     if results.serving:
         blocks += serving_section(results)
+    if results.speculation:
+        blocks += speculation_section(results)
     if results.versions:
         blocks += ["## Versions", table(["Engine", "Version"], results.versions.items())]
     if results.skipped:

@@ -7,6 +7,7 @@ from .generation import SecondTurn
 from .machine import Machine
 from .position import PositionCost
 from .serving import Served
+from .speculation import Speculated
 from .speed import Series, rates
 from .workload import FORMATS, Config, cache_bytes, prefill_operations, weight_bytes
 
@@ -41,6 +42,7 @@ class Results:
     quality: list[Quality] = field(default_factory=list)
     serving_format: str = ""
     serving: list[Served] = field(default_factory=list)
+    speculation: list[Speculated] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
 
     def peak(self, kind: str) -> float:

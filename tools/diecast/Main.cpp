@@ -101,6 +101,10 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
   choice("--quant", options.quant, quantNames, "Quantize the matrices; fp8 is for the H100 only");
   choice("--group-size", options.groupSize, {"32", "64", "128", "channel"},
          "The quantized weights that share a scale (default: 32, or channel for fp8)");
+  text("--draft", options.draft, "lookup|MODEL|none",
+       "Speculate: from the sequence's own text, or with a draft model or an EAGLE-3 head");
+  number("--draft-tokens", options.draftTokens, 1, diecast::format::draftsLimit,
+         "The most drafts of a sequence in a step (default: 7)");
   number("--random-weights", options.randomWeightsSeed, 0, UINT64_MAX,
          "Read and write no weights: the executable makes its own. MODEL may be a config file")
       ->type_name("SEED");

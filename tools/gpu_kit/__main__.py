@@ -24,11 +24,11 @@ def main() -> int:
     from .calibration import CALIBRATIONS
     from .models import MODELS
     from .serving import SERVED
-    from .shapes import QUANTIZED, TUNED, split_name
+    from .shapes import DRAFTED, QUANTIZED, TUNED, split_name
 
     shapes = SHAPES | {name: SHAPES[split_name(name)[0]] for name in QUANTIZED}
     try:
-        pack(output, BUILD / "bin/diecast", MODELS, shapes, CALIBRATIONS, TUNED, SERVED)
+        pack(output, BUILD / "bin/diecast", MODELS, shapes, CALIBRATIONS, TUNED, SERVED, DRAFTED)
     except (Failed, AssertionError, OSError) as error:
         note(f"error: {error}")
         return 1

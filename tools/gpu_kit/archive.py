@@ -17,7 +17,7 @@ from .calibration import Calibration, pack_calibration
 from .card.support import Failed, note
 from .models import TinyModel, batch_series, pack_model
 from .serving import Workload, pack_serving
-from .shapes import pack_shape, split_name
+from .shapes import pack_drafting, pack_shape, split_name
 from .tuning import pack_candidates
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -76,8 +76,9 @@ def pack(
     calibrations: Mapping[str, Calibration],
     tuned: Sequence[str],
     served: Mapping[str, Mapping[str, Workload]],
+    drafted: Sequence[str],
 ) -> None:
-    """`output` appears whole or not at all. `tuned` and `served` name some of the shapes."""
+    """`output` appears whole or not at all. The last three arguments name some of the shapes."""
     with tempfile.TemporaryDirectory(dir=output.parent) as temporary:
         kit = Path(temporary, NAME).resolve()
         copy_sources(kit)
@@ -86,6 +87,7 @@ def pack(
             "shapes": {},
             "serving": {},
             "tuning": {},
+            "drafted": list(drafted),
         }
         manifest |= {"batches": batch_series(models), "truncations": record_truncations()}
         (kit / "models").mkdir()
@@ -98,6 +100,9 @@ def pack(
         for name, workloads in served.items():
             note(f"packing the serving workloads of {name}")
             manifest["serving"][name] = pack_serving(diecast, workloads, kit / "shapes" / name)
+        for name in drafted:
+            note(f"packing {name} with a drafting head")
+            pack_drafting(diecast, shapes[name], kit / "shapes" / name)
         for name in tuned:
             note(f"packing the candidates of {name}")
             folder, quant = kit / "tuning" / name, split_name(name)[1]

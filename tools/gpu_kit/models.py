@@ -4,12 +4,13 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from tools.common.accuracy import BIASED, GROUPS, VARIANTS, sizes
 from tools.common.dequantized import reference_for, write_dequantized
+from tools.common.eagle import write_head
 from tools.common.families import FAMILIES
 from tools.common.fp8_cache import with_e4m3_cache
 from tools.common.models import logits_of, random_ids, read_tensors, write_model, write_tensors
@@ -44,6 +45,7 @@ class TinyModel:
     stored_as: dict[str, Any] | None = None
     """The `quantization_config` of a checkpoint that is quantized already."""
     kv_dtype: str = "auto"
+    draft: Literal["none", "lookup", "itself", "head"] = "none"
 
 
 # A schedule for two SMs takes the tiles and clusters that a full-size model gets on 132.
@@ -57,6 +59,7 @@ FIVE_PAGES = ("--context", 320)
 LONG_AND_SHORT = Batching(4, (5, 4100, 30, 1030, 1))
 SHORT_PROMPTS = (1, 2, 3, 5, 1, 4, 2)
 TWO_GROUPS = Batching(12, (3, 40, 1, 17, 9))
+DRAFTING = Batching(3, (125, 58, 1, 250), ("speculation",))
 SQUARE = {"tokens": 128, "cluster": 4, "blocks": 4, "stages": 2}
 # The first four also run under the sanitizer's slow tools.
 MODELS = {
@@ -120,6 +123,18 @@ MODELS = {
         quant="fp8",
         batch=TWO_GROUPS,
     ),
+    "draft_lookup": TinyModel(
+        FAMILIES["gemma3"] | SMALL, 200, FIVE_PAGES, batch=DRAFTING, draft="lookup"
+    ),
+    "draft_model_int4": TinyModel(
+        sizes(128, 1024, 96, 2, 1, head=64),
+        70,
+        FIVE_PAGES,
+        quant="int4",
+        batch=DRAFTING,
+        draft="itself",
+    ),
+    "draft_head": TinyModel(SMALL, 70, FIVE_PAGES, batch=DRAFTING, draft="head"),
     "batch_1024": TinyModel(SMALL, batch=Batching(1024, SHORT_PROMPTS, ("sampling",))),
     "batch_256_fp8": TinyModel(
         sizes(256, 256, 96, 2, 1, head=128), quant="fp8", batch=Batching(256, SHORT_PROMPTS)
@@ -143,7 +158,11 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
         stored = folder
         if model.stored_as:
             stored, folder = write_quantized(folder, Path(temporary), model.stored_as)
-        given = [stored, *flags, *model.flags]
+        head = Path(temporary, "head")
+        if model.draft == "head":
+            write_head(head, folder, eagle_aux_hidden_state_layer_ids=[0, 1, 1])
+        draft = {"itself": stored, "head": head}.get(model.draft, model.draft)
+        given = [stored, *flags, *model.flags, "--draft", draft]
         if model.pins:
             pin_schedules(diecast, given, model.pins, tuning := Path(temporary, "tuning.json"))
             given += ["--tuning", tuning]

@@ -10,6 +10,7 @@ from tools.common.programs import run
 CONTEXTS = {"ladder-42b": 256}
 QUANTIZED = ("llama-3.1-8b+int4", "llama-3.1-8b+fp8")
 TUNED = ("llama-3.2-1b", "llama-3.1-8b", "llama-3.1-8b+int4")
+DRAFTED = ("llama-3.1-8b",)
 ARCHITECTURES = {"llama": "LlamaForCausalLM", "qwen3": "Qwen3ForCausalLM"}
 
 
@@ -52,3 +53,16 @@ def pack_shape(diecast: Path, config: dict[str, Any], folder: Path) -> dict[str,
         "weight_bytes": info["weight_bytes"],
         "workloads": workloads(folder.name, info["context"]),
     }
+
+
+def pack_drafting(diecast: Path, config: dict[str, Any], folder: Path) -> None:
+    """Adds an executable with an EAGLE-3 head of the usual sizes to a packed shape."""
+    layers = config["num_hidden_layers"]
+    head = portable(config) | {
+        "num_hidden_layers": 1,
+        "draft_vocab_size": min(config["vocab_size"], 32000),
+        "eagle_aux_hidden_state_layer_ids": [min(2, layers - 1), layers // 2, max(layers - 3, 0)],
+    }
+    (folder / "head.json").write_text(json.dumps(head, indent=1))
+    model = (folder, "--random-weights", 0, "--draft", folder / "head.json")
+    run(diecast, "compile", *model, "-o", folder / "drafting")

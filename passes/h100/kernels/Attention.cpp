@@ -172,6 +172,9 @@ private:
   /// The rest of a page may hold anything, and a weight of 0 does not hide a NaN.
   void clearUnwritten(Value values, Value firstKey) {
     Value written = b.sub(endKey, firstKey);
+    // The host knows a position only to within the drafts, so a whole page may be past the end.
+    if (b.buffers.entry().getDrafts() > 0)
+      written = b.max(written, 0);
     b.when(b.less(written, schedule.getKeys()),
            [&] { b.create<tile::ClearRowsOp>(values, written); });
   }

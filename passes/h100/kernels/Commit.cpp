@@ -1,9 +1,11 @@
 // The kernel that ends a draw. Several blocks share a row's pass over the vocabulary, and the last
-// to finish draws. A draw that needs no such pass is left to the first.
+// to finish draws. A draw that needs no such pass is left to the first. Another kernel may then
+// accept drafts.
 
 #include "passes/kernel/Commit.h"
 
 #include "passes/h100/kernels/Kernels.h"
+#include "passes/kernel/Drafts.h"
 #include "passes/kernel/Draw.h"
 #include "passes/kernel/Summary.h"
 #include "passes/support/Tensors.h"
@@ -70,6 +72,15 @@ KernelCall emitCommit(llm::CommitOp op, Buffers &buffers) {
     commitDraw(team, op, row);
   });
   return b.finish(rows, parts);
+}
+
+KernelCall emitAccept(llm::CommitOp op, Buffers &buffers) {
+  auto layout = tile::LayoutAttr::get(op.getContext(), 1, tile::warpSize, 1, 1, 1);
+  KernelBuilder b(op, buffers, "accept", layout.getWarps());
+  Value first = b.mul(b.blockIndex(0), tile::warpSize);
+  b.forEach({b.tileType(tile::warpSize, 1, layout), b.sub(b.stepOutputs(), first)}, {},
+            [&](KernelBuilder::Element at) { acceptDrafts(b, op, b.add(first, at.row)); });
+  return b.finish(llvm::divideCeilSigned(tokenCapacity(op.getLogits()), tile::warpSize));
 }
 
 } // namespace diecast

@@ -42,8 +42,12 @@ FailureOr<KernelCall> emitKernel(llm::KernelOpInterface kernel, int64_t smCount,
   for (OpResult result : op->getResults())
     if (!storesSideOutputs(kernel, result))
       return op->emitError("its kernel cannot store these side outputs");
-  if (auto commit = dyn_cast<llm::CommitOp>(op))
-    return emitCommit(commit, buffers);
+  if (auto commit = dyn_cast<llm::CommitOp>(op)) {
+    if (!buffers.entry().verifies())
+      return emitCommit(commit, buffers);
+    entry.launch(emitCommit(commit, buffers), describeWork(op->getContext(), {.tiles = 1}));
+    return emitAccept(commit, buffers);
+  }
   if (auto append = dyn_cast<llm::AppendE4M3Op>(op))
     return emitAppendE4M3(append, buffers);
   Attribute schedule = kernel.getSchedule();

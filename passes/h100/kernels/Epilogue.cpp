@@ -155,7 +155,7 @@ void TileEpilogue::draw(Span span, Value sums) {
         return logit;
       });
   auto adjust = [&](Value token, Value index, ValueRange logit) {
-    return KernelBuilder::Values{adjustLogit(b, output, token, index, logit[0])};
+    return KernelBuilder::Values{adjustLogit(b, token, index, logit[0])};
   };
   KernelBuilder::Values adjusted = b.branch(
       isAdjusted, [&] { return mapElements(span, logits, adjust); }, [&] { return logits; });

@@ -12,6 +12,8 @@ KernelCall emitAttention(llm::AttentionOp op, tile::AttentionScheduleAttr schedu
                          Buffers &buffers);
 KernelCall emitAppendE4M3(llm::AppendE4M3Op op, Buffers &buffers);
 KernelCall emitCommit(llm::CommitOp op, Buffers &buffers);
+/// Follows the commit in an entry that verifies drafts.
+KernelCall emitAccept(llm::CommitOp op, Buffers &buffers);
 
 /// The buffers of a matmul's input in e4m3: two numbers to a word, and a scale for each token.
 struct RoundedInput {

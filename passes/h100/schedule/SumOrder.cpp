@@ -48,7 +48,9 @@ void numberSumOrders(ModuleOp module) {
           sums.push_back(describeSums(op));
       int64_t own =
           numbers.try_emplace(Builder(module).getArrayAttr(sums), numbers.size()).first->second;
-      int64_t number = byCapacity.try_emplace(entry.getTokens(), own).first->second;
+      int64_t number = entry.getDrafts() > 0
+                           ? own
+                           : byCapacity.try_emplace(entry.getTokens(), own).first->second;
       function->setAttr(plan::sumOrderKey, Builder(module).getI64IntegerAttr(number));
     }
   }

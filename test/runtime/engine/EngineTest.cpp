@@ -75,7 +75,7 @@ TEST_F(EngineTest, KeepsToTheTokenLimitAndTheContext) {
 }
 
 TEST_F(EngineTest, AStepQueuedBeforeACancelDoesNotReachTheNextPrompt) {
-  for (size_t count = 1; count <= format::resultRingSize + 1; ++count) {
+  for (size_t count = 1; count <= format::resultRingSteps + 1; ++count) {
     EXPECT_EQ(generate(promptOf(60), {}, count),
               Outcome(continuationOf(promptOf(60), count), Finish::Cancelled));
     EXPECT_EQ(generate(promptOf(70), {.maxTokens = 3}).first, continuationOf(promptOf(70), 3));

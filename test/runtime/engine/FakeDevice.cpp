@@ -47,7 +47,7 @@ format::Plan toyPlan(int32_t window) {
   plan.buffers.back().window = window;
   addWords(BufferKind::History, toySlots, toyColumns);
   addWords(BufferKind::Biases, toySlots, toyColumns);
-  add(BufferKind::Results, sizeof(format::StepResult) * toySlots * format::resultRingSize);
+  add(BufferKind::Results, sizeof(format::StepResult) * toySlots * format::resultRingSteps);
   addWords(BufferKind::Logits, toySlots, toyColumns);
   add(BufferKind::Scores, 128 * toyColumns * sizeof(float), 128, toyColumns);
 
@@ -185,11 +185,11 @@ void FakeDevice::execute(const Prepared &program, runtime::Phase phase) {
     format::SequenceState &state = states[outputs[row].slot];
     int32_t drawn = writeLogits(BufferKind::Logits, row, token);
     at(BufferKind::Results,
-       format::StepResult{})[token.slot * format::resultRingSize + state.resultIndex]
+       format::StepResult{})[token.slot * format::resultRingSteps + state.resultIndex]
         .token = drawn;
     state.position = positionOf(token) + 1;
     state.token = std::max(drawn, 0);
-    state.resultIndex = (state.resultIndex + 1) % format::resultRingSize;
+    state.resultIndex = (state.resultIndex + 1) % format::resultRingSteps;
     ++state.draws;
   }
 }

@@ -21,6 +21,14 @@ struct RigSettings {
   /// How many steps are queued before the oldest one's results are taken.
   size_t lookAhead = 1;
   runtime::SchedulerOptions options = {};
+
+  /// With drafts, entries of these capacities verify. A row costs a tenth of a step.
+  uint32_t drafts = 0;
+  std::vector<uint32_t> verifying = {8};
+  /// If set, the plan has a drafter, which costs a tenth of the model. Otherwise lookup drafts.
+  std::optional<uint32_t> drafterLag = {};
+  /// The rig decides which drafts are right, whoever made them.
+  uint64_t percentRight = 70;
 };
 
 class SchedulerRig {
@@ -52,13 +60,18 @@ public:
 private:
   struct Slot {
     std::vector<int32_t> ids;
-    int32_t drawn = 0;
     /// By window.
     std::map<int64_t, std::map<int64_t, int32_t>> tables;
+    /// Of the token that it drew last. During a step, `ids` go on with its drafts.
+    int64_t position = 0;
   };
 
   void checkLimits(const runtime::Step &step) const;
-  std::vector<format::StepResult> play(const runtime::Step &step);
+  std::vector<format::StepResult> play(runtime::Step step);
+  void takeHeldIds(runtime::Segment &segment);
+  void playDrafter(const runtime::Step &step);
+  void draw(const runtime::Segment &segment, bool isNumber,
+            std::vector<format::StepResult> &results);
   void write(const runtime::Segment &segment, std::set<std::pair<int64_t, int32_t>> &written);
   /// False if the segment sees a NaN.
   bool read(const runtime::Segment &segment);
@@ -70,6 +83,8 @@ private:
   std::vector<Slot> slots;
   /// By window, the hash of the prefix at each position of each page.
   std::map<int64_t, std::vector<uint64_t>> memory;
+  /// The same for the drafter's caches.
+  std::vector<uint64_t> draftMemory;
   std::deque<std::vector<format::StepResult>> due;
 };
 

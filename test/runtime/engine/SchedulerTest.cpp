@@ -7,6 +7,7 @@
 namespace diecast::test {
 namespace {
 
+using runtime::Drafting;
 using runtime::Finish;
 using RigHandle = SchedulerRig::Handle;
 
@@ -63,6 +64,20 @@ void submitAtRandom(SchedulerRig &rig, std::mt19937 &random, std::vector<RigHand
     all.push_back(rig.scheduler->submit(prompt, sampling, origin));
 }
 
+void loadAtRandom(SchedulerRig &rig, std::mt19937 &random, std::vector<RigHandle> &all) {
+  for (int turn = 0; turn < 600 && !testing::Test::HasFailure(); ++turn) {
+    if (rig.scheduler->waitingCount() < 4 && random() % 5 == 0)
+      submitAtRandom(rig, random, all);
+    if (!all.empty() && random() % 20 == 0)
+      rig.scheduler->cancel(*all[all.size() - 1 - random() % std::min<size_t>(all.size(), 9)]);
+    if (random() % 30 == 0)
+      rig.scribbleOnUnusedPages();
+    rig.advance();
+  }
+  rig.drain();
+  rig.expectNoPageInUse();
+}
+
 TEST(SchedulerTest, UnderRandomLoadEveryRequestEndsRightAndNoPageLeaksOrIsReadOnceFreed) {
   uint64_t preemptions = 0;
   size_t cached = 0;
@@ -71,17 +86,7 @@ TEST(SchedulerTest, UnderRandomLoadEveryRequestEndsRightAndNoPageLeaksOrIsReadOn
     std::mt19937 random(seed);
     SchedulerRig rig(randomSettings(random));
     std::vector<RigHandle> all;
-    for (int turn = 0; turn < 600 && !HasFailure(); ++turn) {
-      if (rig.scheduler->waitingCount() < 4 && random() % 5 == 0)
-        submitAtRandom(rig, random, all);
-      if (!all.empty() && random() % 20 == 0)
-        rig.scheduler->cancel(*all[all.size() - 1 - random() % std::min<size_t>(all.size(), 9)]);
-      if (random() % 30 == 0)
-        rig.scribbleOnUnusedPages();
-      rig.advance();
-    }
-    rig.drain();
-    rig.expectNoPageInUse();
+    loadAtRandom(rig, random, all);
     for (const RigHandle &sequence : all) {
       expectRightAnswer(*sequence);
       EXPECT_TRUE(rig.settings.options.reusesPrefixes || sequence->cachedTokens == 0);
@@ -91,6 +96,90 @@ TEST(SchedulerTest, UnderRandomLoadEveryRequestEndsRightAndNoPageLeaksOrIsReadOn
   }
   EXPECT_GT(preemptions, 500U);
   EXPECT_GT(cached, 50'000U);
+}
+
+TEST(SchedulerTest, TheSameHoldsWithEachDrafter) {
+  runtime::SchedulerStats totals;
+  for (uint32_t seed = 0; seed < 90 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    RigSettings settings = randomSettings(random);
+    settings.drafts = 1 + random() % 7;
+    settings.verifying = {16};
+    settings.percentRight = std::array{20, 80, 100}[random() % 3];
+    settings.options.drafting = random() % 4 == 0 ? Drafting::Adaptive : Drafting::Always;
+    if (seed % 3 != 0)
+      settings.drafterLag = seed % 3 - 1;
+    if (settings.drafterLag && settings.windows.front() != 0)
+      settings.windows.push_back(0);
+    SchedulerRig rig(settings);
+    std::vector<RigHandle> all;
+    loadAtRandom(rig, random, all);
+    for (const RigHandle &sequence : all)
+      expectRightAnswer(*sequence);
+    totals.preemptions += rig.scheduler->stats().preemptions;
+    totals.draftedTokens += rig.scheduler->stats().draftedTokens;
+    totals.acceptedTokens += rig.scheduler->stats().acceptedTokens;
+  }
+  EXPECT_GT(totals.preemptions, 300U);
+  EXPECT_GT(totals.acceptedTokens, 20'000U);
+  EXPECT_GT(totals.draftedTokens - totals.acceptedTokens, 20'000U);
+}
+
+/// What the steps of some sequences cost, the drafter's among them.
+double costOfDecoding(int32_t sequences, uint64_t percentRight, Drafting drafting) {
+  SchedulerRig rig({.batch = 32,
+                    .entries = {{1, 0}, {4, 0}, {32, 0}},
+                    .options = {.prefillsFirst = true, .drafting = drafting},
+                    .drafts = 7,
+                    .verifying = {2, 4, 8, 16},
+                    .drafterLag = 0,
+                    .percentRight = percentRight});
+  for (int32_t kind = 0; kind < sequences; ++kind)
+    rig.scheduler->submit(textOf(20, kind), exactly(500));
+  uint64_t cost = 0;
+  while (!rig.isIdle())
+    if (std::optional<runtime::Step> step = rig.advance()) {
+      cost += step->entry->cost;
+      for (const runtime::Step &each : step->drafting)
+        cost += each.entry->cost;
+    }
+  return static_cast<double>(cost);
+}
+
+TEST(SchedulerTest, TheNumberOfDraftsFollowsAcceptanceAndLoad) {
+  auto gain = [](int32_t sequences, uint64_t percentRight, Drafting drafting = Drafting::Adaptive) {
+    return costOfDecoding(sequences, percentRight, Drafting::Never) /
+           costOfDecoding(sequences, percentRight, drafting);
+  };
+  EXPECT_GT(gain(1, 100), 2.7);
+  EXPECT_GT(gain(1, 60), 1.2);
+  EXPECT_LT(gain(1, 0, Drafting::Always), 0.5);
+  EXPECT_GT(gain(1, 0), 0.97);
+  EXPECT_GT(gain(4, 0), 0.97);
+  EXPECT_EQ(gain(32, 100), 1);
+}
+
+TEST(SchedulerTest, DraftsKeepGeneratedTokensToOneEntryAndToOneRowOfBiases) {
+  for (Drafting drafting : {Drafting::Never, Drafting::Always}) {
+    SchedulerRig rig({.entries = {{1, 0}, {4, 1}, {64, 2}, {128, 2}},
+                      .options = {.drafting = drafting},
+                      .drafts = 7,
+                      .drafterLag = 0});
+    runtime::Sampling sampling = exactly(100);
+    sampling.suppressions = {{{}, 30}};
+    for (int32_t kind = 0; kind < 3; ++kind)
+      rig.scheduler->submit(textOf(5 + 50 * kind, kind), sampling);
+    while (!rig.isIdle())
+      if (std::optional<runtime::Step> step = rig.advance())
+        for (const runtime::Segment &segment : step->segments) {
+          ASSERT_TRUE(step->hasFixedSplits);
+          ASSERT_EQ(step->entry->verifies(), segment.position >= segment.promptTokens);
+          int64_t draw = segment.position + 1 - segment.promptTokens;
+          ASSERT_EQ(draw < 30, draw + segment.slack + segment.drafts < 30);
+        }
+    EXPECT_EQ(rig.scheduler->stats().acceptedTokens > 100, drafting == Drafting::Always);
+  }
 }
 
 TEST(SchedulerTest, BatchInvarianceKeepsPromptsAndGeneratedTokensToOneSumOrderEach) {

@@ -95,6 +95,7 @@ def archive(diecast, tmp_path_factory):
         {name: CALIBRATIONS[name] for name in CALIBRATED},
         [SHAPE],
         {SHAPE: {"8_6": Workload(8, 6, batch=3, context=64, seconds=60)}},
+        [SHAPE],
     )
     assert os.listdir(archive.parent) == [archive.name]
     return archive

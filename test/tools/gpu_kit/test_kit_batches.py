@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from gpu_kit.conftest import wrap
+from gpu_kit.conftest import SHAPE, wrap
 from support.marks import long
 
 # For an artifact's wrapper. It runs an edit on the answers of each `generate` from a file.
@@ -50,6 +50,20 @@ def test_a_fault_in_a_batch_fails(fast, series, edit, words):
     kit = fast.copied()
     wrap(kit.folder / "models/mixed", EDIT.format(edit))
     assert words in failure_of(kit, f"1/{series}/mixed")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (f'if "--no-draft" in sys.argv: {ONE_ULP.format(2)}', "speculation changes 1 of 5 answers"),
+        ('stats["accepted_tokens"] = 0', "drafts was accepted"),
+    ],
+)
+def test_a_fault_in_speculation_fails(fast, edit, words):
+    kit = fast.copied()
+    wrap(kit.folder / "shapes" / SHAPE / "drafting", EDIT.format(edit))
+    assert words in failure_of(kit, f"3/same_answers/{SHAPE}/drafting")
 
 
 @pytest.mark.long

@@ -14,7 +14,7 @@ from tools.common.shapes import SHAPES
 from tools.gpu_kit.card import jobs, main, plan, results
 from tools.gpu_kit.models import MODELS, batch_series
 from tools.gpu_kit.serving import SERVED
-from tools.gpu_kit.shapes import QUANTIZED, TUNED, workloads
+from tools.gpu_kit.shapes import DRAFTED, QUANTIZED, TUNED, workloads
 
 # A job's limit grows with the weights, so each shape here fills an H100.
 MANIFEST = {
@@ -31,6 +31,7 @@ MANIFEST = {
         for name, workloads in SERVED.items()
     },
     "tuning": dict.fromkeys(TUNED),
+    "drafted": DRAFTED,
 }
 AUTOTUNE = ("--max-autotune", "ladder-42b")
 COMMANDS = ["", "1", "2", "3", "4", "5", "1 2 3", "4 5", "1 2 3 4 5", "5 4 3"]

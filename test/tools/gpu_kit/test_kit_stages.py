@@ -113,6 +113,8 @@ def test_stage_3_on_a_mock(mocked):
         f"3/pdl_on/{SHAPE}/standard",
         f"3/same_answers/{SHAPE}/8_6",
         f"3/serving/{SHAPE}/8_6",
+        f"3/same_answers/{SHAPE}/drafting",
+        f"3/speculation/{SHAPE}",
         f"3/pdl_on/{SHAPE}/plain",
         *(f"3/{series}/{SHAPE}/standard" for series in ("kernels", "pdl_off", "same_bits")),
         f"3/carve_outs/{SHAPE}",
@@ -166,6 +168,7 @@ def test_the_simulator_gives_no_speeds(simulated):
     assert "tokens/s" not in simulated.run(3, status=1).stdout
     assert having_status(simulated, "passed") == [
         f"3/same_answers/{SHAPE}/8_6",
+        f"3/same_answers/{SHAPE}/drafting",
         f"3/same_bits/{SHAPE}/standard",
     ]
 

@@ -16,7 +16,7 @@ Answer = dict[str, Any]
 NO_REUSE = "--no-prefix-reuse"
 
 
-def generate_together(
+def generate_all(
     artifact: Path, lines: Sequence[Line], *flags: object, under: Sequence[object] = ()
 ) -> tuple[list[Answer], Figures]:
     """The answers, and the scheduler's statistics."""
@@ -26,9 +26,16 @@ def generate_together(
         given = ("--prompts", prompts, "--ignore-eos", "--stats", stats, *flags)
         output = run_artifact(*under, artifact, "generate", *given)
         figures = json.loads(stats.read_text())
+    return [json.loads(line) for line in output.splitlines()], figures
+
+
+def generate_together(
+    artifact: Path, lines: Sequence[Line], *flags: object, under: Sequence[object] = ()
+) -> tuple[list[Answer], Figures]:
+    answers, figures = generate_all(artifact, lines, *flags, under=under)
     if figures["most_running"] < 2:
         raise Failed("no two sequences ran together")
-    return [json.loads(line) for line in output.splitlines()], figures
+    return answers, figures
 
 
 def generate_alone(artifact: Path, lines: Sequence[Line]) -> list[Answer]:

@@ -22,6 +22,9 @@ def correctness(manifest: Manifest) -> Iterator[Job]:
             yield Job(f"1/sampling/{model}", "sampling.check_sampling", [f"models/{model}"], 40)
         if "preemption" in series:
             yield Job(f"1/preemption/{model}", "batches.check_preemption", [model], 40)
+        if "speculation" in series:
+            path = f"models/{model}"
+            yield Job(f"1/speculation/{model}", "speculation.check_speculation", [path], 40)
     for case in manifest["calibration"]:
         yield Job(f"1/calibration/{case['name']}", "calibration.replay", [case["file"]], 15, "cuda")
     for index, model in enumerate(models):
@@ -50,6 +53,14 @@ def serving(manifest: Manifest) -> Iterator[Job]:
             yield Job(job, "speed.serve", [name, kind, *sizes], workload["seconds"])
 
 
+def speculation(manifest: Manifest) -> Iterator[Job]:
+    for name in manifest["drafted"]:
+        path = f"shapes/{name}/drafting"
+        yield Job(f"3/same_answers/{name}/drafting", "speculation.check_speculation", [path], 60)
+        arguments = [name, *manifest["shapes"][name]["workloads"]["standard"]]
+        yield Job(f"3/speculation/{name}", "speculation.time_rounds", arguments, 90)
+
+
 def carve_outs(manifest: Manifest) -> Iterator[Job]:
     for name, shape in manifest["shapes"].items():
         arguments = [name, *shape["workloads"]["standard"]]
@@ -68,6 +79,7 @@ def speed(manifest: Manifest) -> Iterator[Job]:
 
     yield from for_each_shape("pdl_on", "standard", "speed.bench", True)
     yield from serving(manifest)
+    yield from speculation(manifest)
     yield from for_each_shape("pdl_on", "plain", "speed.bench", True)
     yield from for_each_shape("kernels", "standard", "speed.time_kernels")
     yield from for_each_shape("pdl_on", "long_prompt", "speed.bench", True)

@@ -91,6 +91,15 @@ def serving(outcomes: Outcomes) -> str:
     return aligned(["serving", "at once", "tokens/s", *titles, "preemptions"], rows)
 
 
+def speculation(outcomes: Outcomes) -> str:
+    kinds = {"plain": "no head", "no_draft": "--no-draft", "all_accepted": "all drafts accepted"}
+    rows = [
+        [shape, *(f"{figures[f'{kind}_tokens_per_s']:.1f}" for kind in kinds)]
+        for (shape,), figures in passed(outcomes, "3/speculation")
+    ]
+    return aligned(["speculation, tokens/s", *kinds.values()], rows)
+
+
 def carve_outs(outcomes: Outcomes) -> str:
     found = {shape: by_size for (shape,), by_size in passed(outcomes, "3/carve_outs")}
     rows = [
@@ -134,6 +143,7 @@ def render(content: dict[str, Any]) -> str:
         *(comparison(outcomes, *compared) for compared in COMPARISONS),
         carve_outs(outcomes),
         serving(outcomes),
+        speculation(outcomes),
         summary(outcomes),
         remarks(outcomes),
     ]
