@@ -124,9 +124,11 @@ private:
   template <typename Access>
   Value laneAddresses(Access op) {
     Value row = isSame(op.getRow()) ? first(op.getRow()) : vector(op.getRow());
-    // Offsets that are all zero fold away.
-    Value addresses = b.address(op.getBuffer(), row, vector(op.getColumn()));
-    return isa<VectorType>(addresses.getType()) ? addresses : b.splat(addresses);
+    Value column = vector(op.getColumn());
+    // A column of 0 would fold away, and leave one address for all lanes.
+    if (isSame(op.getRow()) && matchPattern(column, m_Zero()))
+      column = b.splat(b.opaque(0));
+    return b.address(op.getBuffer(), row, column);
   }
 
   Value laneMask(Value condition) {

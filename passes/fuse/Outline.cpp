@@ -231,18 +231,6 @@ Value outline(ScalarBuilder &b, Operation *op) {
       });
 }
 
-/// Stores a function's second result as soon as it is known. The commit moves the positions on, and
-/// so must stay last.
-void keepFeatures(func::ReturnOp exit) {
-  if (exit.getNumOperands() < 2)
-    return;
-  Value features = exit.getOperand(1);
-  ScalarBuilder b(features.getLoc(), exit.getContext());
-  b.setInsertionPointAfterValue(features);
-  exit.setOperand(
-      1, buildCopy(b, features.getType(), features, llm::FeaturesAttr::get(b.getContext())));
-}
-
 bool staysAsItIs(Operation *op) {
   auto reshape = dyn_cast<llm::ReshapeOp>(op);
   return (reshape && isAlias(reshape)) ||
@@ -290,8 +278,6 @@ struct OutlinePass : impl::OutlineBase<OutlinePass> {
     eraseDeadOps(block);
     if (llvm::any_of(block, [](Operation &op) { return failed(checkSupported(op)); }))
       return signalPassFailure();
-
-    keepFeatures(cast<func::ReturnOp>(block.getTerminator()));
 
     // Users come first, so that the ops they compute in place are dead when their turn comes.
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {

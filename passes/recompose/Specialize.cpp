@@ -91,6 +91,18 @@ Value outputsOf(ScalarBuilder &b, Value tensor, int64_t capacity, IRMapping &kno
   return outputs;
 }
 
+/// Stores a function's second result as soon as it is known. The commit moves the positions on, and
+/// so must stay last.
+void keepFeatures(Operation *exit) {
+  if (exit->getNumOperands() < 2)
+    return;
+  Value features = exit->getOperand(1);
+  ScalarBuilder b(features.getLoc(), exit->getContext());
+  b.setInsertionPointAfterValue(features);
+  exit->setOperand(
+      1, buildCopy(b, features.getType(), features, llm::FeaturesAttr::get(b.getContext())));
+}
+
 struct SpecializePass : impl::SpecializeBase<SpecializePass> {
   using SpecializeBase::SpecializeBase;
 
@@ -106,10 +118,10 @@ struct SpecializePass : impl::SpecializeBase<SpecializePass> {
     auto entry = cast<func::FuncOp>(b.clone(*model));
     entry.setName((stem + Twine(step.getTokens())).str());
     entry->setAttr(llm::EntryAttr::key, step);
-    if (step.getScores())
-      return;
-
     Operation *exit = entry.front().getTerminator();
+    if (step.getScores())
+      return keepFeatures(exit);
+
     b.setInsertionPoint(exit);
     IRMapping known;
     // The model keeps the features of every token, and a drafter those of its outputs.
@@ -117,6 +129,7 @@ struct SpecializePass : impl::SpecializeBase<SpecializePass> {
       for (OpOperand &result : exit->getOpOperands())
         if (result.getOperandNumber() == 0 || step.getProposes())
           result.set(outputsOf(b, result.get(), step.getOutputs(), known));
+    keepFeatures(exit);
     Value logits = exit->getOperand(0);
     int64_t vocabulary = llm::shapeOf(logits)[1];
     int64_t named = tokenCount == 0 || entry->hasAttr(llm::tokenIdsKey)

@@ -113,7 +113,7 @@ def test_drafts_change_nothing_in_a_batch_or_under_preemption(
     assert 10 < stats["accepted_tokens"] < stats["drafted_tokens"]
     assert stats["steps"] < plain["steps"]
 
-    crowd = [line | {"ids": line["ids"][:60]} for line in lines[2:]]
+    crowd = [line | {"ids": (line["ids"] * 58)[:58], "min_tokens": 12} for line in lines[2:]]
     expected = artifact.answers(crowd, NO_REUSE, NEVER)
     answers, stats = with_stats(artifact, tmp_path, crowd, NO_REUSE, ALWAYS, *pool_of(artifact, 1))
     assert answers == expected

@@ -42,7 +42,7 @@
 // PLAN-LABEL: plan.entry @verify
 // PLAN: plan.state drafts "drafts" rows 1 : memref<?x32xi32, #tile.settled>
 // PLAN: plan.launch @commit
-// PLAN: plan.launch @accept
+// PLAN: plan.launch @accept{{.*$}}
 // PLAN-NEXT: }
 // PLAN-LABEL: plan.entry @draft1
 // PLAN: plan.state cache "features" rows 64
