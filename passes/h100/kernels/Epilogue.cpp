@@ -120,7 +120,8 @@ Value TileEpilogue::inputFactors(Value inputScales) {
 }
 
 void TileEpilogue::run(llm::PartOp part, Value rowTile, Value sums, TileStores *stores) {
-  int64_t width = tile::Geometry(sums.getType()).columns / (part.hasPartners() ? 2 : 1);
+  int64_t partners = part.hasPartners() ? 2 : 1;
+  int64_t width = tile::Geometry(sums.getType()).columns / partners;
   Span span{part, b.mul(rowTile, width), epilogueCount(part) % width != 0};
   Value output = part.getOutput();
   if (auto side = llm::SideOutputsOp::of(output))
@@ -141,7 +142,10 @@ void TileEpilogue::run(llm::PartOp part, Value rowTile, Value sums, TileStores *
       element = b.convert(element, getElementTypeOrSelf(output));
     return elements;
   };
-  stores->store(part, tokens.first, tokens.live, span.first, mapSums(span, sums, narrowed));
+  stores->store(part, tokens.first, tokens.live, span.first, [&](int64_t start) {
+    return mapSums({part, b.add(span.first, start), span.mayOverhang},
+                   slice(sums, partners * start, partners * tile::swizzleColumns), narrowed);
+  });
 }
 
 /// Most draws have no bias or penalty, and many no noise, so a tile skips what none of its own

@@ -30,23 +30,21 @@ bool TileStores::takes(llm::PartOp part) const {
 }
 
 void TileStores::store(llm::PartOp part, Value firstToken, Value liveTokens, Value first,
-                       ValueRange tiles) {
+                       Results resultsFrom) {
   Value output = part.getOutput();
   Value map = b.parameter(
       b.buffers.tensorMap(b.buffers.of(output), llm::featureCount(output), tile::warpRows));
   tile::SharedType staging = cast<tile::SlotsType>(slots.getType()).getSlot();
   int64_t number = 0;
-  for (auto [partner, whole] : llvm::enumerate(tiles)) {
-    auto type = cast<RankedTensorType>(whole.getType());
-    for (int64_t start = 0; start < type.getDimSize(1); start += tile::swizzleColumns, ++number) {
-      Value span = b.create<tile::SliceOp>(type.clone({type.getDimSize(0), tile::swizzleColumns}),
-                                           whole, start);
+  for (int64_t start = 0; start < rows / (part.hasPartners() ? 2 : 1);
+       start += tile::swizzleColumns) {
+    for (auto [partner, span] : llvm::enumerate(resultsFrom(start))) {
       Value column = featureOf(b, part, b.add(first, start));
       if (partner == 1)
         column = b.add(column, part.getPairAttr().getInt());
       Value slot = b.create<tile::SlotOp>(staging, slots, b.i32(number % slotCount));
       // The tile before may have ended on either slot.
-      int64_t later = number == 0 ? 0 : slotCount - 1;
+      int64_t later = number++ == 0 ? 0 : slotCount - 1;
       b.create<tile::StoreTileOp>(span, slot, map, firstToken, column, liveTokens, later);
     }
   }

@@ -12,9 +12,12 @@ public:
 
   /// Whether each 64 of the part's epilogues yield neighbouring columns of a 16-bit matrix.
   bool takes(llm::PartOp part) const;
-  /// `tiles` has the results of the epilogues from number `first` on, for each partner.
+  /// Takes the number of the first of 64 epilogues in the tile, and gives their results for each
+  /// partner.
+  using Results = llvm::function_ref<KernelBuilder::Values(int64_t start)>;
+  /// The tile begins at the epilogue number `first`.
   void store(llm::PartOp part, mlir::Value firstToken, mlir::Value liveTokens, mlir::Value first,
-             mlir::ValueRange tiles);
+             Results resultsFrom);
   /// Must end the kernel.
   void finish();
 
