@@ -67,6 +67,14 @@ void describeDestination(Attribute destination, Steps &steps) {
     steps.emplace_back(isa<llm::CacheAttr>(destination) ? "cache append" : "penalties and draw");
 }
 
+/// The half of a folded norm that the kernel of its input does.
+void describeSideOutputs(Value result, Steps &steps) {
+  if (auto side = llm::SideOutputsOp::of(result)) {
+    steps.emplace_back("sums of squares");
+    describeRegion(side.getBody(), steps);
+  }
+}
+
 std::string describePart(llm::PartOp part) {
   auto names = llvm::map_to_vector(part.getWeights(), [](Value matrix) {
     llm::WeightOp weight = weightBehind(matrix);
@@ -77,6 +85,7 @@ std::string describePart(llm::PartOp part) {
   if (names.size() > 1)
     steps.emplace_back("gate");
   describeDestination(part.getDestinationAttr(), steps);
+  describeSideOutputs(part.getOutput(), steps);
   return llvm::join(steps, " → ");
 }
 
@@ -85,6 +94,7 @@ void describeLaunches(Operation *op, std::vector<Steps> &launches) {
   if (auto map = dyn_cast<llm::MapOp>(op)) {
     describeRegion(map.getBody(), steps);
     describeDestination(map.getDestinationAttr(), steps);
+    describeSideOutputs(map, steps);
     launches.push_back({steps.empty() ? "elementwise" : llvm::join(steps, " → ")});
   } else if (auto matmul = dyn_cast<llm::FusedMatmulOp>(op)) {
     describeRegion(matmul.getInput(), steps);

@@ -104,10 +104,12 @@ def test_it_needs_nothing_else_and_calls_its_times_estimates(page, config):
     assert "None was measured" in page.text()
 
 
-def test_it_says_why_a_fusion_was_refused(page):
-    """A GEMV folds no norm, and a GEMM none whose input it takes only some rows of."""
+def test_it_says_why_a_fusion_was_refused(diecast, config, tmp_path):
+    """In f16, only a GEMV takes a norm in."""
+    (own := tmp_path / "config.json").write_text(config.read_text())
+    page = write_report(diecast, own, "--dtype", "f16")
     rows = [row for table in page.all("table") for row in table.rows() if "Reason" in row]
-    (norms,) = (row for row in rows if "no prologue fusion: the tensor cores" in row["Reason"])
+    (norms,) = (row for row in rows if "could overflow f16" in row["Reason"])
     assert f"{2 * LAYERS} in step16" in norms["Ops"]
     assert not re.search(r"step1\b", norms["Ops"])
 
@@ -146,11 +148,19 @@ def test_fusions_of_a_llama(page):
     ]
 
 
+def test_a_folded_norm_is_shown_in_both_its_kernels(page):
+    texts = [row["What is fused"] for row in page.kernels("step16").values()]
+    (before,) = (text for text in texts if "o_proj" in text)
+    (after,) = (text for text in texts if "gate_proj" in text)
+    assert re.search("residual → sums of squares → × .*post_attention_layernorm", before)
+    assert after.startswith("norm")
+
+
 @pytest.mark.long
 def test_what_is_not_fused_is_not_shown_as_fused(diecast, config, tmp_path):
     (own := tmp_path / "config.json").write_text(config.read_text())
-    page = write_report(diecast, own, "--disable-fusion", "epilogue", "--quant", "fp8", context=64)
-    steps = fused(page, "step64")
+    page = write_report(diecast, own, "--disable-fusion", "epilogue", "--quant", "fp8", context=128)
+    steps = fused(page, "step128")
     assert ["residual"] in steps
     assert any("e4m3" in kernel for kernel in steps)
     assert all(set(kernel) == {"matmul"} for kernel in steps if "matmul" in kernel)
@@ -162,8 +172,8 @@ def test_memory_and_plots(diecast, page, config):
     assert f"Generating takes {total} of device memory" in page.text()
     plots = list(page.all("svg"))
     assert [plot.attributes["class"] for plot in plots] == ["roofline"] * 2 + ["arena"] * 2
-    # Five matmuls and attention.
-    assert [len(list(plot.all("circle"))) for plot in plots[:2]] == [6, 6]
+    # Five matmuls and attention. With folded norms, the first and the last of the layers' differ.
+    assert [len(list(plot.all("circle"))) for plot in plots[:2]] == [6, 8]
     for plot in plots:
         marks = [*plot.all("circle"), *plot.all("rect")]
         assert marks
