@@ -135,6 +135,9 @@ MODELS = {
         draft="itself",
     ),
     "draft_head": TinyModel(SMALL, 70, FIVE_PAGES, batch=DRAFTING, draft="head"),
+    "many_tokens": TinyModel(
+        sizes(64, 64, 3000, 2, 1, 64), batch=Batching(2, (3, 9), ("sampling",))
+    ),
     "batch_1024": TinyModel(SMALL, batch=Batching(1024, SHORT_PROMPTS, ("sampling",))),
     "batch_256_fp8": TinyModel(
         sizes(256, 256, 96, 2, 1, head=128), quant="fp8", batch=Batching(256, SHORT_PROMPTS)

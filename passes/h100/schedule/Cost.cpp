@@ -180,7 +180,8 @@ Cost estimate(const MatmulShape &shape, tile::SwappedScheduleAttr schedule, int6
                                      (shape.hasE4M3Input ? card.e4m3Speedup : 1),
                      .waitSeconds = epilogueWaitSeconds};
   if (shape.recordBytes != 0) {
-    // A warpgroup unpacks and multiplies in turns, so the two overlap only between warpgroups.
+    // A warpgroup overlaps unpacking with its own products only in part, and none of that is
+    // counted.
     constexpr double instructionsPerWeight = 3.3;
     constexpr double latencyClocks = 200;
     kernel.scalarClocks = (shape.hasE4M3Input ? real(rows * tokens)
