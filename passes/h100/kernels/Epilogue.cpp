@@ -167,8 +167,32 @@ void TileEpilogue::draw(Span span, Value sums) {
     addToArgmax(b, output, token, index, logit[0]);
     return KernelBuilder::Values();
   };
-  b.withAndWithoutNoise(
-      output, [&] { return isNoisy; }, [&] { mapElements(span, adjusted, enter); });
+  auto enterAll = [&] {
+    if (b.drawsWithoutNoise)
+      mapElements(span, adjusted, enter);
+    else
+      loopOverElements(span, adjusted[0], enter);
+  };
+  b.withAndWithoutNoise(output, [&] { return isNoisy; }, enterAll);
+}
+
+/// Unrolled, a long body would outgrow the instruction cache, and ptxas would interleave its copies
+/// until they spill. Registers have no index, so each turn selects its slice.
+void TileEpilogue::loopOverElements(Span span, Value tile, ElementBody body) {
+  constexpr int64_t turnColumns = 32;
+  KernelBuilder::Values slices;
+  for (int64_t start = 0; start < tile::Geometry(tile.getType()).columns; start += turnColumns)
+    slices.push_back(slice(tile, start, turnColumns));
+  b.repeat(std::ssize(slices), [&](Value turn) {
+    Value chosen = b.map(slices[0].getType(), slices, [&](KernelBuilder::Element at) {
+      Value element = at.inputs[0];
+      for (int64_t index = 1; index < std::ssize(slices); ++index)
+        element = b.select(b.equal(turn, index), at.inputs[index], element);
+      return element;
+    });
+    mapElements({span.part, b.linear(turn, turnColumns, span.first), span.mayOverhang}, chosen,
+                body);
+  });
 }
 
 /// A wide tile goes in slices, so that their terms are summed before the next one's loads. A

@@ -47,6 +47,7 @@ private:
   void recall(mlir::Value token, mlir::ValueRange elements);
   mlir::Value slice(mlir::Value tile, int64_t first, int64_t columns);
   KernelBuilder::Values mapElements(Span span, mlir::ValueRange tiles, ElementBody body);
+  void loopOverElements(Span span, mlir::Value tile, ElementBody body);
   /// The body gets the sums of the partners, times their token's factor.
   KernelBuilder::Values mapSums(Span span, mlir::Value sums, ElementBody body);
   void draw(Span span, mlir::Value sums);

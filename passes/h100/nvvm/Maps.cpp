@@ -254,8 +254,13 @@ private:
       condition = b.both(condition, rowInBounds(at.r));
     if (variation.byColumn)
       condition = b.both(condition, columnInBounds(at.c));
-    // In a GEMM's epilogue, ptxas would move a read-only load out of its batch to where it is used.
-    bool isInBatch = !writes.empty() && b.kernel.allThreads() > b.kernel.workerThreads();
+    bool isInEpilogue = b.kernel.allThreads() > b.kernel.workerThreads();
+    // The heads of a tile look up the same RoPE frequencies, and then share their angles too.
+    if (isInEpilogue && !condition && tile::isConstant(load.getBuffer()) && !variation.byRow &&
+        variation.byColumn && !isAlongRow(load))
+      return ptx::loadInvariant(b, addressAt(load, at), load.getType(), count);
+    // ptxas would move a read-only load out of its batch to where it is used.
+    bool isInBatch = isInEpilogue && !writes.empty();
     return ptx::loadGlobal(b, addressAt(load, at), load.getType(), count, condition,
                            isInBatch ? ptx::Caching::Coherent : cachingOf(load));
   }

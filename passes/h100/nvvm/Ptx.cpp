@@ -152,6 +152,15 @@ Values loadGlobal(ScalarBuilder &b, Value address, Type element, int64_t count, 
   return unpackWords(b, words, element);
 }
 
+Values loadInvariant(ScalarBuilder &b, Value address, Type element, int64_t count) {
+  auto load = b.create<LLVM::LoadOp>(VectorType::get(count, element), address,
+                                     count * element.getIntOrFloatBitWidth() / 8);
+  load.setInvariant(true);
+  return llvm::map_to_vector(llvm::seq(count), [&](int64_t index) -> Value {
+    return b.create<LLVM::ExtractElementOp>(load, b.i32(index));
+  });
+}
+
 void storeGlobal(ScalarBuilder &b, Value address, ValueRange elements, Value condition) {
   store(b, "global", address, elements, condition);
 }

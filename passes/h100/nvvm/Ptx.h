@@ -35,6 +35,8 @@ enum class Caching : uint8_t { Coherent, ReadOnly, ReadOnce, ReadOnceEvictFirst 
 Value elementAddress(ScalarBuilder &b, Value base, mlir::Type element, Value offset);
 Values loadGlobal(ScalarBuilder &b, Value address, mlir::Type element, int64_t count,
                   Value condition, Caching caching);
+/// Of memory that never changes. LLVM may move such loads, and merges those of one address.
+Values loadInvariant(ScalarBuilder &b, Value address, mlir::Type element, int64_t count);
 void storeGlobal(ScalarBuilder &b, Value address, ValueRange elements, Value condition);
 void atomicMax(ScalarBuilder &b, Value address, Value value, Value condition);
 /// Adds 1, or stores 0 if the value had reached `limit`; releases and acquires. Gives the old
