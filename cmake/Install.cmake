@@ -9,3 +9,5 @@ install(TARGETS DiecastSimDriver LIBRARY DESTINATION lib/diecast-sim)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/diecast DESTINATION lib)
 install(FILES runtime/api/diecast.h DESTINATION include)
 install(FILES LICENSE DESTINATION share/doc/diecast)
+install(FILES ${DIECAST_XGRAMMAR_DIR}/LICENSE ${DIECAST_XGRAMMAR_DIR}/NOTICE
+  DESTINATION share/doc/diecast/xgrammar)

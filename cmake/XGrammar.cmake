@@ -23,22 +23,28 @@ function(correct_xgrammar file before after)
   file(WRITE ${unpacked}/cpp/${file} "${text}")
 endfunction()
 
-# A string with a length may not hold control characters either, or it is not JSON.
-correct_xgrammar(json_schema_converter.cc
-  [=[{{'"', '"'}, {'\\', '\\'}, {'\r', '\r'}, {'\n', '\n'}}, true)]=]
-  [=[{{0, 0x1f}, {'"', '"'}, {'\\', '\\'}}, true)]=])
-# Such a string can have no escapes, which is needless where it only must not be empty.
-correct_xgrammar(json_schema_converter.cc
-  [=[int32_t body = Repeat(rule_name + "_characters", character, spec.min_length, spec.max_length);]=]
-  [=[if (spec.min_length == 1 && spec.max_length == -1)
-        return Sequence({ByteString("\""),
-                         Choice({character, Sequence({ByteString("\\"), RuleRef(kBasicEscape)})}),
-                         RuleRef(kBasicStringSub)});
-      int32_t body = Repeat(rule_name + "_characters", character, spec.min_length, spec.max_length);]=])
-# With an escape, an additional key could spell a named property, and give it any value.
+# A string with a length could hold control characters, which is not JSON. It now takes what it must
+# not hold from a format such as "not 0 31 34 34", if it has one, which makes this the fast way to
+# match one counted class too. If it only must not be empty, it may have escapes.
+correct_xgrammar(json_schema_converter.cc [=[
+      int32_t character =
+          builder_.AddCharacterClass({{'"', '"'}, {'\\', '\\'}, {'\r', '\r'}, {'\n', '\n'}}, true);
+]=] [=[
+      std::istringstream numbers(spec.format.value_or("not 0 31 34 34 92 92").substr(3));
+      std::vector<CharacterClassElement> banned;
+      for (int32_t first, last; numbers >> first >> last;)
+        banned.push_back({first, last});
+      int32_t character = builder_.AddCharacterClass(banned, true);
+      if (!spec.format && spec.min_length == 1 && spec.max_length == -1) {
+        int32_t escape = Sequence({ByteString("\\"), RuleRef(kBasicEscape)});
+        return Sequence({ByteString("\""), Choice({character, escape}), RuleRef(kBasicStringSub)});
+      }
+]=])
+# With an escape, an additional key could spell a named property, and give it any value. And where
+# such a key leaves the names, a rule of its own lets equal places share one pass over the vocabulary.
 correct_xgrammar(json_schema_converter.cc
   [=[choices.push_back(Sequence({ByteString("\\"), RuleRef(kBasicEscape), RuleRef(kBasicStringSub)}));]=]
-  "")
+  [=[choices.back() = RuleRef(builder_.AddRuleWithHint(rule_name + "_other", choices.back()));]=])
 # The cache of whole grammars would keep a failure for good. That of rules stays.
 correct_xgrammar(grammar_compiler.cc ": cache_enabled_(cache_enabled && " ": cache_enabled_(false && ")
 # XGrammar warns where it ignores part of a grammar, and runtime/grammar throws there.

@@ -45,9 +45,11 @@ add_library(DiecastRuntime STATIC
   engine/Completion.cpp
   engine/Engine.cpp
   engine/Executor.cpp
+  engine/Guide.cpp
   engine/KvCache.cpp
   engine/Lookup.cpp
   engine/LookupDrafter.cpp
+  engine/Masking.cpp
   engine/Memory.cpp
   engine/ModelDrafter.cpp
   engine/Packing.cpp

@@ -47,6 +47,8 @@ format::BufferKind kindOf(plan::Role role) {
     return format::BufferKind::History;
   case plan::Role::Biases:
     return format::BufferKind::Biases;
+  case plan::Role::Masks:
+    return format::BufferKind::Masks;
   case plan::Role::Tokens:
     return format::BufferKind::Tokens;
   case plan::Role::PageTables:

@@ -9,7 +9,7 @@ def Plan_Role : I32EnumAttr<"Role", "what the runtime does with a buffer", [
     I32EnumAttrCase<"Logits", 6, "logits">, I32EnumAttrCase<"Scores", 7, "scores">,
     I32EnumAttrCase<"Outputs", 8, "outputs">, I32EnumAttrCase<"History", 9, "history">,
     I32EnumAttrCase<"Biases", 10, "biases">, I32EnumAttrCase<"Drafts", 11, "drafts">,
-    I32EnumAttrCase<"DraftLogits", 12, "draft_logits">]> {
+    I32EnumAttrCase<"DraftLogits", 12, "draft_logits">, I32EnumAttrCase<"Masks", 13, "masks">]> {
   let cppNamespace = "::diecast::plan";
 }
 

@@ -95,7 +95,9 @@ private:
   }
 
   Team::Values startFromTopK() {
-    CandidateSet top = summary.largest(b.toFloat(topK), most);
+    // A mask may leave fewer than k tokens, and all the others would tie for the last place.
+    Value least = b.min(most, std::numeric_limits<float>::lowest());
+    CandidateSet top = summary.largest(b.toFloat(topK), most, least);
     return flatten(top, limitsFor(massOutranking({}, top)));
   }
 
@@ -169,7 +171,7 @@ private:
     Candidates &candidates = summary.tokens;
     Value most = summary.most();
     Value logMass = b.create<math::LogOp>(summary.mass(most));
-    CandidateSet top = summary.largest(b.toFloat(b.max(alternatives, 1)), most);
+    CandidateSet top = summary.largest(b.toFloat(b.max(alternatives, 1)), most, b.f32(-infinity));
     auto logprobOf = [&](Candidate candidate) {
       return b.sub(b.sub(candidate.score, most), logMass);
     };

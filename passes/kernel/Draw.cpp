@@ -42,11 +42,23 @@ Value historyOf(ProgramBuilder &b, Value row, Value slot, Value id, Value hasPen
   return history;
 }
 
+/// A drafter runs before the host has made the masks. What it proposes against one is not drawn.
+Value applyMask(ProgramBuilder &b, Value row, Value slot, Value id, Value logit) {
+  if (b.buffers.entry().getProposes())
+    return logit;
+  Value hasMask = b.stateFlag(StateField::HasMask, slot);
+  Value word = b.load(b.buffers.masks(), row, b.div(id, 32), hasMask);
+  // The token's bit becomes the sign.
+  Value isAllowed = b.less(b.shiftLeft(word, b.sub(b.i32(31), b.rem(id, 32))), 0);
+  return b.select(hasMask, b.select(isAllowed, logit, -infinity), logit);
+}
+
 } // namespace
 
 Value needsAdjusting(ProgramBuilder &b, Value slot) {
-  return b.either(b.stateFlag(StateField::HasBiases, slot),
-                  b.stateFlag(StateField::HasPenalties, slot));
+  return b.either(
+      b.either(b.stateFlag(StateField::HasBiases, slot), b.stateFlag(StateField::HasMask, slot)),
+      b.stateFlag(StateField::HasPenalties, slot));
 }
 
 /// In the order of transformers: the bias, the repetition penalty, and then OpenAI's two.
@@ -67,7 +79,7 @@ Value adjustLogit(ProgramBuilder &b, Value row, Value token, Value logit) {
   Value frequency = b.mul(outputs, b.stateNumber(StateField::FrequencyPenalty, slot));
   Value penalized =
       b.select(b.greater(history, 0), b.sub(b.sub(shrunk, frequency), presence), biased);
-  return b.select(hasPenalties, penalized, biased);
+  return applyMask(b, row, slot, id, b.select(hasPenalties, penalized, biased));
 }
 
 GumbelMax::GumbelMax(ProgramBuilder &b, Value row, Value slot)

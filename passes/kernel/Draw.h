@@ -8,7 +8,7 @@ namespace diecast {
 /// Whether `adjustLogit` changes any logit of this slot.
 mlir::Value needsAdjusting(ProgramBuilder &b, mlir::Value slot);
 
-/// Applies bias and penalties to the logit of a token.
+/// Applies bias, penalties and mask to the logit of a token.
 mlir::Value adjustLogit(ProgramBuilder &b, mlir::Value row, mlir::Value token, mlir::Value logit);
 
 /// Takes the adjusted logit of a token into the argmax of its row.
@@ -16,17 +16,12 @@ void addToArgmax(ProgramBuilder &b, mlir::Value logits, mlir::Value row, mlir::V
                  mlir::Value adjusted);
 
 /// The words of a slot's state that those two read.
-constexpr std::array drawStateFields = {StateField::HasBiases,
-                                        StateField::HasPenalties,
-                                        StateField::RepetitionPenalty,
-                                        StateField::FrequencyPenalty,
-                                        StateField::PresencePenalty,
-                                        StateField::Temperature,
-                                        StateField::Draws,
-                                        StateField::SeedLow,
-                                        StateField::SeedHigh,
-                                        StateField::Truncates,
-                                        StateField::TopK};
+constexpr std::array drawStateFields = {StateField::HasBiases,        StateField::HasMask,
+                                        StateField::HasPenalties,     StateField::RepetitionPenalty,
+                                        StateField::FrequencyPenalty, StateField::PresencePenalty,
+                                        StateField::Temperature,      StateField::Draws,
+                                        StateField::SeedLow,          StateField::SeedHigh,
+                                        StateField::Truncates,        StateField::TopK};
 
 /// Whether `addToArgmax` adds noise to this slot's logits.
 mlir::Value needsNoise(ProgramBuilder &b, mlir::Value slot);

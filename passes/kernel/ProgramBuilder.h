@@ -16,6 +16,7 @@ enum class StateField : uint8_t {
   Draws = offsetof(format::SequenceState, draws) / 4,
   ResultIndex = offsetof(format::SequenceState, resultIndex) / 4,
   HasBiases = offsetof(format::SequenceState, hasBiases) / 4,
+  HasMask = offsetof(format::SequenceState, hasMask) / 4,
   HasPenalties = offsetof(format::SequenceState, hasPenalties) / 4,
   RepetitionPenalty = offsetof(format::SequenceState, repetitionPenalty) / 4,
   FrequencyPenalty = offsetof(format::SequenceState, frequencyPenalty) / 4,

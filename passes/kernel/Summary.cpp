@@ -86,8 +86,8 @@ Summary::Set Summary::near(Value bound) {
 }
 
 /// The k-th largest of the groups' maxima is a bound that few more than k tokens reach.
-Summary::Set Summary::largest(Value k, Value most) {
-  Value bound = groups.threshold(groups.all(), k, /*slack=*/k, b.f32(-infinity), most);
+Summary::Set Summary::largest(Value k, Value most, Value least) {
+  Value bound = groups.threshold(groups.all(), k, /*slack=*/k, least, most);
   Set few = tokens.reaching(near(bound), bound);
   return tokens.reaching(few, tokens.threshold(few, k, /*slack=*/b.f32(0), bound, most));
 }

@@ -33,8 +33,8 @@ public:
   Value weightOf(Value score, Value most);
   /// A set that has every token whose score reaches the bound, among others.
   Set near(Value bound);
-  /// The `k` largest and all that equal the last of them.
-  Set largest(Value k, Value most);
+  /// The `k` largest and all that equal the last of them, but none below `least`.
+  Set largest(Value k, Value most, Value least);
 
   Candidates tokens;
 

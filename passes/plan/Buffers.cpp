@@ -183,6 +183,11 @@ Value Buffers::outputs() {
   return settled(plan::Role::Outputs, 1 + step.getOutputs(), wordsOf<format::StepOutput>);
 }
 
+Value Buffers::masks() {
+  return settled(plan::Role::Masks, step.getOutputs(),
+                 llvm::divideCeilSigned(paddedColumns(vocabulary), 32));
+}
+
 Value Buffers::workList(plan::WorkListAttr shape, int64_t words) {
   Value &buffer = workLists[shape];
   if (!buffer)

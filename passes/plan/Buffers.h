@@ -46,6 +46,8 @@ public:
   // These describe the step.
   mlir::Value tokens();
   mlir::Value outputs();
+  /// A bit for each output and token.
+  mlir::Value masks();
   mlir::Value workList(plan::WorkListAttr shape, int64_t words);
   // These have a row, or a ring of rows, for each slot.
   mlir::Value sequences();

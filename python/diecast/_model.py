@@ -5,9 +5,10 @@ import json
 import operator
 import os
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, Protocol, Self, TypedDict, TypeVar, Unpack, cast
 
 from diecast._library import Api, Chunk, Error, Lock, Options, StrPath, api_of
 
@@ -17,8 +18,20 @@ Messages = Sequence[Mapping[str, Any]]
 
 _T = TypeVar("_T")
 _FINISH_REASONS: list[FinishReason | None] = [None, "stop", "length", "cancelled"]
+_CONSTRAINT_KEYS = {
+    "json_schema": "json",
+    "regex": "regex",
+    "choice": "choice",
+    "grammar": "grammar",
+}
 # Python sees Ctrl-C only between two calls of the library.
 _PATIENCE_MS = 100
+
+
+class Described(Protocol):
+    """A Pydantic class."""
+
+    def model_json_schema(self) -> dict[str, Any]: ...
 
 
 class Settings(TypedDict, total=False):
@@ -39,6 +52,12 @@ class Settings(TypedDict, total=False):
     stop: str | list[str]
     ignore_eos: bool
     chat_template_kwargs: dict[str, Any]
+    json_schema: dict[str, Any] | Described
+    regex: str
+    choice: list[str]
+    grammar: str
+    response_format: dict[str, Any] | Described
+    structured_outputs: dict[str, Any]
 
 
 @dataclass
@@ -110,12 +129,27 @@ def _refuse_bytes(value: _T) -> _T:
     return value
 
 
+def _spell_constraint(request: dict[str, Any]) -> None:
+    """Turns the keywords that a file of prompts lacks into those that it has."""
+    if hasattr(described := request.get("response_format"), "model_json_schema"):
+        schema = {"schema": cast(Described, described).model_json_schema(), "strict": True}
+        request["response_format"] = {"type": "json_schema", "json_schema": schema}
+    for keyword, key in _CONSTRAINT_KEYS.items():
+        if (value := request.pop(keyword, None)) is not None:
+            spelled = value.model_json_schema() if hasattr(value, "model_json_schema") else value
+            request["structured_outputs"] = {
+                **(request.get("structured_outputs") or {}),
+                key: spelled,
+            }
+
+
 class Model:
     """Any thread may use it. Requests that run at the same time share the batch."""
 
     def __init__(self, api: Api, handle: int):
         self._api, self._handle = api, handle
         self._lock = Lock()
+        self._calls, self._is_closed = 0, False
         self._finalizer = weakref.finalize(self, api.close, handle)
         self.info: dict[str, Any] = json.loads(api.info())
         """As `info --json` prints it."""
@@ -123,10 +157,10 @@ class Model:
     def tokenize(self, text: str) -> list[int]:
         content = _refuse_bytes(text).encode()
         count = len(content) + 1
-        with self._lock:
+        with self._live() as handle:
             while True:
                 ids = (ctypes.c_int32 * count)()
-                count = self._api.tokenize(self._live(), content, len(content), ids, len(ids))
+                count = self._api.tokenize(handle, content, len(content), ids, len(ids))
                 if count < 0:
                     raise self._api.error()
                 if count <= len(ids):
@@ -152,7 +186,9 @@ class Model:
     def close(self) -> None:
         """Frees the weights and the device. Streams that have not ended then raise Error."""
         with self._lock:
-            self._finalizer()
+            self._is_closed = True
+            if self._calls == 0:
+                self._finalizer()
 
     def __enter__(self) -> Self:
         return self
@@ -160,15 +196,27 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _live(self) -> int:
-        if not self._finalizer.alive:
-            raise Error("the model has been closed")
-        return self._handle
+    @contextmanager
+    def _live(self) -> Iterator[int]:
+        """The handle, for one call. No lock is held, as a constraint may take seconds to compile.
+        If the model is closed meanwhile, the last call frees it."""
+        with self._lock:
+            if self._is_closed or not self._finalizer.alive:
+                raise Error("the model has been closed")
+            self._calls += 1
+        try:
+            yield self._handle
+        finally:
+            with self._lock:
+                self._calls -= 1
+                if self._is_closed and self._calls == 0:
+                    self._finalizer()
 
     def _submit(self, request: dict[str, Any]) -> Stream:
+        _spell_constraint(request)
         line = json.dumps(request, allow_nan=False).encode()
-        with self._lock:
-            handle = self._api.submit(self._live(), line)
+        with self._live() as model:
+            handle = self._api.submit(model, line)
         if not handle:
             raise self._api.error()
         return Stream(self, self._api, handle)

@@ -66,7 +66,8 @@ struct DiecastApi {
                       size_t capacity);
 
   /* Starts a request, which is JSON as in a line of `generate --prompts`, such as
-   * {"prompt": "Hello", "max_tokens": 8}. Requests share the batch. */
+   * {"prompt": "Hello", "max_tokens": 8}. Requests share the batch. It first compiles a
+   * constraint, such as "response_format", which may take seconds and holds up no other thread. */
   struct DiecastStream *(*submit)(struct DiecastModel *model, const char *request);
   /* Waits for the next chunk, and returns 0. If `milliseconds` pass first, the chunk is empty;
    * below zero there is no limit. After the end every chunk is empty, with the same `finish`. Only

@@ -124,8 +124,8 @@ Status GenerateCommand::stream(Pending &first) const {
 
 Result<bool> GenerateCommand::printFirst() {
   Pending &first = pending.front();
-  if (first.completion && first.completion->sequence().finish == Finish::NotANumber)
-    first.completion = explainNotANumber();
+  if (Status finish = first.completion ? checkFinish(first.completion->sequence()) : ok(); !finish)
+    first.completion = finish.error();
   Record record;
   if (first.id)
     record.push_back({"id", *first.id});

@@ -72,10 +72,9 @@ Result<CheckedRequest> checkLimits(Session &session, CheckedRequest request) {
 }
 
 Result<Order> orderFor(Session &session, CheckedRequest request) {
-  if (request.grammar)
-    return fail("this engine cannot apply a constraint");
   Order order{std::move(request.prompt), applyDefaults(request.settings, session.manifest),
               std::nullopt, std::move(request.settings.stops)};
+  order.sampling.grammar = std::move(request.grammar);
   if (!request.settings.seed && order.sampling.temperature != 0)
     order.sampling.seed = std::random_device()();
   if (session.hasTokenizer()) {

@@ -63,6 +63,7 @@ public:
   virtual Status download(DeviceAddress source, std::span<uint8_t> target) = 0;
 
   /// Binds the launches of `entry` to memory. `placements` has one element for each buffer.
+  /// `entry` is not used after the call.
   virtual Result<Program> prepare(const format::Plan &plan, const format::Entry &entry,
                                   std::span<const Placement> placements) = 0;
   /// `phase` is where a profile counts it.

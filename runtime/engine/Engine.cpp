@@ -21,6 +21,12 @@ Error explainNotANumber() {
               "checkpoint, and if it is f16 compile with --dtype bf16");
 }
 
+Status checkFinish(const Sequence &sequence) {
+  if (sequence.finish == Finish::NotANumber)
+    return explainNotANumber();
+  return sequence.finish == Finish::Unmatched ? sequence.fault : ok();
+}
+
 static Status checkId(const format::Manifest &manifest, int32_t id, std::string_view role) {
   if (id < 0 || id >= manifest.vocabularySize)
     return fail(role, id, " is outside the vocabulary; ids run from 0 to ",
@@ -76,12 +82,23 @@ Result<std::vector<std::shared_ptr<const Sequence>>> Engine::advance() {
   DIECAST_TRY(takeScores());
   std::optional<Step> step = scheduler.next();
   if (step)
-    DIECAST_TRY(runner.queue(*step));
+    DIECAST_TRY(step->isMasked ? queueMasked(*step) : runner.queue(*step));
   // The CPU runs a step when it is queued, so looking ahead would only delay the token.
   size_t lookAhead = step && !device.isHost() ? 1 : 0;
   if (runner.queuedCount() > lookAhead)
     DIECAST_TRY(takeOldestStep());
   return scheduler.takeChanged();
+}
+
+/// The masks depend on the tokens of the step before, but only the head reads them. So the host
+/// waits for those tokens and makes the masks while the device runs the layers.
+Status Engine::queueMasked(const Step &step) {
+  DIECAST_TRY(runner.queueBody(step));
+  while (runner.queuedCount() != 0)
+    DIECAST_TRY(takeOldestStep());
+  auto proposed = runner.collectProposals(step);
+  DIECAST_TRY(proposed);
+  return runner.queueHead(step, scheduler.masksOf(step, *proposed, runner.maskWords()));
 }
 
 Status Engine::takeOldestStep() {

@@ -17,6 +17,8 @@ Status checkIds(const format::Manifest &manifest, std::span<const int32_t> ids);
 Status checkRequest(const format::Manifest &manifest, std::span<const int32_t> prompt,
                     const Sampling &sampling);
 Error explainNotANumber();
+/// Fails if the sequence has ended for NaN logits or for its grammar.
+Status checkFinish(const Sequence &sequence);
 
 struct EngineOptions {
   /// The size of all page pools together. By default it is what fits and `sequences` can use.
@@ -62,6 +64,7 @@ private:
   Status beginScoring(std::span<const int32_t> ids);
   Status runAlone(Step step, KvCache::Lease &lease, int64_t length);
   Status takeScores();
+  Status queueMasked(const Step &step);
   Status takeOldestStep();
   Status readLogits(format::BufferKind kind, size_t rows, const LogitsSink &sink);
 

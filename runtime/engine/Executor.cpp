@@ -84,22 +84,36 @@ Status Executor::fill(size_t index) {
   case BufferKind::Drafts:
   case BufferKind::PageTables:
   case BufferKind::Counters:
+  case BufferKind::Masks:
     return writeBytes(index, std::vector<uint8_t>(buffer.bytes).data(), buffer.bytes);
   default:
     return ok();
   }
 }
 
-Status Executor::launch(const format::Entry &entry, Phase phase) {
-  auto found = programs.find(&entry);
+format::Entry Executor::partOf(format::Entry entry, Part part) const {
+  std::vector<format::Launch> &launches = entry.launches;
+  auto head = std::ranges::find_if(launches, [&](const format::Launch &launch) {
+    return std::ranges::count(launch.arguments, find(BufferKind::Masks),
+                              &format::Argument::buffer) != 0;
+  });
+  if (part == Part::Body)
+    launches.erase(head, launches.end());
+  else if (part == Part::Head)
+    launches.erase(launches.begin(), head);
+  return entry;
+}
+
+Status Executor::launch(const format::Entry &entry, Phase phase, Part part) {
+  auto found = programs.find({&entry, part});
   if (found == programs.end()) {
     for (const format::Launch &launch : entry.launches)
       for (const format::Argument &argument : launch.arguments)
         if (placements[argument.buffer].address == 0)
           DIECAST_TRY(place(argument.buffer, 1));
-    auto program = device.prepare(plan, entry, placements);
+    auto program = device.prepare(plan, partOf(entry, part), placements);
     DIECAST_TRY(program);
-    found = programs.emplace(&entry, *program).first;
+    found = programs.emplace(std::pair(&entry, part), *program).first;
   }
   DIECAST_TRY(device.launch(found->second, phase));
   return weights.checkUnchanged();

@@ -7,7 +7,6 @@
 #include "runtime/weights/WeightSource.h"
 
 #include <map>
-#include <unordered_map>
 #include <vector>
 
 namespace diecast::runtime {
@@ -22,8 +21,10 @@ public:
   /// On the host, weights are used where they lie.
   Status load(std::span<const format::PoolSize> pools);
 
-  /// Queues an entry of the plan, preparing it on first use.
-  Status launch(const format::Entry &entry, Phase phase);
+  /// The head starts at the first launch that reads the Masks, and the body is all before it.
+  enum class Part : uint8_t { Whole, Body, Head };
+  /// Queues an entry of the plan or a part of it, preparing that on first use.
+  Status launch(const format::Entry &entry, Phase phase, Part part = Part::Whole);
 
   Placement placement(size_t buffer) const { return placements[buffer]; }
 
@@ -49,13 +50,14 @@ public:
 private:
   Status place(size_t index, uint64_t pages);
   Status fill(size_t index);
+  format::Entry partOf(format::Entry entry, Part part) const;
   Status writeBytes(size_t index, const void *data, size_t bytes, uint64_t offset = 0);
 
   const format::Plan &plan;
   Device &device;
   WeightSource &weights;
   std::vector<Placement> placements;
-  std::unordered_map<const format::Entry *, Device::Program> programs;
+  std::map<std::pair<const format::Entry *, Part>, Device::Program> programs;
   std::map<std::pair<format::BufferKind, int64_t>, size_t> indexOfKind;
   const format::StepResult *results = nullptr;
 };

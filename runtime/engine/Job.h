@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/engine/Acceptance.h"
+#include "runtime/engine/Guide.h"
 #include "runtime/engine/KvCache.h"
 #include "runtime/engine/Lookup.h"
 #include "runtime/engine/Sequence.h"
@@ -12,6 +13,8 @@ namespace diecast::runtime {
 
 struct Job : Sequence, std::enable_shared_from_this<Job> {
   Sampling sampling;
+  /// Null without a grammar.
+  std::unique_ptr<Guide> guide;
   int64_t drawLimit = 0;
   /// Unique to the job.
   uint64_t serial = 0;

@@ -151,6 +151,7 @@ void Scheduler::addSegment(Job &job, int64_t count, Step &step) {
                                          .slack = job.pendingDrafts});
   if (!job.isDecoding)
     segment.ids.assign(job.ids.begin() + job.position, job.ids.begin() + job.position + count);
+  step.isMasked |= segment.draws && job.guide;
   job.position += count;
   job.pendingDraws += segment.draws;
   job.isDecoding = segment.draws;

@@ -30,6 +30,47 @@ Runner::Runner(const format::Plan &plan, Device &device, WeightSource &weights)
 }
 
 Status Runner::queue(const Step &step) {
+  DIECAST_TRY(prepare(step));
+  DIECAST_TRY(launch(step));
+  return expectResults(step);
+}
+
+Status Runner::queueBody(const Step &step) {
+  DIECAST_TRY(prepare(step));
+  if (!step.drafting.empty()) {
+    auto end = device.mark();
+    DIECAST_TRY(end);
+    drafted = *end;
+  }
+  return launch(step, Executor::Part::Body);
+}
+
+Result<std::vector<int32_t>> Runner::collectProposals(const Step &step) {
+  if (!step.drafting.empty())
+    DIECAST_TRY(device.wait(drafted));
+  std::vector<int32_t> proposed;
+  for (const Segment &segment : step.segments)
+    for (int64_t depth = 0; segment.draws && depth <= segment.drafts; ++depth) {
+      int64_t index =
+          (slots[segment.slot].resultIndex + depth) % format::resultRingSize(plan.mostDrafts());
+      bool isProposed = !step.drafting.empty() && depth < segment.drafts;
+      proposed.push_back(isProposed ? executor.result(segment.slot, index).token : 0);
+    }
+  return proposed;
+}
+
+size_t Runner::maskWords() const { return plan.buffers[executor.find(BufferKind::Masks)].columns; }
+
+Status Runner::queueHead(const Step &step, std::span<const Masks> masks) {
+  for (const Masks &run : masks)
+    DIECAST_TRY(
+        executor.write<uint32_t>(executor.find(BufferKind::Masks), run.words, run.firstRow));
+  DIECAST_TRY(executor.launch(*step.entry, step.phase, Executor::Part::Head));
+  return expectResults(step);
+}
+
+/// Queues all that comes before the step's own pass.
+Status Runner::prepare(const Step &step) {
   for (const SlotStart &each : step.starts)
     DIECAST_TRY(start(each));
   for (const TableChange &change : step.tableChanges)
@@ -38,8 +79,10 @@ Status Runner::queue(const Step &step) {
   DIECAST_TRY(prepareDraws(step));
   for (const Step &each : step.drafting)
     DIECAST_TRY(launch(each));
-  DIECAST_TRY(launch(step));
+  return ok();
+}
 
+Status Runner::expectResults(const Step &step) {
   auto end = device.mark();
   DIECAST_TRY(end);
   Queued &added = queued.emplace_back(Queued{*end, {}});
@@ -73,12 +116,12 @@ Status Runner::prepareDraws(const Step &step) {
   return update(executor.find(BufferKind::Drafts), guesses);
 }
 
-Status Runner::launch(const Step &step) {
+Status Runner::launch(const Step &step, Executor::Part part) {
   DIECAST_TRY(describeTokens(step));
   for (size_t buffer : workLists[step.entry])
     DIECAST_TRY(
         update(buffer, planWork(*plan.buffers[buffer].workList, step, device.hostThreads())));
-  return executor.launch(*step.entry, step.phase);
+  return executor.launch(*step.entry, step.phase, part);
 }
 
 Status Runner::start(const SlotStart &start) {

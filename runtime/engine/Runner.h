@@ -16,6 +16,14 @@ public:
   /// One launch, and one for each step of the drafter. Before each, only what differs from the last
   /// step is copied, so steady decoding copies nothing until a sequence reaches a new page.
   Status queue(const Step &step);
+  /// A masked step is queued in two parts, and counts as queued after the second.
+  Status queueBody(const Step &step);
+  Status queueHead(const Step &step, std::span<const Masks> masks);
+  /// Between the two, this waits for the step's drafter if it has one, but not for the body. The
+  /// result has a place for each output, and a segment's drafts stand from its first output on.
+  Result<std::vector<int32_t>> collectProposals(const Step &step);
+  size_t maskWords() const;
+
   /// The steps that `collect` has not been called for. They must be fewer than the result ring
   /// holds.
   size_t queuedCount() const { return queued.size(); }
@@ -46,7 +54,9 @@ private:
   Status start(const SlotStart &start);
   Status writeBiases(int32_t slot);
   Status prepareDraws(const Step &step);
-  Status launch(const Step &step);
+  Status prepare(const Step &step);
+  Status launch(const Step &step, Executor::Part part = Executor::Part::Whole);
+  Status expectResults(const Step &step);
   Status describeTokens(const Step &step);
   Status update(size_t buffer, std::vector<int32_t> words);
 
@@ -59,6 +69,8 @@ private:
   /// What was last written to each buffer that describes a step.
   std::map<size_t, std::vector<int32_t>> uploaded;
   std::deque<Queued> queued;
+  /// The end of the drafter's steps before the last body.
+  Device::Marker drafted = {};
 };
 
 } // namespace diecast::runtime

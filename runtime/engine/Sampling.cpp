@@ -13,6 +13,7 @@ format::SequenceState stateFor(const Sampling &sampling) {
   format::SequenceState state;
   state.logprobs = sampling.logprobs.value_or(-1);
   state.hasBiases = !sampling.biases.empty() || !sampling.suppressions.empty();
+  state.hasMask = sampling.grammar != nullptr;
   state.repetitionPenalty = static_cast<float>(sampling.repetitionPenalty);
   state.frequencyPenalty = static_cast<float>(sampling.frequencyPenalty);
   state.presencePenalty = static_cast<float>(sampling.presencePenalty);

@@ -5,9 +5,14 @@
 
 #include <limits>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
+
+namespace diecast::grammar {
+struct Grammar;
+}
 
 namespace diecast::runtime {
 
@@ -41,6 +46,8 @@ struct Sampling {
   std::optional<int32_t> logprobs = {};
   /// Whether the prompt's tokens get them too. Such a prompt reuses no prefix.
   bool scoresPrompt = false;
+  /// What the new tokens are held to.
+  std::shared_ptr<const grammar::Grammar> grammar = {};
 };
 
 /// The state of a sequence before its first draw.

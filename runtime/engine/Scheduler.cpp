@@ -25,6 +25,8 @@ std::shared_ptr<const Sequence> Scheduler::submit(std::vector<int32_t> prompt, S
     job->drawLimit = std::min(job->drawLimit, *sampling.maxLength - std::ssize(prompt));
   job->ids = std::move(prompt);
   job->sampling = std::move(sampling);
+  if (job->sampling.grammar)
+    job->guide = std::make_unique<Guide>(job->sampling, manifest.eosIds);
   if (std::optional<int32_t> &count = job->sampling.logprobs)
     count = static_cast<int32_t>(
         std::min<int64_t>({*count, format::topLogprobsLimit, manifest.drawnAmong}));

@@ -47,6 +47,11 @@ public:
   /// one for each draft. It fails if they cannot be the sampler's.
   Status take(std::span<const format::StepResult> results);
 
+  /// For the last step, once the results of all before it are in. `proposed` has a place for each
+  /// output, where the drafts that the device has made stand from their segment's first output on.
+  /// A mask has `words` words. A sequence whose grammar fails is finished.
+  std::vector<Masks> masksOf(const Step &step, std::span<const int32_t> proposed, size_t words);
+
   /// The row of the last scoring step that `takeScores` wants next. No other step scores until all
   /// have been taken.
   std::optional<int64_t> wantedScores() const;

@@ -3,6 +3,7 @@
 
 #include "runtime/engine/Sampling.h"
 #include "runtime/engine/Scoring.h"
+#include "runtime/support/Result.h"
 
 #include <string>
 
@@ -19,7 +20,7 @@ struct Origin {
   int64_t priority = 0;
 };
 
-enum class Finish : uint8_t { Eos, Length, Cancelled, NotANumber };
+enum class Finish : uint8_t { Eos, Length, Cancelled, NotANumber, Unmatched };
 
 struct Sequence {
   /// The prompt, and then each new token but a stopping EOS.
@@ -37,6 +38,8 @@ struct Sequence {
   std::optional<Finish> finish;
   /// The one of Sampling::stopIds that ended it. It counts as a stopping EOS.
   std::optional<int32_t> stopId;
+  /// Why its grammar could not go on, if it is Unmatched.
+  Error fault;
 
   std::span<const int32_t> newIds() const { return std::span(ids).subspan(promptTokens); }
 };

@@ -221,8 +221,8 @@ void Service::report(Task &task) {
   if (ids.empty() && !completion.isDone())
     return;
   totals.unfinished -= completion.isDone();
-  if (sequence.finish == Finish::NotANumber)
-    return task.handle->refuse(explainNotANumber());
+  if (Status finish = checkFinish(sequence); !finish)
+    return task.handle->refuse(finish.error());
 
   Progress progress{.index = task.index,
                     .text = completion.text().substr(task.textBytes),

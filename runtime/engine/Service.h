@@ -56,7 +56,8 @@ public:
     /// Whether any order has made progress by now.
     bool hasBegun = false;
   };
-  /// Fails for NaN logits, if the meter has failed, and if the service has failed or stopped.
+  /// Fails as `checkFinish` does, if the meter has failed, and if the service has failed or
+  /// stopped.
   Result<Update> take(std::chrono::milliseconds patience);
   /// The orders end within a step, and free their slots.
   void cancel();

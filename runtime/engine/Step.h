@@ -57,6 +57,14 @@ struct Step {
   Phase phase = Phase::Prefill;
   /// The steps of the drafter that make this one's drafts. They have only an entry and segments.
   std::vector<Step> drafting = {};
+  /// Whether a segment draws under a grammar. Its head then needs the results of the steps before.
+  bool isMasked = false;
+};
+
+/// The masks of neighbouring outputs of a step.
+struct Masks {
+  size_t firstRow = 0;
+  std::vector<uint32_t> words;
 };
 
 } // namespace diecast::runtime

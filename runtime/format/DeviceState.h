@@ -32,6 +32,8 @@ struct SequenceState {
 
   /// Whether the slot's row of the Biases counts. Flags are 0 or 1.
   int32_t hasBiases = 0;
+  /// Whether the Masks count for the slot's outputs.
+  int32_t hasMask = 0;
   /// Whether the penalties apply. Only then is the slot's row of the History read and kept current.
   int32_t hasPenalties = 0;
   float repetitionPenalty = 1;

@@ -45,6 +45,8 @@ enum class BufferKind : uint8_t {
   Logits,
   /// f32 [tokens, columns]: left by score entries. Large, so allocated on first use.
   Scores,
+  /// i32 [outputs, columns]: a bit for each token that a grammar allows, from the lowest on.
+  Masks,
   /// i32 [slots, draftRingSize]: drafted ids, from the host or from the drafter.
   Drafts,
   /// f32 [outputs, columns]: the logits that the drafter drew from.

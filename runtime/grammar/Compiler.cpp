@@ -94,7 +94,7 @@ std::shared_ptr<const Grammar> Compiler::Implementation::build(const Constraint 
 static Status checkStart(const std::shared_ptr<const Grammar> &grammar) {
   TokenSet mask(grammar->vocabulary->ordinary[0].size());
   DIECAST_TRY(Matcher(grammar).fill(mask));
-  if (std::ranges::count(mask, 0u) == std::ssize(mask))
+  if (isEmpty(mask))
     return fail("no text that this model can write satisfies the constraint");
   return ok();
 }

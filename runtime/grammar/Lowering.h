@@ -48,8 +48,8 @@ private:
   Lowered lowerInteger(const Alternative &alternative, int64_t multiple);
   Lowered lowerString(const Alternative &alternative);
   /// For a whole string of such a length.
-  std::optional<std::string> lowerPattern(const Json &node, std::string_view keyword,
-                                          const std::string &text, Bounds length);
+  std::optional<Pattern> lowerPattern(const Json &node, std::string_view keyword,
+                                      const std::string &text, Bounds length);
 
   // Objects.cpp
   Lowered lowerObject(const Alternative &alternative);

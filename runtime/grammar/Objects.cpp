@@ -23,6 +23,12 @@ Lowering::Lowered Lowering::lowerObject(const Alternative &alternative) {
     planOtherKeys(alternative, plan);
   else
     planPatternKeys(alternative, plan);
+  // OpenAPI and Pydantic read an object of a oneOf only if it has the property that they go by.
+  for (const Alternative::Exclusion &exclusion : alternative.exclusions)
+    if (const Json *discriminator = member(*exclusion.node, "discriminator"))
+      if (const Json *name = member(*discriminator, "propertyName");
+          name && name->is_string() && plan.properties.contains(name->get<std::string>()))
+        plan.required.insert(name->get<std::string>());
   for (auto [exclusion, rival] : rivalsOf(alternative, Object))
     if (!keepApart(alternative, *rival, plan))
       cannotExclude(*exclusion);
@@ -140,7 +146,7 @@ void Lowering::planPatternKeys(const Alternative &alternative, ObjectPlan &plan)
           lower(Schemas{other.schema}) != lower(Schemas{rule.schema}))
         document.cannotEnforce(*rule.node, "patternProperties", "a key could match two patterns");
     if (auto key = lowerPattern(*rule.node, "patternProperties", rule.text, {}))
-      plan.otherKeys["patternProperties"][*key] = std::move(*value);
+      plan.otherKeys["patternProperties"][spellAsRegex(*key)] = std::move(*value);
   }
 }
 

@@ -40,6 +40,23 @@ constexpr Format formats[] = {
     {"uuid", {36, 36}},
 };
 
+/// As an automaton, a pattern such as [a-z]{1,64} takes a pass over the vocabulary for each count.
+/// As a length with a class it takes one; see cmake/XGrammar.cmake.
+bool addCountedClass(Json &schema, const Pattern &pattern) {
+  if (pattern.kind != Pattern::Kind::Sequence || pattern.parts.size() != 1)
+    return false;
+  const Pattern &repeat = pattern.parts[0];
+  if (repeat.kind != Pattern::Kind::Repeat || repeat.parts[0].kind != Pattern::Kind::Set ||
+      repeat.count.contains({1}))
+    return false;
+  std::string format = "not";
+  for (auto [first, last] : complementOf(repeat.parts[0].set))
+    format += concat(" ", uint32_t{first}, " ", uint32_t{last});
+  schema["format"] = format;
+  addBounds(schema, "Length", repeat.count);
+  return true;
+}
+
 } // namespace
 
 Lowering::Lowered Lowering::lowerNumber(const Alternative &alternative, unsigned types) {
@@ -100,13 +117,16 @@ Lowering::Lowered Lowering::lowerString(const Alternative &alternative) {
     return std::nullopt;
   Json schema = {{"type", "string"}};
   std::vector<Keyword> patterns = alternative.find("pattern", isString);
+  std::optional<Pattern> pattern;
   for (auto [node, text] : patterns) {
     if (*text != *patterns[0].value)
       document.cannotEnforce(*node, "pattern", "another pattern applies to the same string");
-    else if (auto lowered = lowerPattern(*node, "pattern", *text, length))
-      schema["pattern"] = *lowered;
+    else
+      pattern = lowerPattern(*node, "pattern", *text, length);
   }
-  if (schema.contains("pattern"))
+  if (pattern && (hasBareStrings || !addCountedClass(schema, *pattern)))
+    schema["pattern"] = spellAsRegex(*pattern);
+  if (pattern)
     return schema;
 
   // A format is only an annotation, so it gives way to a pattern and to a length.
@@ -115,8 +135,8 @@ Lowering::Lowered Lowering::lowerString(const Alternative &alternative) {
       if (format.name != name->get_ref<const std::string &>() || !length.contains(format.length))
         continue;
       if (format.afterDate)
-        schema["pattern"] =
-            *lowerPattern(*node, "format", concat(datePattern, *format.afterDate), {});
+        schema["pattern"] = spellAsRegex(
+            *lowerPattern(*node, "format", concat(datePattern, *format.afterDate), {}));
       else
         schema["format"] = format.name;
       return schema;
@@ -131,8 +151,8 @@ Lowering::Lowered Lowering::lowerString(const Alternative &alternative) {
   return schema;
 }
 
-std::optional<std::string> Lowering::lowerPattern(const Json &node, std::string_view keyword,
-                                                  const std::string &text, Bounds length) {
+std::optional<Pattern> Lowering::lowerPattern(const Json &node, std::string_view keyword,
+                                              const std::string &text, Bounds length) {
   const Pattern *parsed = document.patternOf(node, keyword, text);
   if (!parsed)
     return std::nullopt;
@@ -146,12 +166,12 @@ std::optional<std::string> Lowering::lowerPattern(const Json &node, std::string_
       if (!plain)
         refuse("it needs a character that would have to be escaped");
       if (auto fitted = withLength(std::move(*plain), length))
-        return spellAsRegex(*fitted);
+        return std::move(*fitted);
     }
     refuse("minLength and maxLength cannot be added to it; put the length in the pattern");
   });
   if (lowered)
-    return *lowered;
+    return std::move(*lowered);
   document.cannotEnforce(node, keyword, lowered.error().message);
   return std::nullopt;
 }

@@ -1,8 +1,6 @@
 // Sorts the tokens by where in a character they may begin.
 #include "runtime/grammar/Vocabulary.h"
 
-#include <algorithm>
-
 namespace diecast::grammar {
 
 /// Table 3-7 of the Unicode standard.

@@ -3,6 +3,7 @@
 
 #include "runtime/tokenizer/Tokenizer.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -11,6 +12,9 @@ namespace diecast::grammar {
 /// A bit for each token, from the lowest bit of the first word on.
 using TokenSet = std::vector<uint32_t>;
 
+inline bool isEmpty(std::span<const uint32_t> set) {
+  return std::ranges::all_of(set, [](uint32_t word) { return word == 0; });
+}
 inline bool hasToken(std::span<const uint32_t> set, int64_t id) {
   return (set[id / 32] >> id % 32 & 1) != 0;
 }

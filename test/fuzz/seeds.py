@@ -19,6 +19,19 @@ def tensor(dtype: str, shape: list[int], start: int, end: int) -> dict:
     return {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
 
 
+def constraint() -> Iterator[bytes]:
+    from runtime.grammar import test_constraints, test_schemas
+
+    rng = random.Random(0)
+    for schema, _ in test_schemas.ENFORCED.values():
+        yield joined({"json": schema}, b"")
+    for _, schema in test_schemas.UNENFORCED:
+        yield joined(test_constraints.call_of(schema, strict=False, style="qwen_xml"), b"")
+    for _ in range(40):
+        yield joined({"regex": test_constraints.random_pattern(rng, 2)}, b"")
+        yield joined({"json": test_schemas.random_schema(rng, 2)}, b"")
+
+
 def onnx() -> Iterator[bytes]:
     """Fused decoders and real exports. Their matrices lie in the file that the fuzzer writes."""
     from compiler.onnx import graphs, producers
@@ -101,5 +114,6 @@ def request() -> Iterator[bytes]:
 
 
 SEEDS = {
-    seeds.__name__: seeds for seeds in (onnx, request, safetensors, template, tokenizer, weights)
+    seeds.__name__: seeds
+    for seeds in (constraint, onnx, request, safetensors, template, tokenizer, weights)
 }

@@ -5,7 +5,7 @@
 // Each token finds its slot in the step's table, its position from the slot's state and its own
 // offset, and its page in the slot's page table.
 // CHECK-LABEL: tile.kernel @rows_64
-// CHECK-NEXT: ^bb0(%[[TOKENS:.*]]: memref<?x4xi32, #tile.settled>, %[[STATES:.*]]: memref<?x17xi32, #tile.settled>, %[[PAGES:.*]]: memref<?x4xi32, #tile.settled>, %[[CACHE:.*]]: memref
+// CHECK-NEXT: ^bb0(%[[TOKENS:.*]]: memref<?x4xi32, #tile.settled>, %[[STATES:.*]]: memref<?x18xi32, #tile.settled>, %[[PAGES:.*]]: memref<?x4xi32, #tile.settled>, %[[CACHE:.*]]: memref
 // CHECK: tile.map {{.*}} rows %
 // CHECK: %[[SLOT:.*]] = tile.load %[[TOKENS]][%[[ROW:.*]], %c0_i32]
 // CHECK-NEXT: %[[START:.*]] = tile.load %[[STATES]][%[[SLOT]], %c0_i32]

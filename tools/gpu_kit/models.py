@@ -13,7 +13,14 @@ from tools.common.dequantized import reference_for, write_dequantized
 from tools.common.eagle import write_head
 from tools.common.families import FAMILIES
 from tools.common.fp8_cache import with_e4m3_cache
-from tools.common.models import logits_of, random_ids, read_tensors, write_model, write_tensors
+from tools.common.models import (
+    logits_of,
+    random_ids,
+    read_tensors,
+    write_model,
+    write_tensors,
+    write_tokenizer,
+)
 from tools.common.prequantized import DESC_ACT, write_quantized
 from tools.common.programs import run
 
@@ -46,6 +53,7 @@ class TinyModel:
     """The `quantization_config` of a checkpoint that is quantized already."""
     kv_dtype: str = "auto"
     draft: Literal["none", "lookup", "itself", "head"] = "none"
+    has_tokenizer: bool = False
 
 
 # A schedule for two SMs takes the tiles and clusters that a full-size model gets on 132.
@@ -138,6 +146,12 @@ MODELS = {
     "many_tokens": TinyModel(
         sizes(64, 64, 3000, 2, 1, 64), batch=Batching(2, (3, 9), ("sampling",))
     ),
+    "constrained": TinyModel(
+        sizes(64, 64, 257, 2, 1, head=64),
+        batch=Batching(4, (30, 1, 9), ("constraints",)),
+        draft="itself",
+        has_tokenizer=True,
+    ),
     "batch_1024": TinyModel(SMALL, batch=Batching(1024, SHORT_PROMPTS, ("sampling",))),
     "batch_256_fp8": TinyModel(
         sizes(256, 256, 96, 2, 1, head=128), quant="fp8", batch=Batching(256, SHORT_PROMPTS)
@@ -153,6 +167,8 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary, artifact.name)
         write_model(folder, **model.settings)
+        if model.has_tokenizer:
+            write_tokenizer(folder)
         tensors = read_tensors(folder)
         tensors["model.layers.0.self_attn.q_proj.weight"] *= model.query_scale
         write_tensors(folder, tensors)

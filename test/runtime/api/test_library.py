@@ -6,8 +6,10 @@ import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Literal
 
 import diecast as package
+import pydantic
 import pytest
 import tokenizers
 
@@ -89,6 +91,35 @@ def test_generate_and_chat(model, executable, talking_model):
         assert dataclasses.asdict(model.chat(conversation, **settings, **variables)) == chat
     assert "".join(model.stream("a\0é", **settings)) == text["text"]
     assert model.info == executable.info()
+
+
+class Cat(pydantic.BaseModel):
+    kind: Literal["cat"] = "cat"
+    lives: int = pydantic.Field(ge=1, le=9)
+
+
+class Dog(pydantic.BaseModel):
+    kind: Literal["dog"] = "dog"
+    name: str = pydantic.Field(max_length=4)
+
+
+class Owner(pydantic.BaseModel):
+    pet: Cat | Dog = pydantic.Field(discriminator="kind")
+
+
+def test_constraints(model):
+    # The biases spare the context some whitespace.
+    blanks = dict.fromkeys(model.tokenize(" \t\r\n"), -100.0)
+    for seed, keyword in enumerate(["json_schema", "response_format"] * 4):
+        answer = model.chat("A", temperature=1.0, seed=seed, logit_bias=blanks, **{keyword: Owner})
+        Owner.model_validate_json(answer.text)
+    assert model.generate("A", regex="[0-9]{3}").text.isdigit()
+    assert model.generate("A", choice=["yes", "no"]).text in ("yes", "no")
+    assert model.generate("A", grammar='root ::= "é"').text == "é"
+    with pytest.raises(package.Error, match="uniqueItems"):
+        model.generate("A", json_schema={"uniqueItems": True})
+    with pytest.raises(package.Error, match="only one constraint"):
+        model.generate("A", regex="a", choice=["a"])
 
 
 def test_threads_share_a_model(model, executable):

@@ -113,7 +113,7 @@ Status FakeDevice::download(runtime::DeviceAddress source, std::span<uint8_t> ta
 Result<runtime::Device::Program>
 FakeDevice::prepare(const format::Plan &, const format::Entry &entry,
                     std::span<const runtime::Placement> placements) {
-  programs.push_back({&entry, {placements.begin(), placements.end()}});
+  programs.push_back({entry, {placements.begin(), placements.end()}});
   return static_cast<Program>(programsPrepared++);
 }
 
@@ -149,7 +149,7 @@ void FakeDevice::execute(const Prepared &program, runtime::Phase phase) {
   std::span tokens = tableAt<format::StepToken>(program.placements, BufferKind::Tokens);
   std::span outputs = tableAt<format::StepOutput>(program.placements, BufferKind::Outputs);
   format::SequenceState *states = at(BufferKind::Sequences, format::SequenceState{});
-  steps.push_back({phase, program.entry->tokens, static_cast<int32_t>(tokens.size()),
+  steps.push_back({phase, program.entry.tokens, static_cast<int32_t>(tokens.size()),
                    static_cast<int32_t>(outputs.size()), states[tokens.front().slot]});
 
   auto cacheOf = [&](int32_t slot) {
@@ -178,7 +178,7 @@ void FakeDevice::execute(const Prepared &program, runtime::Phase phase) {
     logits[best] = 1;
     return length == nanAfter ? -1 : best;
   };
-  for (size_t row = 0; row < tokens.size() && program.entry->scores; ++row)
+  for (size_t row = 0; row < tokens.size() && program.entry.scores; ++row)
     writeLogits(BufferKind::Scores, row, tokens[row]);
   for (size_t row = 0; row < outputs.size(); ++row) {
     format::StepToken token = tokens[outputs[row].token];

@@ -60,7 +60,7 @@ public:
 
 private:
   struct Prepared {
-    const format::Entry *entry;
+    format::Entry entry;
     std::vector<runtime::Placement> placements;
   };
   void execute(const Prepared &program, runtime::Phase phase);

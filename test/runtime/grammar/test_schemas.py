@@ -46,6 +46,10 @@ ENFORCED = {
         {"pattern": "^x[a-z]+$", "minLength": 3, "maxLength": 4},
         ["xa", "xab", "xabc", "xabcd", "abc"],
     ),
+    "counted class": (
+        {"pattern": "^[a-cé]{2,}$", "maxLength": 200},
+        ["a", "aé", "ad", "aè", "c" * 200, "c" * 201],
+    ),
     "open end": ({"pattern": "^https?://"}, ["http://a.b/c", "ftp://a", "https://"]),
     "open start": ({"pattern": "[a-m]$"}, ["x/y.c", "a.z"]),
     "enum and type": ({"type": "string", "enum": ["a", 1, None], "maxLength": 1}, ["a", 1, None]),

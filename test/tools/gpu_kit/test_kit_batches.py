@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from gpu_kit.conftest import SHAPE, wrap
+from gpu_kit.conftest import SHAPE, Kit, unpack, wrap
 from support.marks import long
 
 # For an artifact's wrapper. It runs an edit on the answers of each `generate` from a file.
@@ -112,3 +112,16 @@ def test_the_rule_for_logprobs(unpacked, monkeypatch):
     batch.check_first_tokens(first_tokens(batch.rough[:, 0].argmax(1)))
     with pytest.raises(Failed, match="and in transformers with"):
         batch.check_first_tokens(first_tokens(batch.exact[:, 0].argmin(1)))
+
+
+@pytest.mark.long
+def test_a_fault_in_a_constraint_fails(diecast, diecast_sim, tmp_path):
+    from tools.gpu_kit.archive import pack
+    from tools.gpu_kit.models import MODELS
+
+    archive = tmp_path / "kit.tar.xz"
+    pack(archive, diecast, {"constrained": MODELS["constrained"]}, {}, {}, [], {}, [])
+    kit = Kit(unpack(archive, tmp_path), tmp_path / "results.json", (diecast_sim, "--"))
+    kit.run("--only", "1/constraints/constrained")
+    wrap(kit.folder / "models/constrained", EDIT.format('answers[2]["text"] += "a"'))
+    assert "does not match" in failure_of(kit, "1/constraints/constrained")

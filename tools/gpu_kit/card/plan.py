@@ -31,6 +31,7 @@ def priorities(autotuned: Sequence[str]) -> list[str]:
         "1/sampling/*",
         "1/preemption/*",
         "1/speculation/*",
+        "1/constraints/*",
         "1/calibration/*",
         "1/*check/plain",
         "1/memcheck/mixed",

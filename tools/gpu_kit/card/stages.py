@@ -25,6 +25,8 @@ def correctness(manifest: Manifest) -> Iterator[Job]:
         if "speculation" in series:
             path = f"models/{model}"
             yield Job(f"1/speculation/{model}", "speculation.check_speculation", [path], 40)
+        if "constraints" in series:
+            yield Job(f"1/constraints/{model}", "constraints.check_constraints", [model], 40)
     for case in manifest["calibration"]:
         yield Job(f"1/calibration/{case['name']}", "calibration.replay", [case["file"]], 15, "cuda")
     for index, model in enumerate(models):
