@@ -23,6 +23,7 @@ add_library(DiecastRuntime STATIC
   commands/Inspect.cpp
   commands/JsonSettings.cpp
   commands/JsonSpelling.cpp
+  commands/JsonView.cpp
   commands/Messages.cpp
   commands/OutputFile.cpp
   commands/Peer.cpp
@@ -33,6 +34,7 @@ add_library(DiecastRuntime STATIC
   commands/Score.cpp
   commands/Session.cpp
   commands/Settings.cpp
+  commands/Tools.cpp
   cpu/CpuDevice.cpp
   cpu/Processor.cpp
   cpu/Resources.cpp

@@ -5,6 +5,7 @@ add_library(DiecastChatCompiler STATIC
   Checks.cpp
   CompileChat.cpp
   Expressions.cpp
+  FindReplyFormat.cpp
   Lexer.cpp
   Statements.cpp)
 target_link_libraries(DiecastChatCompiler

@@ -2,6 +2,7 @@
 #include "compiler/chat/CompileChat.h"
 
 #include "compiler/chat/CaseTables.h"
+#include "compiler/chat/FindReplyFormat.h"
 #include "compiler/chat/Parser.h"
 #include "compiler/import/InputFile.h"
 #include "compiler/import/Settings.h"
@@ -146,6 +147,7 @@ llvm::Expected<Node> parseTemplate(llvm::StringRef source, llvm::StringRef origi
 llvm::Expected<std::vector<uint8_t>> compileTemplate(llvm::StringRef source) {
   Program program = {.tables = pythonUnicodeTables()};
   DIECAST_CHECK(parseTemplate(source, "the template").moveInto(program.defaultTemplate));
+  program.replyFormat = findReplyFormat(program, source);
   return encodeProgram(program);
 }
 
@@ -190,6 +192,7 @@ llvm::Expected<CompiledChat> compileChat(llvm::StringRef folder) {
       addToIdentity(name, spelling);
   }
   program.tables = pythonUnicodeTables();
+  program.replyFormat = findReplyFormat(program, templates["default"].text);
   compiled.blob = encodeProgram(program);
   return compiled;
 }

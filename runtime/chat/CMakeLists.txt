@@ -1,4 +1,6 @@
 add_library(DiecastChat STATIC
+  Adaptation.cpp
+  ArgumentReader.cpp
   Builtins.cpp
   Chat.cpp
   Continuation.cpp
@@ -7,10 +9,14 @@ add_library(DiecastChat STATIC
   Json.cpp
   Methods.cpp
   Operators.cpp
+  ParameterTypes.cpp
   Predicates.cpp
   Printing.cpp
   Program.cpp
   Rendering.cpp
+  ReplyGrammar.cpp
+  ReplyParser.cpp
+  Scanner.cpp
   Text.cpp
   Value.cpp)
 target_include_directories(DiecastChat SYSTEM PRIVATE ${DIECAST_JSON_INCLUDE_DIR})

@@ -1,10 +1,12 @@
 // Gives the template the variables that transformers does, and tokenizes what it writes.
 #include "runtime/chat/Chat.h"
 
+#include "runtime/chat/Adaptation.h"
 #include "runtime/chat/Builtins.h"
 #include "runtime/chat/Continuation.h"
 #include "runtime/chat/Interpreter.h"
 #include "runtime/chat/Json.h"
+#include "runtime/chat/Scanner.h"
 #include "runtime/support/Text.h"
 #include "runtime/tokenizer/Unicode.h"
 
@@ -105,14 +107,21 @@ Prompt writePrompt(const Node &block, const Dict &variables) {
   return prompt;
 }
 
+/// With `tools`, even if there are none, the messages are adapted to the template.
 Result<Prompt> renderPrompt(const Program &program, const std::function<Value()> &getMessages,
-                            const Options &options) try {
+                            const Options &options, const Tools *tools = nullptr) try {
   Rendering rendering(program.tables, options.maxSteps);
   Value messages = getMessages();
   if (messages.items().empty())
     fault("the conversation has no messages");
 
   Dict arguments = readArguments(options);
+  if (tools) {
+    Value offered = parseJson(tools->json);
+    messages = adaptMessages(messages, offered, program.replyFormat);
+    if (offered.isGiven())
+      arguments.set("tools", adaptTools(offered, program.replyFormat));
+  }
   std::optional<Continuation> continuation;
   if (Value field = findContinuedField(arguments); field.isGiven())
     continuation.emplace(messages, field);
@@ -146,7 +155,45 @@ Result<Prompt> renderPrompt(const Program &program, const std::function<Value()>
   return Error{caught.message};
 }
 
+/// Only the end of the prompt counts: what the template wrote last, and a message that is
+/// continued.
+ReplySyntax::Start findStart(const Prompt &prompt, const ReplyFormat &format, bool continues) {
+  using Start = ReplySyntax::Start;
+  if (format.reasoningOpen.empty())
+    return continues ? Start::InAnswer : Start::BeforeAnswer;
+  size_t end = prompt.text.size();
+  if (continues)
+    end = prompt.quoted.rfind('\0') + 1;
+  std::string_view tail = prompt.text;
+  tail.remove_prefix(std::string_view(prompt.quoted).substr(0, end).rfind('\1') + 1);
+  size_t open = tail.rfind(format.reasoningOpen);
+  if (open != nowhere && tail.find(format.reasoningClose, open) == nowhere)
+    return Start::InReasoning;
+  if (continues)
+    return Start::InAnswer;
+  return open != nowhere && trimEnd(tail).ends_with(format.reasoningClose) ? Start::BeforeAnswer
+                                                                           : Start::BeforeReasoning;
+}
+
+void addMarkers(std::vector<SpecialToken> &markers, const Spellings &spellings,
+                const tokenizer::Tokenizer &tokenizer) {
+  tokenizer::StreamDecoder decoder(tokenizer);
+  for (std::string markup : spellings) {
+    std::ranges::replace(markup, idCharacter, '0');
+    auto ids = tokenizer.encode(markup, {.addSpecialTokens = false});
+    for (int32_t id : ids ? *ids : std::vector<int32_t>())
+      if (std::string_view spelling = decoder.skippedSpelling(id);
+          !spelling.empty() && std::ranges::count(markers, id, &SpecialToken::id) == 0)
+        markers.push_back({id, std::string(spelling)});
+  }
+}
+
 } // namespace
+
+Result<Prompt> renderJson(const Program &program, std::string_view messagesJson,
+                          const Options &options) {
+  return renderPrompt(program, [&] { return readMessages(messagesJson); }, options);
+}
 
 bool continuesFinalMessage(const Options &options) try {
   return findContinuedField(readArguments(options)).isGiven();
@@ -163,6 +210,22 @@ Result<Argument> Argument::parse(std::string_view assignment) {
                   std::string(assignment.substr(equals + 1))};
 }
 
+Chat::Chat(std::shared_ptr<const Program> decoded, tokenizer::Tokenizer loaded)
+    : program(std::move(decoded)), tokenizer(std::move(loaded)) {
+  const ReplyFormat &format = program->replyFormat;
+  addMarkers(reasoningMarkers, {format.reasoningOpen, format.reasoningClose, format.answerOpen},
+             tokenizer);
+  allMarkers = reasoningMarkers;
+  const auto &[open, afterName, between, close, trigger, arguments] = format.calls;
+  for (const Spellings &spellings : {open,
+                                     afterName,
+                                     between,
+                                     close,
+                                     {arguments.quote, arguments.keyOpen, arguments.keyClose,
+                                      arguments.valueOpen, arguments.valueClose}})
+    addMarkers(allMarkers, spellings, tokenizer);
+}
+
 Result<Chat> Chat::load(std::span<const uint8_t> blob, tokenizer::Tokenizer tokenizer) {
   if (blob.empty())
     return Error{"the model has no chat template; give it plain text to continue, or put a "
@@ -175,7 +238,7 @@ Result<Prompt> Chat::render(std::span<const Message> messages, const Options &op
 }
 
 Result<Prompt> Chat::render(std::string_view messagesJson, const Options &options) const {
-  return renderPrompt(*program, [&] { return readMessages(messagesJson); }, options);
+  return renderJson(*program, messagesJson, options);
 }
 
 Result<std::vector<int32_t>> Chat::encode(std::span<const Message> messages,
@@ -186,6 +249,25 @@ Result<std::vector<int32_t>> Chat::encode(std::span<const Message> messages,
 Result<std::vector<int32_t>> Chat::encode(std::string_view messagesJson,
                                           const Options &options) const {
   return tokenize(render(messagesJson, options), options);
+}
+
+Result<Turn> Chat::encodeTurn(std::string_view messagesJson, const Tools &tools,
+                              const Options &options) const try {
+  const ReplyFormat &format = program->replyFormat;
+  auto prompt = renderPrompt(*program, [&] { return readMessages(messagesJson); }, options, &tools);
+  DIECAST_TRY(prompt);
+  ReplySyntax reply{.format = {program, &format},
+                    .start = findStart(*prompt, format, continuesFinalMessage(options)),
+                    .markers = tools.callable.empty() ? reasoningMarkers : allMarkers};
+  for (const Tool &tool : tools.callable)
+    reply.tools.push_back({tool.name, format.calls.arguments.isTagged()
+                                          ? findParameterTypes(tool.parameters)
+                                          : ParameterTypes()});
+  auto ids = tokenize(std::move(prompt), options);
+  DIECAST_TRY(ids);
+  return Turn{std::move(*ids), std::move(reply)};
+} catch (const Fault &caught) {
+  return Error{caught.message};
 }
 
 Result<std::vector<int32_t>> Chat::tokenize(Result<Prompt> prompt, const Options &options) const {

@@ -1,6 +1,8 @@
 // Turns a conversation into token ids, through the chat template that the compiler parsed.
 #pragma once
 
+#include "runtime/chat/ReplySyntax.h"
+#include "runtime/chat/Tools.h"
 #include "runtime/tokenizer/Tokenizer.h"
 
 namespace diecast::chat {
@@ -43,6 +45,16 @@ struct Prompt {
   std::string quoted;
 };
 
+/// `messagesJson` is a JSON list of objects.
+Result<Prompt> renderJson(const Program &program, std::string_view messagesJson,
+                          const Options &options);
+
+/// The prompt of a request, and how to read the model's reply to it.
+struct Turn {
+  std::vector<int32_t> ids;
+  ReplySyntax reply;
+};
+
 /// Immutable, cheap to copy, and safe to share between threads. A failed allocation throws
 /// std::bad_alloc.
 ///
@@ -60,17 +72,22 @@ public:
   Result<std::vector<int32_t>> encode(std::string_view messagesJson,
                                       const Options &options = {}) const;
 
+  /// As `encode`, but tools, calls and results reach the model whatever its template would drop.
+  Result<Turn> encodeTurn(std::string_view messagesJson, const Tools &tools,
+                          const Options &options = {}) const;
+
   Result<Prompt> render(std::span<const Message> messages, const Options &options = {}) const;
   Result<Prompt> render(std::string_view messagesJson, const Options &options = {}) const;
 
 private:
-  Chat(std::shared_ptr<const Program> program, tokenizer::Tokenizer tokenizer)
-      : program(std::move(program)), tokenizer(std::move(tokenizer)) {}
+  Chat(std::shared_ptr<const Program> program, tokenizer::Tokenizer tokenizer);
 
   Result<std::vector<int32_t>> tokenize(Result<Prompt> prompt, const Options &options) const;
 
   std::shared_ptr<const Program> program;
   tokenizer::Tokenizer tokenizer;
+  /// The special tokens in the markup of reasoning, and in that of reasoning and calls.
+  std::vector<SpecialToken> reasoningMarkers, allMarkers;
 };
 
 } // namespace diecast::chat

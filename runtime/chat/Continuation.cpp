@@ -14,29 +14,20 @@ namespace {
 /// template trims the message.
 constexpr std::string_view endMarker = "CONTINUE_FINAL_MESSAGE_TAG ";
 
-Value withEntry(const Value &dict, const Value &key, Value value) {
-  Dict entries = dict.dict();
-  entries.set(key, std::move(value));
-  return entries;
-}
-
 } // namespace
 
 Continuation::Continuation(const Value &messages, const Value &field) {
-  auto holdsText = [](const Value &holder, const Value &key) {
-    const Value *text = holder.is(Kind::Dict) ? holder.dict().find(key) : nullptr;
-    return text && text->isText();
-  };
   List list = messages.items();
   Value &last = list.back();
   const Value *content = last.dict().find(field);
   List parts = content && content->is(Kind::List) ? content->items() : List();
-  auto part = std::find_if(parts.rbegin(), parts.rend(),
-                           [&](const Value &candidate) { return holdsText(candidate, "text"); });
+  auto part = std::find_if(parts.rbegin(), parts.rend(), [&](const Value &candidate) {
+    return memberOf(candidate, "text").isText();
+  });
   if (part != parts.rend()) {
     *part = markText(*part, "text");
     last = withEntry(last, field, std::move(parts));
-  } else if (holdsText(last, field)) {
+  } else if (memberOf(last, field).isText()) {
     last = markText(last, field);
   } else {
     fault(concat("continue_final_message is set, but the final message has no text under '",

@@ -166,4 +166,13 @@ Text toJson(const Value &value, const JsonStyle &style) {
   return std::move(writer.out);
 }
 
+std::string escapeJson(std::string_view utf8) {
+  std::string quoted = quoteJson(utf8);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
+std::string quoteJson(std::string_view utf8) {
+  return nlohmann::json(utf8).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
 } // namespace diecast::chat

@@ -20,4 +20,8 @@ struct JsonStyle {
 
 Text toJson(const Value &value, const JsonStyle &style);
 
+std::string quoteJson(std::string_view utf8);
+/// The same without the quotes.
+std::string escapeJson(std::string_view utf8);
+
 } // namespace diecast::chat

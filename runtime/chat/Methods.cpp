@@ -4,6 +4,7 @@
 #include "runtime/chat/Printing.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace diecast::chat {
 namespace {

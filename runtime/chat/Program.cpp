@@ -6,6 +6,19 @@
 namespace diecast::chat {
 namespace {
 
+/// Passes each field of a ReplyFormat to the coder.
+void codeReplyFormat(auto &coder, auto &format) {
+  auto &[reasoningOpen, reasoningClose, answerOpen, calls, reasoningKey, isGeneric, writesCalls,
+         showsCalls, takesToolRole, takesSystemRole, needsWholeTools, needsShortIds] = format;
+  auto &[open, afterName, between, close, trigger, arguments] = calls;
+  auto &[style, quote, keyOpen, keyClose, valueOpen, valueClose, padding] = arguments;
+  auto code = [&](auto &...fields) { (coder.field(fields), ...); };
+  code(reasoningOpen, reasoningClose, answerOpen, reasoningKey, isGeneric, writesCalls, showsCalls,
+       takesToolRole, takesSystemRole, needsWholeTools, needsShortIds);
+  code(open, afterName, between, close, trigger);
+  code(style, quote, keyOpen, keyClose, valueOpen, valueClose, padding);
+}
+
 struct ProgramWriter {
   std::vector<uint8_t> bytes;
 
@@ -43,6 +56,13 @@ struct ProgramWriter {
     number(entries.size());
     for (uint32_t previous = 0; uint32_t entry : entries)
       number(entry ^ std::exchange(previous, entry));
+  }
+
+  void field(std::integral auto scalar) { number(static_cast<uint8_t>(scalar)); }
+  void field(const std::ranges::range auto &items) {
+    number(items.size());
+    for (const auto &item : items)
+      field(item);
   }
 };
 
@@ -88,6 +108,13 @@ struct ProgramReader {
     for (uint32_t previous = 0; uint32_t &entry : entries)
       entry = previous ^= number();
   }
+
+  void field(std::integral auto &scalar) { scalar = number(); }
+  void field(std::ranges::range auto &items) {
+    items.resize(number());
+    for (auto &item : items)
+      field(item);
+  }
 };
 
 } // namespace
@@ -105,6 +132,7 @@ std::vector<uint8_t> encodeProgram(const Program &program) {
     writer.node(*program.toolTemplate);
   for (const std::vector<uint32_t> &table : program.tables.tables)
     writer.table(table);
+  codeReplyFormat(writer, program.replyFormat);
   return std::move(writer.bytes);
 }
 
@@ -120,6 +148,7 @@ Program decodeProgram(std::span<const uint8_t> bytes) {
     reader.node(program.toolTemplate.emplace(Node()));
   for (std::vector<uint32_t> &table : program.tables.tables)
     reader.table(table);
+  codeReplyFormat(reader, program.replyFormat);
   return program;
 }
 

@@ -2,6 +2,7 @@
 // have no version.
 #pragma once
 
+#include "runtime/chat/ReplyFormat.h"
 #include "runtime/chat/Value.h"
 
 #include <optional>
@@ -83,6 +84,7 @@ struct Program {
   /// For conversations with tools, if the model has a template called tool_use.
   std::optional<Node> toolTemplate = {};
   UnicodeTables tables = {};
+  ReplyFormat replyFormat = {};
 };
 
 std::vector<uint8_t> encodeProgram(const Program &program);

@@ -188,6 +188,17 @@ List Dict::pairs() const {
   return tuples;
 }
 
+Value memberOf(const Value &holder, const Value &key) {
+  const Value *member = holder.is(Kind::Dict) ? holder.dict().find(key) : nullptr;
+  return member ? *member : Value();
+}
+
+Value withEntry(const Value &dict, const Value &key, Value value) {
+  Dict entries = dict.dict();
+  entries.set(key, std::move(value));
+  return entries;
+}
+
 bool Loop::has(size_t position) {
   while (position >= items.size())
     if (!findNext())

@@ -129,6 +129,11 @@ private:
   std::map<Value, size_t, KeyOrder> positions;
 };
 
+/// Absent unless `holder` is a dict with that key.
+Value memberOf(const Value &holder, const Value &key);
+/// A copy of the dict, with that entry set.
+Value withEntry(const Value &dict, const Value &key, Value value);
+
 /// The variable `loop`. Its items are found on demand, since its condition may read what its body
 /// has set.
 struct Loop {

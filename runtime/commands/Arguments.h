@@ -20,6 +20,9 @@ struct Messages {
   std::string json;
   /// Empty, or a JSON object of variables for the template.
   std::string variables = {};
+  chat::Tools tools = {};
+  /// The most tokens of reasoning before the answer.
+  std::optional<int64_t> reasoningTokens = {};
 };
 
 /// Text, token ids or messages.

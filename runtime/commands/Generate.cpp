@@ -2,6 +2,7 @@
 #include "runtime/commands/Answers.h"
 #include "runtime/commands/OutputFile.h"
 #include "runtime/commands/PromptLine.h"
+#include "runtime/commands/Tools.h"
 #include "runtime/support/LineReader.h"
 #include "runtime/support/Text.h"
 
@@ -26,6 +27,7 @@ private:
   struct Pending {
     Result<Completion> completion;
     bool hasLogprobs = false;
+    std::shared_ptr<const chat::ReplySyntax> reply = {};
     std::optional<JsonText> id = {};
     /// In the file of prompts.
     size_t line = 0;
@@ -78,8 +80,10 @@ Status GenerateCommand::openSource() {
 Result<bool> GenerateCommand::startNext(Engine &engine) {
   auto start = [&](Result<CheckedRequest> request) -> Pending & {
     bool hasLogprobs = request && request->settings.logprobs;
-    Pending &added = pending.emplace_back(
-        Pending{request ? answers.start(std::move(*request)) : request.error(), hasLogprobs});
+    auto reply = request ? request->reply : nullptr;
+    Pending &added =
+        pending.emplace_back(Pending{request ? answers.start(std::move(*request)) : request.error(),
+                                     hasLogprobs, std::move(reply)});
     if (added.completion)
       active.push_back(&*added.completion);
     ++total;
@@ -104,6 +108,8 @@ Result<bool> GenerateCommand::startNext(Engine &engine) {
   const LineReader::Line &read = **text;
   PromptLine line =
       read ? readPromptLine(*read, arguments.settings) : PromptLine{std::nullopt, read.error()};
+  if (line.request)
+    line.request->splitsReply = line.request->settings.constraint.has_value();
   Pending &added =
       start(line.request ? encodeRequest(session, *line.request) : line.request.error());
   added.id = line.id;
@@ -146,11 +152,19 @@ Result<bool> GenerateCommand::printFirst() {
     return completion.isDone();
   const Sequence &sequence = completion.sequence();
   std::span ids = completion.ids();
-  record.insert(record.end(),
-                {{"ids", jsonArray(std::vector(ids.begin(), ids.end()))},
-                 {"text", completion.text()},
-                 {"finish_reason", std::string(completion.ranOut() ? "length" : "stop")},
-                 {"prompt_tokens", sequence.promptTokens}});
+  chat::ReplyParser parser(first.reply);
+  chat::ReplyMessage message(parser.push(completion.text(), /*isLast=*/true));
+  std::string reason = completion.ranOut()      ? "length"
+                       : parser.hasWholeCalls() ? "tool_calls"
+                                                : "stop";
+  record.insert(record.end(), {{"ids", jsonArray(std::vector(ids.begin(), ids.end()))},
+                               {"text", message.content},
+                               {"finish_reason", reason},
+                               {"prompt_tokens", sequence.promptTokens}});
+  if (!message.reasoning.empty())
+    record.push_back({"reasoning_content", message.reasoning});
+  if (!message.calls.empty())
+    record.push_back({"tool_calls", spellCalls(message.calls)});
   if (first.hasLogprobs)
     record.push_back({"logprobs", spellLogprobs(std::span(sequence.logprobs).first(ids.size()))});
   DIECAST_TRY(print(toJson(record)));

@@ -1,6 +1,7 @@
 // Checks the type and the range of each value.
 #include "runtime/commands/JsonSettings.h"
 
+#include "runtime/commands/JsonSpelling.h"
 #include "runtime/support/Text.h"
 
 #include <cmath>
@@ -99,6 +100,27 @@ Result<bool> readSetting(const std::string &key, const nlohmann::json &value,
     return false;
   }
   return true;
+}
+
+bool isConstraintKey(std::string_view key) {
+  return key == "response_format" || key == "structured_outputs";
+}
+
+Status readConstraint(std::string_view text, const nlohmann::json &request,
+                      GenerationSettings &settings) {
+  bool isGiven = false;
+  for (const auto &[key, value] : request.items()) {
+    if (!isConstraintKey(key) || value.is_null())
+      continue;
+    auto read = key == "response_format" ? grammar::readResponseFormat(spellingOf(text, key))
+                                         : grammar::readStructuredOutputs(spellingOf(text, key));
+    DIECAST_TRY(read);
+    if (isGiven && settings.constraint && *read)
+      return fail("give either \"response_format\" or \"structured_outputs\"");
+    if (!std::exchange(isGiven, true) || *read)
+      settings.constraint = std::move(*read);
+  }
+  return ok();
 }
 
 } // namespace diecast::runtime

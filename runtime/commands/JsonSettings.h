@@ -10,6 +10,11 @@ namespace diecast::runtime {
 /// False if `key` names no setting of generation.
 Result<bool> readSetting(const std::string &key, const nlohmann::json &value,
                          GenerationSettings &settings);
+/// Whether `readConstraint` reads this member.
+bool isConstraintKey(std::string_view key);
+/// `text` spells `request`. Its constraint takes the place of the one that the settings have.
+Status readConstraint(std::string_view text, const nlohmann::json &request,
+                      GenerationSettings &settings);
 /// Nothing unless `value` is an array of ids.
 std::optional<std::vector<int32_t>> readTokenIds(const nlohmann::json &value);
 /// Nothing unless `value` is such as 4 or 4.0, and within the bounds.

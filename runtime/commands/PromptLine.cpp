@@ -4,34 +4,13 @@
 #include "runtime/commands/JsonSettings.h"
 #include "runtime/commands/JsonSpelling.h"
 #include "runtime/commands/Messages.h"
+#include "runtime/commands/Tools.h"
 #include "runtime/support/Text.h"
 
 #include <nlohmann/json.hpp>
 #include <utility>
 
 namespace diecast::runtime {
-
-static bool isConstraintKey(std::string_view key) {
-  return key == "response_format" || key == "structured_outputs";
-}
-
-/// A line's constraint takes the place of the command line's.
-static Status readConstraint(std::string_view text, const nlohmann::json &line,
-                             GenerationSettings &settings) {
-  bool isGiven = false;
-  for (const auto &[key, value] : line.items()) {
-    if (!isConstraintKey(key) || value.is_null())
-      continue;
-    auto read = key == "response_format" ? grammar::readResponseFormat(spellingOf(text, key))
-                                         : grammar::readStructuredOutputs(spellingOf(text, key));
-    DIECAST_TRY(read);
-    if (isGiven && settings.constraint && *read)
-      return fail("give either \"response_format\" or \"structured_outputs\"");
-    if (!std::exchange(isGiven, true) || *read)
-      settings.constraint = std::move(*read);
-  }
-  return ok();
-}
 
 static Status readPromptKey(const std::string &key, const nlohmann::json &value, Request &request) {
   auto expects = [&](std::string_view what) { return fail('"', key, "\" must be ", what); };
@@ -63,7 +42,7 @@ static Status readPromptKey(const std::string &key, const nlohmann::json &value,
         "\" is not supported; the keys are prompt, ids, messages, id, max_tokens, min_tokens, "
         "temperature, top_k, top_p, min_p, repetition_penalty, frequency_penalty, "
         "presence_penalty, logit_bias, logprobs, seed, stop, ignore_eos, response_format, "
-        "structured_outputs and chat_template_kwargs");
+        "structured_outputs, tools, tool_choice, parallel_tool_calls and chat_template_kwargs");
   }
   return ok();
 }
@@ -77,7 +56,7 @@ static Result<Request> readRequest(std::string_view text, const nlohmann::json &
   int promptCount = 0;
   for (const auto &item : line.items()) {
     // Writers of tables fill the keys that a row lacks with null.
-    if (item.value().is_null())
+    if (item.value().is_null() || isToolKey(item.key()))
       continue;
     DIECAST_TRY(readPromptKey(item.key(), item.value(), request));
     if (item.key() == "messages") {
@@ -96,6 +75,13 @@ static Result<Request> readRequest(std::string_view text, const nlohmann::json &
       return fail("\"chat_template_kwargs\" goes with \"messages\"");
     messages->variables = spellingOf(text, found.key());
   }
+  std::string faultyKey;
+  auto tools = readTools(JsonView(text), faultyKey);
+  DIECAST_TRY(tools);
+  if (auto *messages = std::get_if<Messages>(&request.prompt))
+    messages->tools = std::move(*tools);
+  else if (!tools->callable.empty())
+    return fail("\"tools\" goes with \"messages\"");
   return request;
 }
 

@@ -1,6 +1,7 @@
 // Every command that generates, the server and the C API come through here.
 #include "runtime/commands/Requests.h"
 
+#include "runtime/chat/ReplyGrammar.h"
 #include "runtime/commands/Messages.h"
 #include "runtime/support/Text.h"
 
@@ -10,51 +11,98 @@ namespace diecast::runtime {
 
 size_t mostEncodedTokens(const format::Manifest &manifest) { return 2 * manifest.context; }
 
-static bool isCutShort(const Result<std::vector<int32_t>> &ids, size_t mostTokens) {
-  return !ids && ids.error().message == tokenizer::tooManyTokens(mostTokens).message;
+template <typename T>
+static bool isCutShort(const Result<T> &encoded, size_t mostTokens) {
+  return !encoded && encoded.error().message == tokenizer::tooManyTokens(mostTokens).message;
 }
 
 /// The API spells a tool call's arguments as a string, which most templates would quote again. The
 /// few that join it to other text fail on an object, and get the string.
-static Result<std::vector<int32_t>> encodeMessages(const chat::Chat &chat, const std::string &json,
-                                                   const chat::Options &options) {
-  std::string parsed = parseToolArguments(json);
-  auto ids = chat.encode(parsed, options);
-  return ids || parsed == json || isCutShort(ids, options.mostTokens) ? ids
-                                                                      : chat.encode(json, options);
+static Result<chat::Turn> encodeMessages(const chat::Chat &chat, const Messages &messages,
+                                         const chat::Options &options) {
+  std::string parsed = parseToolArguments(messages.json);
+  auto turn = chat.encodeTurn(parsed, messages.tools, options);
+  if (turn || parsed == messages.json || isCutShort(turn, options.mostTokens))
+    return turn;
+  return chat.encodeTurn(messages.json, messages.tools, options);
+}
+
+/// Makes the request's constraint one of the whole reply, with its reasoning and its calls.
+static Status expectMarkup(CheckedRequest &request, const Messages &messages,
+                           chat::ReplySyntax syntax) {
+  syntax.skipsSpecialTokens = request.settings.skipsSpecialTokens;
+  std::optional<grammar::Constraint> &constraint = request.settings.constraint;
+  chat::ReplyLimits limits;
+  if (syntax.mayReason())
+    limits.reasoningTokens = messages.reasoningTokens;
+  if (constraint) {
+    auto answer = grammar::asTagFormat(*constraint);
+    DIECAST_TRY(answer);
+    limits.answer = std::move(*answer);
+    syntax.isAnswerConstrained = true;
+  }
+  if (constraint || limits.reasoningTokens || !syntax.tools.empty()) {
+    std::vector<std::string> markers =
+        constraint ? constraint->markers : std::vector<std::string>();
+    for (const chat::SpecialToken &marker : syntax.markers)
+      markers.push_back(marker.spelling);
+    constraint = {.kind = grammar::Constraint::Kind::StructuralTag,
+                  .source = chat::describeGrammar(syntax, messages.tools, limits),
+                  .markers = std::move(markers)};
+  }
+  request.reply = std::make_shared<chat::ReplySyntax>(std::move(syntax));
+  return ok();
+}
+
+static Result<CheckedRequest> encodeChat(Session &session, const Request &request,
+                                         size_t mostTokens) {
+  auto chat = session.chat();
+  DIECAST_TRY(chat);
+  const auto *messages = std::get_if<Messages>(&request.prompt);
+  chat::Options options{.arguments = session.arguments.templateArguments, .mostTokens = mostTokens};
+  if (messages)
+    options.argumentsJson = messages->variables;
+  CheckedRequest encoded{{}, request.settings, !chat::continuesFinalMessage(options)};
+  if (!messages) {
+    std::vector<chat::Message> conversation = openingMessages(session.arguments);
+    conversation.push_back({"user", std::get<std::string>(request.prompt)});
+    auto ids = (*chat)->encode(conversation, options);
+    DIECAST_TRY(ids);
+    encoded.prompt = std::move(*ids);
+    return encoded;
+  }
+  auto turn = encodeMessages(**chat, *messages, options);
+  DIECAST_TRY(turn);
+  encoded.prompt = std::move(turn->ids);
+  if (!turn->reply.tools.empty() ||
+      (request.splitsReply && !turn->reply.format->reasoningOpen.empty()))
+    DIECAST_TRY(expectMarkup(encoded, *messages, std::move(turn->reply)));
+  return encoded;
+}
+
+Result<CheckedRequest> encodePrompt(Session &session, const Request &request, size_t mostTokens) {
+  auto encode = [&]() -> Result<CheckedRequest> {
+    if (const auto *ids = std::get_if<std::vector<int32_t>>(&request.prompt))
+      return CheckedRequest{*ids, request.settings};
+    const auto *text = std::get_if<std::string>(&request.prompt);
+    if (!text || session.arguments.chat)
+      return encodeChat(session, request, mostTokens);
+    auto tokenizer = session.tokenizer();
+    DIECAST_TRY(tokenizer);
+    auto ids = (*tokenizer)->encode(*text, {.mostTokens = mostTokens});
+    DIECAST_TRY(ids);
+    return CheckedRequest{std::move(*ids), request.settings};
+  };
+  auto encoded = encode();
+  if (isCutShort(encoded, mostTokens))
+    return tokenizer::tooManyTokens(session.manifest.context);
+  return encoded;
 }
 
 Result<CheckedRequest> encodeRequest(Session &session, const Request &request) {
-  const Arguments &arguments = session.arguments;
-  const auto *text = std::get_if<std::string>(&request.prompt);
-  const auto *messages = std::get_if<Messages>(&request.prompt);
-  bool isReply = messages || (text && arguments.chat);
-  size_t mostTokens = mostEncodedTokens(session.manifest);
-  auto encode = [&]() -> Result<std::vector<int32_t>> {
-    if (isReply) {
-      auto chat = session.chat();
-      DIECAST_TRY(chat);
-      chat::Options options{.arguments = arguments.templateArguments, .mostTokens = mostTokens};
-      if (messages)
-        options.argumentsJson = messages->variables;
-      isReply = !chat::continuesFinalMessage(options);
-      if (messages)
-        return encodeMessages(**chat, messages->json, options);
-      std::vector<chat::Message> conversation = openingMessages(arguments);
-      conversation.push_back({"user", *text});
-      return (*chat)->encode(conversation, options);
-    }
-    if (!text)
-      return std::get<std::vector<int32_t>>(request.prompt);
-    auto tokenizer = session.tokenizer();
-    DIECAST_TRY(tokenizer);
-    return (*tokenizer)->encode(*text, {.mostTokens = mostTokens});
-  };
-  auto ids = encode();
-  if (isCutShort(ids, mostTokens))
-    return tokenizer::tooManyTokens(session.manifest.context);
-  DIECAST_TRY(ids);
-  return checkLimits(session, {std::move(*ids), request.settings, isReply});
+  auto encoded = encodePrompt(session, request, mostEncodedTokens(session.manifest));
+  DIECAST_TRY(encoded);
+  return checkLimits(session, std::move(*encoded));
 }
 
 Result<CheckedRequest> checkLimits(Session &session, CheckedRequest request) {
@@ -80,8 +128,13 @@ Result<Order> orderFor(Session &session, CheckedRequest request) {
   if (session.hasTokenizer()) {
     auto tokenizer = session.tokenizer();
     DIECAST_TRY(tokenizer);
+    tokenizer::DecodeOptions options{request.settings.skipsSpecialTokens};
+    if (request.reply)
+      for (const chat::SpecialToken &marker : request.reply->markers)
+        options.keptIds.push_back(marker.id);
     order.decoder.emplace(**tokenizer,
-                          std::span(order.prompt).first(request.isReply ? 0 : order.prompt.size()));
+                          std::span(order.prompt).first(request.isReply ? 0 : order.prompt.size()),
+                          std::move(options));
   }
   return order;
 }

@@ -10,6 +10,9 @@ namespace diecast::runtime {
 struct Request {
   Prompt prompt;
   GenerationSettings settings;
+  /// Whether the caller takes the reply to messages apart, with a chat::ReplyParser. A constraint
+  /// then starts after the reasoning. Tools imply it.
+  bool splitsReply = false;
 };
 
 /// A request that has passed every check, so that only the model or the device can fail it.
@@ -20,15 +23,20 @@ struct CheckedRequest {
   bool isReply = false;
   /// Compiled from the settings' constraint.
   std::shared_ptr<const grammar::Grammar> grammar = {};
+  /// For a reply that is to be split, and may have markup.
+  std::shared_ptr<const chat::ReplySyntax> reply = {};
 };
 
 /// Tokenizing a prompt stops beyond this. It is more than the context, so that the refusal of a
 /// prompt that is a little too long can say by how much.
 size_t mostEncodedTokens(const format::Manifest &manifest);
-/// Tokenizes the prompt, through the chat template if it is one of messages, and checks its limits.
-Result<CheckedRequest> encodeRequest(Session &session, const Request &request);
+/// Tokenizes the prompt, through the chat template if it is one of messages. Past `mostTokens`, it
+/// fails with tokenizer::tooManyTokens of the context.
+Result<CheckedRequest> encodePrompt(Session &session, const Request &request, size_t mostTokens);
 /// This also compiles the constraint, which may take seconds.
 Result<CheckedRequest> checkLimits(Session &session, CheckedRequest request);
+/// Both of those.
+Result<CheckedRequest> encodeRequest(Session &session, const Request &request);
 /// Fills in the model's defaults, and a random seed if there is none.
 Result<Order> orderFor(Session &session, CheckedRequest request);
 

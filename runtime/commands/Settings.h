@@ -28,6 +28,7 @@ struct GenerationSettings {
   std::vector<std::string> stops;
   std::optional<grammar::Constraint> constraint;
   std::vector<int32_t> stopIds;
+  bool skipsSpecialTokens = true;
 };
 
 // These fail with a description of what they expect, for NaN too.

@@ -58,10 +58,10 @@ std::optional<std::string> Access::identify(const HttpRequest &request) const {
   constexpr std::string_view scheme = "bearer ";
   if (!needsKey())
     return std::string(request.peerAddress);
-  if (lowerCase(request.authorization.substr(0, scheme.size())) != scheme)
-    return std::nullopt;
+  bool isBearer = lowerCase(request.authorization.substr(0, scheme.size())) == scheme;
+  std::string_view bearer = isBearer ? request.authorization.substr(scheme.size()) : "";
   for (size_t index = 0; index < keys.size(); ++index)
-    if (isSameKey(keys[index], request.authorization.substr(scheme.size())))
+    if (isSameKey(keys[index], bearer) || isSameKey(keys[index], request.apiKey))
       return concat("key ", index);
   return std::nullopt;
 }

@@ -3,7 +3,9 @@
 
 #include "runtime/server/Costs.h"
 #include "runtime/server/HostMemory.h"
+#include "runtime/server/Refusal.h"
 #include "runtime/server/Reply.h"
+#include "runtime/server/Tokens.h"
 #include "runtime/support/Text.h"
 
 namespace diecast::server {
@@ -61,9 +63,10 @@ struct AnswerMemory {
 class Exchange : public std::enable_shared_from_this<Exchange> {
 public:
   Exchange(const runtime::Service &service, std::shared_ptr<AnswerMemory> memory,
-           std::shared_ptr<runtime::RequestHandle> handle, Reply reply)
+           std::shared_ptr<runtime::RequestHandle> handle, std::unique_ptr<Reply> reply,
+           bool includesStop)
       : service(service), memory(std::move(memory)), handle(std::move(handle)),
-        reply(std::move(reply)) {}
+        reply(std::move(reply)), includesStop(includesStop) {}
   Exchange(const Exchange &) = delete;
   Exchange &operator=(const Exchange &) = delete;
   ~Exchange() { handle->cancel(); }
@@ -83,9 +86,9 @@ public:
   bool writeEvents(const TextSink &sink) {
     auto update = takeUpdate();
     if (update)
-      reply.writeEvents(*update, sink);
+      reply->writeEvents(*update, sink);
     else
-      sink(asEvent(explain(update.error()).body));
+      reply->writeFailure(explain(update.error()), sink);
     return update && !update->isLast;
   }
 
@@ -95,6 +98,9 @@ private:
     auto update = handle->take(
         std::max(leastPatience, std::chrono::milliseconds(queued / mostLooksPerMillisecond)));
     hasBegun = update && update->hasBegun;
+    if (update && includesStop)
+      for (runtime::Progress &progress : update->progress)
+        progress.text += progress.stopText;
     return update;
   }
 
@@ -105,16 +111,16 @@ private:
 
   /// A large answer is sent while it is spelled.
   HttpResponse spellWhole(std::vector<runtime::Progress> progress) {
-    uint64_t bytes = reply.echoes() ? memory->claim.bytes() : 0;
+    uint64_t bytes = reply->echoes() ? memory->claim.bytes() : 0;
     for (const runtime::Progress &one : progress)
       bytes += costOfProgress(one);
     HttpResponse response;
     if (bytes <= smallMessageBytes)
-      reply.writeWhole(progress, [&](std::string_view part) { response.body += part; });
+      reply->writeWhole(progress, [&](std::string_view part) { response.body += part; });
     else
       response.stream = [self = shared_from_this(),
                          progress = std::move(progress)](const TextSink &sink) {
-        self->reply.writeWhole(progress, sink);
+        self->reply->writeWhole(progress, sink);
         return false;
       };
     return response;
@@ -123,7 +129,8 @@ private:
   const runtime::Service &service;
   std::shared_ptr<AnswerMemory> memory;
   std::shared_ptr<runtime::RequestHandle> handle;
-  Reply reply;
+  std::unique_ptr<Reply> reply;
+  bool includesStop;
   bool hasBegun = false;
 };
 
@@ -148,6 +155,7 @@ struct Completions::Submission {
   /// The ids of each prompt, and an order for each of its choices.
   std::vector<std::vector<int32_t>> prompts = {};
   std::vector<runtime::Order> orders = {};
+  std::shared_ptr<const chat::ReplySyntax> syntax = {};
 };
 
 Completions::Completions(runtime::Session &session, runtime::Service &service, size_t capacity,
@@ -187,13 +195,16 @@ std::optional<HttpResponse> Completions::answer(Endpoint endpoint, std::string_v
     if (!isWhole || refused)
       return refused;
   }
-  return submit(std::move(submission), body.hasLeft);
+  return generates(endpoint) ? submit(std::move(submission), body.hasLeft)
+                             : answerTokens(std::move(submission));
 }
 
 Completions::Refusal Completions::parse(Endpoint endpoint, std::string_view client,
                                         std::string_view body, Submission &submission) {
-  uint64_t longestWord =
-      runtime::mostEncodedTokens(session.manifest) * (*session.tokenizer())->longestToken();
+  uint64_t longestWord = UINT64_MAX;
+  if (generates(endpoint))
+    longestWord =
+        runtime::mostEncodedTokens(session.manifest) * (*session.tokenizer())->longestToken();
   Budget::Claim claim(memory.parsing);
   if (Refusal refused =
           claimOrRefuse(claim, costOfParsing(endpoint, body, longestWord), memoryPatience))
@@ -204,7 +215,10 @@ Completions::Refusal Completions::parse(Endpoint endpoint, std::string_view clie
   Refusal refused;
   if (auto query = readQuery(endpoint, body, faultyKey)) {
     submission.query = std::move(*query);
-    refused = addOrders(client, submission);
+    if (submission.query.model)
+      refused = name.refuse(*submission.query.model);
+    if (!refused)
+      refused = generates(endpoint) ? addOrders(client, submission) : addTokens(submission);
   } else {
     refused = refusal(400, query.error().message, faultyKey);
   }
@@ -217,8 +231,6 @@ Completions::Refusal Completions::parse(Endpoint endpoint, std::string_view clie
 
 Completions::Refusal Completions::addOrders(std::string_view client, Submission &submission) {
   Query &query = submission.query;
-  if (Refusal refused = query.model ? name.refuse(*query.model) : std::nullopt)
-    return refused;
   if (size_t count = query.prompts.size() * query.choices; count > capacity)
     return refusal(400, concat("the request asks for ", count, " sequences, but the server holds ",
                                capacity, "; split it, or raise --max-queue"));
@@ -227,40 +239,94 @@ Completions::Refusal Completions::addOrders(std::string_view client, Submission 
   for (runtime::Prompt &prompt : query.prompts) {
     // The reply needs no more of a prompt than its ids, unless it repeats the text.
     const auto *echoed = query.echoes ? std::get_if<std::string>(&prompt) : nullptr;
-    auto order = orderFor(query, echoed ? prompt : std::move(prompt));
-    if (!order)
-      return refusal(400, query.prompts.size() == 1 ? order.error().message
-                                                    : concat("prompt[", submission.prompts.size(),
-                                                             "]: ", order.error().message));
-    order->origin.scope = scope;
-    uint64_t replyBytes =
-        sizeof(int32_t) * order->prompt.size() + (echoed ? 2 * echoed->size() : 0);
-    if (Refusal refused = claimOrRefuse(submission.memory->claim,
-                                        replyBytes + query.choices * costOfOrder(*order)))
+    if (echoed)
+      if (Refusal refused = claimOrRefuse(submission.memory->claim, 2 * echoed->size()))
+        return refused;
+    if (Refusal refused = addPrompt(echoed ? prompt : std::move(prompt), scope, submission))
       return refused;
-    AllocationPatience failsFast(noPatience);
-    submission.prompts.push_back(order->prompt);
-    for (size_t choice = 0; choice < query.choices; ++choice, ++order->sampling.seed)
-      submission.orders.push_back(*order);
   }
   // The orders have these now, and the claim covers no other copy.
   query.settings.biases.clear();
   query.settings.stops.clear();
+  query.settings.constraint.reset();
   query.labels.clear();
+  return claimOrRefuse(submission.memory->claim, costOfReply(query, submission.syntax.get()));
+}
+
+Completions::Refusal Completions::addPrompt(runtime::Prompt prompt, const std::string &scope,
+                                            Submission &submission) {
+  const Query &query = submission.query;
+  const format::Manifest &manifest = session.manifest;
+  auto refuse = [&](const Error &error, std::string_view key = {}, std::string_view code = {}) {
+    std::string which = concat("prompt[", submission.prompts.size(), "]: ");
+    return refusal(400, query.prompts.size() == 1 ? error.message : which + error.message, key,
+                   code);
+  };
+  auto request = [&] {
+    AllocationPatience failsFast(noPatience);
+    return runtime::encodePrompt(session, {std::move(prompt), query.settings, /*splitsReply=*/true},
+                                 runtime::mostEncodedTokens(manifest));
+  }();
+  if (!request) {
+    bool isTooLong = request.error().message == tokenizer::tooManyTokens(manifest.context).message;
+    return refuse(request.error(), {}, isTooLong ? contextLengthExceeded : "");
+  }
+  int64_t room = manifest.context - std::ssize(request->prompt);
+  if (Status fits = runtime::checkRequest(manifest, request->prompt,
+                                          runtime::applyDefaults(query.settings, manifest));
+      !fits)
+    return refuse(fits.error(), {}, room < 0 ? contextLengthExceeded : "");
+  if (room == 0 && query.settings.maxTokens != 0)
+    return refuse(fail("the prompt fills the context of ", manifest.context,
+                       " tokens and leaves no room for an answer; shorten it"),
+                  {}, contextLengthExceeded);
+  // Only the grammar is left to fail.
+  if (request = runtime::checkLimits(session, std::move(*request)); !request)
+    return refuse(request.error(), query.grammarKey);
+
+  AllocationPatience failsFast(noPatience);
+  submission.syntax = request->reply;
+  auto order = runtime::orderFor(session, std::move(*request));
+  if (!order)
+    return refuse(order.error());
+  order->sampling.scoresPrompt = query.echoes && query.settings.logprobs;
+  order->origin = {.scope = scope, .priority = query.priority};
+  if (Refusal refused =
+          claimOrRefuse(submission.memory->claim, sizeof(int32_t) * order->prompt.size() +
+                                                      query.choices * costOfOrder(*order)))
+    return refused;
+  submission.prompts.push_back(order->prompt);
+  for (size_t choice = 0; choice < query.choices; ++choice, ++order->sampling.seed)
+    submission.orders.push_back(*order);
   return std::nullopt;
 }
 
-Result<runtime::Order> Completions::orderFor(const Query &query, runtime::Prompt prompt) {
+Completions::Refusal Completions::addTokens(Submission &submission) {
   AllocationPatience failsFast(noPatience);
-  auto request = runtime::encodeRequest(session, {std::move(prompt), query.settings});
-  DIECAST_TRY(request);
-  if (std::ssize(request->prompt) == session.manifest.context && query.settings.maxTokens != 0)
-    return fail("the prompt fills the context of ", session.manifest.context,
-                " tokens and leaves no room for an answer; shorten it");
-  auto order = runtime::orderFor(session, std::move(*request));
-  DIECAST_TRY(order);
-  order->sampling.scoresPrompt = query.echoes && query.settings.logprobs;
-  return order;
+  auto ids = tokensOf(session, submission.query);
+  if (!ids)
+    return refusal(400, ids.error().message);
+  submission.query.settings = {};
+  submission.query.labels.clear();
+  size_t bytes = sizeof(int32_t) * ids->capacity();
+  submission.prompts.push_back(std::move(*ids));
+  return claimOrRefuse(submission.memory->claim, bytes);
+}
+
+/// A large answer is sent while it is spelled.
+HttpResponse Completions::answerTokens(Submission submission) {
+  bool isSmall = submission.memory->claim.bytes() <= smallMessageBytes / 16;
+  auto write = [this,
+                own = std::make_shared<Submission>(std::move(submission))](const TextSink &sink) {
+    writeTokens(session, own->query, own->prompts.front(), sink);
+    return false;
+  };
+  HttpResponse response;
+  if (isSmall)
+    write([&](std::string_view part) { response.body += part; });
+  else
+    response.stream = std::move(write);
+  return response;
 }
 
 /// Each part comes after its length, so no two lists of parts have the same name.
@@ -279,16 +345,22 @@ std::string Completions::scopeOf(std::string_view client, const Query &query) {
 }
 
 HttpResponse Completions::submit(Submission submission, const std::function<bool()> &hasLeft) {
-  bool streams = submission.query.streams;
-  Reply reply(std::move(submission.query), std::move(submission.prompts), **session.tokenizer(),
-              name.text());
+  bool streams = submission.query.streams, includesStop = submission.query.includesStop;
+  Endpoint endpoint = submission.query.endpoint;
+  auto makeReply = endpoint == Endpoint::Responses  ? makeResponsesReply
+                   : endpoint == Endpoint::Messages ? makeMessagesReply
+                                                    : makeChoicesReply;
+  std::unique_ptr<Reply> reply =
+      makeReply({std::move(submission.query), std::move(submission.prompts), submission.syntax,
+                 **session.tokenizer(), name.text()});
   auto handle = service.submit(std::move(submission.orders), streams,
                                std::bind_front(&AnswerMemory::makeRoom, submission.memory));
   if (!handle)
     return refusal(500, handle.error().message);
   if (!*handle)
     return refusal(503, "the queue is full; try again later", {}, "queue_full");
-  auto exchange = std::make_shared<Exchange>(service, submission.memory, *handle, std::move(reply));
+  auto exchange = std::make_shared<Exchange>(service, submission.memory, *handle, std::move(reply),
+                                             includesStop);
   if (!streams)
     return exchange->awaitWhole(hasLeft);
   return {.type = "text/event-stream", .stream = std::bind_front(&Exchange::writeEvents, exchange)};

@@ -1,4 +1,4 @@
-// Takes a request for completions from its body to its answer, within the memory for requests.
+// Takes a request from its body to its answer, within the memory for requests.
 #pragma once
 
 #include "runtime/commands/Requests.h"
@@ -53,8 +53,10 @@ private:
   Refusal parse(Endpoint endpoint, std::string_view client, std::string_view body,
                 Submission &submission);
   Refusal addOrders(std::string_view client, Submission &submission);
-  Result<runtime::Order> orderFor(const Query &query, runtime::Prompt prompt);
+  Refusal addPrompt(runtime::Prompt prompt, const std::string &scope, Submission &submission);
+  Refusal addTokens(Submission &submission);
   std::string scopeOf(std::string_view client, const Query &query);
+  HttpResponse answerTokens(Submission submission);
   HttpResponse submit(Submission submission, const std::function<bool()> &hasLeft);
 
   runtime::Session &session;

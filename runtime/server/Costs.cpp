@@ -94,7 +94,7 @@ uint64_t costOfParsing(Endpoint endpoint, std::string_view body, uint64_t longes
   constexpr uint64_t fixedBytes = 512 << 10;
   // A symbol of the word, and its place in the heap of pairs.
   constexpr uint64_t mergeBytes = 40;
-  bool isChat = endpoint == Endpoint::Chat;
+  bool isChat = endpoint != Endpoint::Completions && endpoint != Endpoint::Detokenize;
   JsonCensus census = takeCensus(body, /*countsEmbedded=*/isChat);
   uint64_t parsed =
       8 * body.size() + 80 * census.values + 64 * census.strings + 96 * census.containers;
@@ -104,7 +104,23 @@ uint64_t costOfParsing(Endpoint endpoint, std::string_view body, uint64_t longes
   uint64_t rendered = 24 * body.size() + 192 * census.values + 128 * census.strings +
                       192 * census.containers + 64 * census.depths;
   uint64_t tokenized = parsed + mergeBytes * std::min(body.size() + 4 * census.depths, longestWord);
-  return fixedBytes + std::max(rendered, tokenized);
+  // The request as one of the chat API, and the ids of a text that no context limits.
+  uint64_t besides = (isTranslated(endpoint) ? 6 : 0) + (generates(endpoint) ? 0 : 12);
+  return fixedBytes + besides * body.size() + std::max(rendered, tokenized);
+}
+
+uint64_t costOfReply(const Query &query, const chat::ReplySyntax *syntax) {
+  constexpr uint64_t entryBytes = 128;
+  uint64_t bytes = 0;
+  for (const runtime::Field &member : query.repeated)
+    bytes += 5 * std::get<runtime::JsonText>(member.value).text.size();
+  if (syntax)
+    for (const auto &[name, parameters] : syntax->tools) {
+      bytes += entryBytes + name.size();
+      for (const auto &[key, types] : parameters)
+        bytes += entryBytes + key.size();
+    }
+  return bytes;
 }
 
 uint64_t costOfOrder(const runtime::Order &order) {

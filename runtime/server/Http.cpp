@@ -50,10 +50,13 @@ HttpRequest headOf(const httplib::Request &request) {
     auto found = request.headers.find(name);
     return found == request.headers.end() ? std::string_view() : found->second;
   };
+  std::string_view path = request.path;
+  path.remove_suffix(path.size() > 1 && path.ends_with('/') ? 1 : 0);
   return {.method = request.method,
-          .path = request.path,
+          .path = path,
           .peerAddress = request.remote_addr,
           .authorization = header("Authorization"),
+          .apiKey = header("X-Api-Key"),
           .host = header("Host"),
           .origin = header("Origin"),
           .preflightMethod = header("Access-Control-Request-Method"),
@@ -122,16 +125,19 @@ std::optional<HttpResponse> answerPost(HttpHandler &handler, const httplib::Requ
                             {length, read, [] { return currentStream->connection.hasLeft(); }});
 }
 
-HttpResponse explainFault(HttpHandler &handler, int status) {
+HttpResponse explainFault(HttpHandler &handler, const httplib::Request &request, int status) {
   const Connection &connection = currentStream->connection;
   if (connection.hasOversizedHead())
-    return handler.explain(431, concat("the head is larger than ", describeBytes(mostHeadBytes)));
+    return handler.explain(headOf(request), 431,
+                           concat("the head is larger than ", describeBytes(mostHeadBytes)));
   if (connection.wasTooSlow())
-    return handler.explain(408, "the body came too slowly");
+    return handler.explain(headOf(request), 408, "the body came too slowly");
   if (status == 413)
-    return handler.explain(413, concat("the body is larger than ", describeBytes(mostBodyBytes)));
-  return handler.explain(status, status == 400 ? "the request is not HTTP with a whole body of JSON"
-                                               : httplib::status_message(status));
+    return handler.explain(headOf(request), 413,
+                           concat("the body is larger than ", describeBytes(mostBodyBytes)));
+  return handler.explain(headOf(request), status,
+                         status == 400 ? "the request is not HTTP with a whole body of JSON"
+                                       : httplib::status_message(status));
 }
 
 class Listener final : public HttpServer, httplib::Server {
@@ -182,7 +188,8 @@ void Listener::route(HttpHandler &handler) {
   set_pre_routing_handler([&](const Request &request, Response &response) {
     std::optional<HttpResponse> answer = handler.answerHead(headOf(request));
     if (!answer && !currentStream->hasThread)
-      answer = handler.explain(503, "the server has no room for more requests; try again later");
+      answer = handler.explain(headOf(request), 503,
+                               "the server has no room for more requests; try again later");
     if (answer)
       deliver(std::move(*answer), response);
     return answer ? HandlerResponse::Handled : HandlerResponse::Unhandled;
@@ -192,19 +199,21 @@ void Listener::route(HttpHandler &handler) {
     std::optional<HttpResponse> answer = answerPost(handler, request, reader);
     deliver(answer ? std::move(*answer) : HttpResponse{std::max(response.status, 400)}, response);
   });
-  set_exception_handler([&](const Request &, Response &response, const std::exception_ptr &thrown) {
+  set_exception_handler([&](const Request &request, Response &response,
+                            const std::exception_ptr &thrown) {
     try {
       std::rethrow_exception(thrown);
     } catch (const std::bad_alloc &) {
-      deliver(handler.explain(503, "the server is out of memory; try again later"), response);
+      deliver(handler.explain(headOf(request), 503, "the server is out of memory; try again later"),
+              response);
     } catch (const std::exception &exception) {
-      deliver(handler.explain(500, exception.what()), response);
+      deliver(handler.explain(headOf(request), 500, exception.what()), response);
     }
   });
-  set_error_handler([&](const Request &, Response &response) {
+  set_error_handler([&](const Request &request, Response &response) {
     if (!response.body.empty())
       return HandlerResponse::Unhandled;
-    deliver(explainFault(handler, response.status), response);
+    deliver(explainFault(handler, request, response.status), response);
     return HandlerResponse::Handled;
   });
   set_post_routing_handler([&](const Request &request, Response &response) {

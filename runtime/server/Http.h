@@ -14,7 +14,7 @@ constexpr size_t mostBodyBytes = size_t{8} << 20;
 /// A header that is absent is empty.
 struct HttpRequest {
   std::string_view method, path, peerAddress;
-  std::string_view authorization, host, origin;
+  std::string_view authorization, apiKey, host, origin;
   /// Access-Control-Request-Method and -Headers, which make OPTIONS a CORS preflight.
   std::string_view preflightMethod, preflightHeaders;
 };
@@ -23,6 +23,16 @@ using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 /// Takes the next part of a body. It throws if the client has left.
 using TextSink = std::function<void(std::string_view)>;
 
+/// Writes a JSON array in parts.
+void writeArray(size_t count, const TextSink &sink, const auto &writeItem) {
+  sink("[");
+  for (size_t index = 0; index < count; ++index) {
+    sink(index == 0 ? "" : ", ");
+    writeItem(index);
+  }
+  sink("]");
+}
+
 struct HttpResponse {
   int status = 200;
   std::string body = {};
@@ -30,6 +40,8 @@ struct HttpResponse {
   /// If set, it writes the body, and is called until it returns false. It is dropped when the
   /// client has left, which shows only between calls, so it should rather return than wait long.
   std::function<bool(const TextSink &)> stream = {};
+  /// Of a refusal.
+  std::string reason = {}, code = {};
 };
 
 /// The rest of a request whose head has been read.
@@ -52,7 +64,8 @@ public:
   virtual std::optional<HttpResponse> answerBody(const HttpRequest &request,
                                                  const HttpBody &body) = 0;
   /// An error that the handler did not find itself.
-  virtual HttpResponse explain(int status, std::string_view message) = 0;
+  virtual HttpResponse explain(const HttpRequest &request, int status,
+                               std::string_view message) = 0;
   /// Called for every response before it is sent. Returns more headers for it.
   virtual HttpHeaders finishResponse(const HttpRequest &request, int status) = 0;
 };

@@ -4,8 +4,10 @@
 #include "runtime/commands/JsonSettings.h"
 #include "runtime/commands/JsonSpelling.h"
 #include "runtime/commands/Messages.h"
+#include "runtime/commands/Tools.h"
 #include "runtime/server/HostMemory.h"
 #include "runtime/server/JsonTree.h"
+#include "runtime/server/Translation.h"
 #include "runtime/support/Text.h"
 
 namespace diecast::server {
@@ -25,7 +27,16 @@ constexpr size_t mostBiases = 4096;
 /// Requests that differ in these share no prefix.
 constexpr std::string_view labelKeys[] = {"user", "safety_identifier", "prompt_cache_key",
                                           "cache_salt"};
-constexpr std::string_view ignoredKeys[] = {"metadata", "service_tier", "parallel_tool_calls"};
+constexpr std::string_view ignoredKeys[] = {"metadata",
+                                            "service_tier",
+                                            "store",
+                                            "verbosity",
+                                            "prediction",
+                                            "prompt_cache_retention",
+                                            "prompt_cache_options",
+                                            "parallel_tool_calls"};
+/// These reach the chat template as variables.
+constexpr std::string_view variableFlags[] = {"add_generation_prompt", "continue_final_message"};
 
 /// Features that are missing, each with the value that asks for nothing.
 constexpr std::pair<std::string_view, std::string_view> idleValues[] = {
@@ -34,9 +45,7 @@ constexpr std::pair<std::string_view, std::string_view> idleValues[] = {
     {"tool_choice", R"("auto")"},
     {"functions", "[]"},
     {"function_call", R"("none")"},
-    {"response_format", R"({"type": "text"})"},
     {"modalities", R"(["text"])"},
-    {"store", "false"},
     {"suffix", R"("")"},
     {"best_of", "1"},
 };
@@ -113,50 +122,85 @@ public:
       if (!item.value().is_null())
         DIECAST_TRY(readMember(item.key(), item.value()));
     }
-    faultyKey = isChat() ? "messages" : "prompt";
+    faultyKey = promptKey();
     if (query.prompts.empty())
       return fail("the request needs \"", faultyKey, "\"");
+    if (auto *messages = std::get_if<runtime::Messages>(&query.prompts.front()))
+      DIECAST_TRY(completeMessages(*messages, faultyKey));
     faultyKey.clear();
-    if (!isChat() && !query.settings.maxTokens)
+    if (!isChat() && memberOf(body, "max_tokens").is_null())
       query.settings.maxTokens = 16;
     return std::move(query);
   }
 
 private:
-  bool isChat() const { return query.endpoint == Endpoint::Chat; }
+  std::string_view promptKey() const {
+    if (query.endpoint == Endpoint::Tokenize)
+      return memberOf(body, "messages").is_null() ? "prompt" : "messages";
+    return query.endpoint == Endpoint::Completions  ? "prompt"
+           : query.endpoint == Endpoint::Detokenize ? "tokens"
+                                                    : "messages";
+  }
+  bool isChat() const { return promptKey() == "messages"; }
+
   Status readMember(const std::string &key, const Json &value);
+  Status readChatMember(const std::string &key, const Json &value);
+  Status readStopping(const std::string &key, const Json &value);
   Status readShared(const std::string &key, const Json &value);
   Status readPrompts(const Json &value);
   Status readMessages(const Json &value);
+  /// Adds what the other members say about the conversation.
+  Status completeMessages(runtime::Messages &messages, std::string &faultyKey);
   Status readStreamOptions(const Json &value);
 
   std::string_view text;
   const Json &body;
   Query query;
+  std::optional<int64_t> reasoningTokens;
 };
 
 Status QueryReader::readMember(const std::string &key, const Json &value) {
-  runtime::GenerationSettings &settings = query.settings;
-  if (!isChat() && key == "prompt")
-    return readPrompts(value);
+  if (key == promptKey())
+    return isChat() ? readMessages(value) : readPrompts(value);
+  if (query.endpoint == Endpoint::Tokenize && key == "add_special_tokens")
+    return readFlag(key, value, query.addsSpecialTokens);
+  if (query.endpoint == Endpoint::Tokenize && key == "return_token_strs")
+    return readFlag(key, value, query.namesTokens);
   if (!isChat() && key == "echo")
     return readFlag(key, value, query.echoes);
-  if (isChat() && key == "messages")
-    return readMessages(value);
-  if (isChat() && key == "chat_template_kwargs")
-    return value.is_object() ? ok() : fail("\"chat_template_kwargs\" must be an object");
-  if (isChat() && key == "max_completion_tokens")
-    return readCount(key, value, 0, INT64_MAX, settings.maxTokens);
-  if (isChat() && key == "max_tokens" && settings.maxTokens)
+  // As in llama.cpp, -1 sets no limit.
+  if (value == -1 && (key == "max_tokens" || key == "max_completion_tokens"))
     return ok();
-  if (isChat() && key == "logprobs") {
+  return isChat() ? readChatMember(key, value) : readShared(key, value);
+}
+
+Status QueryReader::readChatMember(const std::string &key, const Json &value) {
+  runtime::GenerationSettings &settings = query.settings;
+  if (runtime::isToolKey(key))
+    return ok();
+  if (key == "chat_template_kwargs")
+    return value.is_object() ? ok() : fail("\"chat_template_kwargs\" must be an object");
+  if (bool flag = false; std::ranges::count(variableFlags, key) != 0)
+    return readFlag(key, value, flag);
+  if (key == "reasoning_effort") {
+    // Templates write it into the prompt, and each model has levels of its own.
+    bool isWord = value.is_string() && !value.get_ref<const std::string &>().empty();
+    return isWord ? ok() : fail(R"("reasoning_effort" must be a level, such as "low" or "none")");
+  }
+  if (key == "thinking_token_budget")
+    return readCount(key, value, 0, INT32_MAX, reasoningTokens);
+  if (key == "max_completion_tokens")
+    return readCount(key, value, 0, INT64_MAX, settings.maxTokens);
+  if (key == "max_tokens" && settings.maxTokens)
+    return ok();
+  if (key == "logprobs") {
     bool isWanted = false;
     DIECAST_TRY(readFlag(key, value, isWanted));
     if (isWanted)
       settings.logprobs = settings.logprobs.value_or(0);
     return ok();
   }
-  if (isChat() && key == "top_logprobs") {
+  if (key == "top_logprobs") {
     if (memberOf(body, "logprobs") == true)
       return readCount(key, value, 0, format::topLogprobsLimit, settings.logprobs);
     return value == 0 ? ok() : fail(R"("top_logprobs" needs "logprobs": true)");
@@ -182,15 +226,22 @@ Status QueryReader::readShared(const std::string &key, const Json &value) {
     return readFlag(key, value, query.streams);
   if (key == "stream_options")
     return readStreamOptions(value);
+  if (runtime::isConstraintKey(key)) {
+    DIECAST_TRY(runtime::readConstraint(text, body, settings));
+    query.grammarKey = settings.constraint ? key : "";
+    return ok();
+  }
+  if (key == "priority")
+    return readCount(key, value, INT64_MIN, INT64_MAX, query.priority);
+  if (key == "skip_special_tokens")
+    return readFlag(key, value, settings.skipsSpecialTokens);
+  if (key == "stop" || key == "stop_token_ids" || key == "include_stop_str_in_output")
+    return readStopping(key, value);
   if (key == "logit_bias" && value.size() > mostBiases)
     return fail("\"logit_bias\" may have ", mostBiases, " entries at most");
 
   auto isSetting = runtime::readSetting(key, value, settings);
   DIECAST_TRY(isSetting);
-  auto isLong = [](const std::string &stop) { return stop.size() > mostStopBytes; };
-  if (key == "stop" &&
-      (settings.stops.size() > mostStops || std::ranges::any_of(settings.stops, isLong)))
-    return fail("\"stop\" may have ", mostStops, " strings of ", mostStopBytes, " bytes at most");
   auto asksNothing = [&](const auto &idle) {
     JsonTree nothing;
     return idle.first == key && nothing.parse(idle.second) && nothing.root() == value;
@@ -199,6 +250,26 @@ Status QueryReader::readShared(const std::string &key, const Json &value) {
       std::ranges::any_of(idleValues, asksNothing))
     return ok();
   return fail('"', key.substr(0, 80), "\" is not supported here; leave it out");
+}
+
+Status QueryReader::readStopping(const std::string &key, const Json &value) {
+  runtime::GenerationSettings &settings = query.settings;
+  if (key == "include_stop_str_in_output")
+    return readFlag(key, value, query.includesStop);
+  if (key == "stop_token_ids") {
+    auto ids = runtime::readTokenIds(value);
+    if (!ids || ids->size() > mostStops)
+      return fail("\"stop_token_ids\" must be an array of ", mostStops, " token ids at most");
+    settings.stopIds = std::move(*ids);
+    return ok();
+  }
+  // Forms send an empty string for a field that was left blank.
+  if (value != "")
+    DIECAST_TRY(runtime::readSetting(key, value, settings));
+  auto isLong = [](const std::string &stop) { return stop.size() > mostStopBytes; };
+  if (settings.stops.size() > mostStops || std::ranges::any_of(settings.stops, isLong))
+    return fail("\"stop\" may have ", mostStops, " strings of ", mostStopBytes, " bytes at most");
+  return ok();
 }
 
 Status QueryReader::readPrompts(const Json &value) {
@@ -211,6 +282,10 @@ Status QueryReader::readPrompts(const Json &value) {
       return false;
     return true;
   };
+  if (query.endpoint == Endpoint::Tokenize)
+    return value.is_string() && add(value) ? ok() : fail("\"prompt\" must be a string");
+  if (query.endpoint == Endpoint::Detokenize)
+    return value.is_array() && add(value) ? ok() : fail("\"tokens\" must be an array of token ids");
   if (add(value) || (value.is_array() && std::all_of(value.begin(), value.end(), add)))
     return ok();
   return fail("\"prompt\" must be a string, an array of token ids, or an array of either");
@@ -227,9 +302,30 @@ Status QueryReader::readMessages(const Json &value) {
       return fail("messages[", index, "]: ", message.error().message);
     messages.json += *message + (index + 1 == value.size() ? "]" : ",");
   }
-  if (memberOf(body, "chat_template_kwargs").is_object())
-    messages.variables = spellingOf(text, "chat_template_kwargs");
   query.prompts.emplace_back(std::move(messages));
+  return ok();
+}
+
+/// Of two variables with one name the template sees the later, so chat_template_kwargs wins.
+Status QueryReader::completeMessages(runtime::Messages &messages, std::string &faultyKey) {
+  runtime::JsonView request(text);
+  auto tools = runtime::readTools(request, faultyKey);
+  DIECAST_TRY(tools);
+  messages.tools = std::move(*tools);
+  messages.reasoningTokens = reasoningTokens;
+  if (query.grammarKey.empty() && !messages.tools.callable.empty())
+    query.grammarKey = "tools";
+
+  runtime::Record variables;
+  if (const Json &effort = memberOf(body, "reasoning_effort"); effort.is_string())
+    variables = {{"reasoning_effort", effort.get<std::string>()},
+                 {"enable_thinking", effort != "none"}};
+  for (std::string_view key : variableFlags)
+    if (const Json &flag = memberOf(body, key); flag.is_boolean())
+      variables.push_back({std::string(key), flag.get<bool>()});
+  for (const auto &[name, value] : request["chat_template_kwargs"].members())
+    variables.push_back({name, value.copy()});
+  messages.variables = runtime::jsonObject(variables).text;
   return ok();
 }
 
@@ -239,11 +335,53 @@ Status QueryReader::readStreamOptions(const Json &value) {
   for (const auto &item : value.items()) {
     if (item.value().is_null() || item.value() == false)
       continue;
-    if (item.key() != "include_usage")
-      return fail("of \"stream_options\", only \"include_usage\" is supported");
-    DIECAST_TRY(readFlag(item.key(), item.value(), query.streamsUsage));
+    if (item.key() == "include_usage")
+      DIECAST_TRY(readFlag(item.key(), item.value(), query.streamsUsage));
+    else if (item.key() == "continuous_usage_stats")
+      DIECAST_TRY(readFlag(item.key(), item.value(), query.streamsUsageAlways));
+    else if (item.key() != "include_obfuscation")
+      return fail(R"(of "stream_options", ")", item.key().substr(0, 80), "\" is not supported");
   }
   return ok();
+}
+
+Status parseBody(std::string_view body, JsonTree &tree) {
+  AllocationPatience failsFast(noPatience);
+  // The parser would take a zero byte for the end.
+  if (!tree.parse(body) || !tree.root().is_object() || body.find('\0') != std::string_view::npos)
+    return fail("the body is not a JSON object in UTF-8");
+  return ok();
+}
+
+Result<Query> readMembers(Endpoint endpoint, std::string_view body, std::string &faultyKey) {
+  JsonTree tree;
+  DIECAST_TRY(parseBody(body, tree));
+  return QueryReader(endpoint, body, tree.root()).read(faultyKey);
+}
+
+/// A refusal names the member that the client sent, and not the one that it became.
+Result<Query> readTranslated(Endpoint endpoint, std::string_view body, std::string &faultyKey) {
+  {
+    JsonTree tree;
+    DIECAST_TRY(parseBody(body, tree));
+  }
+  Translation chat;
+  runtime::Record repeated;
+  runtime::JsonView request(body);
+  DIECAST_TRY(isAnthropic(endpoint) ? translateMessages(request, chat, faultyKey)
+                                    : translateResponses(request, chat, repeated, faultyKey));
+  auto query =
+      readMembers(endpoint, chat.finish(isAnthropic(endpoint) ? "messages" : "input"), faultyKey);
+  if (query) {
+    query->repeated = std::move(repeated);
+    query->grammarKey = chat.originOf(query->grammarKey);
+    return query;
+  }
+  std::string message = query.error().message, quoted = concat('"', faultyKey, '"');
+  faultyKey = chat.originOf(faultyKey);
+  if (message.starts_with(quoted))
+    message.replace(1, quoted.size() - 2, faultyKey);
+  return Error{message};
 }
 
 } // namespace
@@ -252,15 +390,8 @@ Result<Query> readQuery(Endpoint endpoint, std::string_view body, std::string &f
   faultyKey.clear();
   if (isTooDeep(body))
     return fail("the body is nested more than ", deepestNesting, " levels deep");
-  JsonTree tree;
-  auto parse = [&] {
-    AllocationPatience failsFast(noPatience);
-    return tree.parse(body);
-  };
-  // The parser would take a zero byte for the end.
-  if (!parse() || !tree.root().is_object() || body.find('\0') != std::string_view::npos)
-    return fail("the body is not a JSON object in UTF-8");
-  return QueryReader(endpoint, body, tree.root()).read(faultyKey);
+  return isTranslated(endpoint) ? readTranslated(endpoint, body, faultyKey)
+                                : readMembers(endpoint, body, faultyKey);
 }
 
 } // namespace diecast::server

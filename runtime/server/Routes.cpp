@@ -2,17 +2,39 @@
 #include "runtime/server/Routes.h"
 
 #include "runtime/server/Metrics.h"
-#include "runtime/server/Reply.h"
+#include "runtime/server/Refusal.h"
 #include "runtime/support/Text.h"
 
 #include <ctime>
 
 namespace diecast::server {
 
-constexpr std::string_view chatPath = "/v1/chat/completions";
-constexpr std::string_view completionsPath = "/v1/completions";
 constexpr std::string_view modelsPath = "/v1/models";
 constexpr std::string_view oneModelPath = "/v1/models/";
+
+static std::optional<Endpoint> endpointAt(std::string_view path) {
+  const std::string_view *found = std::ranges::find(endpointPaths, path);
+  if (found == std::end(endpointPaths))
+    return std::nullopt;
+  return static_cast<Endpoint>(found - endpointPaths);
+}
+
+static HttpResponse refusePath(std::string_view path) {
+  std::string known;
+  for (std::string_view endpoint : endpointPaths)
+    known.append(endpoint).append(", ");
+  return refusal(404, concat("there is nothing at ", path.substr(0, 200), "; the paths are ", known,
+                             modelsPath, ", /health and /metrics"));
+}
+
+/// Spells a refusal as the API of the request's path does.
+static std::optional<HttpResponse> inFormOf(const HttpRequest &request,
+                                            std::optional<HttpResponse> response) {
+  std::optional<Endpoint> endpoint = endpointAt(request.path);
+  if (response && endpoint && isAnthropic(*endpoint))
+    return inAnthropicForm(std::move(*response));
+  return response;
+}
 
 Routes::Routes(const runtime::Session &session, const runtime::Service &service,
                const Access &access, Completions &completions)
@@ -34,6 +56,10 @@ HttpResponse Routes::describeModels(std::string_view path) const {
 }
 
 std::optional<HttpResponse> Routes::answerHead(const HttpRequest &request) {
+  return inFormOf(request, routeHead(request));
+}
+
+std::optional<HttpResponse> Routes::routeHead(const HttpRequest &request) {
   if (Status allowed = access.checkBrowser(request); !allowed)
     return refusal(403, allowed.error().message);
   // A browser sends no key with it.
@@ -43,14 +69,12 @@ std::optional<HttpResponse> Routes::answerHead(const HttpRequest &request) {
   if (path != "/health" && path != "/metrics" && !access.identify(request))
     return refusal(401, "the API key is missing or wrong; send Authorization: Bearer KEY", {},
                    "invalid_api_key");
-  bool generates = path == chatPath || path == completionsPath;
+  bool takesBody = endpointAt(path).has_value();
   bool isModels = path == modelsPath || path.starts_with(oneModelPath);
-  if (!generates && !isModels && path != "/health" && path != "/metrics")
-    return refusal(404,
-                   concat("there is nothing at ", path.substr(0, 200), "; the paths are ", chatPath,
-                          ", ", completionsPath, ", ", modelsPath, ", /health and /metrics"));
-  if (generates ? request.method != "POST" : request.method != "GET" && request.method != "HEAD")
-    return refusal(405, concat(path, " takes ", generates ? "POST" : "GET"));
+  if (!takesBody && !isModels && path != "/health" && path != "/metrics")
+    return refusePath(path);
+  if (takesBody ? request.method != "POST" : request.method != "GET" && request.method != "HEAD")
+    return refusal(405, concat(path, " takes ", takesBody ? "POST" : "GET"));
 
   if (isModels)
     return describeModels(path);
@@ -61,18 +85,18 @@ std::optional<HttpResponse> Routes::answerHead(const HttpRequest &request) {
   }
   if (completions.refusesWork())
     return refuseWhileDraining();
-  if (generates)
+  if (takesBody)
     return std::nullopt;
   return HttpResponse{200, "{\"status\": \"ok\"}\n"};
 }
 
 std::optional<HttpResponse> Routes::answerBody(const HttpRequest &request, const HttpBody &body) {
-  return completions.answer(request.path == chatPath ? Endpoint::Chat : Endpoint::Completions,
-                            access.identify(request).value(), body);
+  return inFormOf(request, completions.answer(endpointAt(request.path).value(),
+                                              access.identify(request).value(), body));
 }
 
-HttpResponse Routes::explain(int status, std::string_view message) {
-  return refusal(status, message);
+HttpResponse Routes::explain(const HttpRequest &request, int status, std::string_view message) {
+  return *inFormOf(request, refusal(status, message));
 }
 
 HttpHeaders Routes::finishResponse(const HttpRequest &request, int status) {

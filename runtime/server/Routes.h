@@ -13,10 +13,11 @@ public:
 
   std::optional<HttpResponse> answerHead(const HttpRequest &request) override;
   std::optional<HttpResponse> answerBody(const HttpRequest &request, const HttpBody &body) override;
-  HttpResponse explain(int status, std::string_view message) override;
+  HttpResponse explain(const HttpRequest &request, int status, std::string_view message) override;
   HttpHeaders finishResponse(const HttpRequest &request, int status) override;
 
 private:
+  std::optional<HttpResponse> routeHead(const HttpRequest &request);
   HttpResponse describeModels(std::string_view path) const;
 
   const runtime::Session &session;

@@ -77,7 +77,7 @@ std::string Tokenizer::bytesOf(int32_t id) const {
 
 StreamDecoder::StreamDecoder(const Tokenizer &tokenizer, std::span<const int32_t> prompt,
                              DecodeOptions options)
-    : tables(tokenizer.tables), options(options),
+    : tables(tokenizer.tables), options(std::move(options)),
       spacesToStrip(tables->header.decoding.strippedSpaces) {
   for (int32_t id : prompt)
     push(id);
@@ -90,7 +90,7 @@ std::string StreamDecoder::push(int32_t id) {
   const Decoding &decoding = tables->header.decoding;
   const AddedToken *added = tables->addedToken(id);
   std::string_view piece = added ? added->piece.text(blob) : tokenText(blob, vocabulary, id);
-  if (piece.empty() || (added && added->special && options.skipSpecialTokens))
+  if (piece.empty() || !skippedSpelling(id).empty())
     return {};
 
   if (vocabulary.byteLevel) {
@@ -110,8 +110,9 @@ std::string StreamDecoder::push(int32_t id) {
 
 std::string_view StreamDecoder::skippedSpelling(int32_t id) const {
   const AddedToken *added = tables->addedToken(id);
-  return added && added->special && options.skipSpecialTokens ? added->piece.text(tables->blob)
-                                                              : "";
+  bool isSkipped = added && added->special && options.skipSpecialTokens &&
+                   std::ranges::count(options.keptIds, id) == 0;
+  return isSkipped ? added->piece.text(tables->blob) : "";
 }
 
 std::string StreamDecoder::finish() { return stripStart(release(0)); }

@@ -220,7 +220,7 @@ Result<std::vector<int32_t>> Tokenizer::encode(std::string_view text, EncodeOpti
 }
 
 std::string Tokenizer::decode(std::span<const int32_t> ids, DecodeOptions options) const {
-  StreamDecoder decoder(*this, {}, options);
+  StreamDecoder decoder(*this, {}, std::move(options));
   std::string text;
   for (int32_t id : ids)
     text += decoder.push(id);

@@ -31,6 +31,8 @@ Error tooManyTokens(size_t mostTokens);
 
 struct DecodeOptions {
   bool skipSpecialTokens = true;
+  /// Special tokens that are never skipped.
+  std::vector<int32_t> keptIds = {};
 };
 
 /// Immutable, cheap to copy, and safe to share between threads.

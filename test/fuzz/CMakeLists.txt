@@ -25,6 +25,5 @@ diecast_fuzzer(template Template.cpp LIBRARIES DiecastChatCompiler DiecastTokeni
 diecast_fuzzer(tokenizer Tokenizer.cpp LIBRARIES DiecastTokenizer DiecastTokenizerCompiler)
 diecast_fuzzer(weights Weights.cpp
   ${runtime}/support/File.cpp ${runtime}/support/Mapping.cpp ${runtime}/weights/WeightsFile.cpp)
-diecast_fuzzer(request Request.cpp ${runtime}/commands/JsonSettings.cpp
-  ${runtime}/commands/PromptLine.cpp ${runtime}/commands/Settings.cpp ${runtime}/server/Query.cpp
-  LIBRARIES DiecastGrammar)
+diecast_fuzzer(reply Reply.cpp LIBRARIES DiecastChatCompiler)
+diecast_fuzzer(request Request.cpp LIBRARIES DiecastServer)

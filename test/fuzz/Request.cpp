@@ -8,9 +8,9 @@
 void diecast::fuzzing::fuzz(llvm::StringRef input) {
   std::string_view body = input.split('\0').first;
   std::ignore = runtime::readPromptLine(body, {});
-  for (server::Endpoint endpoint : {server::Endpoint::Completions, server::Endpoint::Chat}) {
+  for (size_t index = 0; index < std::size(server::endpointPaths); ++index) {
     std::string faultyKey;
-    auto query = server::readQuery(endpoint, body, faultyKey);
+    auto query = server::readQuery(static_cast<server::Endpoint>(index), body, faultyKey);
     if (!query)
       continue;
     require(!query->prompts.empty() && query->choices > 0, "a query asks for something");

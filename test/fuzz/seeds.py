@@ -9,6 +9,8 @@ from pathlib import Path
 
 from compiler.chat import random_templates
 from compiler.tokenizer.tokenizer_styles import STYLES, mixed_text, style_json
+from runtime.server import test_other_apis as apis
+from runtime.server.scripts import TOOLS
 
 
 def joined(head: dict, tail: bytes, width: int = 0) -> bytes:
@@ -111,9 +113,55 @@ def request() -> Iterator[bytes]:
     chat = {"messages": [*messages, {"role": "assistant"}], "chat_template_kwargs": {"a": [{}]}}
     yield joined(chat, b"")
     yield joined(shared | chat | {"logprobs": True, "top_logprobs": 1, "max_tokens": 1}, b"")
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": TOOLS[:1]}}
+    yield joined({"messages": apis.CONVERSATION, "tools": TOOLS, "tool_choice": choice}, b"")
+    form = {"type": "json_schema", "schema": {}}
+    items = {"input": apis.AS_ITEMS, "text": {"format": form}, "reasoning": {"effort": "low"}}
+    yield joined(apis.ASK_RESPONSES | items | {"tool_choice": apis.RESPONSES_TOOLS[0]}, b"")
+    blocks = {"messages": apis.AS_BLOCKS, "system": "a", "output_config": {"format": form}}
+    blocks |= {"thinking": {"type": "enabled", "budget_tokens": 1}, "tool_choice": {"type": "any"}}
+    yield joined(apis.ASK_MESSAGES | blocks, b"")
+    yield joined({"tokens": [1]}, b"")
+
+
+def reply() -> Iterator[bytes]:
+    """Each is a reply, and the least of a template that writes its calls."""
+    json_call = '{"name": "NAME", "arguments": ARGUMENTS}'
+    each = "{% for k, v in c.function.arguments | items %}"
+    spelled = '{"a": "é\\"}", "b": [1, {}]}'
+    formats = [
+        ("<c>" + json_call + "</c>", "{{ c.function.arguments | tojson }}", spelled),
+        (json_call, "{{ c.function.arguments | tojson }}", spelled),
+        ("[C]NAME[ID]ID[A]ARGUMENTS", "{{ c.function.arguments | tojson }}", spelled),
+        (
+            "<c>NAME>\nARGUMENTS</c>",
+            each + "<parameter={{ k }}>\n{{ v }}\n</parameter>\n{% endfor %}",
+            "<parameter=a>\né\n</parameter><parameter=b> None</parameter>",
+        ),
+        (
+            "<c>NAMEARGUMENTS</c>",
+            each + "<arg_key>{{ k }}</arg_key><arg_value>{{ v }}</arg_value>{% endfor %}",
+            "<arg_key>c</arg_key> <arg_value>[1]</arg_value>",
+        ),
+        (
+            "<c>call:NAMEARGUMENTS</c>",
+            "{{ '{' }}" + each + "{{ k }}:{{ v | tojson | replace('\"', '<|\"|>') }}"
+            "{{ '}' if loop.last else ',' }}{% endfor %}",
+            '{a:<|"|>é}<|"|>,b:[True,{c:1}]}',
+        ),
+    ]
+    for form, written, given in formats:
+        call = form.replace("NAME", "{{ c.function.name }}").replace("]ID[", "]{{ c.id }}[")
+        source = "{{ tools }}{% for m in messages %}{{ m.role }}:{{ m.content }}"
+        source += "{% for c in m.tool_calls %}" + call.replace("ARGUMENTS", written)
+        source += "{% endfor %};{% endfor %}{# <think> #}"
+        form = form.replace("ARGUMENTS", given).replace("]ID[", "]123456789[")
+        calls = form.replace("NAME", "f") + form.replace("NAME", "f_g")
+        for text in (calls, f"<think> a <|end|></think> b {calls} c"):
+            yield f"{text}\0{source}".encode()
 
 
 SEEDS = {
     seeds.__name__: seeds
-    for seeds in (constraint, onnx, request, safetensors, template, tokenizer, weights)
+    for seeds in (constraint, onnx, reply, request, safetensors, template, tokenizer, weights)
 }

@@ -5,6 +5,8 @@
 #include "compiler/chat/CompileChat.h"
 #include "compiler/tokenizer/CompileTokenizer.h"
 #include "runtime/chat/Chat.h"
+#include "runtime/chat/ReplyGrammar.h"
+#include "runtime/chat/ReplyParser.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/JSON.h"
@@ -41,6 +43,46 @@ static json::Object converse(const chat::Chat &chat, const json::Object &request
   return answer(messages);
 }
 
+static json::Object parseReply(const chat::ReplySyntax &syntax, const json::Array &chunks) {
+  chat::ReplyParser parser(std::make_shared<chat::ReplySyntax>(syntax));
+  std::vector<chat::ReplyPiece> pieces;
+  for (const json::Value &chunk : chunks)
+    llvm::append_range(pieces, parser.push(*chunk.getAsString(), &chunk == &chunks.back()));
+  chat::ReplyMessage message(std::move(pieces));
+  json::Array calls;
+  for (const auto &[name, arguments] : message.calls)
+    calls.push_back(json::Array{name, arguments});
+  return json::Object{{"reasoning", message.reasoning},
+                      {"content", message.content},
+                      {"calls", std::move(calls)},
+                      {"whole", parser.hasWholeCalls()}};
+}
+
+/// `tools` is JSON text, and `schemas` has the text of each one's by name. Each of `replies` is a
+/// list of chunks.
+static json::Object takeTurn(const chat::Chat &chat, const tokenizer::Tokenizer &tokenizer,
+                             const json::Object &request) {
+  chat::Tools tools{.json = request.getString("tools")->str(),
+                    .requiresCall = *request.getBoolean("required")};
+  for (const auto &[name, schema] : *request.getObject("schemas"))
+    tools.callable.push_back({name.str(), schema.getAsString()->str()});
+  auto turn = chat.encodeTurn(*request.getString("messages"), tools,
+                              {.argumentsJson = *request.getString("arguments")});
+  if (!turn)
+    return json::Object{{"error", turn.error().message}};
+  json::Array replies, markers;
+  for (const json::Value &chunks : *request.getArray("replies"))
+    replies.push_back(parseReply(turn->reply, *chunks.getAsArray()));
+  for (const chat::SpecialToken &marker : turn->reply.markers)
+    markers.push_back(marker.spelling);
+  return json::Object{{"text", tokenizer.decode(turn->ids, {.skipSpecialTokens = false})},
+                      {"ids", turn->ids},
+                      {"generic", turn->reply.format->isGeneric},
+                      {"markers", std::move(markers)},
+                      {"grammar", chat::describeGrammar(turn->reply, tools, {})},
+                      {"replies", std::move(replies)}};
+}
+
 /// A request may bring a template of its own.
 static json::Object answerRequest(std::vector<uint8_t> blob, const tokenizer::Tokenizer &tokenizer,
                                   const json::Object &request) {
@@ -48,7 +90,9 @@ static json::Object answerRequest(std::vector<uint8_t> blob, const tokenizer::To
     if (auto error = chat::compileTemplate(*source).moveInto(blob))
       return json::Object{{"refusal", llvm::toString(std::move(error))}};
   auto chat = chat::Chat::load(blob, tokenizer);
-  return chat ? converse(*chat, request) : json::Object{{"error", chat.error().message}};
+  if (!chat)
+    return json::Object{{"error", chat.error().message}};
+  return request.get("replies") ? takeTurn(*chat, tokenizer, request) : converse(*chat, request);
 }
 
 int main(int argc, char **argv) {

@@ -16,6 +16,7 @@ from typing import Any
 from tools.common.programs import Artifact
 
 TEXT, CHAT = "/v1/completions", "/v1/chat/completions"
+RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
 # It only turns a hang into a failure.
 PATIENCE = 1800
 
@@ -61,12 +62,26 @@ class Server:
         assert response.status == status, answer
         if status == 200:
             return answer
-        assert answer["error"].keys() == {"message", "type", "param", "code"}
+        if path.startswith(MESSAGES):
+            assert (answer["type"], answer["error"].keys()) == ("error", {"message", "type"})
+        else:
+            assert answer["error"].keys() == {"message", "type", "param", "code"}
         return answer["error"]
 
     def stream(self, path: str, body: dict[str, Any]) -> list[Any]:
         with contextlib.closing(self.send(path, body | {"stream": True})) as connection:
             return events_of(connection.getresponse())
+
+    def typed_events(self, path: str, body: dict[str, Any]) -> list[Any]:
+        """Those of a stream in which each event has a line for its type, and one for its data."""
+        status, headers, text = self.fetch(path, body | {"stream": True})
+        assert (status, headers["Content-Type"]) == (200, "text/event-stream"), text
+        events = []
+        for event in text.decode().removesuffix("\n\n").split("\n\n"):
+            kind, data = event.split("\n")
+            events.append(json.loads(data.removeprefix("data: ")))
+            assert kind == "event: " + events[-1]["type"]
+        return events
 
     def socket(self) -> socket.socket:
         return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)

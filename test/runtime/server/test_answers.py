@@ -209,9 +209,12 @@ def test_on_the_simulator(compiled, talking_model):
 @pytest.mark.parametrize(
     ("path", "changes", "word"),
     [
-        (CHAT, {"tools": [{"type": "function"}]}, "not supported"),
-        (CHAT, {"response_format": {"type": "json_object"}}, "not supported"),
-        (CHAT, {"tool_choice": "required"}, "not supported"),
+        (CHAT, {"functions": [{"name": "f"}]}, "not supported"),
+        (CHAT, {"reasoning_effort": 3}, "a level"),
+        (CHAT, {"continue_final_message": "yes"}, "true or false"),
+        (TEXT, {"stop_token_ids": [1] * 65}, "64"),
+        (TEXT, {"stream_options": {"include": True}}, "not supported"),
+        (TEXT, {"tools": [{"function": {"name": "f"}}]}, "not supported"),
         (CHAT, {"echo": True}, "not supported"),
         (CHAT, {"top_logprobs": 2}, "needs"),
         (CHAT, {"messages": []}, "array of objects"),

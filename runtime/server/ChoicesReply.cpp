@@ -1,12 +1,13 @@
-// Choices are numbered prompt by prompt, as their orders are.
+// A reply as OpenAI's completions and chat completions spell it. Choices are numbered prompt by
+// prompt, as their orders are.
+#include "runtime/chat/Json.h"
+#include "runtime/commands/Tools.h"
 #include "runtime/server/Reply.h"
-
+#include "runtime/server/Tokens.h"
 #include "runtime/support/Text.h"
-#include "runtime/tokenizer/Unicode.h"
 
 #include <ctime>
 #include <nlohmann/json.hpp>
-#include <random>
 
 namespace diecast::server {
 
@@ -18,34 +19,7 @@ using runtime::Logprobs;
 using runtime::Progress;
 using runtime::Record;
 
-HttpResponse refusal(int status, std::string_view message, std::string_view parameter,
-                     std::string_view code) {
-  auto orNull = [](const char *name, std::string_view text) {
-    return text.empty() ? runtime::Field{name, JsonText{}}
-                        : runtime::Field{name, std::string(text)};
-  };
-  Record error = {{"message", std::string(message)},
-                  {"type", std::string(status >= 500 ? "server_error" : "invalid_request_error")},
-                  orNull("param", parameter),
-                  orNull("code", code)};
-  return {status, jsonObject({{"error", jsonObject(error)}}).text};
-}
-
-HttpResponse refuseWhileDraining() {
-  return refusal(503, "the server is shutting down", {}, "shutting_down");
-}
-
-std::string asEvent(std::string_view data) { return concat("data: ", data, "\n\n"); }
-
-/// A token that is not whole characters is shown by its bytes, so that no two look the same.
-static std::string nameToken(const std::string &bytes) {
-  if (tokenizer::validPrefixSize(bytes) == bytes.size())
-    return bytes;
-  std::string name = "bytes:";
-  for (unsigned char byte : bytes)
-    name += {'\\', 'x', "0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
-  return name;
-}
+static std::string asEvent(std::string_view data) { return concat("data: ", data, "\n\n"); }
 
 /// JSON has no infinity, and this is what OpenAI sends for it.
 static double finiteLogprob(float logprob) { return std::max(double{logprob}, -9999.0); }
@@ -65,73 +39,96 @@ static void writeEscaped(std::string_view text, const TextSink &sink) {
     size_t size = std::min(text.size(), sliceBytes);
     while (size < text.size() && (text[size] & 0xc0) == 0x80)
       ++size;
-    std::string quoted = spellScalar(text.substr(0, size));
-    sink(std::string_view(quoted).substr(1, quoted.size() - 2));
+    sink(chat::escapeJson(text.substr(0, size)));
     text.remove_prefix(size);
   }
 }
 
-static void writeArray(size_t count, const TextSink &sink,
-                       const std::function<void(size_t index)> &writeItem) {
-  sink("[");
-  for (size_t index = 0; index < count; ++index) {
-    sink(index == 0 ? "" : ", ");
-    writeItem(index);
+namespace {
+
+class ChoicesReply final : public Reply {
+public:
+  explicit ChoicesReply(ReplyContext context);
+
+  void writeWhole(std::span<const Progress> progress, const TextSink &sink) override;
+  void writeEvents(const runtime::RequestHandle::Update &update, const TextSink &sink) override;
+  void writeFailure(const HttpResponse &refusal, const TextSink &sink) override {
+    sink(asEvent(refusal.body));
   }
-  sink("]");
+
+private:
+  struct Choice {
+    bool hasBegun = false;
+    /// In a chat.
+    std::optional<chat::ReplyParser> parser;
+    /// Follows the tokens that have log-probabilities, for their offsets in the text.
+    std::optional<tokenizer::StreamDecoder> decoder;
+    size_t characters = 0;
+  };
+
+  void writeChoice(const Progress &progress, const TextSink &sink);
+  void writeMessage(const Progress &progress, bool isFirst, const TextSink &sink);
+  std::string echoOf(size_t choice) const;
+  void writeChatLogprobs(const Progress &progress, const TextSink &sink) const;
+  JsonText spellAlternatives(const Logprobs &logprobs) const;
+  void writeTextLogprobs(const Progress &progress, bool isFirst, const TextSink &sink);
+  void writeEnvelope(std::span<const Progress> progress, bool hasUsage, const TextSink &sink);
+
+  /// What each object starts with, up to its choices.
+  std::string opening;
+  std::vector<Choice> choices;
+};
+
+} // namespace
+
+std::unique_ptr<Reply> makeChoicesReply(ReplyContext context) {
+  return std::make_unique<ChoicesReply>(std::move(context));
 }
 
-Reply::Reply(Query query, std::vector<std::vector<int32_t>> prompts,
-             const tokenizer::Tokenizer &tokenizer, std::string_view model)
-    : query(std::move(query)), prompts(std::move(prompts)), tokenizer(tokenizer),
-      choices(this->prompts.size() * this->query.choices) {
-  std::random_device random;
-  char digits[25];
-  std::snprintf(digits, sizeof(digits), "%08x%08x%08x", random(), random(), random());
-  bool isChat = this->query.endpoint == Endpoint::Chat;
-  const char *object = !isChat               ? "text_completion"
-                       : this->query.streams ? "chat.completion.chunk"
-                                             : "chat.completion";
-  opening = concat(R"({"id": ")", isChat ? "chatcmpl-" : "cmpl-", digits, R"(", "object": ")",
-                   object, R"(", "created": )", std::time(nullptr), R"(, "model": )",
-                   spellScalar(model), R"(, "choices": )");
+ChoicesReply::ChoicesReply(ReplyContext context)
+    : Reply(std::move(context)), choices(prompts.size() * query.choices) {
+  bool isChat = query.endpoint == Endpoint::Chat;
+  const char *object = !isChat         ? "text_completion"
+                       : query.streams ? "chat.completion.chunk"
+                                       : "chat.completion";
+  opening = concat(R"({"id": ")", runtime::randomId(isChat ? "chatcmpl-" : "cmpl-"),
+                   R"(", "object": ")", object, R"(", "created": )", std::time(nullptr),
+                   R"(, "model": )", spellScalar(model), R"(, "choices": )");
 }
 
-void Reply::writeWhole(std::span<const Progress> progress, const TextSink &sink) {
+void ChoicesReply::writeWhole(std::span<const Progress> progress, const TextSink &sink) {
   writeEnvelope(progress, /*hasUsage=*/true, sink);
 }
 
-void Reply::writeEvents(const runtime::RequestHandle::Update &update, const TextSink &sink) {
+void ChoicesReply::writeEvents(const runtime::RequestHandle::Update &update, const TextSink &sink) {
   auto writeEvent = [&](std::span<const Progress> progress, bool hasUsage) {
     sink("data: ");
     writeEnvelope(progress, hasUsage, sink);
     sink("\n\n");
   };
   for (const Progress &progress : update.progress)
-    writeEvent({&progress, 1}, /*hasUsage=*/false);
+    writeEvent({&progress, 1}, query.streamsUsageAlways);
   if (update.isLast && query.streamsUsage)
     writeEvent({}, /*hasUsage=*/true);
   if (update.isLast)
     sink(asEvent("[DONE]"));
 }
 
-void Reply::writeChoice(const Progress &progress, const TextSink &sink) {
+void ChoicesReply::writeChoice(const Progress &progress, const TextSink &sink) {
   bool isFirst = !std::exchange(choices[progress.index].hasBegun, true);
-  newTokens += progress.ids.size() + (progress.ending == Ending::Eos);
-  if (isFirst && progress.index % query.choices == 0)
-    cachedTokens += progress.cachedTokens;
+  usage.add(progress, isFirst && progress.index % query.choices == 0);
 
   bool isChat = query.endpoint == Endpoint::Chat;
   sink(concat(R"({"index": )", progress.index));
   if (isChat) {
     sink(query.streams ? R"(, "delta": {)" : R"(, "message": {)");
-    sink(isFirst ? R"("role": "assistant", "content": ")" : R"("content": ")");
+    writeMessage(progress, isFirst, sink);
   } else {
     sink(R"(, "text": ")");
     writeEscaped(isFirst ? echoOf(progress.index) : "", sink);
+    writeEscaped(progress.text, sink);
   }
-  writeEscaped(progress.text, sink);
-  sink(isChat ? R"("}, "logprobs": )" : R"(", "logprobs": )");
+  sink(isChat ? R"(}, "logprobs": )" : R"(", "logprobs": )");
   if (!query.settings.logprobs)
     sink("null");
   else if (isChat)
@@ -139,12 +136,43 @@ void Reply::writeChoice(const Progress &progress, const TextSink &sink) {
   else
     writeTextLogprobs(progress, isFirst, sink);
   sink(R"(, "finish_reason": )");
+  bool hasCalls = isChat && choices[progress.index].parser->hasWholeCalls();
   sink(!progress.ending                    ? "null}"
        : progress.ending == Ending::Length ? R"("length"})"
+       : hasCalls                          ? R"("tool_calls"})"
                                            : R"("stop"})");
 }
 
-std::string Reply::echoOf(size_t choice) const {
+/// The members of a message, or of what a chunk adds to one.
+void ChoicesReply::writeMessage(const Progress &progress, bool isFirst, const TextSink &sink) {
+  std::optional<chat::ReplyParser> &parser = choices[progress.index].parser;
+  if (isFirst) {
+    parser.emplace(syntax);
+    sink(R"("role": "assistant", )");
+  }
+  chat::ReplyMessage message(parser->push(progress.text, progress.ending.has_value()));
+  auto writeText = [&](std::string_view key, std::string_view text) {
+    sink(concat('"', key, R"(": ")"));
+    writeEscaped(text, sink);
+    sink("\"");
+  };
+  if (message.content.empty() && !message.calls.empty())
+    sink(R"("content": null)");
+  else
+    writeText("content", message.content);
+  if (!message.reasoning.empty()) {
+    sink(", ");
+    writeText("reasoning_content", message.reasoning);
+  }
+  if (message.calls.empty())
+    return;
+  std::optional<size_t> firstIndex;
+  if (query.streams)
+    firstIndex = parser->callCount() - message.calls.size();
+  sink(R"(, "tool_calls": )" + runtime::spellCalls(message.calls, firstIndex).text);
+}
+
+std::string ChoicesReply::echoOf(size_t choice) const {
   if (!query.echoes)
     return "";
   size_t prompt = choice / query.choices;
@@ -161,7 +189,7 @@ std::string Reply::echoOf(size_t choice) const {
   return text + rest;
 }
 
-void Reply::writeChatLogprobs(const Progress &progress, const TextSink &sink) const {
+void ChoicesReply::writeChatLogprobs(const Progress &progress, const TextSink &sink) const {
   auto describe = [&](int32_t token, float logprob) {
     std::string bytes = tokenizer.bytesOf(token);
     return Record{{"token", nameToken(bytes)},
@@ -182,7 +210,7 @@ void Reply::writeChatLogprobs(const Progress &progress, const TextSink &sink) co
   sink("}");
 }
 
-JsonText Reply::spellAlternatives(const Logprobs &logprobs) const {
+JsonText ChoicesReply::spellAlternatives(const Logprobs &logprobs) const {
   Record top;
   auto offer = [&](int32_t token, float logprob) {
     std::string name = nameToken(tokenizer.bytesOf(token));
@@ -196,7 +224,7 @@ JsonText Reply::spellAlternatives(const Logprobs &logprobs) const {
 }
 
 /// A stopping EOS is listed, since clients that score a prompt drop the last entry unseen.
-void Reply::writeTextLogprobs(const Progress &progress, bool isFirst, const TextSink &sink) {
+void ChoicesReply::writeTextLogprobs(const Progress &progress, bool isFirst, const TextSink &sink) {
   Choice &choice = choices[progress.index];
   std::span prompt = prompts[progress.index / query.choices];
   if (isFirst)
@@ -233,18 +261,17 @@ void Reply::writeTextLogprobs(const Progress &progress, bool isFirst, const Text
   sink("}");
 }
 
-void Reply::writeEnvelope(std::span<const Progress> progress, bool hasUsage, const TextSink &sink) {
+void ChoicesReply::writeEnvelope(std::span<const Progress> progress, bool hasUsage,
+                                 const TextSink &sink) {
   sink(opening);
   writeArray(progress.size(), sink, [&](size_t index) { writeChoice(progress[index], sink); });
   if (hasUsage) {
-    size_t promptTokens = 0;
-    for (const std::vector<int32_t> &prompt : prompts)
-      promptTokens += prompt.size();
-    Record usage = {{"prompt_tokens", promptTokens},
-                    {"completion_tokens", newTokens},
-                    {"total_tokens", promptTokens + newTokens},
-                    {"prompt_tokens_details", jsonObject({{"cached_tokens", cachedTokens}})}};
-    sink(R"(, "usage": )" + jsonObject(usage).text);
+    auto [promptTokens, cachedTokens, newTokens] = usage;
+    Record counts = {{"prompt_tokens", promptTokens},
+                     {"completion_tokens", newTokens},
+                     {"total_tokens", promptTokens + newTokens},
+                     {"prompt_tokens_details", jsonObject({{"cached_tokens", cachedTokens}})}};
+    sink(R"(, "usage": )" + jsonObject(counts).text);
   } else if (query.streamsUsage) {
     sink(R"(, "usage": null)");
   }
