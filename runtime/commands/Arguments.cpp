@@ -80,6 +80,23 @@ Status readIds(Arguments &arguments, std::string_view text) {
   return ok();
 }
 
+Status readLogFormat(Arguments &arguments, std::string_view text) {
+  constexpr std::string_view names[] = {"text", "json", "none"};
+  const std::string_view *found = std::ranges::find(names, text);
+  if (found == std::end(names))
+    return fail("text, json or none");
+  arguments.log = static_cast<LogFormat>(found - names);
+  return ok();
+}
+
+Status readDrainDelay(Arguments &arguments, std::string_view text) {
+  constexpr int mostSeconds = 3600;
+  arguments.drainDelay = realOf(text);
+  if (arguments.drainDelay >= 0 && arguments.drainDelay <= mostSeconds)
+    return ok();
+  return fail("a number of seconds from 0 to ", mostSeconds);
+}
+
 Status readStop(Arguments &arguments, std::string_view text) {
   if (text.empty() || !hasWholeCharacters(text))
     return fail("UTF-8 text that is not empty");
@@ -280,6 +297,10 @@ constexpr OptionInfo optionTable[] = {
      readAllowedOrigin},
     {"--allow-host", "NAME", inServe, "serve requests for this Host; may be repeated",
      readAllowedHost},
+    {"--log", "FORMAT", inServe, "of the line for each request: text (default), json or none",
+     readLogFormat},
+    {"--drain-delay", "SECONDS", inServe, "how long to go on accepting after SIGTERM (default: 0)",
+     readDrainDelay},
     {"--logits", "FILE.npy", inScore, "where to write f32 [tokens, vocabulary]",
      [](Arguments &to, std::string_view text) { return assign(to.logitsPath, text); }},
     {"--prefill", "K", inScore, "prefill the first K ids and decode the rest (default: all)",

@@ -15,6 +15,8 @@ namespace diecast::runtime {
 
 enum class Command : uint8_t { None, Generate, Chat, Serve, Score, Tokenize, Bench, Info };
 
+enum class LogFormat : uint8_t { Text, Json, None };
+
 /// A conversation, as a JSON list.
 struct Messages {
   std::string json;
@@ -57,6 +59,9 @@ struct Arguments {
   bool sharesPrefixes = false;
   /// As a browser spells them, or "*". A host has no port.
   std::vector<std::string> allowedOrigins, allowedHosts;
+  LogFormat log = LogFormat::Text;
+  /// In seconds.
+  double drainDelay = 0;
 
   std::optional<std::string> logitsPath;
   std::optional<int64_t> prefillCount;

@@ -41,6 +41,17 @@ JsonText jsonArray(const std::vector<Value> &values) {
 
 std::string toJson(const Record &record) { return jsonObject(record).text + "\n"; }
 
+std::string toLogfmt(const Record &record) {
+  std::string text;
+  for (const Field &field : record) {
+    std::string value = spellValue(field.value);
+    if (value.size() > 2 && value[0] == '"' && value.find_first_of(" =\\") == std::string::npos)
+      value = value.substr(1, value.size() - 2);
+    text += concat(text.empty() ? "" : " ", field.name, "=", value);
+  }
+  return text + "\n";
+}
+
 std::string toTable(const Record &record) {
   size_t width = 0;
   for (const Field &field : record)

@@ -36,6 +36,8 @@ JsonText jsonArray(const std::vector<Value> &values);
 
 /// One line, with its newline.
 std::string toJson(const Record &record);
+/// One line of NAME=VALUE, with its newline. A string has quotes only if it needs them.
+std::string toLogfmt(const Record &record);
 std::string toTable(const Record &record);
 
 } // namespace diecast::runtime

@@ -107,7 +107,7 @@ HttpHeaders Access::corsHeaders(const HttpRequest &request) const {
     return headers;
   headers.emplace_back("Access-Control-Allow-Origin", request.origin);
   if (!isPreflight(request)) {
-    headers.emplace_back("Access-Control-Expose-Headers", "Retry-After");
+    headers.emplace_back("Access-Control-Expose-Headers", "Retry-After, X-Request-Id");
     return headers;
   }
   headers.emplace_back("Access-Control-Allow-Methods", "GET, POST");

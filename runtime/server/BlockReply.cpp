@@ -25,7 +25,7 @@ std::string BlockReply::spellEvent(const std::string &type, runtime::Record fiel
 
 void BlockReply::take(const runtime::Progress &progress) {
   bool isFirst = !std::exchange(hasBegun, true);
-  usage.add(progress, isFirst);
+  count(progress, isFirst);
   if (stream && isFirst)
     sendStart();
   countReasoning(progress.ids);

@@ -16,6 +16,7 @@ add_library(DiecastServer STATIC
   Metrics.cpp
   Query.cpp
   Refusal.cpp
+  RequestLog.cpp
   ResponsesQuery.cpp
   ResponsesReply.cpp
   Routes.cpp

@@ -116,7 +116,7 @@ void ChoicesReply::writeEvents(const runtime::RequestHandle::Update &update, con
 
 void ChoicesReply::writeChoice(const Progress &progress, const TextSink &sink) {
   bool isFirst = !std::exchange(choices[progress.index].hasBegun, true);
-  usage.add(progress, isFirst && progress.index % query.choices == 0);
+  count(progress, isFirst && progress.index % query.choices == 0);
 
   bool isChat = query.endpoint == Endpoint::Chat;
   sink(concat(R"({"index": )", progress.index));

@@ -64,12 +64,15 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 public:
   Exchange(const runtime::Service &service, std::shared_ptr<AnswerMemory> memory,
            std::shared_ptr<runtime::RequestHandle> handle, std::unique_ptr<Reply> reply,
-           bool includesStop)
+           bool includesStop, RequestTrace &trace)
       : service(service), memory(std::move(memory)), handle(std::move(handle)),
-        reply(std::move(reply)), includesStop(includesStop) {}
+        reply(std::move(reply)), includesStop(includesStop), trace(trace) {}
   Exchange(const Exchange &) = delete;
   Exchange &operator=(const Exchange &) = delete;
-  ~Exchange() { handle->cancel(); }
+  ~Exchange() {
+    handle->cancel();
+    trace.usage = reply->tokensSoFar();
+  }
 
   HttpResponse awaitWhole(const std::function<bool()> &hasLeft) {
     while (!hasLeft()) {
@@ -98,6 +101,10 @@ private:
     auto update = handle->take(
         std::max(leastPatience, std::chrono::milliseconds(queued / mostLooksPerMillisecond)));
     hasBegun = update && update->hasBegun;
+    if (hasBegun && !trace.firstToken)
+      trace.firstToken = Clock::now();
+    if (!update)
+      trace.reason = update.error().message;
     if (update && includesStop)
       for (runtime::Progress &progress : update->progress)
         progress.text += progress.stopText;
@@ -131,6 +138,7 @@ private:
   std::shared_ptr<runtime::RequestHandle> handle;
   std::unique_ptr<Reply> reply;
   bool includesStop;
+  RequestTrace &trace;
   bool hasBegun = false;
 };
 
@@ -168,7 +176,7 @@ void Completions::refuseWork() {
 }
 
 std::optional<HttpResponse> Completions::answer(Endpoint endpoint, std::string_view client,
-                                                const HttpBody &body) {
+                                                const HttpBody &body, RequestTrace &trace) {
   Submission submission{std::make_shared<AnswerMemory>(memory.answers)};
   {
     Budget::Claim claim(memory.bodies);
@@ -195,7 +203,7 @@ std::optional<HttpResponse> Completions::answer(Endpoint endpoint, std::string_v
     if (!isWhole || refused)
       return refused;
   }
-  return generates(endpoint) ? submit(std::move(submission), body.hasLeft)
+  return generates(endpoint) ? submit(std::move(submission), body.hasLeft, trace)
                              : answerTokens(std::move(submission));
 }
 
@@ -344,7 +352,8 @@ std::string Completions::scopeOf(std::string_view client, const Query &query) {
   return scope.size() <= mostScopeBytes ? scope : concat("#", ++privateScopes);
 }
 
-HttpResponse Completions::submit(Submission submission, const std::function<bool()> &hasLeft) {
+HttpResponse Completions::submit(Submission submission, const std::function<bool()> &hasLeft,
+                                 RequestTrace &trace) {
   bool streams = submission.query.streams, includesStop = submission.query.includesStop;
   Endpoint endpoint = submission.query.endpoint;
   auto makeReply = endpoint == Endpoint::Responses  ? makeResponsesReply
@@ -360,7 +369,7 @@ HttpResponse Completions::submit(Submission submission, const std::function<bool
   if (!*handle)
     return refusal(503, "the queue is full; try again later", {}, "queue_full");
   auto exchange = std::make_shared<Exchange>(service, submission.memory, *handle, std::move(reply),
-                                             includesStop);
+                                             includesStop, trace);
   if (!streams)
     return exchange->awaitWhole(hasLeft);
   return {.type = "text/event-stream", .stream = std::bind_front(&Exchange::writeEvents, exchange)};

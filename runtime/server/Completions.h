@@ -43,7 +43,7 @@ public:
 
   /// `client` names the sender. Nothing if the body is faulty.
   std::optional<HttpResponse> answer(Endpoint endpoint, std::string_view client,
-                                     const HttpBody &body);
+                                     const HttpBody &body, RequestTrace &trace);
 
 private:
   struct Submission;
@@ -57,7 +57,8 @@ private:
   Refusal addTokens(Submission &submission);
   std::string scopeOf(std::string_view client, const Query &query);
   HttpResponse answerTokens(Submission submission);
-  HttpResponse submit(Submission submission, const std::function<bool()> &hasLeft);
+  HttpResponse submit(Submission submission, const std::function<bool()> &hasLeft,
+                      RequestTrace &trace);
 
   runtime::Session &session;
   runtime::Service &service;

@@ -40,6 +40,7 @@ public:
   /// HTTP/1.0 has no chunks, so the end of the connection ends a stream.
   bool takesChunks = true;
   bool mustClose = false;
+  RequestTrace trace;
 };
 
 /// That of this thread's request, which httplib does not pass to its handlers.
@@ -60,7 +61,9 @@ HttpRequest headOf(const httplib::Request &request) {
           .host = header("Host"),
           .origin = header("Origin"),
           .preflightMethod = header("Access-Control-Request-Method"),
-          .preflightHeaders = header("Access-Control-Request-Headers")};
+          .preflightHeaders = header("Access-Control-Request-Headers"),
+          .id = header("X-Request-Id"),
+          .trace = currentStream->trace};
 }
 
 /// Gathers small parts into chunks. False if the client has left.
@@ -90,6 +93,7 @@ bool sendChunks(const std::function<bool(const TextSink &)> &stream, httplib::Da
 
 void deliver(HttpResponse answer, httplib::Response &response) {
   response.status = answer.status;
+  currentStream->trace.reason = std::move(answer.reason);
   if (answer.status == 503)
     response.set_header("Retry-After", "1");
   if (answer.status == 401)
@@ -172,12 +176,13 @@ public:
 
   Result<std::unique_ptr<Acceptor>> start(HttpHandler &handler, ConnectionLimits limits) override {
     route(handler);
-    return Acceptor::start(svr_sock_, limits, std::bind_front(&Listener::answer, this));
+    return Acceptor::start(svr_sock_, limits,
+                           std::bind_front(&Listener::answer, this, std::ref(handler)));
   }
 
 private:
   void route(HttpHandler &handler);
-  bool answer(Connection &connection, bool hasThread);
+  bool answer(HttpHandler &handler, Connection &connection, bool hasThread);
 
   std::string boundAddress;
   int boundPort = -1;
@@ -225,7 +230,7 @@ void Listener::route(HttpHandler &handler) {
   });
 }
 
-bool Listener::answer(Connection &connection, bool hasThread) {
+bool Listener::answer(HttpHandler &handler, Connection &connection, bool hasThread) {
   ConnectionStream stream(connection, hasThread);
   currentStream = &stream;
   std::string peerAddress;
@@ -243,6 +248,11 @@ bool Listener::answer(Connection &connection, bool hasThread) {
   bool wasSent = process_request(stream, peerAddress, peerPort, boundAddress, boundPort,
                                  /*close_connection=*/!hasThread, isClosed, afterHead);
   currentStream = nullptr;
+  if (!wasSent && stream.trace.reason.empty())
+    stream.trace.reason = "the client left before the end of the answer";
+  stream.trace.peerAddress = std::move(peerAddress);
+  if (stream.trace.status != 0)
+    handler.finishRequest(stream.trace);
   return wasSent && !isClosed && !stream.mustClose;
 }
 

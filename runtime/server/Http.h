@@ -11,12 +11,31 @@ namespace diecast::server {
 
 constexpr size_t mostBodyBytes = size_t{8} << 20;
 
+/// The tokens of a request.
+struct Usage {
+  size_t promptTokens = 0, cachedTokens = 0, newTokens = 0;
+};
+
+/// What has become of a request, for the log. It lives until the last byte of the answer is sent.
+struct RequestTrace {
+  Clock::time_point start = Clock::now();
+  std::string id, method, path, peerAddress;
+  int status = 0;
+  std::optional<Clock::time_point> firstToken;
+  Usage usage;
+  /// Why it was refused, or its stream broke off.
+  std::string reason;
+};
+
 /// A header that is absent is empty.
 struct HttpRequest {
   std::string_view method, path, peerAddress;
   std::string_view authorization, apiKey, host, origin;
   /// Access-Control-Request-Method and -Headers, which make OPTIONS a CORS preflight.
   std::string_view preflightMethod, preflightHeaders;
+  /// X-Request-Id.
+  std::string_view id;
+  RequestTrace &trace;
 };
 
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
@@ -68,6 +87,8 @@ public:
                                std::string_view message) = 0;
   /// Called for every response before it is sent. Returns more headers for it.
   virtual HttpHeaders finishResponse(const HttpRequest &request, int status) = 0;
+  /// Called when that response has been sent, or its client has left.
+  virtual void finishRequest(const RequestTrace &trace) = 0;
 };
 
 class HttpServer {

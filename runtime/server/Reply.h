@@ -20,17 +20,6 @@ struct ReplyContext {
   std::string model;
 };
 
-/// The tokens of a request so far.
-struct Usage {
-  /// `isFirst` for the first progress of a prompt's first choice.
-  void add(const runtime::Progress &progress, bool isFirst) {
-    newTokens += progress.ids.size() + (progress.ending == runtime::Ending::Eos);
-    cachedTokens += isFirst ? progress.cachedTokens : 0;
-  }
-
-  size_t promptTokens = 0, cachedTokens = 0, newTokens = 0;
-};
-
 /// It is written in small parts, since its text can take many times the memory of the progress.
 class Reply : protected ReplyContext {
 public:
@@ -40,6 +29,7 @@ public:
   }
   virtual ~Reply() = default;
 
+  const Usage &tokensSoFar() const { return usage; }
   bool echoes() const { return query.echoes; }
   /// `progress` is all there is of each choice.
   virtual void writeWhole(std::span<const runtime::Progress> progress, const TextSink &sink) = 0;
@@ -48,6 +38,12 @@ public:
   virtual void writeFailure(const HttpResponse &refusal, const TextSink &sink) = 0;
 
 protected:
+  /// `isFirst` for the first progress of a prompt's first choice.
+  void count(const runtime::Progress &progress, bool isFirst) {
+    usage.newTokens += progress.ids.size() + (progress.ending == runtime::Ending::Eos);
+    usage.cachedTokens += isFirst ? progress.cachedTokens : 0;
+  }
+
   Usage usage;
 };
 

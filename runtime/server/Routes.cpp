@@ -39,7 +39,7 @@ static std::optional<HttpResponse> inFormOf(const HttpRequest &request,
 Routes::Routes(const runtime::Session &session, const runtime::Service &service,
                const Access &access, Completions &completions)
     : session(session), service(service), access(access), completions(completions),
-      started(std::time(nullptr)) {}
+      started(std::time(nullptr)), log(session.arguments.log) {}
 
 HttpResponse Routes::describeModels(std::string_view path) const {
   runtime::Record model = {{"id", completions.model().text()},
@@ -83,7 +83,7 @@ std::optional<HttpResponse> Routes::routeHead(const HttpRequest &request) {
     std::lock_guard lock(mutex);
     return HttpResponse{200, spellMetrics(counts, responses), "text/plain; version=0.0.4"};
   }
-  if (completions.refusesWork())
+  if (takesBody ? completions.refusesWork() : isLeaving.load())
     return refuseWhileDraining();
   if (takesBody)
     return std::nullopt;
@@ -91,8 +91,9 @@ std::optional<HttpResponse> Routes::routeHead(const HttpRequest &request) {
 }
 
 std::optional<HttpResponse> Routes::answerBody(const HttpRequest &request, const HttpBody &body) {
-  return inFormOf(request, completions.answer(endpointAt(request.path).value(),
-                                              access.identify(request).value(), body));
+  return inFormOf(request,
+                  completions.answer(endpointAt(request.path).value(),
+                                     access.identify(request).value(), body, request.trace));
 }
 
 HttpResponse Routes::explain(const HttpRequest &request, int status, std::string_view message) {
@@ -104,7 +105,14 @@ HttpHeaders Routes::finishResponse(const HttpRequest &request, int status) {
     std::lock_guard lock(mutex);
     ++responses[status];
   }
-  return access.corsHeaders(request);
+  RequestTrace &trace = request.trace;
+  trace.id = chooseRequestId(request.id);
+  trace.method = request.method.substr(0, 16);
+  trace.path = request.path.substr(0, 100);
+  trace.status = status;
+  HttpHeaders headers = access.corsHeaders(request);
+  headers.emplace_back("X-Request-Id", trace.id);
+  return headers;
 }
 
 } // namespace diecast::server

@@ -3,6 +3,7 @@
 
 #include "runtime/server/Access.h"
 #include "runtime/server/Completions.h"
+#include "runtime/server/RequestLog.h"
 
 namespace diecast::server {
 
@@ -15,6 +16,10 @@ public:
   std::optional<HttpResponse> answerBody(const HttpRequest &request, const HttpBody &body) override;
   HttpResponse explain(const HttpRequest &request, int status, std::string_view message) override;
   HttpHeaders finishResponse(const HttpRequest &request, int status) override;
+  void finishRequest(const RequestTrace &trace) override { log.write(trace); }
+
+  /// From now on /health says 503, so that a load balancer turns to other servers.
+  void announceDrain() { isLeaving = true; }
 
 private:
   std::optional<HttpResponse> routeHead(const HttpRequest &request);
@@ -25,6 +30,8 @@ private:
   const Access &access;
   Completions &completions;
   int64_t started;
+  RequestLog log;
+  std::atomic<bool> isLeaving = false;
   std::mutex mutex;
   std::map<int, uint64_t> responses;
 };

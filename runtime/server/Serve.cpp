@@ -39,6 +39,16 @@ public:
       sigaction(signal, &usual, nullptr);
   }
 
+  /// Returns early if it rings again, as it does for a fault.
+  static void sleep(double seconds) {
+    timespec end{};
+    clock_gettime(CLOCK_REALTIME, &end);
+    int64_t nanoseconds = end.tv_nsec + static_cast<int64_t>(seconds * 1e9);
+    end = {end.tv_sec + nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
+    while (sem_timedwait(&rung, &end) != 0 && errno == EINTR) {
+    }
+  }
+
 private:
   static inline sem_t rung;
   std::pair<int, struct sigaction> caught[2] = {{SIGINT, {}}, {SIGTERM, {}}};
@@ -108,7 +118,14 @@ Status runServe(Session &session) {
               arguments.host, isV6 ? "]:" : ":", (*http)->port(), "/v1"));
 
   alarm.await();
+  if (arguments.drainDelay > 0 && (*service)->health()) {
+    routes.announceDrain();
+    note(concat("accepting requests for another ", arguments.drainDelay,
+                " s; another signal stops at once"));
+    Alarm::sleep(arguments.drainDelay);
+  }
   completions.refuseWork();
+  routes.announceDrain();
   if ((*service)->health())
     note(concat("finishing ", (*service)->counts().unfinished,
                 " sequences; another signal stops at once"));
