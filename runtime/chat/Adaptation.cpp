@@ -149,7 +149,8 @@ Text explainTools(const Value &tools, const CallFormat &format) {
   append(text, "</tools>\n\nTo call a tool, reply with:\n" + format.open[0] + "NAME" +
                    format.afterName[0] + R"({"PARAMETER": VALUE})" + format.close[0]);
   append(text, "\nIts result comes back in <tool_response></tool_response>. Use the result to "
-               "answer in plain words.");
+               "answer in plain words. If no tool fits the question, call none, and answer from "
+               "your own knowledge.");
   return text;
 }
 

@@ -7,6 +7,8 @@
 #include "runtime/commands/JsonView.h"
 #include "runtime/support/Result.h"
 
+#include <optional>
+
 namespace diecast::runtime {
 
 /// Whether `readTools` reads this member.

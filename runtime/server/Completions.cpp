@@ -265,32 +265,32 @@ Completions::Refusal Completions::addPrompt(runtime::Prompt prompt, const std::s
                                             Submission &submission) {
   const Query &query = submission.query;
   const format::Manifest &manifest = session.manifest;
-  auto refuse = [&](const Error &error, std::string_view key = {}, std::string_view code = {}) {
-    std::string which = concat("prompt[", submission.prompts.size(), "]: ");
-    return refusal(400, query.prompts.size() == 1 ? error.message : which + error.message, key,
-                   code);
+  auto refuse = [&](const Error &error, bool isTooLong = false) {
+    std::string message = query.prompts.size() == 1
+                              ? error.message
+                              : concat("prompt[", submission.prompts.size(), "]: ", error.message);
+    return isTooLong ? refuseLongPrompt(message) : refusal(400, message);
   };
   auto request = [&] {
     AllocationPatience failsFast(noPatience);
     return runtime::encodePrompt(session, {std::move(prompt), query.settings, /*splitsReply=*/true},
                                  runtime::mostEncodedTokens(manifest));
   }();
-  if (!request) {
-    bool isTooLong = request.error().message == tokenizer::tooManyTokens(manifest.context).message;
-    return refuse(request.error(), {}, isTooLong ? contextLengthExceeded : "");
-  }
+  if (!request)
+    return refuse(request.error(),
+                  request.error().message == tokenizer::tooManyTokens(manifest.context).message);
   int64_t room = manifest.context - std::ssize(request->prompt);
   if (Status fits = runtime::checkRequest(manifest, request->prompt,
                                           runtime::applyDefaults(query.settings, manifest));
       !fits)
-    return refuse(fits.error(), {}, room < 0 ? contextLengthExceeded : "");
+    return refuse(fits.error(), /*isTooLong=*/room < 0);
   if (room == 0 && query.settings.maxTokens != 0)
     return refuse(fail("the prompt fills the context of ", manifest.context,
                        " tokens and leaves no room for an answer; shorten it"),
-                  {}, contextLengthExceeded);
+                  /*isTooLong=*/true);
   // Only the grammar is left to fail.
   if (request = runtime::checkLimits(session, std::move(*request)); !request)
-    return refuse(request.error(), query.grammarKey);
+    return refusal(400, request.error().message, query.grammarKey);
 
   AllocationPatience failsFast(noPatience);
   submission.syntax = request->reply;

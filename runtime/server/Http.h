@@ -59,8 +59,8 @@ struct HttpResponse {
   /// If set, it writes the body, and is called until it returns false. It is dropped when the
   /// client has left, which shows only between calls, so it should rather return than wait long.
   std::function<bool(const TextSink &)> stream = {};
-  /// Of a refusal.
-  std::string reason = {}, code = {};
+  /// The message of a refusal.
+  std::string reason = {};
 };
 
 /// The rest of a request whose head has been read.

@@ -19,12 +19,12 @@ Status translateBlock(const std::string &role, JsonView block, Translation &chat
   } else if (type == "thinking") {
     chat.addReasoning(block["thinking"].text());
   } else if (type == "tool_use") {
-    chat.addCall(block["id"].text(), block["name"].text(), std::string(block["input"].spelling()));
+    return chat.addCall(block["id"], block["name"], std::string(block["input"].spelling()));
   } else if (type == "tool_result") {
     auto result = joinText(block["content"]);
     DIECAST_TRY(result);
-    chat.addResult(block["tool_use_id"].text(),
-                   (block["is_error"].isTrue() ? "Error: " : "") + *result);
+    return chat.addResult(block["tool_use_id"],
+                          (block["is_error"].isTrue() ? "Error: " : "") + *result);
   } else if (type != "redacted_thinking") {
     return fail("a block of the type '", type.substr(0, 80),
                 "' is not supported; give text, thinking, tool_use and tool_result");

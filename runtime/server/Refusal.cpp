@@ -2,6 +2,7 @@
 #include "runtime/server/Refusal.h"
 
 #include "runtime/commands/Record.h"
+#include "runtime/support/Text.h"
 
 namespace diecast::server {
 
@@ -20,12 +21,15 @@ HttpResponse refusal(int status, std::string_view message, std::string_view para
       orNull("code", code)};
   return {.status = status,
           .body = jsonObject({{"error", jsonObject(error)}}).text,
-          .reason = std::string(message),
-          .code = std::string(code)};
+          .reason = std::string(message)};
 }
 
 HttpResponse refuseWhileDraining() {
   return refusal(503, "the server is shutting down", {}, "shutting_down");
+}
+
+HttpResponse refuseLongPrompt(std::string_view message) {
+  return refusal(400, concat("prompt is too long: ", message), {}, "context_length_exceeded");
 }
 
 HttpResponse inAnthropicForm(HttpResponse response) {
@@ -39,11 +43,9 @@ HttpResponse inAnthropicForm(HttpResponse response) {
                      : status == 503 ? "overloaded_error"
                      : status >= 500 ? "api_error"
                                      : "invalid_request_error";
-  // This API has no codes, so its clients look for these words.
-  std::string lead = response.code == contextLengthExceeded ? "prompt is too long: " : "";
   response.body =
       jsonObject({{"type", std::string("error")},
-                  {"error", jsonObject({{"type", type}, {"message", lead + response.reason}})}})
+                  {"error", jsonObject({{"type", type}, {"message", response.reason}})}})
           .text;
   return response;
 }

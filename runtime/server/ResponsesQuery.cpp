@@ -25,21 +25,19 @@ constexpr std::pair<const char *, const char *> repeatedMembers[] = {
 
 Status translateItem(JsonView item, Translation &chat) {
   std::string type = item["type"].text();
-  if (type == "function_call") {
-    chat.addCall(item["call_id"].text(), item["name"].text(), item["arguments"].text());
-    return ok();
-  }
+  if (type == "function_call")
+    return chat.addCall(item["call_id"], item["name"], item["arguments"].text());
   if (!type.empty() && type != "message" && type != "reasoning" && type != "function_call_output")
     return fail("the type '", type.substr(0, 80),
                 "' is not supported; give messages, reasoning, function calls and their outputs");
   JsonView content = item[type == "function_call_output" ? "output" : "content"];
   auto text = joinText(type == "reasoning" && content.items().empty() ? item["summary"] : content);
   DIECAST_TRY(text);
+  if (type == "function_call_output")
+    return chat.addResult(item["call_id"], *text);
   std::string role = item["role"].text();
   if (type == "reasoning")
     chat.addReasoning(*text);
-  else if (type == "function_call_output")
-    chat.addResult(item["call_id"].text(), *text);
   else if (role == "system" || role == "developer" || role == "user" || role == "assistant")
     chat.addMessage(role, *text);
   else

@@ -52,16 +52,22 @@ void Translation::addReasoning(const std::string &text) {
   joined.append(joined.empty() ? "" : "\n").append(text);
 }
 
-void Translation::addCall(const std::string &id, const std::string &name,
-                          const std::string &arguments) {
+Status Translation::addCall(JsonView id, JsonView name, const std::string &arguments) {
+  if (id.text().empty() || name.text().empty())
+    return fail("a call needs its id, and the name of its tool");
   lastOfRole("assistant")
-      .calls.push_back({{"id", id},
-                        {"type", "function"s},
-                        {"function", jsonObject({{"name", name}, {"arguments", arguments}})}});
+      .calls.push_back(
+          {{"id", id.copy()},
+           {"type", "function"s},
+           {"function", jsonObject({{"name", name.copy()}, {"arguments", arguments}})}});
+  return ok();
 }
 
-void Translation::addResult(const std::string &id, const std::string &text) {
-  messages.push_back({.role = "tool", .text = text, .callId = id});
+Status Translation::addResult(JsonView id, const std::string &text) {
+  if (id.text().empty())
+    return fail("a result needs the id of its call");
+  messages.push_back({.role = "tool", .text = text, .callId = id.text()});
+  return ok();
 }
 
 std::string Translation::finish(const std::string &messagesOrigin) {

@@ -6,6 +6,7 @@
 #include "runtime/support/Result.h"
 
 #include <map>
+#include <optional>
 
 namespace diecast::server {
 
@@ -22,8 +23,9 @@ public:
   void extendMessage(const std::string &role, const std::string &text);
   // These extend the assistant's last message, or start one.
   void addReasoning(const std::string &text);
-  void addCall(const std::string &id, const std::string &name, const std::string &arguments);
-  void addResult(const std::string &id, const std::string &text);
+  Status addCall(runtime::JsonView id, runtime::JsonView name, const std::string &arguments);
+
+  Status addResult(runtime::JsonView id, const std::string &text);
 
   /// `messagesOrigin` is the member that the messages came from.
   std::string finish(const std::string &messagesOrigin);

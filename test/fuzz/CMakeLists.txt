@@ -26,4 +26,8 @@ diecast_fuzzer(tokenizer Tokenizer.cpp LIBRARIES DiecastTokenizer DiecastTokeniz
 diecast_fuzzer(weights Weights.cpp
   ${runtime}/support/File.cpp ${runtime}/support/Mapping.cpp ${runtime}/weights/WeightsFile.cpp)
 diecast_fuzzer(reply Reply.cpp LIBRARIES DiecastChatCompiler)
-diecast_fuzzer(request Request.cpp LIBRARIES DiecastServer)
+set(commands JsonSettings JsonSpelling JsonView Messages PromptLine Record Settings Tools)
+list(TRANSFORM commands REPLACE ".+" "${runtime}/commands/\\0.cpp")
+set(server MessagesQuery Query ResponsesQuery Translation)
+list(TRANSFORM server REPLACE ".+" "${runtime}/server/\\0.cpp")
+diecast_fuzzer(request Request.cpp ${commands} ${server} LIBRARIES DiecastChat DiecastGrammar)

@@ -3,6 +3,7 @@
 import json
 import random
 
+import jsonschema
 import pytest
 
 from compiler.chat.families import (
@@ -15,6 +16,7 @@ from compiler.chat.families import (
     write_family,
 )
 from compiler.chat.test_chat import load_oracle
+from runtime.grammar.conftest import grammars  # noqa: F401
 
 
 def described(kind: str, **more) -> dict:
@@ -73,13 +75,29 @@ def cuts(text: str) -> list[list[str]]:
     return [[text[a:b] for a, b in zip([0, *at], [*at, None], strict=True)] for at in places]
 
 
-def take_turn(driver, messages=QUESTION, replies=(), tools=TOOLS, template=None, **arguments):
+# Harmony has a marker that is the EOS of the grammar's tokenizer.
+NOT_EOS = ("<|end|>", "<|fin|>")
+
+
+@pytest.fixture
+def driver(driver, grammars):  # noqa: F811
+    driver.grammars = grammars
+    return driver
+
+
+def grammar_of(turn: dict) -> dict:
+    return {"type": "structural_tag", "format": json.loads(turn["grammar"].replace(*NOT_EOS))}
+
+
+def take_turn(
+    driver, messages=QUESTION, replies=(), tools=TOOLS, template=None, required=False, **arguments
+):
     schemas = {tool["function"]["name"]: tool["function"].get("parameters", {}) for tool in tools}
     request = {
         "messages": json.dumps(messages),
         "tools": json.dumps(tools) if tools else "",
         "schemas": {name: json.dumps(schema) for name, schema in schemas.items()},
-        "required": False,
+        "required": required,
         "arguments": json.dumps(arguments),
         "replies": list(replies),
         "template": template,
@@ -89,8 +107,12 @@ def take_turn(driver, messages=QUESTION, replies=(), tools=TOOLS, template=None,
     return answer
 
 
-def check_reply(driver, text, reasoning="", content="", calls=(), **turn):
-    whole, *others = take_turn(driver, replies=cuts(text), **turn)["replies"]
+def check_reply(driver, text, reasoning="", content="", calls=(), is_allowed=True, **request):
+    turn = take_turn(driver, replies=cuts(text), **request)
+    # Some templates write a boolean as Python does, which only the parser takes.
+    drawn = text.replace(*NOT_EOS).replace("\nTrue\n", "\ntrue\n")
+    assert bool(driver.grammars.matched(grammar_of(turn), [drawn])) == is_allowed
+    whole, *others = turn["replies"]
     assert all(other == whole for other in others)
     found = [[name, json.loads(arguments)] for name, arguments in whole["calls"]]
     assert (whole["reasoning"], whole["content"], found) == (reasoning, content, list(calls))
@@ -140,6 +162,30 @@ def test_results_reach_the_model(driver, name):
         meant = [*QUESTION, calling(CALLS[:1]), results()[0]]
         meant += [calling(CALLS[1:], ["callid002"]), results()[1]]
     assert take_turn(driver, given)["text"] == render(load_oracle(driver.folder), meant)
+
+
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "qwen3_thinking_2507"])
+def test_whatever_the_grammar_allows_parses_to_valid_calls(driver, name):
+    write_family(driver.folder, name, FAMILIES[name].special_tokens)
+    # A random walk would never close the reasoning, or a string without quotes.
+    properties = {key: PROPERTIES[key] for key in ("days", "exact", "hours", "unit")}
+    schemas = SCHEMAS | {
+        "get_weather": {"type": "object", "properties": properties, "required": ["unit"]}
+    }
+    tools = [
+        tool | {"function": tool["function"] | {"parameters": schemas[tool["function"]["name"]]}}
+        for tool in TOOLS
+    ]
+    request = {"tools": tools, "required": True, "enable_thinking": False}
+    texts = driver.grammars.sample(grammar_of(take_turn(driver, **request)), 20, most=1000)
+    replies = take_turn(
+        driver, replies=[list(text.replace(*NOT_EOS[::-1])) for text in texts], **request
+    )["replies"]
+    assert replies
+    for text, reply in zip(texts, replies, strict=True):
+        assert reply["whole"] and not reply["content"], text
+        for called, arguments in reply["calls"]:
+            jsonschema.validate(json.loads(arguments), schemas[called])
 
 
 JSON_CALLS = [json.dumps({"name": n, "arguments": a}, ensure_ascii=False) for n, a in CALLS]
@@ -249,7 +295,7 @@ def test_what_models_write_and_their_templates_do_not(driver, name, tokens, text
 )
 def test_near_misses_are_content(driver, name, tokens, text):
     write_family(driver.folder, name, tokens)
-    check_reply(driver, text, content=text)
+    check_reply(driver, text, content=text, is_allowed=name != "qwen3")
 
 
 def test_calls_are_content_when_no_tools_are_offered(driver):
@@ -293,16 +339,16 @@ def test_the_schema_gives_a_tagged_value_its_type(driver):
         (nullable, "12", "12"),
         (nullable, " a ", " a "),
         ({"$ref": "#/$defs/Level"}, " 1 ", "1"),
-        ({"$ref": "#/$defs/Loop"}, "[1]", [1]),
+        ({"$ref": "#/$defs/List"}, "[1]", [1]),
         ({"type": ["integer", "string"]}, "12", 12),
-        ({"type": "boolean"}, "False", False),
+        ({"type": "boolean"}, "True", True),
         ({"type": "string"}, "", ""),
         ({}, '"a"', '"a"'),
         ({}, "{a", "{a"),
     ]
     schema = {
         "properties": {f"p{index}": case[0] for index, case in enumerate(cases)},
-        "$defs": {"Level": {"enum": ["1", "2"]}, "Loop": {"$ref": "#/$defs/Loop"}},
+        "$defs": {"Level": {"enum": ["1", "2"]}, "List": {"type": "array"}},
     }
     text = "".join(f"<parameter=p{n}>\n{case[1]}\n</parameter>\n" for n, case in enumerate(cases))
     check_reply(

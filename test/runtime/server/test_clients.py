@@ -28,7 +28,7 @@ with client.chat.completions.stream(**asked) as stream:
     gathered = stream.get_final_completion().choices[0].message.content
 text = dict(model=model, prompt="The capital of France is", temperature=0, stop=".")
 try:
-    client.chat.completions.create(**asked, response_format={"type": "json_object"})
+    client.chat.completions.create(**asked, modalities=["audio"])
 except openai.BadRequestError as error:
     refused = error.param
 print(json.dumps({
@@ -87,7 +87,7 @@ def test_openai(url, oracle):
         "prompt_tokens": len(ids),
         "text": " Paris",
         "streamed": " Paris",
-        "refused": "response_format",
+        "refused": "modalities",
     }
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from runtime.server.harness import CHAT, TEXT, eventually, serving
+from runtime.server.harness import CHAT, MESSAGES, RESPONSES, TEXT, eventually, serving
 from support.marks import long
 
 # A sanitizer maps terabytes, and holds on to freed memory.
@@ -43,10 +43,21 @@ KINDS = {
         '1]}"}}]}]}',
     ),
 }
+CALL = '{"type":"function_call","call_id":"a","name":"a"}'
+USE = '{"type":"tool_use","id":"a","name":"a"}'
+# Bodies that are rewritten before they are rendered, or that no context limits.
+OTHER_KINDS = {
+    "calls": (RESPONSES, '{"input": [', CALL + ",", CALL + "]}"),
+    "functions": (MESSAGES, '{"messages": [' + USER + '}], "tools": [', "{},", "{}]}"),
+    "blocks": (MESSAGES, '{"messages": [{"role": "user", "content": [', USE + ",", USE + "]}]}"),
+    "keys": (RESPONSES, '{"input": "a", ', '"n":null,"top_k":1,', '"top_k":1}'),
+    "tokenized": ("/tokenize", '{"prompt": "', "a", '"}'),
+    "detokenized": ("/detokenize", '{"tokens": [', "1,", "1]}"),
+}
 
 
 def request_of(kind: str, size: int = 8 * MIB) -> tuple[str, bytes]:
-    path, start, part, end = KINDS[kind]
+    path, start, part, end = (KINDS | OTHER_KINDS)[kind]
     start = start.replace("{", '{"max_tokens": 0, ', 1)
     return path, (start + part * ((size - len(start + end)) // len(part)) + end).encode()
 
@@ -73,7 +84,7 @@ def test_64_clients_with_8_mib_bodies_fit_in_1_gib(artifact, ulimit):
         assert server.ask(TEXT, SHORT)["usage"]["completion_tokens"] == 3
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", KINDS | OTHER_KINDS)
 @pytest.mark.parametrize("context", [400, long(1 << 17)])
 def test_parsing_takes_no_more_than_it_claims(for_cpu, talking_model, kind, context):
     """Bodies shrink until one is let in, which may take all of the half that is for parsing."""

@@ -199,6 +199,8 @@ def test_tools_and_effort_are_those_of_the_chat_route(reciter):
         ({"n": 2}, "not supported"),
         ({"max_output_tokens": "a"}, '"max_output_tokens" must be'),
         ({"tools": [{"type": "web_search"}]}, "'web_search'"),
+        ({"input": [{"type": "function_call", "name": "f"}]}, "needs its id"),
+        ({"input": [{"type": "function_call_output", "output": "a"}]}, "the id of its call"),
         ({"input": []}, 'needs "input"'),
         ({"input": [{"type": "item_reference"}]}, "input[0]: the type 'item_reference'"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "'input_image'"),

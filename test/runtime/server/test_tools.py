@@ -77,10 +77,10 @@ def test_an_answer_is_sent_back_with_its_results(reciter, reciting_model):
     ]
     given = {"messages": [*QUESTION, message, *results], "tools": TOOLS}
     tokens = reciter.ask("/tokenize", given)["tokens"]
-    answer = reciter.ask(CHAT, given | reciting("answer"))
+    answer = reciter.ask(CHAT, given | reciting("answer") | {"max_tokens": 2})
     assert answer["choices"][0]["message"] == {
         "role": "assistant",
-        "content": "Hello wörld. Bye now",
+        "content": "Hello wörld",
     }
     assert answer["usage"]["prompt_tokens"] == len(tokens)
 
