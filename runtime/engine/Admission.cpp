@@ -59,6 +59,8 @@ bool Scheduler::tryToStart(Job &job, bool mayReuse) {
                  demands[pool].atMost + own.atMost) > cache.unusedPages(pool))
       return false;
   }
+  if (!job.admitted)
+    job.admitted = std::chrono::steady_clock::now();
   job.lease = std::move(lease);
   job.slot = freeSlots.back();
   freeSlots.pop_back();

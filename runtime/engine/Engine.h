@@ -48,6 +48,7 @@ public:
   bool isIdle() const { return unfinishedCount() == 0; }
   size_t unfinishedCount() const { return scheduler.waitingCount() + runningCount(); }
   size_t runningCount() const { return scheduler.runningCount(); }
+  double cacheUsage() const { return scheduler.kvCache().usage(); }
   const SchedulerStats &stats() const { return scheduler.stats(); }
 
   /// The first `prefillCount` ids run as a prompt does, and the rest as a full batch decodes. The

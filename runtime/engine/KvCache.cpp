@@ -243,4 +243,11 @@ bool KvCache::Lease::isShared(int64_t position) const {
   return page && page->users > 1;
 }
 
+double KvCache::usage() const {
+  double most = 0;
+  for (size_t pool = 0; pool < poolCount(); ++pool)
+    most = std::max(most, 1 - static_cast<double>(unusedPages(pool)) / pageCount(pool));
+  return most;
+}
+
 } // namespace diecast::runtime

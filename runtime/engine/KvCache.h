@@ -92,6 +92,8 @@ public:
   int64_t unusedPages(size_t pool) const {
     return std::ssize(pools[pool].free) + std::ssize(pools[pool].idle);
   }
+  /// The share of its pages that sequences use, in the pool where that is highest.
+  double usage() const;
   size_t prefixCount() const { return prefixes.size(); }
 
 private:

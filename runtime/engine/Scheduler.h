@@ -66,6 +66,7 @@ public:
   const SchedulerStats &stats() const { return totals; }
   const std::vector<StepKind> &stepKinds() const { return kinds; }
   KvCache &kvCache() { return cache; }
+  const KvCache &kvCache() const { return cache; }
 
 private:
   /// How many tokens each running job gets in a step.

@@ -5,6 +5,7 @@
 #include "runtime/engine/Scoring.h"
 #include "runtime/support/Result.h"
 
+#include <chrono>
 #include <string>
 
 namespace diecast::runtime {
@@ -35,6 +36,8 @@ struct Sequence {
   std::vector<Logprobs> logprobs;
   /// If they were asked for: for each token of the prompt but the first.
   std::vector<Logprobs> promptLogprobs;
+  /// When it first got a slot. No decision depends on this.
+  std::optional<std::chrono::steady_clock::time_point> admitted;
   std::optional<Finish> finish;
   /// The one of Sampling::stopIds that ended it. It counts as a stopping EOS.
   std::optional<int32_t> stopId;

@@ -58,9 +58,9 @@ void RequestHandle::refuse(Error reason) {
   changed.notify_all();
 }
 
-void Histogram::add(double seconds) {
-  ++counts[std::ranges::lower_bound(bounds, seconds) - std::begin(bounds)];
-  sum += seconds;
+void Histogram::add(double seconds, uint64_t count) {
+  counts[std::ranges::lower_bound(bounds, seconds) - std::begin(bounds)] += count;
+  sum += seconds * static_cast<double>(count);
 }
 
 Result<std::unique_ptr<Service>> Service::start(std::function<Result<Engine *>()> load,
@@ -169,6 +169,8 @@ void Service::reportTouched(const Engine &engine) {
   // Under the lock, so that a reader who sees an order end also finds its place free.
   std::lock_guard lock(mutex);
   totals.running = engine.runningCount();
+  totals.cacheUsage = engine.cacheUsage();
+  totals.preemptions = engine.stats().preemptions;
   totals.draftedTokens = engine.stats().draftedTokens;
   totals.acceptedTokens = engine.stats().acceptedTokens;
   for (const Sequence *sequence : std::exchange(touched, {}))
@@ -214,6 +216,19 @@ static Ending endingOf(const Completion &completion, bool isCancelled) {
   return isCancelled ? Ending::Cancelled : Ending::StopString;
 }
 
+void Service::recordTimes(Task &task, size_t drawn, std::optional<Ending> ending) {
+  auto seconds = [](Clock::duration time) { return std::chrono::duration<double>(time).count(); };
+  Clock::time_point now = Clock::now(), last = std::exchange(task.lastReport, now);
+  if (const auto &admitted = task.completion.sequence().admitted; admitted && task.tokens == 0)
+    totals.admission.add(seconds(*admitted - task.start));
+  if (drawn != 0 && task.tokens == 0)
+    totals.firstToken.add(seconds(now - task.start));
+  else if (drawn != 0)
+    totals.betweenTokens.add(seconds(now - last) / static_cast<double>(drawn), drawn);
+  if (ending && ending != Ending::Cancelled)
+    totals.lastToken.add(seconds(now - task.start));
+}
+
 void Service::report(Task &task) {
   const Completion &completion = task.completion;
   const Sequence &sequence = completion.sequence();
@@ -238,19 +253,15 @@ void Service::report(Task &task) {
     progress.stopText = completion.stopText();
   }
 
-  double seconds = std::chrono::duration<double>(Clock::now() - task.start).count();
+  recordTimes(task, drawn, progress.ending);
   if (task.tokens == 0 && (drawn != 0 || progress.ending != Ending::Cancelled)) {
     progress.promptLogprobs = sequence.promptLogprobs;
     totals.promptTokens += sequence.promptTokens;
     totals.cachedTokens += sequence.cachedTokens;
-    if (drawn != 0)
-      totals.firstToken.add(seconds);
   }
   totals.newTokens += drawn;
   if (progress.ending)
     ++totals.endings[static_cast<size_t>(*progress.ending)];
-  if (progress.ending && progress.ending != Ending::Cancelled)
-    totals.lastToken.add(seconds);
   task.textBytes = completion.text().size();
   task.tokens = completion.ids().size();
   task.handle->post(std::move(progress));

@@ -83,12 +83,12 @@ private:
 
 /// Counts durations, by the least of `bounds` that each is within.
 struct Histogram {
-  static constexpr double bounds[] = {0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5,
-                                      1,     2.5,  5,     10,   30,  60,   300};
+  static constexpr double bounds[] = {0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25,
+                                      0.5,   1,      2.5,   5,    10,    30,   60,  300};
   uint64_t counts[std::size(bounds) + 1] = {};
   double sum = 0;
 
-  void add(double seconds);
+  void add(double seconds, uint64_t count = 1);
 };
 
 struct ServiceCounts {
@@ -100,10 +100,15 @@ struct ServiceCounts {
   uint64_t newTokens = 0;
   uint64_t draftedTokens = 0;
   uint64_t acceptedTokens = 0;
+  uint64_t preemptions = 0;
+  /// As KvCache::usage.
+  double cacheUsage = 0;
   /// By Ending.
   uint64_t endings[4] = {};
   /// From the submission of each order.
-  Histogram firstToken, lastToken;
+  Histogram admission, firstToken, lastToken;
+  /// For each token after those of an order's first step. Tokens of one step share its time.
+  Histogram betweenTokens;
 };
 
 struct ServiceOptions {
@@ -148,6 +153,7 @@ private:
     /// What the handle has been given.
     size_t textBytes = 0;
     size_t tokens = 0;
+    Clock::time_point lastReport = {};
   };
 
   explicit Service(ServiceOptions options) : options(std::move(options)) {}
@@ -159,6 +165,8 @@ private:
   /// Passes on what has become of the `touched` tasks, and drops those that are done.
   void reportTouched(const Engine &engine);
   void report(Task &task);
+  /// For a task that has drawn this many tokens since its last report.
+  void recordTimes(Task &task, size_t drawn, std::optional<Ending> ending);
   void shutDown(const Status &outcome);
 
   ServiceOptions options;

@@ -30,6 +30,10 @@ std::string spellMetrics(const runtime::ServiceCounts &counts,
   add("", counts.running);
   begin("sequences_waiting", "gauge", "Sequences in the queue.");
   add("", counts.unfinished - counts.running);
+  begin("kv_cache_usage_ratio", "gauge", "The share of the KV cache that sequences use.");
+  add("", counts.cacheUsage);
+  begin("preemptions_total", "counter", "Times that a sequence was set aside.");
+  add("", counts.preemptions);
   begin("sequences_finished_total", "counter", "Sequences that have ended.");
   const uint64_t *ended = counts.endings;
   for (const char *reason : {"eos", "stop_string", "length", "cancelled"})
@@ -44,6 +48,10 @@ std::string spellMetrics(const runtime::ServiceCounts &counts,
   add("", counts.draftedTokens);
   begin("accepted_tokens_total", "counter", "Drafts that were accepted.");
   add("", counts.acceptedTokens);
+  begin("queue_time_seconds", "histogram", "From joining the queue to getting a slot.");
+  addHistogram(counts.admission);
+  begin("time_between_tokens_seconds", "histogram", "From one token of a sequence to its next.");
+  addHistogram(counts.betweenTokens);
   begin("time_to_first_token_seconds", "histogram", "From joining the queue to the first token.");
   addHistogram(counts.firstToken);
   begin("time_to_last_token_seconds", "histogram", "From joining the queue to the end.");

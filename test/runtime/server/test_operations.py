@@ -1,4 +1,4 @@
-"""The log of requests, their ids, and the delay before a drain."""
+"""The log of requests, their ids, metrics, and the delay before a drain."""
 
 import json
 import re
@@ -90,6 +90,26 @@ def test_the_drain_follows_its_delay(artifact):
     with serving(artifact, "--drain-delay", 0.1) as server:
         server.process.terminate()
         assert server.process.wait() == 0
+
+
+def test_metrics_of_the_queue_and_the_cache(for_cpu, talking_model):
+    endless = SHORT | {"max_tokens": -1}
+    with serving(for_cpu(talking_model, "--batch", 2, "--context", 1 << 17)) as server:
+        server.ask(TEXT, SHORT | {"n": 3})
+        found = server.metrics()
+        assert found["queue_time_seconds_count"] == 3
+        assert 0 < found["queue_time_seconds_sum"] < found["time_to_first_token_seconds_sum"]
+        assert found["time_between_tokens_seconds_count"] == 6
+        whole = found["time_to_first_token_seconds_sum"] + found["time_between_tokens_seconds_sum"]
+        assert whole == pytest.approx(found["time_to_last_token_seconds_sum"], abs=1e-5)
+        assert (found["kv_cache_usage_ratio"], found["preemptions_total"]) == (0, 0)
+
+        client = server.send(TEXT, endless | {"n": 2})
+        server.await_load(2)
+        assert 0 < server.metrics()["kv_cache_usage_ratio"] < 1
+        server.ask(TEXT, SHORT)
+        assert server.metrics()["preemptions_total"] == 1
+        client.close()
 
 
 @pytest.mark.parametrize(
