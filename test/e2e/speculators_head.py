@@ -4,9 +4,15 @@ Arguments: the model's folder, the head's, its settings and the ids. The last tw
 are those of a second and a third draft.
 """
 
+# ruff: noqa: E402
+
 import json
 import sys
 from pathlib import Path
+
+# The package requires these two but has no use for them here, and PyPI's do not load beside
+# conda-forge's PyTorch.
+sys.modules.update(torchvision=None, torchaudio=None)
 
 import numpy as np
 import torch

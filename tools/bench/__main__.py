@@ -122,10 +122,16 @@ class Benchmark:
 
     def prepare_races(self) -> list[speculation.Race]:
         options, races = self.options, []
-        given = (options.threads, LlamaCpp.name in options.engines)
         for format in (format for format in speculation.FORMATS if format in options.formats):
-            with self.or_skip(f"speculation in {format}"):
-                races.append(speculation.Race(self.compiler, options.cache, format, *given))
+            with self.or_skip(f"{Diecast.name} speculation in {format}"):
+                races.append(
+                    speculation.Race(self.compiler, options.cache, format, options.threads)
+                )
+                with self.or_skip(f"{LlamaCpp.name} speculation in {format}"):
+                    if LlamaCpp.name in options.engines:
+                        races[-1].add_llama(
+                            options.llama_server or install.llama_server(options.cache)
+                        )
         return races
 
     def measure_position(self, artifact: Path) -> None:
@@ -236,7 +242,7 @@ class Benchmark:
                 servers, options.requests, options.rounds, results.skipped
             )
         for race in races:
-            with self.or_skip(f"speculation in {race.format}"):
+            with self.or_skip(f"{Diecast.name} speculation in {race.format}"):
                 results.speculation += race.run(options.rounds)
 
 

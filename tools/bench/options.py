@@ -78,6 +78,12 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         metavar="PROGRAM",
         help="another build of llama.cpp to run as a peer; may be repeated",
     )
+    add(
+        "--llama-server",
+        type=program,
+        metavar="PROGRAM",
+        help="the llama-server to speculate with (default: one that is built here)",
+    )
     add("--tuning", type=Path, metavar="FILE", help="stores and replays the peers' best settings")
     text = PERPLEXITY_TEXT
     add("--text", type=Path, default=text, metavar="FILE", help="the text for perplexity")

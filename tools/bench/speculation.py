@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import install, load, pretrained, serving
+from . import load, pretrained, serving
 from .engines import Checkpoint, Diecast, LlamaCpp, Setting, Work, bench_artifact
 from .support import note
 
@@ -94,14 +94,12 @@ def contrarian(draft: Checkpoint) -> Path:
 class Race:
     """The engines in one format. Making one converts and compiles all that they need."""
 
-    def __init__(
-        self, compiler: Path, cache: Path, format: str, threads: int, with_llama: bool
-    ) -> None:
-        self.format, self.threads = format, threads
-        model, draft = pretrained.download(cache, MODEL), pretrained.download(cache)
+    def __init__(self, compiler: Path, cache: Path, format: str, threads: int) -> None:
+        self.cache, self.format, self.threads = cache, format, threads
+        self.pair = model, draft = pretrained.download(cache, MODEL), pretrained.download(cache)
 
-        def compile(label: str, drafter: object, batch: int = 1) -> Path:
-            engine = Diecast(compiler, CONTEXT, batch, f"-{label}", ("--draft", drafter))
+        def compile(label: str, *flags: object, batch: int = 1) -> Path:
+            engine = Diecast(compiler, CONTEXT, batch, f"-{label}", ("--draft", *flags))
             return engine.prepare(model, format)
 
         def serve(
@@ -113,7 +111,9 @@ class Race:
         self.tasks = [(prompt, heat) for heat in TEMPERATURES for prompt in ORDINARY]
         paired, lookup = compile("paired", draft.folder), compile("lookup", "lookup")
         wrong = compile("wrong", contrarian(draft))
-        self.batched = compile("paired", draft.folder, FULL_BATCH)
+        self.batched = compile(
+            "paired", draft.folder, "--weights", f"{paired}.weights", batch=FULL_BATCH
+        )
         self.contenders = [
             serve("none", lookup, [*self.tasks, ("edit", 0)], "--no-draft"),
             serve("135M", paired, self.tasks),
@@ -121,12 +121,14 @@ class Race:
             serve("always wrong", wrong, [("chat", 0)]),
         ]
         self.llama: list[object] = []
-        if with_llama:
-            files = [LlamaCpp(cache).prepare(each, format) for each in (model, draft)]
-            self.llama = [install.llama_server(cache), "--model", files[0], "--threads", threads]
-            self.llama += ["--offline", "--verbosity", 1, "--no-cache-prompt", "--cache-ram", 0]
-            self.llama += ["--parallel", 1, "--ctx-size", CONTEXT]
-            self.llama_draft = ["--spec-type", "draft-simple", "--spec-draft-model", files[1]]
+        self.llama_draft: list[object] = []
+
+    def add_llama(self, server: Path) -> None:
+        model, draft = (LlamaCpp(self.cache).prepare(each, self.format) for each in self.pair)
+        self.llama = [server, "--model", model, "--threads", self.threads, "--parallel", 1]
+        self.llama += ["--ctx-size", CONTEXT, "--offline", "--verbosity", 1]
+        self.llama += ["--no-cache-prompt", "--cache-ram", 0]
+        self.llama_draft = ["--spec-type", "draft-simple", "--spec-draft-model", draft]
 
     def llama_contenders(self) -> list[Contender]:
         """With the setting that is fastest on the greedy answer to the arithmetic."""
