@@ -11,7 +11,7 @@ Guide::Guide(Sampling &sampling, std::span<const int64_t> eosIds)
     : matcher(sampling.grammar), suppressions(std::exchange(sampling.suppressions, {})),
       eosIds(eosIds) {
   if (std::exchange(sampling.ignoreEos, false))
-    suppressions.push_back({eosIds, INT64_MAX});
+    suppressions.push_back({{eosIds.begin(), eosIds.end()}, INT64_MAX});
 }
 
 Status Guide::fill(std::span<const int32_t> newIds, std::span<const int32_t> drafts,
