@@ -42,11 +42,32 @@ Value historyOf(ProgramBuilder &b, Value row, Value slot, Value id, Value hasPen
   return history;
 }
 
-/// A drafter runs before the host has made the masks. What it proposes against one is not drawn.
-Value applyMask(ProgramBuilder &b, Value row, Value slot, Value id, Value logit) {
-  if (b.buffers.entry().getProposes())
-    return logit;
-  Value hasMask = b.stateFlag(StateField::HasMask, slot);
+Value applyBias(ProgramBuilder &b, Value row, Value token, Value logit) {
+  Value slot = b.outputSlot(row);
+  Value hasBiases = b.stateFlag(StateField::HasBiases, slot);
+  Value bias = b.load(b.buffers.biases(), slot, b.idOfLogit(token), hasBiases);
+  return b.select(hasBiases, b.add(logit, bias), logit);
+}
+
+/// In the order of transformers: the repetition penalty, and then OpenAI's two.
+Value applyPenalties(ProgramBuilder &b, Value row, Value token, Value logit) {
+  Value slot = b.outputSlot(row);
+  Value hasPenalties = b.stateFlag(StateField::HasPenalties, slot);
+  Value history = historyOf(b, row, slot, b.idOfLogit(token), hasPenalties);
+  Value repetition = b.stateNumber(StateField::RepetitionPenalty, slot);
+  Value shrunk = b.select(b.less(logit, 0), b.mul(logit, repetition), b.div(logit, repetition));
+  Value outputs = b.toFloat(b.div(history, format::historyPerOutput));
+  Value presence =
+      b.select(b.greater(outputs, 0), b.stateNumber(StateField::PresencePenalty, slot), 0);
+  Value frequency = b.mul(outputs, b.stateNumber(StateField::FrequencyPenalty, slot));
+  Value penalized =
+      b.select(b.greater(history, 0), b.sub(b.sub(shrunk, frequency), presence), logit);
+  return b.select(hasPenalties, penalized, logit);
+}
+
+Value applyMask(ProgramBuilder &b, Value row, Value token, Value logit) {
+  Value id = b.idOfLogit(token);
+  Value hasMask = b.stateFlag(StateField::HasMask, b.outputSlot(row));
   Value word = b.load(b.buffers.masks(), row, b.div(id, 32), hasMask);
   // The token's bit becomes the sign.
   Value isAllowed = b.less(b.shiftLeft(word, b.sub(b.i32(31), b.rem(id, 32))), 0);
@@ -55,31 +76,18 @@ Value applyMask(ProgramBuilder &b, Value row, Value slot, Value id, Value logit)
 
 } // namespace
 
-Value needsAdjusting(ProgramBuilder &b, Value slot) {
-  return b.either(
-      b.either(b.stateFlag(StateField::HasBiases, slot), b.stateFlag(StateField::HasMask, slot)),
-      b.stateFlag(StateField::HasPenalties, slot));
+ArrayRef<Adjustment> adjustmentsOf(ProgramBuilder &b) {
+  static constexpr Adjustment all[] = {{StateField::HasBiases, applyBias},
+                                       {StateField::HasPenalties, applyPenalties},
+                                       {StateField::HasMask, applyMask}};
+  // A drafter runs before the host has made the masks. What it proposes against one is not drawn.
+  return ArrayRef(all).drop_back(b.buffers.entry().getProposes() ? 1 : 0);
 }
 
-/// In the order of transformers: the bias, the repetition penalty, and then OpenAI's two.
 Value adjustLogit(ProgramBuilder &b, Value row, Value token, Value logit) {
-  Value id = b.idOfLogit(token);
-  Value slot = b.outputSlot(row);
-  Value hasBiases = b.stateFlag(StateField::HasBiases, slot);
-  Value bias = b.load(b.buffers.biases(), slot, id, hasBiases);
-  Value biased = b.select(hasBiases, b.add(logit, bias), logit);
-
-  Value hasPenalties = b.stateFlag(StateField::HasPenalties, slot);
-  Value history = historyOf(b, row, slot, id, hasPenalties);
-  Value repetition = b.stateNumber(StateField::RepetitionPenalty, slot);
-  Value shrunk = b.select(b.less(biased, 0), b.mul(biased, repetition), b.div(biased, repetition));
-  Value outputs = b.toFloat(b.div(history, format::historyPerOutput));
-  Value presence =
-      b.select(b.greater(outputs, 0), b.stateNumber(StateField::PresencePenalty, slot), 0);
-  Value frequency = b.mul(outputs, b.stateNumber(StateField::FrequencyPenalty, slot));
-  Value penalized =
-      b.select(b.greater(history, 0), b.sub(b.sub(shrunk, frequency), presence), biased);
-  return applyMask(b, row, slot, id, b.select(hasPenalties, penalized, biased));
+  for (const Adjustment &adjustment : adjustmentsOf(b))
+    logit = adjustment.apply(b, row, token, logit);
+  return logit;
 }
 
 GumbelMax::GumbelMax(ProgramBuilder &b, Value row, Value slot)

@@ -81,7 +81,9 @@ void TileEpilogue::loadDraws() {
     });
     return b.greater(b.create<tile::UniformOp>(b.reduce(tile::ReduceKind::Max, flags)), 0);
   };
-  isAdjusted = any(needsAdjusting);
+  for (const Adjustment &adjustment : adjustmentsOf(b))
+    isAdjusted.push_back(
+        any([&](ProgramBuilder &, Value slot) { return b.stateFlag(adjustment.flag, slot); }));
   isNoisy = any(needsNoise);
 }
 
@@ -129,10 +131,16 @@ void TileEpilogue::run(llm::PartOp part, Value rowTile, Value sums, TileStores *
   if (isa_and_present<llm::DrawAttr>(llm::destinationOf(output)) && !part.getPair())
     return draw(span, sums);
   if (!stores || !stores->takes(part)) {
-    mapSums(span, sums, [&](Value token, Value index, ValueRange scaled) {
+    auto store = [&](Value token, Value index, ValueRange scaled) {
       runEpilogue(b, part, token, index, scaled);
       return KernelBuilder::Values();
-    });
+    };
+    // ptxas computes all of RoPE's angles before the first store, and those of the widest tile
+    // would spill.
+    int64_t columns = part.getPair() && width > 96 ? width / 2 : width;
+    for (int64_t start = 0; start < width; start += columns)
+      mapSums({part, b.add(span.first, start), span.mayOverhang},
+              columns == width ? sums : slice(sums, partners * start, partners * columns), store);
     return;
   }
   auto narrowed = [&](Value token, Value index, ValueRange scaled) {
@@ -148,8 +156,8 @@ void TileEpilogue::run(llm::PartOp part, Value rowTile, Value sums, TileStores *
   });
 }
 
-/// Most draws have no bias or penalty, and many no noise, so a tile skips what none of its own
-/// need.
+/// Most draws have no bias, penalty or mask, and many no noise, so a tile skips what none of its
+/// own need. With a step for each adjustment, all of a step's loads fit the registers together.
 void TileEpilogue::draw(Span span, Value sums) {
   Value output = span.part.getOutput();
   KernelBuilder::Values logits =
@@ -158,20 +166,22 @@ void TileEpilogue::draw(Span span, Value sums) {
         b.store(logit[0], b.buffers.of(output), token, index);
         return logit;
       });
-  auto adjust = [&](Value token, Value index, ValueRange logit) {
-    return KernelBuilder::Values{adjustLogit(b, token, index, logit[0])};
-  };
-  KernelBuilder::Values adjusted = b.branch(
-      isAdjusted, [&] { return mapElements(span, logits, adjust); }, [&] { return logits; });
+  for (auto [adjustment, isNeeded] : llvm::zip(adjustmentsOf(b), isAdjusted)) {
+    auto adjust = [&](Value token, Value index, ValueRange logit) {
+      return KernelBuilder::Values{adjustment.apply(b, token, index, logit[0])};
+    };
+    logits = b.branch(
+        isNeeded, [&] { return mapElements(span, logits, adjust); }, [&] { return logits; });
+  }
   auto enter = [&](Value token, Value index, ValueRange logit) {
     addToArgmax(b, output, token, index, logit[0]);
     return KernelBuilder::Values();
   };
   auto enterAll = [&] {
     if (b.drawsWithoutNoise)
-      mapElements(span, adjusted, enter);
+      mapElements(span, logits, enter);
     else
-      loopOverElements(span, adjusted[0], enter);
+      loopOverElements(span, logits[0], enter);
   };
   b.withAndWithoutNoise(output, [&] { return isNoisy; }, enterAll);
 }
@@ -198,7 +208,8 @@ void TileEpilogue::loopOverElements(Span span, Value tile, ElementBody body) {
 /// A wide tile goes in slices, so that their terms are summed before the next one's loads. A
 /// narrower slice goes first, when the fewest registers are free.
 void TileEpilogue::storeWithSideOutputs(Span span, llm::SideOutputsOp side, Value sums) {
-  constexpr int64_t sliceColumns = 3 * sideOutputSpan;
+  // The bounds of a tile that overhangs take registers too.
+  int64_t sliceColumns = (span.mayOverhang ? 2 : 3) * sideOutputSpan;
   int64_t width = tile::Geometry(sums.getType()).columns;
   auto store = [&](Value token, Value index, ValueRange scaled) {
     Value element = runEpilogue(b, span.part, token, index, scaled);

@@ -66,8 +66,8 @@ private:
   /// Empty, or the slots and then their `drawStateFields`.
   KernelBuilder::Values draws;
   mlir::Value factors;
-  /// Whether any of the draws needs adjusting, and whether any needs noise.
-  mlir::Value isAdjusted;
+  /// For each adjustment, whether any of the draws needs it; and whether any needs noise.
+  KernelBuilder::Values isAdjusted;
   mlir::Value isNoisy;
 };
 

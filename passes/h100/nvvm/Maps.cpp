@@ -106,7 +106,10 @@ private:
       if (first % batch == 0) {
         for (auto load : map.getBody().getOps<tile::LoadOp>())
           for (Place at : placesIn(first, batch))
-            valueAt(load, at);
+            if (isWidened(load))
+              widenedWords(load, pairStart(at));
+            else
+              valueAt(load, at);
       }
       SmallVector<Place> run = placesIn(first, runColumns());
       for (Place at : run)
@@ -192,6 +195,12 @@ private:
     if (auto argument = dyn_cast<BlockArgument>(value))
       return record(value, argumentAt(argument.getArgNumber(), at));
     if (auto load = value.getDefiningOp<tile::LoadOp>()) {
+      if (isWidened(load)) {
+        at = pairStart(at);
+        for (auto [offset, element] : llvm::enumerate(tradeWidened(widenedWords(load, at))))
+          record(value, element, static_cast<int64_t>(offset));
+        return;
+      }
       bool isVector = isVectorAccess(load);
       if (isVector)
         at = vectorStart(at);
@@ -256,13 +265,58 @@ private:
       condition = b.both(condition, columnInBounds(at.c));
     bool isInEpilogue = b.kernel.allThreads() > b.kernel.workerThreads();
     // The heads of a tile look up the same RoPE frequencies, and then share their angles too.
-    if (isInEpilogue && !condition && tile::isConstant(load.getBuffer()) && !variation.byRow &&
-        variation.byColumn && !isAlongRow(load))
+    if (isInEpilogue && writes.empty() && !condition && tile::isConstant(load.getBuffer()) &&
+        !variation.byRow && variation.byColumn && !isAlongRow(load))
       return ptx::loadInvariant(b, addressAt(load, at), load.getType(), count);
     // ptxas would move a read-only load out of its batch to where it is used.
     bool isInBatch = isInEpilogue && !writes.empty();
     return ptx::loadGlobal(b, addressAt(load, at), load.getType(), count, condition,
                            isInBatch ? ptx::Caching::Coherent : cachingOf(load));
+  }
+
+  /// In an accumulator's layout a lane has only two neighbouring columns, so neighbouring lanes
+  /// trade words to make their accesses twice as wide.
+  template <typename Access>
+  bool pairsLanes(Access op) {
+    return vector == 2 && view.layout.getColumns() == 8 && view.columns % 16 == 0 &&
+           (!map.getColumns() || lanePairs.of(map.getColumns()).divisor >= 4) &&
+           lanePairs.isVectorAccess(op.getBuffer(), op.getRow(), op.getColumn(), op.getCondition());
+  }
+
+  Value isOddLane() { return b.equal(b.rem(view.laneColumn, 2), 1); }
+
+  /// Of two repeats of the layout, in a vector that serves all rows.
+  Place pairStart(Place at) const { return {0, at.c - at.c % (2 * vector)}; }
+
+  /// The gain of a folded norm. All lanes run a map that has results, and so can trade.
+  bool isWidened(tile::LoadOp load) {
+    return !writes.empty() && map.getNumResults() > 0 && load.getType().isF32() &&
+           !load.getCondition() && !analysis.of(load).byRow && isAlongRow(load) && pairsLanes(load);
+  }
+
+  /// The even lane loads both lanes' elements of the first repeat, and the odd one of the second.
+  ptx::Values widenedWords(tile::LoadOp load, Place first) {
+    auto [entry, isNew] = widened.try_emplace({load, first.c});
+    if (!isNew)
+      return entry->second;
+    Value isOdd = isOddLane();
+    Value shift = b.select(isOdd, b.i32(view.columnOffset(vector) - vector), b.i32(0));
+    auto orTrue = [&](Value condition) { return condition ? condition : b.i1(true); };
+    Value ofOdd = columnInBounds(first.c + vector);
+    Value condition = ofOdd ? b.select(isOdd, ofOdd, orTrue(columnInBounds(first.c))) : Value();
+    return entry->second = ptx::loadGlobal(b, addressAt(load, first, shift), load.getType(),
+                                           2 * vector, condition, ptx::Caching::Coherent);
+  }
+
+  /// The lane's own elements of both repeats.
+  ptx::Values tradeWidened(ptx::Values words) {
+    Value isOdd = isOddLane();
+    for (int64_t low = 0, high = vector; low < vector; ++low, ++high) {
+      Value traded = ptx::shuffleXor(b, b.select(isOdd, words[low], words[high]), 1);
+      words[low] = b.select(isOdd, traded, words[low]);
+      words[high] = b.select(isOdd, words[high], traded);
+    }
+    return words;
   }
 
   template <typename Write>
@@ -276,14 +330,9 @@ private:
     return store ? isWidened(store) : isPooled(cast<tile::AtomicMaxOp>(write));
   }
 
-  /// In an accumulator's layout, a row's four lanes hold only half a sector of 16-bit elements. So
-  /// neighbouring lanes trade words, and fill the sector of two repeats in one store.
+  /// A row's four lanes hold only half a sector of 16-bit elements, and two repeats fill one.
   bool isWidened(tile::StoreOp store) {
-    return vector == 2 && view.layout.getColumns() == 8 && view.columns % 16 == 0 &&
-           store.getValue().getType().getIntOrFloatBitWidth() == 16 &&
-           (!map.getColumns() || lanePairs.of(map.getColumns()).divisor >= 4) &&
-           lanePairs.isVectorAccess(store.getBuffer(), store.getRow(), store.getColumn(),
-                                    store.getCondition());
+    return store.getValue().getType().getIntOrFloatBitWidth() == 16 && pairsLanes(store);
   }
 
   /// The even lane stores both lanes' elements of the first repeat, and the odd one of the second.
@@ -293,7 +342,7 @@ private:
       return ptx::packWords(
           b, {valueAt(store.getValue(), at), valueAt(store.getValue(), {at.r, at.c + 1})})[0];
     };
-    Value isOdd = b.equal(b.rem(view.laneColumn, 2), 1);
+    Value isOdd = isOddLane();
     auto pick = [&](Value odd, Value even) { return b.select(isOdd, odd, even); };
     Value firstWord = wordAt(first);
     Value secondWord = wordAt(second);
@@ -366,6 +415,8 @@ private:
   DenseMap<int64_t, Value> columnConditions;
   /// The maximum so far, for each pooled atomic and row.
   DenseMap<std::pair<Operation *, int64_t>, Value> pooled;
+  /// What a lane has loaded for itself and its neighbour, by load and first column.
+  DenseMap<std::pair<Operation *, int64_t>, ptx::Values> widened;
   DenseMap<std::tuple<Value, int64_t, int64_t>, Value> computed;
 };
 
