@@ -98,8 +98,10 @@ uint64_t costOfParsing(Endpoint endpoint, std::string_view body, uint64_t longes
   JsonCensus census = takeCensus(body, /*countsEmbedded=*/isChat);
   uint64_t parsed =
       8 * body.size() + 80 * census.values + 64 * census.strings + 96 * census.containers;
+  // Each string or array may be a prompt of its own.
+  uint64_t prompts = 2 * sizeof(runtime::Prompt) * (census.strings + census.containers);
   if (!isChat)
-    return fixedBytes + parsed + mergeBytes * std::min(census.longestString, longestWord);
+    return fixedBytes + parsed + prompts + mergeBytes * std::min(census.longestString, longestWord);
   // A template has four bytes for a character, and may indent each value by its depth.
   uint64_t rendered = 24 * body.size() + 192 * census.values + 128 * census.strings +
                       192 * census.containers + 64 * census.depths;
