@@ -178,7 +178,7 @@ def test_the_same_input_gives_the_same_files(diecast, tiny_model, compiled, earl
     assert "packed the weights in" in result.stderr
 
 
-@pytest.mark.parametrize("limit", [1000, 1_000_000, 8_000_000], ids=["ptx", "program", "weights"])
+@pytest.mark.parametrize("limit", [1000, 2_500_000, 8_000_000], ids=["ptx", "program", "weights"])
 def test_a_full_disk(diecast, tiny_model, earlier, limit):
     before = contents(earlier)
     command = (diecast, "compile", tiny_model(vocab_size=20000), "-o", earlier / "out", *SMALL)
