@@ -12,7 +12,7 @@
 
 namespace diecast::grammar {
 struct Grammar;
-}
+} // namespace diecast::grammar
 
 namespace diecast::runtime {
 

@@ -63,9 +63,9 @@ private:
   /// Of at most `digits` digits.
   std::optional<uint32_t> takeNumber(int base, size_t digits) {
     uint32_t value = 0;
-    auto [end, error] =
-        std::from_chars(rest.data(), rest.data() + std::min(digits, rest.size()), value, base);
-    rest.remove_prefix(end - rest.data());
+    std::string_view number = rest.substr(0, digits);
+    auto [end, error] = std::from_chars(number.begin(), number.end(), value, base);
+    rest.remove_prefix(end - number.begin());
     return error == std::errc() ? std::optional(value) : std::nullopt;
   }
 

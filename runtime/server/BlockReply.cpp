@@ -29,8 +29,8 @@ void BlockReply::take(const runtime::Progress &progress) {
   if (stream && isFirst)
     sendStart();
   countReasoning(progress.ids);
-  for (chat::ReplyPiece &piece : parser.push(progress.text, progress.ending.has_value()))
-    takePiece(std::move(piece));
+  for (const chat::ReplyPiece &piece : parser.push(progress.text, progress.ending.has_value()))
+    takePiece(piece);
   if (!progress.ending)
     return;
 
@@ -49,7 +49,7 @@ void BlockReply::take(const runtime::Progress &progress) {
     sendEnd();
 }
 
-void BlockReply::takePiece(chat::ReplyPiece piece) {
+void BlockReply::takePiece(const chat::ReplyPiece &piece) {
   bool isCall = piece.kind == Kind::Call;
   if (isCall || blocks.empty() ||
       (piece.kind != Kind::Arguments && piece.kind != blocks.back().kind)) {

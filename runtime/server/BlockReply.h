@@ -53,7 +53,7 @@ protected:
 
 private:
   void take(const runtime::Progress &progress);
-  void takePiece(chat::ReplyPiece piece);
+  void takePiece(const chat::ReplyPiece &piece);
   void countReasoning(std::span<const int32_t> ids);
 
   /// Null unless events are being written.

@@ -264,7 +264,7 @@ Status QueryReader::readStopping(const std::string &key, const Json &value) {
     return ok();
   }
   // Forms send an empty string for a field that was left blank.
-  if (value != "")
+  if (!value.is_string() || !value.get_ref<const std::string &>().empty())
     DIECAST_TRY(runtime::readSetting(key, value, settings));
   auto isLong = [](const std::string &stop) { return stop.size() > mostStopBytes; };
   if (settings.stops.size() > mostStops || std::ranges::any_of(settings.stops, isLong))

@@ -16,7 +16,7 @@ from .models import Reference, draw_weights, load, read_tensors, write_tensors
 SIZES = ("hidden_size", "intermediate_size", "num_attention_heads", "head_dim", "vocab_size")
 
 
-class Head(torch.nn.Module):
+class Head(torch.nn.Module):  # type: ignore[misc]
     """Made of transformers' own Llama blocks."""
 
     def __init__(self, config: Any, has_embedding: bool) -> None:
@@ -60,7 +60,7 @@ def head_ids(folder: Path) -> np.ndarray:
     return offsets + np.arange(len(offsets))
 
 
-@torch.no_grad()
+@torch.no_grad()  # type: ignore[untyped-decorator]
 def head_logits(
     folder: Path,
     model: Path,

@@ -69,7 +69,9 @@ def measure_validity(schemas: list, artifact: Artifact) -> None:
         for seed, schema in enumerate(schemas)
     ]
     outcomes = Counter()
-    for schema, answer in zip(schemas, artifact.answers(lines, "--threads=1", status=None), strict=True):
+    for schema, answer in zip(
+        schemas, artifact.answers(lines, "--threads=1", status=None), strict=True
+    ):
         if "error" in answer:
             outcomes["refused: " + re.sub(r"^line \d+: | at #.*", "", answer["error"])] += 1
         elif answer["finish_reason"] != "stop":
