@@ -19,7 +19,7 @@ namespace {
 constexpr int64_t teamDepth = 8;
 
 /// About as many blocks as a card runs at once.
-constexpr int64_t residentBlocks = 256;
+constexpr int64_t blocksAtOnce = 256;
 
 /// A spread value is a tile of one row.
 class BlockTeam final : public Team {
@@ -56,7 +56,7 @@ KernelCall emitCommit(llm::CommitOp op, Buffers &buffers) {
   BlockTeam team(b, warps);
   int64_t rows = tokenCapacity(op.getLogits());
   int64_t parts =
-      std::clamp<int64_t>(residentBlocks / rows, 1, Summary::rangeCount(team, op.getLogits()));
+      std::clamp<int64_t>(blocksAtOnce / rows, 1, Summary::rangeCount(team, op.getLogits()));
   Value row = b.blockIndex(0);
   Value part = b.blockIndex(1);
   auto summarize = [&]() -> Value {

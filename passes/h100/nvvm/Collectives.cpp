@@ -107,10 +107,6 @@ void shareOut(ThreadBuilder &b, Value first, int64_t end, function_ref<void(Valu
   body(loop.getInductionVar());
 }
 
-// A row of a slab is eight chunks of 16 bytes, and the swizzle only reorders those.
-constexpr int64_t chunkBytes = 16;
-constexpr int64_t rowChunks = 8;
-
 int64_t slabBytes(tile::SharedType type) { return type.getRows() * rowChunks * chunkBytes; }
 
 void zeroRows(ThreadBuilder &b, Value address, tile::SharedType type, Value firstRow) {

@@ -7,6 +7,10 @@
 
 namespace diecast {
 
+// A row of a slab is eight chunks of 16 bytes, and the swizzle only reorders those.
+constexpr int64_t chunkBytes = 16;
+constexpr int64_t rowChunks = 8;
+
 /// What a pattern needs to know about the kernel around its op.
 class KernelContext {
 public:

@@ -8,10 +8,6 @@ using namespace mlir;
 namespace diecast {
 namespace {
 
-// A row is eight chunks of 16 bytes, which the swizzle reorders.
-constexpr int64_t chunkBytes = 16;
-constexpr int64_t rowChunks = 8;
-
 /// Each `stmatrix` takes 16 x 16 elements as four matrices, and a lane names one row of one:
 ///
 ///   lanes      columns 0 to 7   columns 8 to 15
