@@ -157,7 +157,7 @@ void TileEpilogue::run(llm::PartOp part, Value rowTile, Value sums, TileStores *
 }
 
 /// Most draws have no bias, penalty or mask, and many no noise, so a tile skips what none of its
-/// own need. With a step for each adjustment, all of a step's loads fit the registers together.
+/// own need.
 void TileEpilogue::draw(Span span, Value sums) {
   Value output = span.part.getOutput();
   KernelBuilder::Values logits =
