@@ -4,11 +4,14 @@ diecast_mlir_library(
   cpu/Commit.cpp
   cpu/ConvertToLLVM.cpp
   cpu/ConvertToVector.cpp
+  cpu/DeltaRule.cpp
   cpu/FusePrologue.cpp
+  cpu/GroupedMatmul.cpp
   cpu/Lanes.cpp
   cpu/Matmul.cpp
   cpu/PanelBuffers.cpp
   cpu/Product.cpp
+  cpu/Route.cpp
   cpu/Rows.cpp
   cpu/Schedule.cpp
   cpu/Schedules.cpp
@@ -29,6 +32,7 @@ diecast_mlir_library(
   h100/kernels/Attention.cpp
   h100/kernels/Commit.cpp
   h100/kernels/ConvertToTile.cpp
+  h100/kernels/DeltaRule.cpp
   h100/kernels/E4M3Operands.cpp
   h100/kernels/E4M3Rows.cpp
   h100/kernels/Epilogue.cpp
@@ -36,6 +40,7 @@ diecast_mlir_library(
   h100/kernels/Matmul.cpp
   h100/kernels/RecordBuffers.cpp
   h100/kernels/RoundInput.cpp
+  h100/kernels/Route.cpp
   h100/kernels/RowProgram.cpp
   h100/kernels/Rows.cpp
   h100/kernels/Swapped.cpp
@@ -57,6 +62,7 @@ diecast_mlir_library(
   h100/pipeline/Ring.cpp
   h100/pipeline/Stagger.cpp
   h100/pipeline/Workers.cpp
+  h100/schedule/AttentionCost.cpp
   h100/schedule/AttentionSchedules.cpp
   h100/schedule/Cost.cpp
   h100/schedule/Fit.cpp
@@ -73,6 +79,7 @@ diecast_mlir_library(
   kernel/Entries.cpp
   kernel/Parts.cpp
   kernel/ProgramBuilder.cpp
+  kernel/Route.cpp
   kernel/Summary.cpp
   kernel/Variation.cpp
   kernel/WorkItems.cpp
@@ -87,7 +94,6 @@ diecast_mlir_library(
   recompose/Recompose.cpp
   recompose/Specialize.cpp
   support/ScalarBuilder.cpp
-  support/Tensors.cpp
-  h100/schedule/AttentionCost.cpp)
+  support/Tensors.cpp)
 diecast_tablegen(DiecastPasses Passes.td Passes.h.inc -gen-pass-decls -name Diecast)
 target_link_libraries(DiecastPasses PUBLIC DiecastDialects)

@@ -257,6 +257,7 @@ std::vector<PackedTensor> exportWeights(ModuleOp module) {
         tensor.sources.push_back(source.str());
       tensor.sourceRows = op.getShape()[0];
       tensor.sourceColumns = op.getShape()[1];
+      tensor.experts = static_cast<int64_t>(op.getExperts().value_or(0));
       tensor.pairDistance = static_cast<int64_t>(op.getPair().value_or(0));
     }
   }

@@ -40,9 +40,8 @@ llvm::Expected<Choices> readChoices(const CompileOptions &options) {
   if (choices.quantType == format::QuantType::None && !options.groupSize.empty())
     return makeError("--group-size is for quantized weights; add --quant int8 or int4");
   if (options.draft == "mtp")
-    return makeError(
-        "--draft mtp is for a checkpoint with an MTP layer, and no supported family has "
-        "one; use --draft lookup, a draft model or an EAGLE-3 head");
+    return makeError("--draft mtp is not supported, and a checkpoint's MTP layer is left out; use "
+                     "--draft lookup, a draft model or an EAGLE-3 head");
   if (options.draftTokens && !options.drafts())
     return makeError("--draft-tokens is for speculation; add --draft lookup or --draft MODEL");
   // With the sequence's own token, seven drafts fill the smallest tile of the tensor cores.

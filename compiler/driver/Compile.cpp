@@ -22,8 +22,9 @@ void countWeightBytes(llvm::ArrayRef<PackedTensor> tensors, const ImportedModel 
     const std::string &name = tensor.sources.front();
     if (name.starts_with(drafterPrefix))
       continue;
+    uint64_t used = tensor.experts != 0 ? bytes / tensor.experts * model.chosenExperts : bytes;
     manifest.weightBytesPerToken +=
-        model.lookupTables.contains(name) ? tensor.rowBytes() / tensor.matrixRowsInRow() : bytes;
+        model.lookupTables.contains(name) ? tensor.rowBytes() / tensor.matrixRowsInRow() : used;
     if (tensor.sourceRows > 1 && !model.tables.contains(name))
       manifest.layerWeightBytes += bytes;
   }

@@ -8,12 +8,11 @@
 
 namespace diecast {
 
-/// x * sigmoid(gate)
-static Tensor gated(Tensor x, Tensor gate) { return x / ((-gate).apply<mlir::math::ExpOp>() + 1); }
+Tensor gated(Tensor x, Tensor gate) { return x / ((-gate).apply<mlir::math::ExpOp>() + 1); }
 
 static Tensor silu(Tensor x) { return gated(x, x); }
 
-static Tensor relu(Tensor x) { return x.apply<mlir::arith::MaximumFOp>(x.filledWith(0)); }
+static Tensor relu(Tensor x) { return x.atLeast(0); }
 
 static Tensor squaredRelu(Tensor x) {
   Tensor positive = relu(x);

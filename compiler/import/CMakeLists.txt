@@ -7,6 +7,9 @@ target_include_directories(DiecastCheckpoint SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS}
 target_link_libraries(DiecastCheckpoint PUBLIC LLVM PRIVATE ${ONIGURUMA_LIBRARY})
 
 diecast_mlir_library(DiecastImport
-  Activations.cpp CacheScales.cpp Config.cpp Decoder.cpp Drafter.cpp EagleConfig.cpp Families.cpp
-  Generation.cpp Import.cpp Keys.cpp QuantizedWeights.cpp Rope.cpp)
+  Activations.cpp AttentionBlock.cpp CacheScales.cpp Config.cpp Decoder.cpp DecoderBuilder.cpp
+  DeltaNetBlock.cpp Drafter.cpp EagleConfig.cpp ExpertBlock.cpp Families.cpp Generation.cpp
+  Import.cpp Keys.cpp QuantizedWeights.cpp Rope.cpp WeightViews.cpp
+  families/Gemma.cpp families/LayerNormed.cpp families/Llama.cpp families/Mistral.cpp
+  families/Qwen.cpp)
 target_link_libraries(DiecastImport PUBLIC DiecastCheckpoint DiecastDialects)

@@ -42,15 +42,16 @@ llvm::Error stateCacheScales(mlir::ModuleOp decoder, const DecoderConfig &config
           config.storage.layers + "." + std::to_string(layer) + "." + config.storage.attention;
       const StoredTensor *stored =
           checkpoint ? findCacheScale(*checkpoint, attention, side) : nullptr;
-      bool isUsable = stored && stored->type &&
-                      llvm::is_contained({int64_t{1}, config.kvHeadCount}, stored->elementCount());
+      int64_t heads = config.headsOf(layer).kvHeadCount;
+      bool isUsable =
+          stored && stored->type && llvm::is_contained({int64_t{1}, heads}, stored->elementCount());
       hasAny |= isUsable;
       // No row takes a negative scale. Each layer's differs, so that the plan has a table for each
       // whether or not the checkpoint is read.
       std::vector<float> scales{-1 - static_cast<float>(layer)};
       if (isUsable && !checkpoint->keepsToHeaders())
         DIECAST_CHECK(readScales(*stored, scales));
-      scales.resize(config.kvHeadCount, float{scales.front()});
+      scales.resize(heads, float{scales.front()});
       caches.push_back(builder.getDenseF32ArrayAttr(scales));
     }
   if (hasAny)

@@ -91,7 +91,7 @@ llvm::Expected<Checkpoint> Checkpoint::open(llvm::StringRef folder) {
       return stored.takeError();
     checkpoint.filePaths.push_back(single);
     for (auto &[name, tensor] : *stored)
-      DIECAST_CHECK(checkpoint.add(std::move(tensor)));
+      DIECAST_CHECK(checkpoint.add(name, std::move(tensor)));
   } else if (isPresent(index)) {
     DIECAST_CHECK(checkpoint.readIndex(index));
   } else {
@@ -136,18 +136,17 @@ llvm::Error Checkpoint::readIndex(llvm::StringRef path) {
       if (found == stored->end())
         return makeError("{0} lacks tensor {1}, though {2} places it there; download both again",
                          shardPath, name, path);
-      DIECAST_CHECK(add(std::move(found->second)));
+      DIECAST_CHECK(add(name, std::move(found->second)));
     }
   }
   return llvm::Error::success();
 }
 
-llvm::Error Checkpoint::add(StoredTensor tensor) {
-  if (const StoredTensor *earlier = find(tensor.name))
+llvm::Error Checkpoint::add(llvm::StringRef name, StoredTensor tensor) {
+  if (const StoredTensor *earlier = find(name))
     return makeError("{0} holds both {1} and {2}, which name one weight; remove one", folder,
                      earlier->name, tensor.name);
-  std::string key = withoutPrefix(tensor.name).str();
-  tensors.emplace(std::move(key), std::move(tensor));
+  tensors.emplace(withoutPrefix(name), std::move(tensor));
   return llvm::Error::success();
 }
 
@@ -161,7 +160,7 @@ const StoredTensor *Checkpoint::find(llvm::StringRef name) const {
 format::ElementType Checkpoint::mainType() const {
   std::array<uint64_t, 3> bytes = {};
   for (const auto &[name, tensor] : tensors)
-    if (tensor.type && tensor.shape.size() == 2 && !isDerivedBuffer(name))
+    if (tensor.type && tensor.shape.size() >= 2 && !isDerivedBuffer(name))
       bytes[static_cast<size_t>(*tensor.type)] += tensor.bytes;
   return static_cast<format::ElementType>(llvm::max_element(bytes) - bytes.begin());
 }
@@ -191,6 +190,16 @@ llvm::Error Checkpoint::claim(llvm::StringRef name, llvm::ArrayRef<int64_t> shap
                      "configuration and its weights belong together",
                      tensor->file->path(), tensor->name, llvm::iterator_range(tensor->shape),
                      llvm::iterator_range(shape));
+  return llvm::Error::success();
+}
+
+llvm::Error Checkpoint::rename(llvm::StringRef from, llvm::StringRef to) {
+  for (auto &[key, tensor] : std::exchange(tensors, {})) {
+    std::string name = key;
+    if (size_t place = name.find(from); place != std::string::npos)
+      name.replace(place, from.size(), to);
+    DIECAST_CHECK(add(name, std::move(tensor)));
+  }
   return llvm::Error::success();
 }
 

@@ -39,6 +39,8 @@ public:
                     llvm::StringRef typeName = "");
   /// Claims the vector `name` if there is one and it is all zeros. It reads it.
   llvm::Error claimIfZero(llvm::StringRef name);
+  /// Each tensor with `from` in its name goes by the name that has `to` there.
+  llvm::Error rename(llvm::StringRef from, llvm::StringRef to);
   /// Drops the tensors whose names start so.
   void forget(llvm::StringRef prefix);
   /// Drops the tensors whose names end in a dot and one of `parts`.
@@ -54,7 +56,7 @@ public:
 
 private:
   llvm::Error readIndex(llvm::StringRef path);
-  llvm::Error add(StoredTensor tensor);
+  llvm::Error add(llvm::StringRef name, StoredTensor tensor);
 
   std::string folder;
   std::vector<std::string> filePaths;

@@ -15,9 +15,6 @@ void refuseOtherKinds(const Settings &settings) {
   if (settings.isSet("peft_type"))
     settings.refuse("peft_type", "an adapter such as LoRA must first be merged into its base "
                                  "model, with PEFT's merge_and_unload()");
-  for (const char *key : {"num_local_experts", "num_experts", "n_routed_experts"})
-    if (settings.isSet(key))
-      settings.refuse(key, "a mixture of experts is not supported; use a dense model");
   if (settings.isSet("is_encoder_decoder"))
     settings.refuse("is_encoder_decoder", "only decoders are supported; use a causal model");
   if (settings.flag("is_causal") == false)
@@ -33,8 +30,15 @@ void refuseOtherLayers(const Settings &settings) {
       settings.refuse("architectures", "only a ForCausalLM model generates text");
   if (settings.isSet("attention_chunk_size"))
     settings.refuse("attention_chunk_size", "chunked attention is not supported");
-  if (settings.isSet("per_layer_config"))
-    settings.refuse("per_layer_config", "layers that differ are not supported");
+}
+
+/// Refuses the keys of features that the family has not read.
+void refuseUnread(const Settings &settings, const DecoderConfig &config) {
+  if (settings.isSet("per_layer_config") && !config.globalHeads)
+    settings.refuse("per_layer_config", "layers that differ are not supported in this family");
+  for (const char *key : {"num_local_experts", "num_experts", "n_routed_experts"})
+    if (settings.isSet(key) && !config.experts && !settings.mentions("enable_moe_block"))
+      settings.refuse(key, "this family has no experts; check model_type");
 }
 
 std::string spellBits(llvm::ArrayRef<float> numbers) {
@@ -48,7 +52,25 @@ std::string spellRope(const Rope &rope) {
   return spellBits(static_cast<float>(rope.amplitude)) + spellBits(rope.frequencies);
 }
 
+std::string spellExperts(const Experts &experts) {
+  return llvm::formatv(" experts {0} {1} {2} {3:d} {4:d} {5} {6:d} dense {7}{8}", experts.count,
+                       experts.choices, experts.width, experts.renormalized, experts.hasBias,
+                       experts.sharedWidth, experts.besideMlp,
+                       llvm::iterator_range(experts.denseLayers),
+                       experts.limit ? " limit" + spellBits(*experts.limit) : "");
+}
+
+std::string spellDeltaNet(const DeltaNet &net) {
+  return llvm::formatv(" delta_net {0} {1} {2} {3} {4} layers {5}", net.keyHeadCount, net.keySize,
+                       net.valueHeadCount, net.valueSize, net.taps,
+                       llvm::iterator_range(net.layers));
+}
+
 } // namespace
+
+HeadShape DecoderConfig::headsOf(int64_t layer) const {
+  return globalHeads && windowOf(layer) == 0 ? *globalHeads : HeadShape{kvHeadCount, headSize};
+}
 
 int64_t DecoderConfig::positionLimit() const {
   return learnedPositions != 0 ? learnedPositions : rope.positionLimit;
@@ -66,6 +88,8 @@ llvm::Expected<DecoderConfig> readDecoderConfig(const Settings &settings) {
     refuseOtherLayers(settings.section("text_config"));
     config = family->second(settings);
     config.family = family->first;
+    refuseUnread(settings, config);
+    refuseUnread(settings.section("text_config"), config);
   }
   llvm::Error ofOtherFile = readQuantizedFormat(settings).moveInto(config.quantized);
   if (config.quantized && config.quantized->usualFormat() && config.storage.transposed)
@@ -112,6 +136,30 @@ std::string spellIdentity(const DecoderConfig &config) {
     text += " score_cap" + spellBits(*config.scoreCap);
   if (config.logitCap)
     text += " logit_cap" + spellBits(*config.logitCap);
+  add(config.residualScale != 1, "residual_scale" + spellBits(config.residualScale));
+  add(config.logitDivisor != 1, "logit_divisor" + spellBits(config.logitDivisor));
+  add(config.layerEmbeddingSize != 0,
+      "layer_embeddings " + std::to_string(config.layerEmbeddingSize));
+  add(config.layerScales, "layer_scales");
+  add(!config.layersWithoutRope.empty(),
+      llvm::formatv("without_rope {0}", llvm::iterator_range(config.layersWithoutRope)));
+  add(!config.inputNorms, "no_input_norms");
+  add(config.headsShareNorm, "heads_share_norm");
+  add(config.valueNorm, "value_norm");
+  add(config.sinks, "sinks");
+  add(config.outputGate, "output_gate");
+  if (const std::optional<HeadShape> &heads = config.globalHeads)
+    text += llvm::formatv(" global_heads {0} {1} {2:d}", heads->kvHeadCount, heads->headSize,
+                          heads->projectsOnce);
+  if (const std::optional<QueryGrowth> &growth = config.queryGrowth)
+    text += " query_growth " + std::to_string(growth->period) + spellBits(growth->gain);
+  if (config.firstSharingLayer)
+    text +=
+        llvm::formatv(" sharing {0} {1:d}", *config.firstSharingLayer, config.sharingLayersAreWide);
+  if (config.deltaNet)
+    text += spellDeltaNet(*config.deltaNet);
+  if (config.experts)
+    text += spellExperts(*config.experts);
   return text;
 }
 

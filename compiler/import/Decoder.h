@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/import/EagleConfig.h"
-#include "compiler/import/StoredTensor.h"
+#include "compiler/import/WeightViews.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
@@ -15,21 +15,11 @@ struct TableNames {
   std::string head;
 };
 
-/// A weight that the checkpoint holds only inside another tensor, or transposed.
-struct WeightView {
-  std::string name;
-  std::string source;
-  /// Of the source, as it is stored.
-  std::vector<int64_t> shape;
-  bool transposed = false;
-  /// After any transposition.
-  RowSelection rows;
-};
-
 struct Decoder {
   /// Holds one function, from ids to logits.
   mlir::OwningOpRef<mlir::ModuleOp> module;
-  std::vector<WeightView> views;
+  WeightViews views;
+  std::vector<ExpertStack> stacks = {};
   /// The residual stream before each layer.
   std::vector<mlir::Value> layerInputs = {};
 };

@@ -98,9 +98,8 @@ static void followCheckpoint(const Checkpoint &checkpoint, EagleConfig &config) 
 }
 
 static mlir::Operation *embeddingOf(mlir::func::FuncOp function) {
-  return llvm::cast<llm::GatherOp>(*function.getArgument(0).user_begin())
-      .getTable()
-      .getDefiningOp();
+  auto lookups = function.getOps<llm::GatherOp>();
+  return (*lookups.begin()).getTable().getDefiningOp();
 }
 
 llvm::Error addEagleHead(ImportedModel &model, EagleConfig config, Checkpoint *checkpoint,

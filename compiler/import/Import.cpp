@@ -14,34 +14,23 @@
 namespace diecast {
 using format::ElementType;
 
-static llvm::Error defineView(const WeightView &view, Checkpoint &checkpoint) {
-  DIECAST_CHECK(checkpoint.claim(view.source, view.shape));
-  std::optional<StoredTensor> tensor = *checkpoint.find(view.source);
-  if (view.transposed)
-    tensor = tensor->permute({1, 0});
-  std::vector<int64_t> shape = tensor.value().shape;
-  const RowSelection &rows = view.rows;
-  tensor = tensor->reshape({rows.groups, rows.period, tensor->elementCount() / shape.front()});
-  shape.front() = rows.groups * rows.count;
-  tensor = tensor.value().select(1, rows.first, rows.count).value().reshape(shape);
-  checkpoint.define(view.name, tensor.value());
-  return llvm::Error::success();
-}
-
 /// The checkpoint must hold the module's weights, or the sources of their `views`, and no others.
-static llvm::Error claimWeights(mlir::ModuleOp module, llvm::ArrayRef<WeightView> views,
+static llvm::Error claimWeights(mlir::ModuleOp module, const WeightViews &views,
                                 Checkpoint &checkpoint) {
-  llvm::StringMap<const WeightView *> viewsByName;
-  for (const WeightView &view : views)
-    viewsByName[view.name] = &view;
   Faults faults(Checkpoint::listedTensors);
-  module.walk([&](llm::WeightOp weight) {
-    if (const StoredTensor *stored = checkpoint.find(weight.getName());
-        stored && stored->quantization)
+  auto claim = [&](llvm::StringRef name, llvm::ArrayRef<int64_t> shape) {
+    if (const StoredTensor *stored = checkpoint.find(name); stored && stored->quantization)
       return;
-    const WeightView *view = viewsByName.lookup(weight.getName());
-    faults.passes(view ? defineView(*view, checkpoint)
-                       : checkpoint.claim(weight.getName(), llm::shapeOf(weight)));
+    auto view = views.find(name);
+    faults.passes(view != views.end() ? defineView(checkpoint, name, shape, view->second)
+                                      : checkpoint.claim(name, shape));
+  };
+  module.walk([&](llm::WeightOp weight) {
+    llvm::ArrayRef<int64_t> shape = llm::shapeOf(weight);
+    if (shape.size() < 3)
+      return claim(weight.getName(), shape);
+    for (int64_t expert = 0; expert < shape[0]; ++expert)
+      claim(nameInStack(weight.getName(), expert), shape.drop_front());
   });
   return llvm::joinErrors(faults.take(), checkpoint.checkAllClaimed());
 }
@@ -68,7 +57,8 @@ void stateRoles(mlir::ModuleOp module) {
   auto function = *module.getOps<mlir::func::FuncOp>().begin();
   llvm::StringMap<llm::WeightRole> roles;
   for (auto gather : function.getOps<llm::GatherOp>())
-    if (auto table = gather.getTable().getDefiningOp<llm::WeightOp>())
+    if (auto table = gather.getTable().getDefiningOp<llm::WeightOp>();
+        table && !llm::holdsRoutes(gather))
       roles[table.getName()] = llm::WeightRole::Embedding;
   bool statesHead = false;
   for (auto weight : function.getOps<llm::WeightOp>())
@@ -99,7 +89,7 @@ void describeWeights(ImportedModel &model) {
       quantized[{.quantType = format.quantType, .groupSize = format.groupSize}] +=
           type.getNumElements();
     model.quantTypes.insert(format.quantType);
-    if (weight.getRole())
+    if (weight.getRole() && weight.getRole() != llm::WeightRole::Router)
       model.tables.insert(weight.getName());
     if (llvm::any_of(weight->getUsers(), llvm::IsaPred<llm::GatherColumnsOp>))
       continue;
@@ -107,6 +97,7 @@ void describeWeights(ImportedModel &model) {
     if (!llvm::all_of(weight->getUsers(), llvm::IsaPred<llm::GatherOp>))
       readWhole.insert(weight.getName());
   }
+  model.module->walk([&](llm::RouteOp route) { model.chosenExperts = route.getChoiceCount(); });
   if (!quantized.empty())
     model.matrices = llvm::max_element(quantized, llvm::less_second())->first;
   model.matrices.type = narrowest;
@@ -128,7 +119,7 @@ mlir::Type chooseMatrixType(mlir::MLIRContext &context, std::optional<ElementTyp
 }
 
 static llvm::Error surveyWeights(ImportedModel &model, Checkpoint *checkpoint,
-                                 llvm::ArrayRef<WeightView> views = {}) {
+                                 const WeightViews &views = WeightViews()) {
   describeWeights(model);
   return checkpoint ? claimWeights(*model.module, views, *checkpoint) : llvm::Error::success();
 }
@@ -168,9 +159,13 @@ static llvm::Expected<TableNames> chooseTables(const DecoderConfig &config,
 llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const DecoderConfig &config,
                                             Checkpoint *checkpoint,
                                             std::optional<ElementType> type) {
-  if (checkpoint)
-    for (const std::string &part : config.storage.otherParts)
+  if (checkpoint) {
+    for (const std::string &part :
+         llvm::concat<const std::string>(config.storage.otherParts, config.storage.idleParts))
       checkpoint->forget(part);
+    for (const auto &[other, own] : config.storage.synonyms)
+      DIECAST_CHECK(checkpoint->rename(other, own));
+  }
   ElementType stored = checkpoint ? checkpoint->mainType() : config.declaredType;
   auto tables = chooseTables(config, checkpoint);
   if (!tables)
@@ -179,6 +174,8 @@ llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const De
   mlir::Type matrixType = chooseMatrixType(context, type, stored);
   ImportedModel model;
   Decoder decoder = buildDecoder(context, config, *tables, matrixType);
+  for (const ExpertStack &stack : decoder.stacks)
+    DIECAST_CHECK(viewExperts(stack, checkpoint, decoder.views));
   if (config.quantized) {
     model.declaresFp8Cache = config.quantized->hasFp8Cache;
     DIECAST_CHECK(stateCacheScales(*decoder.module, config, checkpoint));
@@ -194,6 +191,10 @@ llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const De
                    {"heads", config.headCount},
                    {"kv_heads", config.kvHeadCount},
                    {"head_size", config.headSize}};
+  if (config.experts) {
+    model.figures.push_back({"experts", config.experts->count});
+    model.figures.push_back({"experts_per_token", config.experts->choices});
+  }
   DIECAST_CHECK(surveyWeights(model, checkpoint, decoder.views));
   return model;
 }

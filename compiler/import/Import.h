@@ -19,7 +19,9 @@ struct ImportedModel {
   std::set<format::QuantType> quantTypes;
   /// Whether the checkpoint was made for an fp8 KV cache.
   bool declaresFp8Cache = false;
-  /// The weights that have a role.
+  /// How many experts of a layer each token takes.
+  int64_t chosenExperts = 0;
+  /// The embeddings and the head.
   llvm::StringSet<> tables;
   /// The weights of which a token needs only one row.
   llvm::StringSet<> lookupTables;

@@ -6,23 +6,21 @@
 
 namespace diecast {
 
-/// Leaves a size that later readers can work with.
-static void checkHeadSize(const Settings &settings, llvm::StringRef key, DecoderConfig &config) {
+int64_t checkHeadSize(const Settings &settings, llvm::StringRef key, int64_t size) {
   constexpr int64_t maxHeadSize = 256;
-  if (config.headSize != 0 && config.headSize % 8 == 0 && config.headSize <= maxHeadSize)
-    return;
+  if ((size != 0 && size % 8 == 0 && size <= maxHeadSize) || size == 2 * maxHeadSize)
+    return size;
   settings.refuse(key, llvm::formatv("heads of size {0} are not supported; the size must be a "
-                                     "multiple of 8, at most {1}",
-                                     config.headSize, maxHeadSize));
-  config.headSize = std::clamp<int64_t>(config.headSize + config.headSize % 2, 2, maxHeadSize);
+                                     "multiple of 8, at most {1}, or else {2}",
+                                     size, maxHeadSize, 2 * maxHeadSize));
+  return std::clamp<int64_t>(size + size % 2, 2, maxHeadSize);
 }
 
 void deriveHeadSize(const Settings &settings, llvm::StringRef key, DecoderConfig &config) {
   if (config.hiddenSize % config.headCount != 0)
     settings.refuse(key, llvm::formatv("{0} heads do not divide the hidden size of {1}",
                                        config.headCount, config.hiddenSize));
-  config.headSize = config.hiddenSize / config.headCount;
-  checkHeadSize(settings, key, config);
+  config.headSize = checkHeadSize(settings, key, config.hiddenSize / config.headCount);
 }
 
 void checkGroups(const Settings &settings, llvm::StringRef key, const DecoderConfig &config) {
@@ -49,13 +47,33 @@ DecoderConfig readLlamaKeys(const Settings &settings, const Defaults &defaults) 
   checkGroups(settings, "num_key_value_heads", config);
   config.headSize =
       size("head_dim", defaults.headSize.value_or(config.hiddenSize / config.headCount), INT32_MAX);
-  checkHeadSize(settings, "head_dim", config);
+  config.headSize = checkHeadSize(settings, "head_dim", config.headSize);
 
   config.normEpsilon = settings.number("rms_norm_eps").value_or(defaults.normEpsilon);
   config.tiedHead = readFlag(settings, "tie_word_embeddings", defaults.tiedHead);
   config.activation = readActivation(settings, defaults.activationKey, defaults.activation);
   config.assumedEosId = readEosId(settings, defaults.eosId);
   return config;
+}
+
+void readAttentionBias(const Settings &settings, DecoderConfig &config, bool usual) {
+  config.qkvBias = config.outputBias = readFlag(settings, "attention_bias", usual);
+}
+
+Experts readExperts(const Settings &settings, Experts usual, const ExpertKeys &keys) {
+  // The limits of llm.route.
+  constexpr int64_t maxExperts = 1024, maxChoices = 16;
+  auto read = [&](llvm::StringRef key, int64_t most, int64_t &number) {
+    number = settings.integer(key, 1, most).value_or(number);
+    if (number == 0)
+      settings.refuse(key, "a mixture of experts needs it");
+  };
+  read(settings.mentions(keys.otherCount) ? keys.otherCount : keys.count, maxExperts, usual.count);
+  read(keys.choices, maxChoices, usual.choices);
+  read(keys.width, maxIntermediateSize, usual.width);
+  if (usual.choices > usual.count)
+    settings.refuse(keys.choices, llvm::formatv("there are only {0} experts", usual.count));
+  return usual;
 }
 
 bool readFlag(const Settings &settings, llvm::StringRef key, bool usual) {

@@ -33,6 +33,18 @@ struct Defaults {
 /// Sizes, heads, epsilon, activation, ties and the EOS id.
 DecoderConfig readLlamaKeys(const Settings &settings, const Defaults &defaults);
 
+struct ExpertKeys {
+  llvm::StringRef count = "num_local_experts";
+  /// Another name for it, which wins.
+  llvm::StringRef otherCount = "num_experts";
+  llvm::StringRef choices = "num_experts_per_tok";
+  llvm::StringRef width = "intermediate_size";
+};
+
+/// Reads the three sizes into `usual`, in which 0 stands for one that must be stated.
+Experts readExperts(const Settings &settings, Experts usual, const ExpertKeys &keys = {});
+void readAttentionBias(const Settings &settings, DecoderConfig &config, bool usual = false);
+
 // `usual` is for a key that is left out. Null is Python's None, so false or no number.
 bool readFlag(const Settings &settings, llvm::StringRef key, bool usual);
 std::optional<float> readCap(const Settings &settings, llvm::StringRef key,
@@ -42,6 +54,8 @@ std::optional<int64_t> readEosId(const Settings &settings, std::optional<int64_t
 
 std::string readActivation(const Settings &settings, llvm::StringRef key, llvm::StringRef usual);
 int64_t readMaxPositions(const Settings &settings, int64_t usual);
+/// Gives a size that later readers can work with.
+int64_t checkHeadSize(const Settings &settings, llvm::StringRef key, int64_t size);
 /// For a family whose heads divide the hidden size among them. `key` names their count.
 void deriveHeadSize(const Settings &settings, llvm::StringRef key, DecoderConfig &config);
 void checkGroups(const Settings &settings, llvm::StringRef key, const DecoderConfig &config);

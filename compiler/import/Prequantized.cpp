@@ -39,6 +39,7 @@ public:
     result.depth = depth;
     result.groupSize = format.groupSize;
     result.isFloat = format.layout == Layout::Fp8;
+    result.isMxfp4 = format.layout == Layout::Mxfp4;
     result.isSymmetric = !format.hasZeroPoints;
     bool isTurned = format.layout == Layout::Gptq || format.layout == Layout::Awq;
     DIECAST_CHECK(isTurned ? claimOutputsLast() : claimOutputsFirst());
@@ -122,8 +123,12 @@ private:
                      stored.file->path(), stored.name);
   }
 
-  /// compressed-tensors, ModelOpt and the fp8 kinds.
+  /// compressed-tensors, ModelOpt, MXFP4 and the fp8 kinds.
   llvm::Error claimOutputsFirst() {
+    if (result.isMxfp4) {
+      DIECAST_CHECK(claimForGroups("weight_scale", "U8", result.scales));
+      return claim("weight", "U8", {rows, groups * format.groupSize / 2}, levels);
+    }
     llvm::StringRef part =
         result.isFloat && find("weight_scale_inv") ? "weight_scale_inv" : "weight_scale";
     if (result.isFloat && format.groupSize != 0)

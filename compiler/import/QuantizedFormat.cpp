@@ -171,10 +171,13 @@ public:
       readCompressedTensors();
     else if (method == "modelopt")
       readModelOpt();
+    else if (method == "mxfp4")
+      addRule(ExpertMatrix, MatrixFormat{Layout::Mxfp4, 4, 32});
     else
-      settings.refuse("quant_method",
-                      "the supported methods are awq, gptq, auto-round, fp8, fbgemm_fp8, "
-                      "compressed-tensors and modelopt; use the model's original and --quant");
+      settings.refuse(
+          "quant_method",
+          "the supported methods are awq, gptq, auto-round, fp8, fbgemm_fp8, "
+          "compressed-tensors, modelopt and mxfp4; use the model's original and --quant");
     return {std::move(rules), declaresFp8Cache(settings)};
   }
 
@@ -352,9 +355,9 @@ llvm::Expected<QuantizedFormat> readOwnFile(llvm::StringRef path, llvm::StringRe
 } // namespace
 
 llvm::Expected<std::optional<MatrixFormat>>
-QuantizedFormat::formatOf(llvm::ArrayRef<std::string> names, MatrixRole role) const {
+QuantizedFormat::formatOf(llvm::ArrayRef<std::string> names, unsigned roles) const {
   for (const Rule &rule : rules) {
-    if ((rule.roles & role) == 0)
+    if ((rule.roles & roles) == 0)
       continue;
     for (const std::string &name : names) {
       bool fits = true;

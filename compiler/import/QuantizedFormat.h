@@ -22,6 +22,8 @@ struct MatrixFormat {
     RowPairs,
     /// `weight`, in e4m3.
     Fp8,
+    /// Stacked experts as `_blocks` of 32 e2m1, with `_scales` in e8m0.
+    Mxfp4,
   };
 
   /// The rows and columns that share a scale in the fp8 checkpoints of DeepSeek and Qwen.
@@ -42,7 +44,12 @@ struct MatrixFormat {
 };
 
 /// What a matrix is in its model. Rules take a set of these.
-enum MatrixRole : uint8_t { LayerMatrix = 1, HeadMatrix = 2, EmbeddingMatrix = 4 };
+enum MatrixRole : uint8_t {
+  LayerMatrix = 1,
+  HeadMatrix = 2,
+  EmbeddingMatrix = 4,
+  ExpertMatrix = 8
+};
 
 struct QuantizedFormat {
   struct Rule {
@@ -57,9 +64,9 @@ struct QuantizedFormat {
   std::vector<Rule> rules;
   bool hasFp8Cache = false;
 
-  /// For the module that goes by any of these names.
+  /// For the module that goes by any of these names, and has all these roles.
   llvm::Expected<std::optional<MatrixFormat>> formatOf(llvm::ArrayRef<std::string> names,
-                                                       MatrixRole role) const;
+                                                       unsigned roles) const;
   /// For a matrix that is stored quantized though no rule says so.
   std::optional<MatrixFormat> usualFormat() const;
 };

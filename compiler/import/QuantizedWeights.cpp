@@ -16,14 +16,13 @@ class QuantizedMarker {
 public:
   QuantizedMarker(const Decoder &decoder, const DecoderConfig &config, Checkpoint *checkpoint)
       : module(decoder.module.get()), config(config), checkpoint(checkpoint),
-        builder(module.getLoc(), module.getContext()) {
-    for (const WeightView &view : decoder.views)
-      views[view.name] = &view;
-  }
+        builder(module.getLoc(), module.getContext()), views(decoder.views) {}
 
   llvm::Error run() {
     Faults faults(Checkpoint::listedTensors);
-    module.walk([&](llm::WeightOp weight) { faults.passes(mark(weight)); });
+    module.walk([&](llm::WeightOp weight) {
+      faults.passes(weight.getType().getRank() == 3 ? markStack(weight) : mark(weight));
+    });
     DIECAST_CHECK(faults.take());
     for (auto &[weight, matrix] : matrices) {
       for (mlir::Operation *user : weight.getUsers()) {
@@ -41,11 +40,8 @@ public:
       }
     }
     if (checkpoint)
-      for (auto &[weight, matrix] : matrices) {
-        matrix.stored.levels.quantization =
-            std::make_shared<Quantization>(std::move(matrix.stored.quantization));
-        checkpoint->define(weight.getDefiningOp<llm::WeightOp>().getName(), matrix.stored.levels);
-      }
+      for (auto &[weight, matrix] : matrices)
+        define(weight.getDefiningOp<llm::WeightOp>().getName(), std::move(matrix.stored));
     return llvm::Error::success();
   }
 
@@ -63,20 +59,65 @@ private:
     mlir::Value value;
   };
 
+  void define(llvm::StringRef name, QuantizedMatrix stored) {
+    stored.levels.quantization = std::make_shared<Quantization>(std::move(stored.quantization));
+    checkpoint->define(name, std::move(stored.levels));
+  }
+
+  static void encode(llm::WeightOp weight, const MatrixFormat &format) {
+    using Layout = MatrixFormat::Layout;
+    format::QuantType type = format.layout == Layout::Fp8     ? format::QuantType::Fp8
+                             : format.layout == Layout::Mxfp4 ? format::QuantType::Mxfp4
+                                                              : format::integerType(format.bits);
+    weight.getResult().setType(weight.getType().cloneWithEncoding(llm::QuantizedAttr::get(
+        weight.getContext(), type, format.groupSize, format.hasZeroPoints)));
+  }
+
+  /// One kernel multiplies by all the experts, so they must have the format of the first.
+  llvm::Error markStack(llm::WeightOp weight) {
+    auto viewOf = [&](int64_t expert) -> const WeightView & {
+      return views.at(nameInStack(weight.getName(), expert));
+    };
+    std::optional<MatrixFormat> format;
+    DIECAST_CHECK(storedFormatOf(config, checkpoint, viewOf(0).source, LayerMatrix | ExpertMatrix)
+                      .moveInto(format));
+    if (!format)
+      return llvm::Error::success();
+    encode(weight, *format);
+    llvm::ArrayRef<int64_t> shape = llm::shapeOf(weight);
+    for (int64_t expert = 0; checkpoint && expert < shape[0]; ++expert) {
+      const WeightView &view = viewOf(expert);
+      std::string name = llvm::StringRef(view.source).rsplit('.').first.str();
+      QuantizedMatrix stored;
+      DIECAST_CHECK(
+          claimQuantized(*checkpoint, *format, name, view.rows.groups * view.rows.period, shape[2])
+              .moveInto(stored));
+      if (!stored.quantization.columnOrder.empty())
+        return makeError("{0} is in activation order, which an expert cannot be; use a copy of the "
+                         "model without desc_act, or its original and --quant",
+                         name);
+      stored.quantization.rows = view.rows;
+      define(nameInStack(weight.getName(), expert), std::move(stored));
+      DIECAST_CHECK(checkpoint->claimIfZero(name + ".bias"));
+    }
+    return llvm::Error::success();
+  }
+
   llvm::Error mark(llm::WeightOp weight) {
-    const WeightView *view = views.lookup(weight.getName());
+    auto found = views.find(weight.getName());
+    const WeightView *view = found == views.end() ? nullptr : &found->second;
     llvm::StringRef source = view ? llvm::StringRef(view->source) : weight.getName();
     llvm::ArrayRef<int64_t> shape = view ? llvm::ArrayRef(view->shape) : llm::shapeOf(weight);
     std::optional<MatrixFormat> format;
-    if (shape.size() == 2)
+    // Only a checkpoint can show that a router, or a table other than the tokens', is quantized.
+    bool isLinear = weight.getRole() != llm::WeightRole::Router &&
+                    llvm::any_of(weight->getUsers(), llvm::IsaPred<llm::MatmulOp>);
+    if (shape.size() == 2 &&
+        (checkpoint || isLinear || source == config.storage.embedding + ".weight"))
       DIECAST_CHECK(storedFormatOf(config, checkpoint, source).moveInto(format));
     if (!format)
       return llvm::Error::success();
-    format::QuantType type = format->layout == MatrixFormat::Layout::Fp8
-                                 ? format::QuantType::Fp8
-                                 : format::integerType(format->bits);
-    weight.getResult().setType(weight.getType().cloneWithEncoding(llm::QuantizedAttr::get(
-        module.getContext(), type, format->groupSize, format->hasZeroPoints)));
+    encode(weight, *format);
     Matrix &matrix = matrices[weight.getResult()];
     matrix.module = source.rsplit('.').first;
     matrix.isReordered =
@@ -172,7 +213,7 @@ private:
   const DecoderConfig &config;
   Checkpoint *checkpoint;
   mlir::ImplicitLocOpBuilder builder;
-  llvm::StringMap<const WeightView *> views;
+  const WeightViews &views;
   /// By weight, in the order of their matmuls.
   llvm::MapVector<mlir::Value, Matrix> matrices;
   /// By the input as it was.
@@ -181,14 +222,16 @@ private:
 
 } // namespace
 
-llvm::Expected<std::optional<MatrixFormat>>
-storedFormatOf(const DecoderConfig &config, const Checkpoint *checkpoint, llvm::StringRef name) {
+llvm::Expected<std::optional<MatrixFormat>> storedFormatOf(const DecoderConfig &config,
+                                                           const Checkpoint *checkpoint,
+                                                           llvm::StringRef name, unsigned roles) {
   llvm::StringRef module = name.rsplit('.').first;
   if (!config.quantized || (checkpoint && !holdsQuantized(*checkpoint, module)))
     return std::nullopt;
-  MatrixRole role = module == config.storage.embedding ? EmbeddingMatrix
-                    : module == config.storage.head    ? HeadMatrix
-                                                       : LayerMatrix;
+  if (module == config.storage.embedding)
+    roles = EmbeddingMatrix;
+  else if (module == config.storage.head)
+    roles = HeadMatrix;
   std::vector<std::string> names = {module.str()};
   // Versions of transformers differ in where a multimodal model has its decoder.
   if (!config.storage.otherParts.empty()) {
@@ -197,7 +240,7 @@ storedFormatOf(const DecoderConfig &config, const Checkpoint *checkpoint, llvm::
       names.push_back("model.language_model." + module.str());
   }
   std::optional<MatrixFormat> format;
-  DIECAST_CHECK(config.quantized->formatOf(names, role).moveInto(format));
+  DIECAST_CHECK(config.quantized->formatOf(names, roles).moveInto(format));
   return format || !checkpoint ? format : config.quantized->usualFormat();
 }
 

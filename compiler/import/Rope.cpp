@@ -2,8 +2,6 @@
 // last place of a frequency is multiplied by the position.
 #include "compiler/import/Rope.h"
 
-#include "compiler/import/Settings.h"
-
 #include "llvm/Support/FormatVariadic.h"
 
 #include <algorithm>
@@ -99,16 +97,25 @@ static void applyLongrope(Rope &rope, const Settings &parameters, double origina
   }
 }
 
-static int64_t turnedColumns(const Settings &config, const Settings &parameters, int64_t headSize,
+constexpr llvm::StringLiteral shareKey = "partial_rotary_factor";
+
+/// The frequencies are those of a whole head, but only the fastest pairs are turned.
+static void applyProportional(Rope &rope, const Settings &parameters, double share) {
+  if (share > 1)
+    parameters.refuse(shareKey, "it must be at most 1");
+  float factor = parameters.positive("factor").value_or(1);
+  auto turned = static_cast<size_t>(std::min(share, 1.0) * rope.frequencies.size());
+  for (auto [pair, frequency] : llvm::enumerate(rope.frequencies))
+    frequency = pair < turned ? frequency / factor : 0;
+}
+
+static int64_t turnedColumns(const Settings &holder, double share, int64_t headSize,
                              bool allowsPartial) {
-  constexpr llvm::StringLiteral key = "partial_rotary_factor";
-  const Settings &holder = parameters.mentions(key) ? parameters : config;
-  double share = holder.positive(key).value_or(1);
   auto columns = static_cast<int64_t>(headSize * std::min(share, 2.0));
   if (share != 1 && !allowsPartial)
-    holder.refuse(key, "this family rotates whole heads");
+    holder.refuse(shareKey, "this family rotates whole heads");
   else if (columns == 0 || columns % 2 != 0 || columns > headSize)
-    holder.refuse(key,
+    holder.refuse(shareKey,
                   llvm::formatv("it must pick an even number of a head's {0} elements", headSize));
   else
     return columns;
@@ -120,7 +127,14 @@ static Rope computeRope(const Settings &config, const Settings &parameters, doub
   Rope rope;
   rope.positionLimit = maxPositions;
   std::vector<float> periods;
-  int64_t columns = turnedColumns(config, parameters, headSize, rules.allowsPartial);
+  llvm::StringRef kindKey = parameters.isSet("rope_type") ? "rope_type" : "type";
+  std::string kind = parameters.text(kindKey).value_or("default");
+  const Settings &holder = parameters.mentions(shareKey) ? parameters : config;
+  double share =
+      holder.positive(shareKey).value_or(holder.mentions(shareKey) ? 1 : rules.usualShare);
+  int64_t columns = kind == "proportional"
+                        ? headSize
+                        : turnedColumns(holder, share, headSize, rules.allowsPartial);
   for (int64_t column = 0; column < columns; column += 2) {
     float exponent = static_cast<float>(column) / static_cast<float>(columns);
     periods.push_back(std::pow(static_cast<double>(static_cast<float>(base)), exponent));
@@ -132,8 +146,6 @@ static Rope computeRope(const Settings &config, const Settings &parameters, doub
                ? *rules.originalPositions
                : parameters.positive("original_max_position_embeddings").value_or(maxPositions);
   };
-  llvm::StringRef kindKey = parameters.isSet("rope_type") ? "rope_type" : "type";
-  std::string kind = parameters.text(kindKey).value_or("default");
   if (kind == "longrope" || llvm::is_contained(rules.namesOfLongrope, kind)) {
     applyLongrope(rope, parameters, originalPositions(), periods);
   } else if (kind == "linear") {
@@ -142,11 +154,14 @@ static Rope computeRope(const Settings &config, const Settings &parameters, doub
       frequency /= factor;
   } else if (kind == "llama3") {
     applyLlama3(rope, parameters, originalPositions());
+  } else if (kind == "proportional") {
+    applyProportional(rope, parameters, share);
   } else if (kind == "yarn") {
     applyYarn(rope, parameters, originalPositions(), base, periods);
   } else if (kind != "default") {
-    parameters.refuse(kindKey,
-                      "the supported kinds of RoPE are default, linear, llama3, longrope and yarn");
+    parameters.refuse(
+        kindKey,
+        "the supported kinds of RoPE are default, linear, llama3, longrope, proportional and yarn");
   } else if (!parameters.isSet(kindKey) && parameters.positive("factor").value_or(1) != 1) {
     parameters.refuse("rope_type", "a factor needs it: linear, llama3, longrope or yarn");
   }
@@ -158,14 +173,24 @@ static Rope computeRope(const Settings &config, const Settings &parameters, doub
   return rope;
 }
 
+static llvm::StringRef parametersKey(const Settings &config) {
+  return config.isSet("rope_scaling") ? "rope_scaling" : "rope_parameters";
+}
+
+Settings ropeParameters(const Settings &config, const RopeRules &rules) {
+  Settings stated = config.section(parametersKey(config));
+  return config.holdsSection(parametersKey(config)) || rules.usualParameters.keys().empty()
+             ? stated
+             : rules.usualParameters;
+}
+
 Rope readRope(const Settings &config, int64_t headSize, int64_t maxPositions, RopeRules rules) {
-  llvm::StringRef key = config.isSet("rope_scaling") ? "rope_scaling" : "rope_parameters";
-  Settings parameters = config.section(key);
+  Settings parameters = ropeParameters(config, rules);
   if (parameters.mentions("full_attention") || parameters.mentions("sliding_attention"))
-    config.refuse(key, "this family has no RoPE settings per layer type");
+    config.refuse(parametersKey(config), "this family has no RoPE settings per layer type");
 
   std::optional<double> stated = parameters.positive("rope_theta");
-  double base = stated ? *stated : config.positive("rope_theta").value_or(10000);
+  double base = stated ? *stated : config.positive("rope_theta").value_or(rules.usualBase);
   // Beside rope_scaling, transformers drops rope_parameters, and with it the base.
   if (auto dropped = config.section("rope_parameters").positive("rope_theta");
       dropped && *dropped != base)
@@ -176,14 +201,15 @@ Rope readRope(const Settings &config, int64_t headSize, int64_t maxPositions, Ro
   return computeRope(config, parameters, base, headSize, maxPositions, rules);
 }
 
-std::pair<Rope, Rope> readRopeByLayerType(const Settings &config, int64_t headSize,
-                                          int64_t maxPositions, double fullBase,
-                                          double windowBase) {
+std::pair<Rope, Rope> readRopeByLayerType(const Settings &config, int64_t maxPositions,
+                                          const RopeOfLayerType &ofFull,
+                                          const RopeOfLayerType &ofWindow) {
   Settings byType = config.section("rope_parameters");
   for (const std::string &key : byType.keys())
     if (key != "full_attention" && key != "sliding_attention")
       byType.refuse(key, "this family takes it under full_attention or sliding_attention");
-  Settings full = byType.section("full_attention");
+  Settings full = config.holdsSection("rope_parameters") ? byType.section("full_attention")
+                                                         : ofFull.rules.usualParameters;
   if (config.isSet("rope_scaling")) {
     if (byType.isSet("full_attention"))
       config.refuse("rope_scaling", "rope_parameters is set too; move the scaling into "
@@ -193,11 +219,12 @@ std::pair<Rope, Rope> readRopeByLayerType(const Settings &config, int64_t headSi
     if (full.isSet("type") && !full.isSet("rope_type"))
       full.refuse("type", "transformers ignores it in this family; call it rope_type");
   }
-  auto read = [&](const Settings &parameters, double base) {
-    return computeRope(config, parameters, parameters.positive("rope_theta").value_or(base),
-                       headSize, maxPositions, {});
+  auto read = [&](const Settings &parameters, const RopeOfLayerType &type) {
+    return computeRope(config, parameters,
+                       parameters.positive("rope_theta").value_or(type.rules.usualBase),
+                       type.headSize, maxPositions, type.rules);
   };
-  std::pair ropes(read(full, fullBase), read(byType.section("sliding_attention"), windowBase));
+  std::pair ropes(read(full, ofFull), read(byType.section("sliding_attention"), ofWindow));
   if (!ropes.second.limitReason.empty())
     byType.refuse("sliding_attention", "longrope is not supported there");
   return ropes;

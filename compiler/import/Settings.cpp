@@ -60,6 +60,8 @@ llvm::Expected<json::Object> parseJsonObject(llvm::StringRef text, llvm::StringR
 
 Settings::Settings() : file(std::make_shared<File>()), object(&file->root) {}
 
+Settings::Settings(json::Object values) : Settings() { file->root = std::move(values); }
+
 llvm::Expected<Settings> Settings::read(llvm::StringRef path) {
   auto text = readTextFile(path);
   if (!text)

@@ -99,6 +99,12 @@ std::optional<StoredTensor> StoredTensor::select(size_t axis, int64_t first, int
   return view;
 }
 
+StoredTensor RowSelection::takeFrom(const StoredTensor &tensor) const {
+  int64_t columns = tensor.elementCount() / (groups * period);
+  StoredTensor inGroups = tensor.reshape({groups, period, columns}).value();
+  return inGroups.select(1, first, count).value().reshape({selected(), columns}).value();
+}
+
 StoredTensor holdInMemory(const std::string &name, int64_t count, std::string bytes) {
   StoredTensor tensor;
   tensor.name = name;

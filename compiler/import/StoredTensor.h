@@ -62,7 +62,17 @@ struct RowSelection {
   int64_t period = 0;
   int64_t first = 0;
   int64_t count = 0;
+
+  static RowSelection all(int64_t rows) { return {.period = rows, .count = rows}; }
+  int64_t selected() const { return groups * count; }
+  /// Of a tensor whose elements make `groups * period` rows. The result is a matrix.
+  StoredTensor takeFrom(const StoredTensor &tensor) const;
 };
+
+/// What a checkpoint calls one matrix of a stack, once the importer has defined it.
+inline std::string nameInStack(llvm::StringRef stack, int64_t expert) {
+  return stack.str() + "#" + std::to_string(expert);
+}
 
 /// An integer q stands for (q - zero point) * scale. Of two in a byte, the first is the low half.
 struct Quantization {
@@ -87,6 +97,8 @@ struct Quantization {
   bool isSymmetric = false;
   /// The elements are e4m3, and stand for their value times the scale.
   bool isFloat = false;
+  /// The elements are e2m1, and the scales e8m0.
+  bool isMxfp4 = false;
   /// The rows that share a scale and a zero point.
   int64_t rowsPerScale = 1;
   /// Each of the integers has a byte to itself, whatever its bits.
@@ -111,8 +123,11 @@ struct Quantization {
   bool keepsZeroPoints() const { return zeroPoints && !isSymmetric; }
   /// The format that keeps these numbers, in a model of this type.
   format::WeightFormat formatFor(format::ElementType type) const {
-    return {type, isFloat ? format::QuantType::Fp8 : format::integerType(bits), groupSize,
-            keepsZeroPoints()};
+    return {type,
+            isMxfp4   ? format::QuantType::Mxfp4
+            : isFloat ? format::QuantType::Fp8
+                      : format::integerType(bits),
+            groupSize, keepsZeroPoints()};
   }
 };
 

@@ -24,6 +24,8 @@ public:
   Tensor filledWith(float number) const {
     return make<llm::SplatOp>(shape(), builder->getF32FloatAttr(number));
   }
+  Tensor atLeast(float number) const { return apply<mlir::arith::MaximumFOp>(filledWith(number)); }
+  Tensor atMost(float number) const { return apply<mlir::arith::MinimumFOp>(filledWith(number)); }
 
   template <typename Op>
   Tensor apply() const {
@@ -65,7 +67,16 @@ public:
                              window ? builder->getI64IntegerAttr(window) : mlir::IntegerAttr());
   }
   Tensor gather(mlir::Value ids) const {
-    return make<llm::GatherOp>({tokens, lastSize()}, ir, ids);
+    return Tensor(*builder, ids).make<llm::GatherOp>({tokens, lastSize()}, ir, ids);
+  }
+  Tensor delay(int64_t distance) const { return make<llm::DelayOp>(shape(), ir, distance); }
+
+  Tensor groupedMatmul(Tensor stack, llm::RouteOp route) const {
+    return make<llm::GroupedMatmulOp>({tokens, stack.shape()[1]}, ir, stack.ir, route.getGroups());
+  }
+  Tensor combine(llm::RouteOp route) const {
+    return Tensor(*builder, route.getShares())
+        .make<llm::CombineOp>(shape(), ir, route.getShares(), route.getPlaces());
   }
 
   // These work along the last axis.
@@ -81,9 +92,12 @@ public:
   }
 
 private:
+  /// The result has a row for each route if this tensor has.
   template <typename Op, typename... Arguments>
   Tensor make(const Shape &to, Arguments... arguments) const {
-    mlir::Type type = mlir::RankedTensorType::get(to, builder->getF32Type());
+    mlir::Type type = mlir::RankedTensorType::get(
+        to, builder->getF32Type(),
+        llm::holdsRoutes(ir) ? llm::typeOf(ir).getEncoding() : mlir::Attribute());
     return {*builder, builder->create<Op>(type, arguments...)};
   }
 

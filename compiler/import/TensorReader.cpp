@@ -87,6 +87,8 @@ llvm::Error TensorReader::read(const StoredTensor &tensor, int64_t first,
                                llvm::MutableArrayRef<char> bytes) {
   StoredTensor::Runs layout = tensor.layout();
   StoredTensor::Run inner = layout.back();
+  // Elements this near, such as one tap of a convolution, are read with all that lies between.
+  constexpr int64_t nearStride = 16;
   while (!bytes.empty()) {
     int64_t width = widthOf(tensor);
     size_t length = 0;
@@ -94,6 +96,13 @@ llvm::Error TensorReader::read(const StoredTensor &tensor, int64_t first,
       length = std::min<size_t>(bytes.size(), (inner.size - first % inner.size) * width);
       DIECAST_CHECK(tensor.file->read(tensor.offset + distanceOf(layout, first) * width,
                                       bytes.take_front(length)));
+    } else if (inner.stride <= nearStride) {
+      int64_t count = std::min<int64_t>(std::ssize(bytes) / width, inner.size - first % inner.size);
+      std::vector<char> span(((count - 1) * inner.stride + 1) * width);
+      DIECAST_CHECK(tensor.file->read(tensor.offset + distanceOf(layout, first) * width, span));
+      for (int64_t index = 0; index < count; ++index)
+        copyElement(&bytes[index * width], &span[index * inner.stride * width], width);
+      length = count * width;
     } else {
       DIECAST_CHECK(fetchBand(tensor, first));
       llvm::ArrayRef<char> ready = llvm::ArrayRef(bands.front().bytes)

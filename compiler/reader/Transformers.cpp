@@ -42,12 +42,17 @@ public:
     return model;
   }
 
-  /// Layers are alike, so a few serve for timing once no processor's cache can hold them.
+  /// A few layers serve for timing, once they are of each kind and no processor's cache holds them.
   llvm::Expected<mlir::OwningOpRef<mlir::ModuleOp>> cutDown(const ImportedModel &model) override {
     constexpr int64_t enoughWeights = int64_t{1} << 29;
     DecoderConfig cut = config;
-    int64_t mlpWeights = 3 * cut.hiddenSize * cut.intermediateSize;
-    cut.layerCount = std::min(cut.layerCount, llvm::divideCeilSigned(enoughWeights, mlpWeights));
+    int64_t width = cut.experts ? cut.experts->count * cut.experts->width : cut.intermediateSize;
+    int64_t layers = llvm::divideCeilSigned(enoughWeights, 3 * cut.hiddenSize * width);
+    std::set<std::pair<bool, int64_t>> kinds;
+    for (int64_t layer = 0; layer < config.layerCount; ++layer)
+      if (kinds.emplace(config.isRecurrent(layer), config.headsOf(layer).headSize).second)
+        layers = std::max(layers, layer + 1);
+    cut.layerCount = std::min(cut.layerCount, layers);
     ImportedModel smaller;
     DIECAST_CHECK(importDecoder(*model.module.get().getContext(), cut, nullptr, model.matrices.type)
                       .moveInto(smaller));

@@ -38,6 +38,12 @@ std::string describeScalarOp(Operation *op) {
            code(weight.getName());
   if (isa<arith::AddFOp>(op) && llvm::any_of(op->getOperands(), isActivation))
     return "residual";
+  if (auto route = element ? element.getTensor().getDefiningOp<llm::RouteOp>() : nullptr)
+    return element.getTensor() == route.getTokens()   ? "dispatch"
+           : element.getTensor() == route.getPlaces() ? "combine"
+                                                      : "";
+  if (isa<llm::DelayedElementOp>(op))
+    return "convolution";
   if (isa<math::RsqrtOp>(op))
     return "norm";
   if (isa<math::SinOp>(op))
@@ -117,7 +123,15 @@ void describeLaunches(Operation *op, std::vector<Steps> &launches) {
     describeRegion(attention.getScore(), steps);
     std::optional<uint64_t> window = attention.getWindow();
     steps.push_back(window ? compose("softmax in a window of {0}", *window) : "softmax");
+    describeRegion(attention.getSink(), steps);
     steps.emplace_back("values");
+    launches.push_back({llvm::join(steps, " → ")});
+  } else if (auto route = dyn_cast<llm::RouteOp>(op)) {
+    launches.push_back(
+        {compose("top {0} of {1} experts → sort", route.getChoiceCount(), route.getExpertCount())});
+  } else if (auto rule = dyn_cast<llm::DeltaRuleOp>(op)) {
+    describeRegion(rule.getKey(), steps);
+    steps.emplace_back("<b>delta rule</b>");
     launches.push_back({llvm::join(steps, " → ")});
   } else if (isa<llm::CommitOp>(op)) {
     launches.push_back({"top-k, top-p and min-p → next token"});

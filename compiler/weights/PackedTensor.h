@@ -28,6 +28,10 @@ struct PackedTensor {
   /// lie 16 rows apart.
   format::WeightLayout layout = format::WeightLayout::Rows;
 
+  /// If not 0, the sources are stacks of this many matrices, and each takes an equal share of
+  /// `rows`.
+  int64_t experts = 0;
+
   bool hasPanels() const { return layout != format::WeightLayout::Rows; }
   int64_t rowBytes() const {
     return hasPanels() ? columns : columns * static_cast<int64_t>(format::byteWidth(format.type));

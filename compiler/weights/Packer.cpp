@@ -29,6 +29,8 @@ std::string describePanels(const PackedTensor &tensor) {
                                  {"sources", tensor.sources},
                                  {"shape", {tensor.sourceRows, tensor.sourceColumns}},
                                  {"pair_distance", tensor.pairDistance}};
+  if (tensor.experts != 0)
+    description["experts"] = tensor.experts;
   if (format.hasZeroPoints)
     description["zero_points"] = true;
   return llvm::formatv("{0}", llvm::json::Value(std::move(description)));
@@ -78,10 +80,29 @@ struct Chunk {
   uint64_t offset;
 };
 
-std::vector<Chunk> cutIntoChunks(llvm::ArrayRef<PackedTensor> tensors, const FileLayout &layout,
+/// A tensor that is no stack, and its offset from the end of the header.
+using PlacedTensor = std::pair<PackedTensor, uint64_t>;
+
+std::vector<PlacedTensor> unstack(llvm::ArrayRef<PackedTensor> tensors, const FileLayout &layout) {
+  std::vector<PlacedTensor> matrices;
+  for (auto [tensor, offset] : llvm::zip_equal(tensors, layout.offsets)) {
+    if (tensor.experts == 0)
+      matrices.emplace_back(tensor, offset);
+    for (int64_t expert = 0; expert < tensor.experts; ++expert) {
+      auto &[matrix, start] = matrices.emplace_back(tensor, offset);
+      matrix.rows /= std::exchange(matrix.experts, 0);
+      start += expert * matrix.rows * matrix.rowBytes();
+      for (std::string &source : matrix.sources)
+        source = nameInStack(source, expert);
+    }
+  }
+  return matrices;
+}
+
+std::vector<Chunk> cutIntoChunks(llvm::ArrayRef<PlacedTensor> tensors, const FileLayout &layout,
                                  const Checkpoint &checkpoint) {
   std::vector<Chunk> chunks;
-  for (auto [tensor, offset] : llvm::zip_equal(tensors, layout.offsets)) {
+  for (const auto &[tensor, offset] : tensors) {
     // Threads with small shares of a transposed matrix would each turn all of it.
     const StoredTensor *source = checkpoint.find(tensor.sources.front());
     bool isTransposed = source && source->layout().back().stride != 1;
@@ -183,7 +204,8 @@ llvm::Error packWeights(llvm::ArrayRef<PackedTensor> tensors, const Checkpoint &
   std::vector<std::string> checksums(tensors.size(), std::string(format::checksumDigits, '0'));
   FileLayout layout = layOutWith(checksums);
   DIECAST_CHECK(output.resize(layout.header.size() + layout.dataBytes));
-  DIECAST_CHECK(writeChunks(cutIntoChunks(tensors, layout, checkpoint), checkpoint, output));
+  std::vector<PlacedTensor> matrices = unstack(tensors, layout);
+  DIECAST_CHECK(writeChunks(cutIntoChunks(matrices, layout, checkpoint), checkpoint, output));
   DIECAST_CHECK(checksumTensors(tensors, layout, output).moveInto(checksums));
   return output.write(0, layOutWith(checksums).header);
 }
@@ -208,6 +230,10 @@ static std::string spellRecipe(const PackedTensor &tensor) {
                           format.hasZeroPoints ? " zero points" : "");
   if (isRecords)
     text += format.isFp8() ? " e4m3 records" : " records";
+  if (format.isE2M1())
+    text += " e2m1";
+  if (tensor.experts != 0)
+    text += " experts " + std::to_string(tensor.experts);
   return text;
 }
 

@@ -7,6 +7,8 @@
 
 #include "llvm/Support/Endian.h"
 
+#include <cmath>
+
 namespace diecast {
 
 static llvm::Error refuseMatrix(const StoredTensor &tensor, llvm::StringRef fault) {
@@ -71,9 +73,14 @@ llvm::Error QuantizedReader::readScales(int64_t row, QuantizedRow &to) {
   DIECAST_CHECK(readLine(scales, given.scales, row / given.rowsPerScale, lines));
   std::vector<float> wide(given.scales.elementCount() / lines);
   char *numbers = reinterpret_cast<char *>(wide.data());
-  // Widening cannot overflow.
-  std::ignore = convertElements(bytes.data(), given.scales.type.value_or(format::ElementType::F32),
-                                numbers, format::ElementType::F32, wide.size());
+  // An e8m0 is the exponent of an f32, except that its largest is a NaN. Widening cannot overflow.
+  if (given.isMxfp4)
+    llvm::transform(bytes, wide.begin(),
+                    [](uint8_t scale) { return std::ldexp(1.0F, scale - 127); });
+  else
+    std::ignore =
+        convertElements(bytes.data(), given.scales.type.value_or(format::ElementType::F32), numbers,
+                        format::ElementType::F32, wide.size());
   if (given.isFloat)
     for (float &scale : wide)
       scale *= static_cast<float>(format::e4m3ScaleDivisor);

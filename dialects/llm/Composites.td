@@ -63,7 +63,7 @@ def LLM_AppendE4M3Op : LLM_Op<"append_e4m3", [Pure, LLM_KernelOpInterface,
   }];
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
-    mlir::Region *getInputRegion() { return &getKey(); }
+    unsigned getInputRegionCount() { return 1; }
     mlir::Attribute getDestinationOf(unsigned) {
       return CacheAttr::get(getContext(), getCacheAttr().getInt());
     }
@@ -77,7 +77,8 @@ def LLM_AttentionOp : LLM_Op<"attention", [Pure, LLM_KernelOpInterface,
   let summary = "Causal attention of [tokens, heads, size] queries over two caches";
   let description = [{
     `query` gives the query element at (token, head, index), so per-head work can move into it.
-    `score` takes a dot product to the value that enters the softmax.
+    `score` takes a dot product to the value that enters the softmax. `sink`, if there is one, takes
+    a head to one more score of that softmax, which has no value (an attention sink).
 
     With a `window`, a kernel neither reads nor looks up a page that lies wholly before the window
     of the step's first token, so the runtime may have given that page away.
@@ -98,14 +99,14 @@ def LLM_AttentionOp : LLM_Op<"attention", [Pure, LLM_KernelOpInterface,
   let arguments = (ins 3DTensorOf<[F32, BF16, F16, F8E4M3FN]>:$keys,
                        3DTensorOf<[F32, BF16, F16, F8E4M3FN]>:$values, LLM_Window:$window);
   let results = (outs 3DTensorOf<[F32, BF16, F16]>:$result);
-  let regions = (region SizedRegion<1>:$query, SizedRegion<1>:$score);
+  let regions = (region SizedRegion<1>:$query, SizedRegion<1>:$score, MaxSizedRegion<1>:$sink);
   let assemblyFormat = [{
     $keys `,` $values (`window` $window^)? attr-dict `:` type($keys) `->` type($result)
-    `query` $query `score` $score
+    `query` $query `score` $score (`sink` $sink^)?
   }];
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
-    mlir::Region *getInputRegion() { return &getQuery(); }
+    unsigned getInputRegionCount() { return 1; }
     int64_t getKvHeadCount();
     /// The query heads that share a KV head.
     int64_t getGroupSize();

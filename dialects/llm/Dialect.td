@@ -1,4 +1,4 @@
-// The llm dialect: its attributes, and what its three groups of ops share.
+// The llm dialect: its attributes, and what its groups of ops share.
 
 #ifndef DIECAST_LLM_DIALECT
 #define DIECAST_LLM_DIALECT
@@ -74,6 +74,12 @@ def LLM_OutputsAttr : LLM_Attr<"Outputs", "outputs"> {
   let description = [{ The size of its first axis is the most that there can be. }];
 }
 
+def LLM_RoutedAttr : LLM_Attr<"Routed", "routed"> {
+  let summary = "Encoding of a tensor with a row for each of the `choices` routes of each token";
+  let parameters = (ins "int64_t":$choices);
+  let assemblyFormat = "`<` $choices `>`";
+}
+
 def LLM_CacheAttr : LLM_Attr<"Cache", "cache"> {
   let summary = "Destination: the result is appended to a cache, and stands for all of that cache";
   let parameters = (ins "int64_t":$index);
@@ -124,7 +130,8 @@ def LLM_QuantizedAttr : LLM_Attr<"Quantized", "quantized"> {
 }
 
 def LLM_WeightRole : I32EnumAttr<"WeightRole", "what a matrix is in its model",
-    [I32EnumAttrCase<"Embedding", 0, "embedding">, I32EnumAttrCase<"Head", 1, "head">]> {
+    [I32EnumAttrCase<"Embedding", 0, "embedding">, I32EnumAttrCase<"Head", 1, "head">,
+     I32EnumAttrCase<"Router", 2, "router">]> {
   let cppNamespace = "::diecast::llm";
 }
 

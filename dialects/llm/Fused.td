@@ -27,7 +27,7 @@ def LLM_MapOp : LLM_Op<"map", [Pure, LLM_KernelOpInterface]> {
   let assemblyFormat = "attr-dict `:` type($result) (`into` $destination^)? $body";
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
-    mlir::Region *getInputRegion() { return &getBody(); }
+    unsigned getInputRegionCount() { return 1; }
     mlir::Attribute getDestinationOf(unsigned) { return getDestinationAttr(); }
   }];
 }
@@ -49,20 +49,28 @@ def LLM_FusedMatmulOp : LLM_Op<"fused_matmul", [Pure, NoTerminator, LLM_KernelOp
             llm.yield %product
           }
         }
+
+    With the `groups` of an `llm.route`, the weights are stacks, and a route stands for each token.
   }];
+  let arguments = (ins Optional<2DTensorOf<[I32]>>:$groups);
   let results = (outs Variadic<LLM_Stored>:$results);
   let regions = (region SizedRegion<1>:$input, SizedRegion<1>:$parts);
-  let assemblyFormat = "attr-dict `:` type($results) `input` $input `parts` $parts";
+  let assemblyFormat = [{
+    (`groups` `(` $groups^ `:` type($groups) `)`)? attr-dict `:` type($results)
+    `input` $input `parts` $parts
+  }];
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     llvm::SmallVector<PartOp, 3> getPartOps();
     /// The size of the contracted axis.
     int64_t getDepth();
+    /// The matrices in each weight: 1, unless it has groups.
+    int64_t getExpertCount();
     /// That of all its weights.
     format::WeightFormat getWeightFormat();
     /// Whether it multiplies by the weight that has the role `head`.
     bool isHead();
-    mlir::Region *getInputRegion() { return &getInput(); }
+    unsigned getInputRegionCount() { return 1; }
     mlir::Attribute getDestinationOf(unsigned result);
   }];
 }
@@ -74,7 +82,7 @@ def LLM_PartOp : LLM_Op<"part", [HasParent<"FusedMatmulOp">, RecursivelySpeculat
     weights make a gate. With `pair`, it takes the sums of one weight at `feature` and at
     `feature + pair`, and yields both elements; that is how RoPE fuses.
   }];
-  let arguments = (ins Variadic<2DTensorOf<[F32, BF16, F16]>>:$weights,
+  let arguments = (ins Variadic<TensorRankOf<[F32, BF16, F16], [2, 3]>>:$weights,
                        OptionalAttr<I64Attr>:$pair,
                        OptionalAttr<LLM_Destination>:$destination);
   let regions = (region SizedRegion<1>:$epilogue);
@@ -84,7 +92,8 @@ def LLM_PartOp : LLM_Op<"part", [HasParent<"FusedMatmulOp">, RecursivelySpeculat
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     mlir::RankedTensorType getWeightType();
-    int64_t getFeatureCount() { return getWeightType().getDimSize(0); }
+    int64_t getFeatureCount() { return getWeightType().getShape().drop_back().back(); }
+    int64_t getDepth() { return getWeightType().getShape().back(); }
     /// Whether the epilogue takes two sums.
     bool hasPartners() { return getPair() || getWeights().size() == 2; }
     /// The result of the enclosing op that this part makes.

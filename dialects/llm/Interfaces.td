@@ -13,13 +13,18 @@ def LLM_KernelOpInterface : OpInterface<"KernelOpInterface"> {
   }];
   let methods = [
     InterfaceMethod<
-      "The region that gives its input row by row. Folds may stand there, and maps fuse into it.",
-      "::mlir::Region *", "getInputRegion", (ins), "", "return nullptr;">,
+      "How many of its regions, from the first on, give an input row by row.",
+      "unsigned", "getInputRegionCount", (ins), "", "return 0;">,
     InterfaceMethod<
       "Where the result of this number goes; null for plain memory.",
       "::mlir::Attribute", "getDestinationOf", (ins "unsigned":$result), "", "return {};">,
   ];
   let extraClassDeclaration = [{
+    /// Folds may stand in these, and maps fuse into them.
+    mlir::MutableArrayRef<mlir::Region> getInputRegions() {
+      return getOperation()->getRegions().take_front(getInputRegionCount());
+    }
+
     /// Null before scheduling, and for a kernel that has only one form.
     mlir::Attribute getSchedule() { return getOperation()->getDiscardableAttr("schedule"); }
     void setSchedule(mlir::Attribute schedule) {

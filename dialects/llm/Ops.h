@@ -29,6 +29,9 @@ constexpr llvm::StringLiteral e4m3CachesKey = "llm.e4m3_caches";
 constexpr llvm::StringLiteral cacheScalesKey = "llm.cache_scales";
 /// The attribute of a drafter that holds, as f32, the id of the token behind each of its logits.
 constexpr llvm::StringLiteral tokenIdsKey = "llm.token_ids";
+/// The window of what a recurrent layer keeps. It covers the longest `llm.delay`.
+constexpr int64_t recurrentWindow = 16;
+
 /// The names of the model's function, and of its drafter's.
 constexpr llvm::StringLiteral modelName = "forward";
 constexpr llvm::StringLiteral drafterName = "draft";
@@ -41,6 +44,16 @@ inline llvm::ArrayRef<int64_t> shapeOf(mlir::Value tensor) { return typeOf(tenso
 
 inline bool holdsOutputs(mlir::Value tensor) {
   return mlir::isa_and_present<OutputsAttr>(typeOf(tensor).getEncoding());
+}
+
+inline bool holdsRoutes(mlir::Value tensor) {
+  return mlir::isa_and_present<RoutedAttr>(typeOf(tensor).getEncoding());
+}
+
+/// The rows that a tensor has for each token.
+inline int64_t routesPerToken(mlir::Value tensor) {
+  return holdsRoutes(tensor) ? mlir::cast<RoutedAttr>(typeOf(tensor).getEncoding()).getChoices()
+                             : 1;
 }
 
 /// The elements of one token: the product of all sizes but the first.

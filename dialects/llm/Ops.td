@@ -3,3 +3,5 @@
 include "dialects/llm/Primitives.td"
 include "dialects/llm/Composites.td"
 include "dialects/llm/Fused.td"
+include "dialects/llm/Experts.td"
+include "dialects/llm/Recurrence.td"

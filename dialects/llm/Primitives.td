@@ -6,7 +6,8 @@ def LLM_WeightOp : LLM_Op<"weight", [Pure]> {
   let summary = "A tensor of the checkpoint, by name";
   let description = [{
     The element type is the one to store it in, not the checkpoint's own. The importer gives a
-    matrix outside the layers its role. A table that is tied to the head has the role `head`.
+    matrix outside the layers its role. A table that is tied to the head has the role `head`. A
+    weight of three axes is a stack of matrices, one for each expert.
 
         %table = llm.weight "embed_tokens.weight" as embedding : tensor<32000x4096xbf16>
         %gain = llm.weight "norm.weight" : tensor<4096xf32>

@@ -43,15 +43,32 @@ LogicalResult AttentionOp::verifyRegions() {
   if (query[1] <= 0 || cache[1] <= 0 || query[1] % cache[1] != 0)
     return emitOpError() << query[1] << " query heads do not divide into " << cache[1]
                          << " KV groups";
-  if (query[2] % 8 != 0 || query[2] > 256)
-    return emitOpError() << "a head size of " << query[2] << " is no multiple of 8 up to 256";
+  if (query[2] % 8 != 0 || (query[2] > 256 && query[2] != 512))
+    return emitOpError() << "a head size of " << query[2]
+                         << " is no multiple of 8 up to 256, nor 512";
   if (query[2] != cache[2])
     return emitOpError() << "has queries of size " << query[2] << " and keys of size " << cache[2];
   auto append = getKeys().getDefiningOp<AppendE4M3Op>();
   if (hasE4M3Cache() && (!append || !llvm::equal(append.getResults(), getOperands())))
     return emitOpError("takes e4m3 only as the keys and the values of one llm.append_e4m3");
   return success(succeeded(verifyScalarRegion(getQuery(), "query", 3, 0)) &&
-                 succeeded(verifyScalarRegion(getScore(), "score", 0, 1)));
+                 succeeded(verifyScalarRegion(getScore(), "score", 0, 1)) &&
+                 (getSink().empty() || succeeded(verifyScalarRegion(getSink(), "sink", 1, 0))));
+}
+
+LogicalResult DeltaRuleOp::verifyRegions() {
+  if (!getType().isDynamicDim(0) || getType().getNumDynamicDims() != 1 ||
+      shapeOf(getDecays()) != getType().getShape().drop_back())
+    return emitOpError("needs a decay and a strength for each head of [tokens, heads, size]");
+  if (getHeadCount() % getKeyHeadsAttr().getInt() != 0)
+    return emitOpError() << getHeadCount() << " heads do not divide into " << getKeyHeads()
+                         << " groups";
+  for (int64_t size : {getKeyWidth(), getValueWidth()})
+    if (size % 8 != 0 || size > 128)
+      return emitOpError() << "a size of " << size << " is no multiple of 8 up to 128";
+  return success(succeeded(verifyScalarRegion(getQuery(), "query", 3, 0)) &&
+                 succeeded(verifyScalarRegion(getKey(), "key", 3, 0)) &&
+                 succeeded(verifyScalarRegion(getValue(), "value", 3, 0)));
 }
 
 LogicalResult MapOp::verifyRegions() {
@@ -62,7 +79,9 @@ SmallVector<PartOp, 3> FusedMatmulOp::getPartOps() {
   return llvm::to_vector<3>(getParts().getOps<PartOp>());
 }
 
-int64_t FusedMatmulOp::getDepth() { return getPartOps().front().getWeightType().getDimSize(1); }
+int64_t FusedMatmulOp::getDepth() { return getPartOps().front().getDepth(); }
+
+int64_t FusedMatmulOp::getExpertCount() { return getGroups() ? shapeOf(getGroups())[0] : 1; }
 
 format::WeightFormat FusedMatmulOp::getWeightFormat() {
   return weightFormatOf(getPartOps().front().getWeightType());
@@ -86,7 +105,12 @@ LogicalResult FusedMatmulOp::verifyRegions() {
     return emitOpError("must hold one part for each result, and nothing else");
   for (auto [part, result] : llvm::zip(parts, getResults())) {
     RankedTensorType weight = part.getWeightType();
-    if (weight.getDimSize(1) != getDepth() || weightFormatOf(weight) != getWeightFormat())
+    auto route = getGroups() ? getGroups().getDefiningOp<RouteOp>() : RouteOp();
+    if (weight.getRank() != (getGroups() ? 3 : 2) || holdsRoutes(result) != (route != nullptr) ||
+        (route && (weight.getDimSize(0) != route.getExpertCount() ||
+                   routesPerToken(result) != route.getChoiceCount())))
+      return emitOpError("takes stacks and gives routes just if it has the groups of their route");
+    if (part.getDepth() != getDepth() || weightFormatOf(weight) != getWeightFormat())
       return emitOpError("has parts whose weights differ in depth or type");
     if (shapeOf(result).size() < 2 || featureCount(result) != part.getFeatureCount())
       return emitOpError() << "cannot fill " << result.getType() << " with "
@@ -155,7 +179,7 @@ LogicalResult ElementOp::verify() {
 LogicalResult FoldOp::verifyRegions() {
   Region *holder = (*this)->getParentRegion();
   auto kernel = dyn_cast<KernelOpInterface>(holder->getParentOp());
-  if (!kernel || holder != kernel.getInputRegion())
+  if (!kernel || holder->getRegionNumber() >= kernel.getInputRegionCount())
     return emitOpError("must stand directly in a map, a matmul's input or a query");
   if (getExtentAttr().getInt() < 1)
     return emitOpError("needs at least one index to combine");

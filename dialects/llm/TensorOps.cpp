@@ -47,12 +47,17 @@ OpFoldResult foldChain(Op op) {
 
 LogicalResult WeightOp::verify() {
   ArrayRef<int64_t> shape = getType().getShape();
-  if (shape.empty() || shape.size() > 2 || llvm::is_contained(shape, 0))
-    return emitOpError("must be a vector or a matrix with at least one element");
+  if (shape.empty() || shape.size() > 3 || llvm::is_contained(shape, 0))
+    return emitOpError("must be a vector, a matrix or a stack with at least one element");
+  auto takesStack = [](Operation *user) { return isa<GroupedMatmulOp, PartOp>(user); };
+  if (shape.size() == 3 && !llvm::all_of(getResult().getUsers(), takesStack))
+    return emitOpError("is a stack, which only a grouped matmul takes");
   return success();
 }
 
 LogicalResult GatherOp::verify() {
+  if (holdsRoutes(getTable()) || getType().getEncoding() != typeOf(getIds()).getEncoding())
+    return emitOpError("gives a row for each id, from a table that is not of routes");
   return expectResultShape(*this, {shapeOf(getIds())[0], shapeOf(getTable())[1]});
 }
 
@@ -69,6 +74,59 @@ LogicalResult MatmulOp::verify() {
       lhs.back() != rhs.back())
     return emitOpError("needs operands of the shapes [..., M, K] and [..., N, K]");
   return expectResultShape(*this, withLastSize(getLhs(), rhs[rhs.size() - 2]));
+}
+
+LogicalResult RouteOp::inferReturnTypes(MLIRContext *context, std::optional<Location> loc,
+                                        ValueRange operands, DictionaryAttr attributes,
+                                        OpaqueProperties properties, RegionRange,
+                                        SmallVectorImpl<Type> &types) {
+  Adaptor op(operands, attributes, properties);
+  auto scores = dyn_cast<RankedTensorType>(op.getScores().getType());
+  if (!scores || scores.getRank() != 2 || !op.getChoicesAttr() || op.getChoicesAttr().getInt() < 1)
+    return emitOptionalError(loc, "a route needs scores of [tokens, experts], and a choice");
+  constexpr int64_t tokens = ShapedType::kDynamic;
+  int64_t choices = op.getChoicesAttr().getInt();
+  Type index = IntegerType::get(context, 32);
+  Type ofRoutes = RankedTensorType::get({tokens}, index, RoutedAttr::get(context, choices));
+  types.assign({RankedTensorType::get({tokens, choices}, Float32Type::get(context)),
+                RankedTensorType::get({tokens, choices}, index), ofRoutes, ofRoutes,
+                RankedTensorType::get({scores.getDimSize(1), GroupFields}, index)});
+  return success();
+}
+
+LogicalResult RouteOp::verify() {
+  if (!typeOf(getScores()).isDynamicDim(0) || holdsRoutes(getScores()) ||
+      getExpertCount() < getChoiceCount() || getExpertCount() > 1024)
+    return emitOpError() << "needs scores of " << getChoices() << " to 1024 experts for each token";
+  return success();
+}
+
+LogicalResult GroupedMatmulOp::verify() {
+  auto route = getGroups().getDefiningOp<RouteOp>();
+  Attribute routed = route ? typeOf(route.getTokens()).getEncoding() : Attribute();
+  if (!route || getGroups() != route.getGroups() || typeOf(getLhs()).getEncoding() != routed ||
+      getType().getEncoding() != routed)
+    return emitOpError("needs the groups of a route, and a row for each of its routes");
+  ArrayRef<int64_t> stack = shapeOf(getRhs());
+  if (stack[0] != route.getExpertCount() || stack[2] != shapeOf(getLhs())[1])
+    return emitOpError("needs operands of the shapes [routes, K] and [experts, N, K]");
+  return expectResultShape(*this, {ShapedType::kDynamic, stack[1]});
+}
+
+LogicalResult CombineOp::verify() {
+  auto route = getPlaces().getDefiningOp<RouteOp>();
+  if (!route || getPlaces() != route.getPlaces() || shapeOf(getShares()) != shapeOf(getPlaces()) ||
+      typeOf(getInput()).getEncoding() != typeOf(route.getTokens()).getEncoding() ||
+      holdsRoutes(getResult()))
+    return emitOpError("takes the rows, the shares and the places of one route to tokens");
+  return expectResultShape(*this, shapeOf(getInput()));
+}
+
+LogicalResult DelayOp::verify() {
+  if (!getCache().getDefiningOp<KVAppendOp>() &&
+      !isa_and_present<CacheAttr>(destinationOf(getCache())))
+    return emitOpError("looks back only into a cache");
+  return success();
 }
 
 LogicalResult ReduceOp::verify() {

@@ -88,6 +88,7 @@ def Plan_WeightOp : Plan_BufferOp<"weight"> {
   let description = [{
     The rows of two sources, or the rows `pair` apart in one, are interleaved eight at a time.
     In `panels` (x86) or `records` (the H100), each row of the buffer is one panel of the matrix.
+    If the sources are stacks of several `experts`, each of those is packed so, in turn.
 
         %w = plan.weight "gate+up:panels" rows 3 from ["gate", "up"] [96, 128]
             in records of <int4, group = 32> : memref<?x2304xbf16, #tile.constant>
@@ -96,7 +97,8 @@ def Plan_WeightOp : Plan_BufferOp<"weight"> {
                        ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>:$shape,
                        OptionalAttr<I64Attr>:$pair,
                        DefaultValuedAttr<Plan_Layout, "Layout::Rows">:$layout,
-                       OptionalAttr<LLM_QuantizedAttr>:$quantized);
+                       OptionalAttr<LLM_QuantizedAttr>:$quantized,
+                       OptionalAttr<I64Attr>:$experts);
   let assemblyFormat = [{
     $name `rows` $rows `from` $sources $shape (`pair` $pair^)? (`in` $layout^)?
     (`of` $quantized^)? attr-dict `:` type($result)

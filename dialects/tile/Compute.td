@@ -8,11 +8,13 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, Symbol]>
     `warps` hold the register tiles. Pipelining may add `producer_warps` after them. Each `cluster`
     blocks along the grid's first axis run together and share operands. So do the `splits` blocks
     along its second, which add up their sums.
+
+    A `crowded` kernel has no registers to spare, so it computes each address where it uses it.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$warps,
                        DefaultValuedAttr<I64Attr, "0">:$producer_warps,
                        DefaultValuedAttr<I64Attr, "1">:$cluster,
-                       DefaultValuedAttr<I64Attr, "1">:$splits);
+                       DefaultValuedAttr<I64Attr, "1">:$splits, UnitAttr:$crowded);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = "$sym_name `warps` $warps attr-dict-with-keyword $body";
   let hasRegionVerifier = 1;
@@ -74,6 +76,20 @@ def Tile_StoreOp : Tile_WriteOp<"store", AnyType> {
 
 def Tile_AtomicMaxOp : Tile_WriteOp<"atomic_max", I64> {
   let summary = "An unsigned maximum in global memory, whose result no order of blocks changes";
+}
+
+def Tile_IncrementOp : Tile_Op<"increment", [HasParent<"MapOp">]> {
+  let summary = "Adds 1 to a counter in global memory, and gives what that was";
+  let description = [{ It orders no other access, and runs only if its result is used. }];
+  let arguments = (ins Arg<Tile_Buffer, "", [MemRead, MemWrite]>:$counters, I32:$index,
+                       I1:$condition);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$counters `[` $index `]` `if` $condition attr-dict `:` type($counters)";
+}
+
+def Tile_SyncOp : Tile_Op<"sync", [Tile_OnChipEffects]> {
+  let summary = "The block's warps meet, and then see what the others have stored in global memory";
+  let assemblyFormat = "attr-dict";
 }
 
 def Tile_PrefetchOp : Tile_Op<"prefetch", [Tile_OnChipEffects]> {
@@ -265,6 +281,7 @@ def Tile_StreamOp : Tile_Op<"stream", [RecursiveMemoryEffects]> {
     takes the iteration, the operands and the carried tiles, and yields the next carried tiles.
 
     `staggered` asks that the body's second product run an iteration late, beside the next iteration's work.
+    In a `late` stream, an earlier kernel says what to fetch, so no fetch precedes the wait for that.
 
     This is the loop of a GEMM:
 
@@ -282,7 +299,7 @@ def Tile_StreamOp : Tile_Op<"stream", [RecursiveMemoryEffects]> {
         }
   }];
   let arguments = (ins I32:$iterations, ConfinedAttr<I64Attr, [IntPositive]>:$stages,
-                       Variadic<Tile_Registers>:$initial, UnitAttr:$staggered);
+                       Variadic<Tile_Registers>:$initial, UnitAttr:$staggered, UnitAttr:$late);
   let results = (outs Variadic<Tile_Registers>:$results);
   let regions = (region SizedRegion<1>:$fetch, SizedRegion<1>:$body);
   let assemblyFormat = [{

@@ -201,11 +201,12 @@ LogicalResult ReduceScatterOp::verify() {
 
 LogicalResult ShareOp::verify() {
   Geometry input(getInput().getType());
-  if (input.layout.getVector() != 8 || !fillsItsLayout(input) ||
+  if ((input.layout.getVector() != 8 && !isAccumulator(input)) || !fillsItsLayout(input) ||
       input.rows % input.layout.getRows() != 0 || input.rows > getType().getRows() ||
       input.columns != getType().getColumns() ||
       getInput().getType().getElementType() != getType().getElementType())
-    return emitOpError("needs whole rows of the result, in vectors of 8, that fill their layout");
+    return emitOpError("needs whole rows of the result, in vectors of 8 or an accumulator, that "
+                       "fill their layout");
   return success();
 }
 

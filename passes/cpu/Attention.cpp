@@ -14,6 +14,7 @@
 #include "runtime/format/DeviceState.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <numeric>
 
@@ -253,6 +254,12 @@ private:
   void storeHead(Value row) {
     SmallVector<Value> query = item.queryAt(row);
     Value sum = b.sumOfLanes(b.loadAt(floats, at(totals, row, heads.sumsOffset())));
+    if (!op.getSink().empty()) {
+      Value max = b.loadAt(b.getF32Type(), at(totals, row, heads.maximumOffset()));
+      Value sums =
+          b.inLanes({}, {}, [&](Value, ValueRange) { return addSink(b, op, query[1], max, sum); });
+      sum = b.create<vector::ExtractOp>(sums, 0);
+    }
     Value inverse = b.div(b.f32(1), sum);
     b.repeat(heads.vectors, [&](Value index) {
       Value first = b.mul(index, laneCount);

@@ -33,6 +33,10 @@ LogicalResult launchKernels(llm::KernelOpInterface kernel, Buffers &buffers, Ent
   auto schedule = dyn_cast_if_present<plan::TasksAttr>(kernel.getSchedule());
   if (auto commit = dyn_cast<llm::CommitOp>(op)) {
     launchCommit(commit, buffers, entry);
+  } else if (auto route = dyn_cast<llm::RouteOp>(op)) {
+    launchRoute(route, buffers, entry);
+  } else if (auto rule = dyn_cast<llm::DeltaRuleOp>(op)) {
+    launchDeltaRule(rule, buffers, entry);
   } else if (auto map = dyn_cast<llm::MapOp>(op); map && map.getType().getRank() >= 2) {
     launchRows(map, buffers, entry);
   } else if (auto matmul = dyn_cast<llm::FusedMatmulOp>(op); matmul && schedule) {

@@ -7,6 +7,8 @@
 namespace diecast {
 
 void launchRows(llm::MapOp op, Buffers &buffers, EntryWriter &entry);
+void launchRoute(llm::RouteOp op, Buffers &buffers, EntryWriter &entry);
+void launchDeltaRule(llm::DeltaRuleOp op, Buffers &buffers, EntryWriter &entry);
 void launchCommit(llm::CommitOp op, Buffers &buffers, EntryWriter &entry);
 void launchMatmul(llm::FusedMatmulOp op, plan::TasksAttr schedule, Buffers &buffers,
                   EntryWriter &entry);
@@ -16,8 +18,9 @@ void launchAttention(llm::AttentionOp op, plan::TasksAttr schedule, Buffers &buf
 /// One row of a region that may hold folds.
 class RegionRow {
 public:
-  /// Emits the folds.
-  RegionRow(TaskBuilder &b, mlir::Region &region, mlir::ValueRange leadingIndices);
+  /// Emits the folds. `known` has values of the region that are not to be computed.
+  RegionRow(TaskBuilder &b, mlir::Region &region, mlir::ValueRange leadingIndices,
+            mlir::IRMapping known = {});
 
   /// The scalar code for one element.
   mlir::Value element(mlir::Value lastIndex);

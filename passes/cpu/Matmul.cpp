@@ -1,11 +1,7 @@
-// A fused matmul is two launches. The first evaluates the input, prologue and all, once, and writes
-// it as the dot-product instructions take it. The second streams the panels past it.
-
-#include "passes/cpu/Kernels.h"
-#include "passes/cpu/Product.h"
+// The matmul whose rows all meet the same weights, and what it shares with that of experts.
+#include "passes/cpu/MatmulEmitter.h"
 #include "passes/cpu/Schedules.h"
 #include "passes/kernel/Elements.h"
-#include "passes/kernel/Parts.h"
 #include "passes/support/Tensors.h"
 
 #include <numeric>
@@ -24,6 +20,8 @@ int64_t inputBlockDepth(format::PanelLayout layout) {
   return std::gcd<int64_t>(128, layout.blockCount() * layout.blockDepth());
 }
 
+constexpr int64_t panelSumBytes = format::panelRows * sizeof(float);
+
 /// An element is an outlier if it is this many times the mean magnitude of its token's input.
 constexpr double outlierRatio = 16;
 
@@ -34,13 +32,10 @@ constexpr double outlierRatio = 16;
 /// others of 0.3. So in a quantized head, what such a block loses is rounded to int8 again and
 /// multiplied too. The remainders of other blocks have a scale of 0, so a token's sums do not
 /// depend on the outliers of its neighbours in the tile.
-class MatmulEmitter {
+class DenseMatmulEmitter : MatmulEmitter {
 public:
-  MatmulEmitter(llm::FusedMatmulOp op, plan::TasksAttr schedule, Buffers &buffers)
-      : op(op), schedule(schedule), buffers(buffers),
-        layout(panelLayoutOf(op.getPartOps().front())), capacity(tokenCapacity(op.getResult(0))),
-        rows(std::min(schedule.getRows(), capacity)), blockDepth(inputBlockDepth(layout)),
-        blocks(layout.blockCount() * layout.blockDepth() / blockDepth),
+  DenseMatmulEmitter(llm::FusedMatmulOp op, plan::TasksAttr schedule, Buffers &buffers)
+      : MatmulEmitter(op, schedule, buffers), capacity(tokenCapacity(op.getResult(0))),
         correctsOutliers(layout.isQuantized() && op.isHead()) {}
 
   KernelCall emitPrepare() {
@@ -66,48 +61,25 @@ public:
 
   KernelCall emitMultiply() {
     TaskBuilder b(op, buffers, tuningKey(op));
-    int64_t span = schedule.getSpan();
-    PartGrid grid(b, op, b.workIndex(),
-                  [&](llm::PartOp part) { return divideCeilSigned(panelCount(part), span); });
-    Value firstPanel = b.mul(grid.indexInPart(), span);
-    Value allPanels = grid.choose([&](llm::PartOp part) { return b.i32(panelCount(part)); });
-    Value panels = span == 1 ? b.i32(1) : b.min(b.sub(allPanels, firstPanel), span);
-    Value weights =
-        grid.choose([&](llm::PartOp part) { return b.address(buffers.packed(part), 0, 0); });
+    TaskPanels task = panelsOf(b, b.workIndex(), b.i32(0));
     Value tokens = tokenCount(b, op.getResult(0));
-    int64_t abreast = schedule.getPanels();
-    int64_t sumRowBytes = abreast * panelSumBytes;
-    Value sums = b.stackMemory(rows * sumRowBytes);
     Value corrections =
         correctsOutliers ? b.stackMemory(blocks * int64_t{sizeof(int32_t)}) : Value();
-
     b.repeat(b.ceilDiv(tokens, rows), [&](Value tile) {
       Value firstToken = b.mul(tile, rows);
       Value tileTokens = b.min(b.sub(tokens, firstToken), rows);
       Value correctionCount =
           corrections ? listCorrections(b, b.address(prepared, tile, 0), tileTokens, corrections)
                       : Value();
-      b.repeat(b.ceilDiv(panels, abreast), [&](Value group) {
-        Value first = b.linear(group, abreast, firstPanel);
-        Value count =
-            abreast == 1 ? b.i32(1) : b.min(b.sub(b.add(firstPanel, panels), first), abreast);
+      runTile(b, task, firstToken, tileTokens, [&](Panels panels, Value sums) {
         PanelProduct(b, layout.format, rows)
-            .multiply({panelsFrom(b, weights, first, count), b.address(prepared, tile, 0),
-                       recordBytes, rows * recordBytes, b.i32(blocks), blockDepth, sums,
-                       sumRowBytes, /*addsToSums=*/false,
+            .multiply({panels, b.address(prepared, tile, 0), recordBytes, rows * recordBytes,
+                       b.i32(blocks), blockDepth, sums, sumRowBytes, /*addsToSums=*/false,
                        hasTokenPerSequence(op.getResult(0)) ? 0 : schedule.getPrefetch(),
                        corrections, correctionCount});
-        grid.inEachPart([&](llm::PartOp part) {
-          b.repeat(tileTokens, [&](Value row) {
-            b.repeat(count, [&](Value index) {
-              finishPanel(b, part, b.add(firstToken, row), b.add(first, index),
-                          b.offset(b.offset(sums, row, sumRowBytes), index, panelSumBytes));
-            });
-          });
-        });
       });
     });
-    return b.finishTasks(grid.size());
+    return b.finishTasks(task.grid.size());
   }
 
   plan::WorkAttr estimate(format::CpuFeatures features) {
@@ -118,17 +90,6 @@ public:
   }
 
 private:
-  static constexpr int64_t panelSumBytes = format::panelRows * sizeof(float);
-
-  SmallVector<Value> blockOf(TaskBuilder &b, RegionRow &input, Value block) {
-    int64_t blockVectors = blockDepth / laneCount;
-    SmallVector<Value> vectors;
-    for (int64_t index = 0; index < blockVectors; ++index)
-      vectors.push_back(input.vector(b.linear(block, blockVectors, index), op.getDepth(),
-                                     op.getDepth() % blockDepth != 0));
-    return vectors;
-  }
-
   /// `start` is a token's first record in the prepared input.
   Value recordAt(TaskBuilder &b, Value start, Value block) const {
     return b.offset(start, block, rows * recordBytes);
@@ -173,60 +134,102 @@ private:
     })[0];
   }
 
-  /// The panels of one register tile. If only `count` are left, the last one is repeated.
-  SmallVector<PanelProduct::Panel> panelsFrom(TaskBuilder &b, Value weights, Value first,
-                                              Value count) {
-    SmallVector<PanelProduct::Panel> panels;
-    for (int64_t index = 0; index < schedule.getPanels(); ++index) {
-      Value start =
-          b.offset(weights, b.add(first, b.min(b.sub(count, 1), index)), layout.panelBytes());
-      panels.push_back(
-          {start, schedule.getPrefetch() ? b.offset(start, schedule.getPrefetch()) : Value()});
-    }
-    return panels;
-  }
-
-  /// The halves of a panel are partners, or else features that follow each other.
-  static void finishPanel(TaskBuilder &b, llm::PartOp part, Value token, Value panel, Value sums) {
-    Type floats = b.vectorOf(b.getF32Type());
-    std::array halves = {b.loadAt(floats, sums),
-                         b.loadAt(floats, b.offset(sums, panelSumBytes / 2))};
-    int64_t count = epilogueCount(part);
-    auto finish = [&](Value vectorIndex, ValueRange inputs) {
-      Value first = b.mul(vectorIndex, laneCount);
-      bool mayBeEmpty = !part.hasPartners() && count % format::panelRows != 0;
-      b.when(mayBeEmpty ? b.less(first, count) : b.i1(true), [&] {
-        b.inLanes(b.lanesLeft(count, first), inputs, [&](Value lane, ValueRange laneSums) {
-          runEpilogue(b, part, token, b.add(first, lane), laneSums);
-          return Value();
-        });
-      });
-    };
-    if (part.hasPartners())
-      return finish(panel, halves);
-    for (auto [index, half] : llvm::enumerate(halves))
-      finish(b.linear(panel, 2, index), half);
-  }
-
-  llm::FusedMatmulOp op;
-  plan::TasksAttr schedule;
-  Buffers &buffers;
-  format::PanelLayout layout;
   int64_t capacity;
-  int64_t rows;
-  int64_t blockDepth;
-  int64_t blocks;
   bool correctsOutliers;
-  /// The bytes of one token's block.
-  int64_t recordBytes = 0;
-  Value prepared;
 };
+
+/// The halves of a panel are partners, or else features that follow each other.
+void finishPanel(TaskBuilder &b, llm::PartOp part, Value token, Value panel, Value sums) {
+  Type floats = b.vectorOf(b.getF32Type());
+  std::array halves = {b.loadAt(floats, sums), b.loadAt(floats, b.offset(sums, panelSumBytes / 2))};
+  int64_t count = epilogueCount(part);
+  auto finish = [&](Value vectorIndex, ValueRange inputs) {
+    Value first = b.mul(vectorIndex, laneCount);
+    bool mayBeEmpty = !part.hasPartners() && count % format::panelRows != 0;
+    b.when(mayBeEmpty ? b.less(first, count) : b.i1(true), [&] {
+      b.inLanes(b.lanesLeft(count, first), inputs, [&](Value lane, ValueRange laneSums) {
+        runEpilogue(b, part, token, b.add(first, lane), laneSums);
+        return Value();
+      });
+    });
+  };
+  if (part.hasPartners())
+    return finish(panel, halves);
+  for (auto [index, half] : llvm::enumerate(halves))
+    finish(b.linear(panel, 2, index), half);
+}
 
 } // namespace
 
+MatmulEmitter::MatmulEmitter(llm::FusedMatmulOp op, plan::TasksAttr schedule, Buffers &buffers)
+    : op(op), schedule(schedule), buffers(buffers), layout(panelLayoutOf(op.getPartOps().front())),
+      rows(std::min(schedule.getRows(), groupRowCapacity(op))),
+      sumRowBytes(schedule.getPanels() * panelSumBytes), blockDepth(inputBlockDepth(layout)),
+      blocks(layout.blockCount() * layout.blockDepth() / blockDepth) {}
+
+SmallVector<Value> MatmulEmitter::blockOf(TaskBuilder &b, RegionRow &input, Value block) {
+  int64_t blockVectors = blockDepth / laneCount;
+  SmallVector<Value> vectors;
+  for (int64_t index = 0; index < blockVectors; ++index)
+    vectors.push_back(input.vector(b.linear(block, blockVectors, index), op.getDepth(),
+                                   op.getDepth() % blockDepth != 0));
+  return vectors;
+}
+
+int64_t MatmulEmitter::tasksOf(llm::PartOp part) const {
+  return divideCeilSigned(panelCount(part), schedule.getSpan());
+}
+
+MatmulEmitter::TaskPanels MatmulEmitter::panelsOf(TaskBuilder &b, Value task, Value expert) {
+  int64_t span = schedule.getSpan();
+  PartGrid grid(b, op, task, [&](llm::PartOp part) { return tasksOf(part); });
+  Value first = b.mul(grid.indexInPart(), span);
+  Value all = grid.choose([&](llm::PartOp part) { return b.i32(panelCount(part)); });
+  Value count = span == 1 ? b.i32(1) : b.min(b.sub(all, first), span);
+  Value weights = grid.choose([&](llm::PartOp part) {
+    return b.address(buffers.packed(part), b.mul(expert, panelCount(part)), 0);
+  });
+  return {grid, weights, first, count};
+}
+
+/// The panels of one register tile. If only `count` are left, the last one is repeated.
+SmallVector<PanelProduct::Panel> MatmulEmitter::panelsFrom(TaskBuilder &b, Value weights,
+                                                           Value first, Value count) {
+  SmallVector<PanelProduct::Panel> panels;
+  for (int64_t index = 0; index < schedule.getPanels(); ++index) {
+    Value start =
+        b.offset(weights, b.add(first, b.min(b.sub(count, 1), index)), layout.panelBytes());
+    panels.push_back(
+        {start, schedule.getPrefetch() ? b.offset(start, schedule.getPrefetch()) : Value()});
+  }
+  return panels;
+}
+
+void MatmulEmitter::runTile(TaskBuilder &b, TaskPanels &task, Value firstRow, Value count,
+                            function_ref<void(Panels, Value)> multiply) {
+  int64_t abreast = schedule.getPanels();
+  Value sums = b.stackMemory(rows * sumRowBytes);
+  b.repeat(b.ceilDiv(task.count, abreast), [&](Value group) {
+    Value first = b.linear(group, abreast, task.first);
+    Value panels =
+        abreast == 1 ? b.i32(1) : b.min(b.sub(b.add(task.first, task.count), first), abreast);
+    multiply(panelsFrom(b, task.weights, first, panels), sums);
+    task.grid.inEachPart([&](llm::PartOp part) {
+      b.repeat(count, [&](Value row) {
+        b.repeat(panels, [&](Value index) {
+          finishPanel(b, part, b.add(firstRow, row), b.add(first, index),
+                      b.offset(b.offset(sums, row, sumRowBytes), index, panelSumBytes));
+        });
+      });
+    });
+  });
+}
+
 void launchMatmul(llm::FusedMatmulOp op, plan::TasksAttr schedule, Buffers &buffers,
                   EntryWriter &entry) {
-  MatmulEmitter emitter(op, schedule, buffers);
+  if (op.getGroups())
+    return launchGroupedMatmul(op, schedule, buffers, entry);
+  DenseMatmulEmitter emitter(op, schedule, buffers);
   entry.launch(emitter.emitPrepare());
   entry.launch(emitter.emitMultiply(),
                emitter.estimate(cpuFeaturesOf(op->getParentOfType<ModuleOp>())));

@@ -10,10 +10,11 @@ namespace diecast {
 
 Value PanelBuffers::packed(ValueRange weights, IntegerAttr pair) {
   RankedTensorType matrix = llm::typeOf(weights.front());
-  format::PanelLayout layout(llm::weightFormatOf(matrix), matrix.getDimSize(1));
+  auto [features, depth] = weightShape(weights.front());
+  format::PanelLayout layout(llm::weightFormatOf(matrix), depth);
   Builder b(matrix.getContext());
   Type element = layout.isQuantized() ? b.getI8Type() : matrix.getElementType();
-  int64_t rows = matrix.getDimSize(0) * std::ssize(weights);
+  int64_t rows = features * std::ssize(weights);
   return weight(weights, pair, llvm::divideCeilSigned(rows, format::panelRows),
                 layout.panelBytes() * 8 / element.getIntOrFloatBitWidth(), element,
                 plan::Layout::Panels);

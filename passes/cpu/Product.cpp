@@ -22,6 +22,9 @@ constexpr int64_t startAt = 4;
 constexpr int64_t sixteenfoldStartAt = 8;
 constexpr int64_t trailerBytes = 12;
 
+/// Twice an e2m1 is an integer from -12 to 12. It is multiplied as that, plus this zero point.
+constexpr int64_t e2m1ZeroPoint = 12;
+
 } // namespace
 
 PanelProduct::PanelProduct(TaskBuilder &b, format::WeightFormat format, int64_t rows)
@@ -85,7 +88,9 @@ SmallVector<Value> PanelProduct::storeIntegers(ValueRange vectors, Value address
     b.storeAt(b.create<arith::TruncIOp>(b.vectorOf(inputType), integers),
               b.offset(address, elementBytes(index * laneCount)));
   }
-  int64_t zeroPoint = layout.format.hasZeroPoints ? 1 : layout.zeroPoint();
+  int64_t zeroPoint = layout.format.hasZeroPoints ? 1
+                      : layout.format.isE2M1()    ? e2m1ZeroPoint
+                                                  : layout.zeroPoint();
   Value start = b.create<arith::MulIOp>(b.sumOfLanes(total), b.i32(-zeroPoint));
   Value trailer = b.offset(address, elementBytes(vectors.size() * laneCount));
   b.storeAt(scale, b.offset(trailer, scaleAt));
@@ -154,13 +159,16 @@ void PanelProduct::runPass(const Operands &operands, ArrayRef<Strip> strips, boo
     Strip strip = strips[index % strips.size()];
     if (layout.isQuantized() && !layout.hasGroups())
       sum = b.mul(sum, scalesOf(operands, strip, b.constant(b.getI64Type(), 0)));
+    if (layout.format.isE2M1())
+      sum = b.mul(sum, 0.5);
     b.storeAt(isSixteenfold(strip) ? b.mul(sum, 1.0 / 16) : sum, sumAddress(index));
   }
 }
 
 Value PanelProduct::inputAt(const Pass &pass, int64_t row, int64_t bytes, Type type) {
-  return b.splat(b.loadAt(type, b.offset(pass.input, row * pass.operands.inputRowBytes + bytes)),
-                 width);
+  ValueRange offsets = pass.operands.rowOffsets;
+  Value start = offsets.empty() ? pass.input : b.offset(pass.input, offsets[row]);
+  return b.splat(b.loadAt(type, b.offset(start, row * pass.operands.inputRowBytes + bytes)), width);
 }
 
 /// A burst of prefetches would stall the loads behind it, so each slice asks for its own share.
@@ -197,7 +205,25 @@ Value PanelProduct::zeroPointsOf(const Pass &pass, Strip strip) {
 }
 
 bool PanelProduct::isSixteenfold(Strip strip) const {
-  return b.features.vnni && layout.format.bits() == 4 && strip.firstRow >= format::panelHalf;
+  return b.features.vnni && layout.format.quantType == format::QuantType::Int4 &&
+         strip.firstRow >= format::panelHalf;
+}
+
+Value PanelProduct::nibblesOf(Value bytes, Strip strip) {
+  Value nibbles =
+      b.keepBits(b.shiftRight(bytes, strip.firstRow < format::panelHalf ? 0 : 4), 0x0F0F0F0F);
+  if (!layout.format.isE2M1())
+    return nibbles;
+  constexpr std::array doubled = {0, 1, 2, 3, 4, 6, 8, 12};
+  SmallVector<int8_t> table;
+  for (int64_t index = 0; index < 4 * width; ++index)
+    table.push_back(static_cast<int8_t>(e2m1ZeroPoint + (index & 8 ? -1 : 1) * doubled[index % 8]));
+  VectorType type = b.vectorOf(b.getI8Type(), 4 * width);
+  Value levels =
+      b.intrinsic(b.features.avx512 ? "llvm.x86.avx512.pshuf.b.512" : "llvm.x86.avx2.pshuf.b", type,
+                  {b.create<arith::ConstantOp>(DenseElementsAttr::get(type, ArrayRef(table))),
+                   as(b.getI8Type(), nibbles)});
+  return as(b.getI32Type(), levels);
 }
 
 /// The same register, as lanes of another type.
@@ -294,7 +320,7 @@ SmallVector<Value> PanelProduct::dotWithVnni(const Pass &pass, Values sums) {
   auto unpack = [&](Value bytes, Strip strip) {
     if (layout.format.bits() == 8)
       return bytes;
-    return b.keepBits(bytes, isSixteenfold(strip) ? 0xF0F0F0F0 : 0x0F0F0F0F);
+    return isSixteenfold(strip) ? b.keepBits(bytes, 0xF0F0F0F0) : nibblesOf(bytes, strip);
   };
   for (int64_t k = 0; k < runDepth; k += layout.sliceDepth())
     accumulate(pass, sums, k, unpack, [&](Value sum, Value w, Value x) {
@@ -303,22 +329,23 @@ SmallVector<Value> PanelProduct::dotWithVnni(const Pass &pass, Values sums) {
   return sums;
 }
 
-/// pmaddubsw saturates at 16 bits, and a run stays below that: 8 * 2 * 15 * 127 = 30480.
+/// pmaddubsw saturates at 16 bits, and a run stays below that: 8 * 2 * 15 * 127 = 30480. The
+/// levels of e2m1 reach 24, and so go in half runs.
 SmallVector<Value> PanelProduct::dotNibbles(const Pass &pass, Values sums) {
   const char *name =
       b.features.avx512 ? "llvm.x86.avx512.pmaddubs.w.512" : "llvm.x86.avx2.pmadd.ub.sw";
-  auto unpack = [&](Value bytes, Strip strip) {
-    Value shifted = b.shiftRight(bytes, strip.firstRow < format::panelHalf ? 0 : 4);
-    return as(inputType, b.keepBits(shifted, 0x0F0F0F0F));
-  };
+  auto unpack = [&](Value bytes, Strip strip) { return as(inputType, nibblesOf(bytes, strip)); };
   Type words = b.vectorOf(b.getI16Type(), 2 * width);
-  Values partials(sums.size(), b.constant(words, 0));
-  for (int64_t k = 0; k < runDepth; k += layout.sliceDepth())
-    accumulate(pass, partials, k, unpack, [&](Value partial, Value w, Value x) {
-      return b.add(partial, b.intrinsic(name, words, {w, as(inputType, x)}));
-    });
-  for (auto [sum, partial] : llvm::zip(sums, partials))
-    sum = b.create<arith::AddIOp>(sum, addPairs(partial, b.constant(words, 1)));
+  int64_t safeDepth = layout.format.isE2M1() ? runDepth / 2 : runDepth;
+  for (int64_t first = 0; first < runDepth; first += safeDepth) {
+    Values partials(sums.size(), b.constant(words, 0));
+    for (int64_t k = first; k < first + safeDepth; k += layout.sliceDepth())
+      accumulate(pass, partials, k, unpack, [&](Value partial, Value w, Value x) {
+        return b.add(partial, b.intrinsic(name, words, {w, as(inputType, x)}));
+      });
+    for (auto [sum, partial] : llvm::zip(sums, partials))
+      sum = b.create<arith::AddIOp>(sum, addPairs(partial, b.constant(words, 1)));
+  }
   return sums;
 }
 

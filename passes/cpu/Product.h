@@ -48,6 +48,8 @@ public:
     /// i32 say which of them are multiplied too.
     mlir::Value corrections = {};
     mlir::Value correctionCount = {};
+    /// If not empty, each row lies this many further bytes on, as an i64.
+    mlir::ValueRange rowOffsets = {};
   };
   /// Each sum runs along the depth in order, so the size of the tile changes no bits.
   void multiply(const Operands &operands);
@@ -97,6 +99,8 @@ private:
   Value zeroPointsOf(const Pass &pass, Strip strip);
   /// Whether the weights of this strip are used where they lie, in the high half of a byte.
   bool isSixteenfold(Strip strip) const;
+  /// The unsigned integers that a strip has in one half of each byte.
+  Value nibblesOf(Value bytes, Strip strip);
   Value as(mlir::Type element, Value vector);
   Value addPairs(Value left, Value right);
 

@@ -8,8 +8,8 @@ using namespace mlir;
 
 namespace diecast {
 
-RegionRow::RegionRow(TaskBuilder &b, Region &region, ValueRange leadingIndices)
-    : b(b), region(region) {
+RegionRow::RegionRow(TaskBuilder &b, Region &region, ValueRange leadingIndices, IRMapping known)
+    : b(b), region(region), row(std::move(known)) {
   row.map(region.getArguments().drop_back(), leadingIndices);
   for (auto fold : region.getOps<llm::FoldOp>())
     row.map(fold.getResult(), emitFold(fold));

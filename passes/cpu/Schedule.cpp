@@ -22,9 +22,13 @@ struct ScheduleCpuPass : impl::ScheduleCpuBase<ScheduleCpuPass> {
     for (llm::PartOp part : matmul.getPartOps())
       panels += panelCount(part);
     Value result = matmul.getResult(0);
+    format::PanelLayout layout = panelLayoutOf(matmul.getPartOps().front());
     SmallVector<plan::TasksAttr> candidates =
-        matmulCandidates(&getContext(), tokenCapacity(result), hasTokenPerSequence(result), panels,
-                         panelLayoutOf(matmul.getPartOps().front()), {avx512, vnni, bf16});
+        matmul.getGroups()
+            ? groupedCandidates(&getContext(), groupRowCapacity(matmul),
+                                llm::routesPerToken(result), panels, layout, {avx512, vnni, bf16})
+            : matmulCandidates(&getContext(), tokenCapacity(result), hasTokenPerSequence(result),
+                               panels, layout, {avx512, vnni, bf16});
     plan::TasksAttr schedule =
         candidates[static_cast<size_t>(candidate) < candidates.size() ? candidate : 0];
     if (auto fields = dyn_cast_if_present<DictionaryAttr>(chosen.get(key)))

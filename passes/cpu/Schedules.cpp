@@ -74,6 +74,16 @@ SmallVector<plan::TasksAttr> matmulCandidates(MLIRContext *context, int64_t toke
   return candidates.takeVector();
 }
 
+/// An expert has few rows, so even in a prompt its weights come from memory for the most part, as
+/// those of a batch do.
+SmallVector<plan::TasksAttr> groupedCandidates(MLIRContext *context, int64_t tokens,
+                                               int64_t choices, int64_t panels,
+                                               format::PanelLayout layout,
+                                               format::CpuFeatures features) {
+  return matmulCandidates(context, std::min(tokens, registerRows(layout.format, features)),
+                          /*isBatch=*/true, choices * panels, layout, features);
+}
+
 plan::WorkAttr estimateMatmul(MLIRContext *context, int64_t tokens, int64_t panels,
                               format::PanelLayout layout, format::CpuFeatures features) {
   // Of one core that has the memory to itself. More cores share its bandwidth, which makes a step

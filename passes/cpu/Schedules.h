@@ -15,6 +15,12 @@ llvm::SmallVector<plan::TasksAttr> matmulCandidates(mlir::MLIRContext *context, 
                                                     format::PanelLayout layout,
                                                     format::CpuFeatures features);
 
+/// The same for experts, each of which has `panels` panels. A token goes to `choices` of them.
+llvm::SmallVector<plan::TasksAttr> groupedCandidates(mlir::MLIRContext *context, int64_t tokens,
+                                                     int64_t choices, int64_t panels,
+                                                     format::PanelLayout layout,
+                                                     format::CpuFeatures features);
+
 /// Rough, but enough to tell how many drafts are worth verifying.
 plan::WorkAttr estimateMatmul(mlir::MLIRContext *context, int64_t tokens, int64_t panels,
                               format::PanelLayout layout, format::CpuFeatures features);

@@ -27,7 +27,7 @@ format::CpuFeatures cpuFeaturesOf(ModuleOp module) {
 }
 
 format::PanelLayout panelLayoutOf(llm::PartOp part) {
-  return {llm::weightFormatOf(part.getWeightType()), part.getWeightType().getDimSize(1)};
+  return {llm::weightFormatOf(part.getWeightType()), part.getDepth()};
 }
 
 int64_t panelCount(llm::PartOp part) {
@@ -37,6 +37,8 @@ int64_t panelCount(llm::PartOp part) {
 
 std::string tuningKey(llm::FusedMatmulOp op) {
   Value result = op.getResult(0);
+  if (op.getGroups())
+    return kernelName("grouped" + std::to_string(groupRowCapacity(op)), op);
   if (isSingleToken(result))
     return kernelName("gemv", op);
   if (hasTokenPerSequence(result))

@@ -55,7 +55,10 @@ Refusal refuseProducer(llm::MapOp producer, llm::MapOp reader) {
   if (suitsAnEpilogue(producer))
     return isOwn && !liesBetweenFolds(producer) && keepsEpilogue(producer, reader) ? nullptr
                                                                                    : leftToOthers;
-  if (!isOwn)
+  // The map that brings tokens to their routes computes their norm again, and so leaves it to the
+  // router's kernel alone.
+  bool isDispatched = llm::holdsRoutes(reader) && !llm::holdsRoutes(producer);
+  if (!isOwn && !(isDispatched && drawsInFold(producer)))
     return "several kernels read it";
   return liesBetweenFolds(producer) ? "it lies between two reductions, which do not nest" : nullptr;
 }

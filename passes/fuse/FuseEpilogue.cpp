@@ -47,7 +47,8 @@ Refusal readSource(llm::FusedMatmulOp matmul, llm::MapOp map, Source &source) {
 bool canGate(Source first, Source second) {
   Value input = plainRead(first.matmul.getInput());
   return input && input == plainRead(second.matmul.getInput()) && !first.readsPartners &&
-         !second.readsPartners && first.weight.getType() == second.weight.getType();
+         !second.readsPartners && first.matmul.getGroups() == second.matmul.getGroups() &&
+         first.weight.getType() == second.weight.getType();
 }
 
 /// The last matmul that `map` can join and, before it, one that makes a gate with it.
@@ -134,7 +135,7 @@ void fillEpilogue(ScalarBuilder &b, llm::PartOp part, llm::MapOp map, ArrayRef<S
 void absorb(llm::MapOp map, ArrayRef<Source> sources) {
   Source last = sources.back();
   ScalarBuilder b(last.matmul.getLoc(), map);
-  auto fused = b.create<llm::FusedMatmulOp>(TypeRange(map.getType()));
+  auto fused = b.create<llm::FusedMatmulOp>(TypeRange(map.getType()), last.matmul.getGroups());
   fused.getInput().takeBody(last.matmul.getInput());
   b.createBlock(&fused.getParts());
   auto weights = llvm::map_to_vector(sources, [](Source source) { return source.weight; });

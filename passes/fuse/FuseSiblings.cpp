@@ -26,6 +26,8 @@ Refusal refuseJoining(llm::FusedMatmulOp first, llm::FusedMatmulOp later) {
     return "the kernel would have too many parts";
   if (first.getWeightFormat() != later.getWeightFormat())
     return "its weights have another format than those of the matmul before it";
+  if (first.getGroups() != later.getGroups())
+    return "its rows go to other experts than those of the matmul before it";
   if (!llvm::all_of(needed, isReady))
     return "its epilogue needs a tensor that is made after the matmul before it";
   return nullptr;
@@ -34,7 +36,8 @@ Refusal refuseJoining(llm::FusedMatmulOp first, llm::FusedMatmulOp later) {
 llm::FusedMatmulOp join(llm::FusedMatmulOp first, llm::FusedMatmulOp later) {
   SmallVector<Type> types(first.getResultTypes());
   llvm::append_range(types, later.getResultTypes());
-  auto joined = OpBuilder(first).create<llm::FusedMatmulOp>(first.getLoc(), types);
+  auto joined =
+      OpBuilder(first).create<llm::FusedMatmulOp>(first.getLoc(), types, first.getGroups());
   joined.getInput().takeBody(first.getInput());
   joined.getParts().takeBody(first.getParts());
   auto &parts = joined.getParts().front().getOperations();

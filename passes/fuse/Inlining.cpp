@@ -133,6 +133,7 @@ bool isReadOnlyBy(Value tensor, Region &region) {
 ReadKind classifyRead(llm::ElementOp read, llm::MapOp reader) {
   auto own = reader.getBody().getArguments();
   if (own.empty() || llm::shapeOf(read.getTensor()) != reader.getType().getShape() ||
+      llm::holdsRoutes(read.getTensor()) != llm::holdsRoutes(reader) ||
       !llvm::equal(read.getIndices().drop_back(), own.drop_back()))
     return ReadKind::Other;
   Value index = read.getIndices().back();

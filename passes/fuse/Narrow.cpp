@@ -58,6 +58,8 @@ LogicalResult roundToE4M3(llm::AttentionOp attention) {
     return attention.emitError("an fp8 cache keeps each key beside its value, so attention needs "
                                "two caches that are only read together; leave out --kv-dtype fp8");
 
+  if (attention.getType().getDimSize(2) > 256)
+    return attention.emitError("an fp8 cache holds heads of up to 256; use --kv-dtype 16bit");
   ScalarBuilder b(attention.getLoc(), attention);
   Type type = llm::typeOf(keys).clone(b.getType<Float8E4M3FNType>());
   Value scales = buildStatedScales(b, attention);

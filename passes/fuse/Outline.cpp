@@ -59,6 +59,20 @@ struct ElementRules {
     return readInRow(op.getInput(), b.toInteger(b.min(column, op.getType().getDimSize(1) - 1)));
   }
 
+  Value operator()(llm::CombineOp op) {
+    Value sum = b.f32(0);
+    for (int64_t index = 0; index < llm::routesPerToken(op.getInput()); ++index) {
+      SmallVector<Value> choice{at[0], b.i32(index)};
+      Value element = read(op.getInput(), {read(op.getPlaces(), choice), at[1]});
+      sum = b.create<math::FmaOp>(read(op.getShares(), choice), element, sum);
+    }
+    return sum;
+  }
+
+  Value operator()(llm::DelayOp op) {
+    return b.create<llm::DelayedElementOp>(op.getCache(), at[0], at[1], at[2], op.getDistance());
+  }
+
   Value operator()(llm::ReshapeOp op) {
     return read(op.getInput(),
                 reshapeIndices(b, at, op.getType().getShape(), llm::shapeOf(op.getInput())));
@@ -185,13 +199,14 @@ bool isAlias(llm::ReshapeOp op) {
   return from.size() >= 2 && to.size() >= 2 && from[0] == to[0];
 }
 
-Value outlineMatmul(ScalarBuilder &b, llm::MatmulOp op) {
-  auto weight = op.getRhs().getDefiningOp<llm::WeightOp>();
+template <typename Matmul>
+Value outlineMatmul(ScalarBuilder &b, Matmul op, Value groups = {}) {
+  auto weight = op.getRhs().template getDefiningOp<llm::WeightOp>();
   if (!weight) {
     op.emitError("outside attention, a matmul's right operand must be a weight");
     return {};
   }
-  auto fused = b.create<llm::FusedMatmulOp>(TypeRange(op.getType()));
+  auto fused = b.create<llm::FusedMatmulOp>(TypeRange(op.getType()), groups);
   fillWithRead(b, fused.getInput(), op.getLhs());
   OpBuilder::InsertionGuard guard(b);
   b.createBlock(&fused.getParts());
@@ -206,6 +221,8 @@ Value outline(ScalarBuilder &b, Operation *op) {
   Type type = op->getResult(0).getType();
   return llvm::TypeSwitch<Operation *, Value>(op)
       .Case([&](llm::MatmulOp matmul) { return outlineMatmul(b, matmul); })
+      .Case(
+          [&](llm::GroupedMatmulOp matmul) { return outlineMatmul(b, matmul, matmul.getGroups()); })
       .Case([&](llm::KVAppendOp append) {
         return buildCopy(b, type, append.getInput(),
                          llm::CacheAttr::get(b.getContext(), append.getCacheAttr().getInt()));
@@ -218,10 +235,10 @@ Value outline(ScalarBuilder &b, Operation *op) {
       })
       .Case<llm::SplatOp, llm::PositionsOp, llm::GatherOp, llm::GatherColumnsOp, llm::ReshapeOp,
             llm::TransposeOp, llm::BroadcastOp, llm::SliceOp, llm::RepeatOp, llm::ConcatOp,
-            llm::SelectOutputsOp, llm::ReduceOp, llm::RMSNormOp, llm::LayerNormOp, llm::RopeOp>(
-          [&](auto known) {
-            return buildMap(b, type, [&](ValueRange at) { return ElementRules{b, at}(known); });
-          })
+            llm::SelectOutputsOp, llm::ReduceOp, llm::RMSNormOp, llm::LayerNormOp, llm::RopeOp,
+            llm::CombineOp, llm::DelayOp>([&](auto known) {
+        return buildMap(b, type, [&](ValueRange at) { return ElementRules{b, at}(known); });
+      })
       .Default([&](Operation *) -> Value {
         if (isElementwise(op) && getElementTypeOrSelf(type).isF32())
           return buildMap(b, type,
@@ -237,11 +254,13 @@ bool staysAsItIs(Operation *op) {
          isa<llm::WeightOp, arith::ConstantOp, llm::KernelOpInterface, func::ReturnOp>(op);
 }
 
-/// Only attention can hold cached positions, so whatever else does is attention that was not found.
+/// A delay takes one cached position for each token, and only attention can hold them all. So
+/// whatever else does is attention that was not found.
 LogicalResult checkOnlyAttentionSeesCaches(Operation &op) {
   auto isCache = [](Value operand) { return operand.getDefiningOp<llm::KVAppendOp>() != nullptr; };
   auto readsCache = [&](Operation *inner) {
-    bool reads = !isa<llm::AttentionOp>(inner) && llvm::any_of(inner->getOperands(), isCache);
+    bool reads =
+        !isa<llm::AttentionOp, llm::DelayOp>(inner) && llvm::any_of(inner->getOperands(), isCache);
     return reads ? WalkResult::interrupt() : WalkResult::advance();
   };
   if (!op.walk(readsCache).wasInterrupted() && llvm::all_of(op.getResults(), hasTokensFirst))

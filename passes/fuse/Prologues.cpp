@@ -10,16 +10,17 @@ void fusePrologues(func::FuncOp function, ProloguePolicy policy) {
   visitBackwards(function.front(), [&](Operation *op) {
     auto kernel = dyn_cast<llm::KernelOpInterface>(op);
     // What one map reads of another is the matter of the elementwise fusion.
-    Region *input = kernel && !isa<llm::MapOp>(op) ? kernel.getInputRegion() : nullptr;
-    if (!input)
+    if (!kernel || isa<llm::MapOp>(op))
       return;
-    auto refuse = [&](llm::MapOp producer) -> Refusal {
-      if (Refusal reason = policy(kernel, producer))
-        return reason;
-      return isView(producer) || isReadOnlyBy(producer, *input) ? nullptr
-                                                                : "several kernels read it";
-    };
-    inlineProducers(*input, refuse, "prologue");
+    for (Region &input : kernel.getInputRegions()) {
+      auto refuse = [&](llm::MapOp producer) -> Refusal {
+        if (Refusal reason = policy(kernel, producer))
+          return reason;
+        return isView(producer) || isReadOnlyBy(producer, input) ? nullptr
+                                                                 : "several kernels read it";
+      };
+      inlineProducers(input, refuse, "prologue");
+    }
   });
 }
 

@@ -20,7 +20,7 @@ bool roundsItsInput(llm::FusedMatmulOp op) {
   // Up to here, the weights take longer to arrive than to multiply in 16 bits.
   constexpr int64_t mostUnrounded = 64;
   format::WeightFormat format = op.getWeightFormat();
-  return format.isFp8() && (format.groupSize == 0 || format.groupSize >= 128) &&
+  return format.isFp8() && !op.getGroups() && (format.groupSize == 0 || format.groupSize >= 128) &&
          !llm::holdsOutputs(op.getResult(0)) && !isSmallBatch(op.getResult(0)) &&
          tokenCapacity(op.getResult(0)) > mostUnrounded;
 }

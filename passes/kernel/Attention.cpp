@@ -31,6 +31,13 @@ Value scoreInBaseTwo(ProgramBuilder &b, llm::AttentionOp op, Value product) {
   return b.mul(score, factor.convertToFloat() * std::numbers::log2e);
 }
 
+Value addSink(ProgramBuilder &b, llm::AttentionOp op, Value head, Value max, Value sum) {
+  if (op.getSink().empty())
+    return sum;
+  Value sink = b.mul(evaluate(b, op.getSink(), head)[0], std::numbers::log2e);
+  return b.add(sum, Value(b.create<math::Exp2Op>(b.sub(sink, max))));
+}
+
 int64_t visibleKeyCount(llm::AttentionOp op, int64_t context) {
   return std::min<int64_t>(context, op.getWindow().value_or(context));
 }

@@ -10,6 +10,10 @@ std::optional<double> plainScaleOf(llm::AttentionOp op);
 /// The score of a dot product, times log2(e).
 mlir::Value scoreInBaseTwo(ProgramBuilder &b, llm::AttentionOp op, mlir::Value product);
 
+/// The denominator of a head's softmax, from the `sum` of its scores' powers of two over `max`.
+mlir::Value addSink(ProgramBuilder &b, llm::AttentionOp op, mlir::Value head, mlir::Value max,
+                    mlir::Value sum);
+
 /// The most positions that a query sees.
 int64_t visibleKeyCount(llm::AttentionOp op, int64_t context);
 

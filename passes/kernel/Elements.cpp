@@ -27,7 +27,22 @@ void appendToCache(ProgramBuilder &b, Value cache, ValueRange indices, Value val
   Value token = indices[0];
   Value page = b.pageOf(cache, token);
   Value offset = b.rem(b.positionOf(token), format::pageSize);
+  if (Buffers::isDelayed(cache))
+    return b.store(value, b.buffers.of(cache), b.linear(page, format::pageSize, offset),
+                   place(b, cache, indices)[1]);
   b.writeCache(cache, {page, indices[1], offset, indices[2], token}, value);
+}
+
+/// Where there is no such position, the sequence's first one is read and dropped.
+Value readDelayed(ProgramBuilder &b, llm::DelayedElementOp read, ValueRange indices) {
+  Value cache = read.getCache();
+  Value wanted = b.sub(b.positionOf(indices[0]), read.getDistance());
+  Value position = b.max(wanted, 0);
+  Value page =
+      b.load(b.buffers.pageTables(cache), b.slotOf(indices[0]), b.div(position, format::pageSize));
+  Value row = b.linear(page, format::pageSize, b.rem(position, format::pageSize));
+  Value stored = b.load(b.buffers.of(cache), row, place(b, cache, indices)[1]);
+  return b.select(b.less(wanted, 0), b.f32(0), b.convert(stored, b.getF32Type()));
 }
 
 /// The row of the features that holds a position of a sequence.
@@ -75,6 +90,8 @@ Value translate(ProgramBuilder &b, Value value, IRMapping &mapping) {
     SmallVector<Value> at = place(b, read.getTensor(), operands);
     Value stored = b.read(read.getTensor(), at[0], at[1]);
     mapping.map(value, b.convert(stored, value.getType()));
+  } else if (auto delayed = dyn_cast<llm::DelayedElementOp>(op)) {
+    mapping.map(value, readDelayed(b, delayed, operands));
   } else if (isa<llm::PositionOp>(op)) {
     mapping.map(value, b.positionOf(operands[0]));
   } else if (isa<llm::OutputTokenOp>(op)) {
@@ -120,7 +137,9 @@ Value tokenCount(ProgramBuilder &b, Value tensor) {
     return b.i32(1);
   if (llm::holdsOutputs(tensor))
     return b.stepOutputs();
-  return llm::typeOf(tensor).isDynamicDim(0) ? b.stepTokens() : b.i32(tokenCapacity(tensor));
+  if (!llm::typeOf(tensor).isDynamicDim(0) || b.buffers.entry().getTokens() == 1)
+    return b.i32(tokenCapacity(tensor));
+  return b.mul(b.stepTokens(), llm::routesPerToken(tensor));
 }
 
 SmallVector<Value> rowIndices(ScalarBuilder &b, ArrayRef<int64_t> shape, Value row) {

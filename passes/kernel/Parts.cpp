@@ -45,6 +45,12 @@ Value PartGrid::chooseByIndex(function_ref<Value(size_t)> valueAt) {
   return chosen;
 }
 
+Group loadGroup(ProgramBuilder &b, llm::FusedMatmulOp op, Value index) {
+  auto field = [&](int column) { return b.load(b.buffers.of(op.getGroups()), index, column); };
+  return {field(llm::RouteOp::Expert), field(llm::RouteOp::FirstRow),
+          field(llm::RouteOp::RowCount)};
+}
+
 int64_t epilogueCount(llm::PartOp part) {
   return part.getFeatureCount() / (part.getPair() ? 2 : 1);
 }
@@ -82,6 +88,8 @@ std::string kernelName(StringRef kind, llm::FusedMatmulOp op) {
   int64_t rows = 0;
   for (llm::PartOp part : op.getPartOps())
     rows += part.getFeatureCount() * std::ssize(part.getWeights());
+  if (op.getGroups())
+    return llvm::formatv("{0}_{1}x{2}x{3}", kind, op.getExpertCount(), rows, op.getDepth());
   return llvm::formatv("{0}_{1}x{2}", kind, rows, op.getDepth());
 }
 

@@ -27,6 +27,15 @@ private:
   llvm::SmallVector<int64_t> starts{0};
 };
 
+/// The rows that one expert takes in a step.
+struct Group {
+  mlir::Value expert;
+  mlir::Value firstRow;
+  mlir::Value rowCount;
+};
+
+Group loadGroup(ProgramBuilder &b, llm::FusedMatmulOp op, mlir::Value index);
+
 /// How often a part's epilogue runs for one token.
 int64_t epilogueCount(llm::PartOp part);
 
@@ -42,7 +51,7 @@ llvm::SmallVector<mlir::Value> evaluateEpilogue(ProgramBuilder &b, llm::PartOp p
 mlir::Value runEpilogue(ProgramBuilder &b, llm::PartOp part, mlir::Value token, mlir::Value index,
                         mlir::ValueRange sums);
 
-/// Such as "gemv_6144x4096".
+/// Such as "gemv_6144x4096", or with 8 experts "swapped_8x6144x4096".
 std::string kernelName(llvm::StringRef kind, llm::FusedMatmulOp op);
 
 } // namespace diecast

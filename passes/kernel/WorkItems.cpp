@@ -2,13 +2,15 @@
 
 #include "passes/kernel/WorkItems.h"
 
+#include "passes/kernel/Attention.h"
+
 using namespace mlir;
 using llvm::divideCeilSigned;
 
 namespace diecast {
 
-WorkItem::WorkItem(ProgramBuilder &b, llm::AttentionOp op, Value list, Value firstWord)
-    : b(b), groupSize(op.getGroupSize()), list(list), firstWord(firstWord),
+WorkItem::WorkItem(ProgramBuilder &b, int64_t groupSize, Value list, Value firstWord)
+    : b(b), groupSize(groupSize), list(list), firstWord(firstWord),
       slot(b.buffers.slotCount() == 1 ? b.i32(0) : (*this)[ItemField::Slot]),
       firstToken(b.buffers.entry().getSequences() == 1 ? b.i32(0) : (*this)[ItemField::FirstToken]),
       firstQuery((*this)[ItemField::FirstQuery]), queryCount((*this)[ItemField::QueryCount]),
@@ -40,11 +42,22 @@ Value WorkItem::firstPartialOf(Value row) const {
 }
 
 WorkList::WorkList(ProgramBuilder &b, llm::AttentionOp op, Tiling tiling)
-    : b(b), op(op), workers(tiling.workers) {
+    : WorkList(b, op.getKvHeadCount(), op.getGroupSize(),
+               visibleKeyCount(op, b.buffers.contextLength()), tiling) {}
+
+WorkList::WorkList(ProgramBuilder &b, llm::DeltaRuleOp op, int64_t workers)
+    : WorkList(b, op.getHeadCount(), 1, llm::recurrentWindow,
+               {.tileQueries = b.buffers.entry().getTokens(),
+                .rangePages = 1,
+                .leastRanges = 1,
+                .mostSplits = 1,
+                .workers = workers}) {}
+
+WorkList::WorkList(ProgramBuilder &b, int64_t kvHeads, int64_t groupSize, int64_t window,
+                   Tiling tiling)
+    : b(b), groupSize(groupSize), workers(tiling.workers) {
   llm::EntryAttr entry = b.buffers.entry();
-  int64_t heads = op.getType().getDimSize(1);
-  int64_t groupSize = op.getGroupSize();
-  int64_t kvHeads = op.getKvHeadCount();
+  int64_t heads = kvHeads * groupSize;
   int64_t queries = entry.getTokens() * heads;
 
   // Balancing cuts at most one tile for each worker. For the same bits under any load, the tiles of
@@ -60,10 +73,9 @@ WorkList::WorkList(ProgramBuilder &b, llm::AttentionOp op, Tiling tiling)
   int64_t wanted = tiling.foldsRanges ? foldedTokens * heads * tiling.mostSplits
                                       : std::max(2 * workers * tiling.tileQueries,
                                                  loneTokens * heads * tiling.mostSplits);
-  partials = std::min(wanted, queries * tiling.mostSplits);
+  partials = tiling.mostSplits == 1 ? 0 : std::min(wanted, queries * tiling.mostSplits);
 
   int64_t context = b.buffers.contextLength();
-  auto window = static_cast<int64_t>(op.getWindow().value_or(context));
   auto shape =
       plan::WorkListAttr::get(b.getContext(), window < context ? window : 0, kvHeads, groupSize,
                               tiling.tileQueries, tiling.rangePages, tiling.leastRanges,
@@ -72,12 +84,23 @@ WorkList::WorkList(ProgramBuilder &b, llm::AttentionOp op, Tiling tiling)
 }
 
 void WorkList::forEachItem(function_ref<void(const WorkItem &)> body) {
+  forEachItem(1, [&](const WorkItem &item, Value) { body(item); });
+}
+
+void WorkList::forEachItem(int64_t turns, function_ref<void(const WorkItem &, Value)> body) {
   Value worker = b.workIndex();
   Value first = b.load(list, worker, 0);
-  b.repeat(b.sub(b.load(list, b.add(worker, 1), 0), first), [&](Value round) {
-    body(WorkItem(b, op, list,
-                  b.linear(b.add(first, round), wordsOf<format::WorkItem>, workers + 1)));
+  b.repeat(b.mul(b.sub(b.load(list, b.add(worker, 1), 0), first), turns), [&](Value round) {
+    Value index = b.add(first, b.div(round, turns));
+    WorkItem item(b, groupSize, list, b.linear(index, wordsOf<format::WorkItem>, workers + 1));
+    body(item, b.rem(round, turns));
   });
+}
+
+/// With fixed splits, each generated token has an item of its own. The first item does their work.
+void WorkList::forEachSequence(function_ref<void(const WorkItem &)> body) {
+  forEachItem(
+      [&](const WorkItem &item) { b.when(b.equal(item.firstQuery, 0), [&] { body(item); }); });
 }
 
 Value WorkList::counters() { return b.buffers.counters("splits", splitTiles, 1, b.getI32Type()); }

@@ -25,7 +25,7 @@ enum class ItemField : uint8_t {
 /// register during the loop over keys.
 class WorkItem {
 public:
-  WorkItem(ProgramBuilder &b, llm::AttentionOp op, mlir::Value list, mlir::Value firstWord);
+  WorkItem(ProgramBuilder &b, int64_t groupSize, mlir::Value list, mlir::Value firstWord);
 
   mlir::Value operator[](ItemField field) const;
 
@@ -49,7 +49,7 @@ public:
   const mlir::Value position;
 };
 
-/// The work list of one attention op, and the buffers in which its split tiles meet.
+/// The work list of one op, and the buffers in which its split tiles meet.
 class WorkList {
 public:
   /// How the kernel takes its work; see `#plan.work_list`.
@@ -63,9 +63,16 @@ public:
   };
 
   WorkList(ProgramBuilder &b, llm::AttentionOp op, Tiling tiling);
+  /// For a recurrence, whose tokens must be taken in order. See `forEachSequence`.
+  WorkList(ProgramBuilder &b, llm::DeltaRuleOp op, int64_t workers);
 
   /// Loops over the items of this block or task.
   void forEachItem(llvm::function_ref<void(const WorkItem &)> body);
+  /// The same, with several turns for each item.
+  void forEachItem(int64_t turns,
+                   llvm::function_ref<void(const WorkItem &, mlir::Value turn)> body);
+  /// Loops over one item for each sequence and head, which stands for all its tokens in the step.
+  void forEachSequence(llvm::function_ref<void(const WorkItem &)> body);
 
   /// The rows that partial results can take.
   int64_t partialRows() const { return partials; }
@@ -73,8 +80,10 @@ public:
   mlir::Value counters();
 
 private:
+  WorkList(ProgramBuilder &b, int64_t kvHeads, int64_t groupSize, int64_t window, Tiling tiling);
+
   ProgramBuilder &b;
-  llm::AttentionOp op;
+  int64_t groupSize;
   int64_t workers;
   int64_t partials;
   int64_t splitTiles;

@@ -57,9 +57,14 @@ Value Buffers::allocate(Value tensor) {
     return constant(values);
 
   Type element = getElementTypeOrSelf(tensor);
-  if (auto slot = dyn_cast_if_present<llm::CacheAttr>(llm::destinationOf(tensor)))
-    return cache(tensor,
-                 (step.getProposes() ? "draft_cache" : "cache") + std::to_string(slot.getIndex()));
+  if (auto slot = dyn_cast_if_present<llm::CacheAttr>(llm::destinationOf(tensor))) {
+    if (!isDelayed(tensor))
+      return cache(tensor, cacheName(slot.getIndex()));
+    return state(plan::Role::Cache, cacheName(slot.getIndex()), format::pageSize,
+                 matrixType(paddedColumns(llm::featureCount(tensor)), element), windowOf(tensor));
+  }
+  if (element.isInteger())
+    return indices(tokenCapacity(tensor), llm::featureCount(tensor));
   if (tensor != returned)
     return scratch(tokenCapacity(tensor), llm::featureCount(tensor), element);
   plan::Role role = step.getScores()     ? plan::Role::Scores
@@ -67,6 +72,20 @@ Value Buffers::allocate(Value tensor) {
                                          : plan::Role::Logits;
   return state(role, stringifyRole(role), tokenCapacity(tensor),
                matrixType(paddedColumns(llm::featureCount(tensor)), element));
+}
+
+std::string Buffers::cacheName(int64_t number) const {
+  return (step.getProposes() ? "draft_cache" : "cache") + std::to_string(number);
+}
+
+bool Buffers::isDelayed(Value cache) {
+  return llvm::any_of(cache.getUsers(), llvm::IsaPred<llm::DelayedElementOp>);
+}
+
+Value Buffers::recurrentCache(llm::DeltaRuleOp op, StringRef part, int64_t rows, int64_t columns,
+                              Type element) {
+  return state(plan::Role::Cache, cacheName(op.getCacheAttr().getInt()) + "_" + part.str(), rows,
+               matrixType(columns, element), windowOf(op));
 }
 
 Value Buffers::cache(Value tensor, StringRef name) {
@@ -90,12 +109,20 @@ IntegerAttr Buffers::windowOf(Value cache) {
   if (!cache || step.getProposes())
     return {};
   int64_t window = 0;
-  for (Operation *user : cache.getUsers()) {
-    auto attention = dyn_cast<llm::AttentionOp>(user);
-    window =
-        std::max<int64_t>(window, attention ? attention.getWindow().value_or(context) : context);
-  }
+  if (cache.getDefiningOp<llm::DeltaRuleOp>() || isDelayed(cache))
+    window = llm::recurrentWindow;
+  else
+    for (Operation *user : cache.getUsers()) {
+      auto attention = dyn_cast<llm::AttentionOp>(user);
+      window =
+          std::max<int64_t>(window, attention ? attention.getWindow().value_or(context) : context);
+    }
   return window > 0 && window < context ? builder.getI64IntegerAttr(window) : IntegerAttr();
+}
+
+std::pair<int64_t, int64_t> Buffers::weightShape(Value weight) {
+  RankedTensorType type = llm::typeOf(weight);
+  return matrixShape(type.clone(type.getShape().take_back(std::min<int64_t>(type.getRank(), 2))));
 }
 
 Value Buffers::weight(ValueRange sources, IntegerAttr pair, int64_t rows, int64_t columns,
@@ -111,17 +138,22 @@ Value Buffers::weight(ValueRange sources, IntegerAttr pair, int64_t rows, int64_
   if (buffer)
     return buffer;
 
-  auto [sourceRows, sourceColumns] = matrixShape(llm::typeOf(sources.front()));
+  auto [sourceRows, sourceColumns] = weightShape(sources.front());
+  IntegerAttr experts;
+  if (ArrayRef<int64_t> shape = llm::shapeOf(sources.front()); shape.size() == 3) {
+    experts = builder.getI64IntegerAttr(shape[0]);
+    rows *= shape[0];
+  }
   Type type = matrixType(columns, element, tile::ConstantAttr::get(builder.getContext()));
-  return buffer = builder.create<plan::WeightOp>(type, name, rows, builder.getStrArrayAttr(names),
-                                                 ArrayRef<int64_t>{sourceRows, sourceColumns}, pair,
-                                                 layout,
-                                                 llm::quantizationOf(llm::typeOf(sources.front())));
+  return buffer = builder.create<plan::WeightOp>(
+             type, name, rows, builder.getStrArrayAttr(names),
+             ArrayRef<int64_t>{sourceRows, sourceColumns}, pair, layout,
+             llm::quantizationOf(llm::typeOf(sources.front())), experts);
 }
 
 Value Buffers::rowMajorWeight(ValueRange sources, IntegerAttr pair) {
   RankedTensorType source = llm::typeOf(sources.front());
-  auto [rows, columns] = matrixShape(source);
+  auto [rows, columns] = weightShape(sources.front());
   int64_t packedRows =
       source.getRank() == 1 ? 1 : llvm::divideCeilSigned(rows * std::ssize(sources), 16) * 16;
   return weight(sources, pair, packedRows, paddedColumns(columns), source.getElementType(),
@@ -149,6 +181,11 @@ Value Buffers::tensorMap(Value buffer, int64_t columns, int64_t boxRows, Type wo
 
 Value Buffers::scratch(int64_t rows, int64_t columns, Type element) {
   return builder.create<plan::ScratchOp>(matrixType(paddedColumns(columns), element), rows,
+                                         IntegerAttr());
+}
+
+Value Buffers::indices(int64_t rows, int64_t columns) {
+  return builder.create<plan::ScratchOp>(matrixType(columns, builder.getI32Type()), rows,
                                          IntegerAttr());
 }
 

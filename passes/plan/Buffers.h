@@ -31,6 +31,15 @@ public:
     mlir::Value scales;
   };
   E4M3Cache e4m3Cache(llm::AppendE4M3Op append, mlir::Type word);
+  /// Whether an `llm.delay` reads the cache. A page of it then has a plain row for each position.
+  static bool isDelayed(mlir::Value cache);
+  /// A part of what the op keeps, with `rows` rows in each page. The op's result stands for these
+  /// caches in `pageTables`.
+  mlir::Value recurrentCache(llm::DeltaRuleOp op, llvm::StringRef part, int64_t rows,
+                             int64_t columns, mlir::Type element);
+
+  /// A temporary of i32, with no padding.
+  mlir::Value indices(int64_t rows, int64_t columns = 1);
   mlir::Value scratch(int64_t rows, int64_t columns, mlir::Type element);
   /// Of f32, with no padding. Its length is no part of its type, so entries can share a kernel.
   mlir::Value scratchColumn(int64_t rows);
@@ -65,6 +74,9 @@ public:
 
 protected:
   virtual mlir::Value cache(mlir::Value tensor, llvm::StringRef name);
+  /// The rows and columns of a weight, or of each matrix in a stack.
+  static std::pair<int64_t, int64_t> weightShape(mlir::Value weight);
+  /// In a stack, each matrix has `rows` rows.
   mlir::Value weight(mlir::ValueRange sources, mlir::IntegerAttr pair, int64_t rows,
                      int64_t columns, mlir::Type element, plan::Layout layout);
   mlir::Value state(plan::Role role, llvm::StringRef name, int64_t rows, mlir::Type type,
@@ -74,6 +86,7 @@ protected:
 
 private:
   mlir::Value allocate(mlir::Value tensor);
+  std::string cacheName(int64_t number) const;
   mlir::Value rowMajorWeight(mlir::ValueRange sources, mlir::IntegerAttr pair);
   mlir::Value constant(mlir::DenseElementsAttr values);
   mlir::Value settled(plan::Role role, int64_t rows, int64_t columns, mlir::Type element = {});

@@ -15,7 +15,7 @@ struct QuantizePass : impl::QuantizeBase<QuantizePass> {
 
   void runOnOperation() override {
     std::optional<format::QuantType> type = format::quantTypeNamed(quant);
-    if (!type || !llvm::is_contained({0, 32, 64, 128}, group)) {
+    if (!type || !infoOf(*type).hasQuantizer || !llvm::is_contained({0, 32, 64, 128}, group)) {
       getOperation().emitError("weights take int4, int8 or fp8, in groups of 32, 64, 128 or 0 for "
                                "a row");
       return signalPassFailure();
@@ -23,8 +23,13 @@ struct QuantizePass : impl::QuantizeBase<QuantizePass> {
     if (type == format::QuantType::None)
       return;
     llvm::StringMap<format::QuantType> typeByName;
-    for (auto matmul : getOperation().getOps<llm::MatmulOp>())
-      if (auto weight = matmul.getRhs().getDefiningOp<llm::WeightOp>())
+    // A router is small, and an error in it sends a token to another expert.
+    for (auto weight : getOperation().getOps<llm::WeightOp>())
+      if (weight.getRole() != llm::WeightRole::Router &&
+          llvm::any_of(weight->getUses(), [](OpOperand &use) {
+            return isa<llm::MatmulOp, llm::GroupedMatmulOp>(use.getOwner()) &&
+                   use.getOperandNumber() == 1;
+          }))
         typeByName[weight.getName()] = *type;
     // No later layer averages out the errors of the head, so it is int8.
     for (auto weight : getOperation().getOps<llm::WeightOp>())

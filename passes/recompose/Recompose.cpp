@@ -181,15 +181,41 @@ LogicalResult findPartialRope(llm::ConcatOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-Value softmaxInput(Value probabilities) {
-  auto quotient = made<arith::DivFOp>(probabilities);
-  if (!quotient || reducedInput(quotient.getRhs(), llm::ReduceKind::Sum) != quotient.getLhs())
+struct SoftmaxInputs {
+  Value scores;
+  /// A vector with one more score for each head, or null.
+  Value sinks = {};
+};
+
+/// The vector of heads whose powers, less the same `shift`, are `powers`.
+Value sinksBehind(Value powers, Value shift) {
+  auto shifted = made<arith::SubFOp>(inputOf<math::ExpOp>(powers));
+  if (!shifted || shifted.getRhs() != shift)
     return {};
+  Value spread = skipBroadcast(shifted.getLhs());
+  int64_t heads = llm::shapeOf(powers)[0];
+  bool isByHead = llm::shapeOf(spread) == ArrayRef<int64_t>{heads, 1, 1} &&
+                  llm::shapeOf(skipReshapes(spread)) == ArrayRef(heads);
+  return isByHead ? skipReshapes(spread) : Value();
+}
+
+SoftmaxInputs softmaxBehind(Value probabilities) {
+  auto quotient = made<arith::DivFOp>(probabilities);
+  if (!quotient)
+    return {};
+  auto isSum = [&](Value sum) {
+    return reducedInput(sum, llm::ReduceKind::Sum) == quotient.getLhs();
+  };
   Value exponent = inputOf<math::ExpOp>(quotient.getLhs());
   auto shift = made<arith::SubFOp>(exponent);
-  if (shift && reducedInput(shift.getRhs(), llm::ReduceKind::Max) == shift.getLhs())
-    return shift.getLhs();
-  return exponent;
+  bool isShifted = shift && reducedInput(shift.getRhs(), llm::ReduceKind::Max) == shift.getLhs();
+  if (isSum(quotient.getRhs()))
+    return {isShifted ? shift.getLhs() : exponent};
+  for (auto [sum, more] : eitherOrder<arith::AddFOp>(skipBroadcast(quotient.getRhs())))
+    if (Value sinks =
+            isShifted && isSum(sum) ? sinksBehind(more, skipBroadcast(shift.getRhs())) : Value())
+      return {shift.getLhs(), sinks};
+  return {};
 }
 
 /// The cache that `operand` is, with its axes permuted so and its heads perhaps repeated.
@@ -234,7 +260,8 @@ void fillScore(ScalarBuilder &b, Region &region, ArrayRef<Operation *> ops) {
 
 LogicalResult findAttention(llm::MatmulOp op, PatternRewriter &rewriter) {
   constexpr std::array<int64_t, 3> swapHeadsAndTokens = {1, 0, 2};
-  auto mask = made<llm::MaskOp>(softmaxInput(op.getLhs()));
+  SoftmaxInputs softmax = softmaxBehind(op.getLhs());
+  auto mask = made<llm::MaskOp>(softmax.scores);
   if (!mask)
     return rewriter.notifyMatchFailure(op, "the left operand is no softmax of masked scores");
   SetVector<Operation *> scoreOps;
@@ -257,6 +284,8 @@ LogicalResult findAttention(llm::MatmulOp op, PatternRewriter &rewriter) {
   auto attention = b.create<llm::AttentionOp>(type, keys, values, mask.getWindowAttr());
   fillWithRead(b, attention.getQuery(), query);
   fillScore(b, attention.getScore(), scoreOps.getArrayRef());
+  if (softmax.sinks)
+    fillWithRead(b, attention.getSink(), softmax.sinks);
   rewriter.replaceOpWithNewOp<llm::TransposeOp>(op, op.getType(), attention, swapHeadsAndTokens);
   return success();
 }

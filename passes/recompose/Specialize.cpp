@@ -15,6 +15,13 @@ namespace {
 LogicalResult checkGather(llm::GatherOp gather, int64_t context) {
   if (isa<BlockArgument>(gather.getIds()))
     return success();
+  if (auto route = gather.getIds().getDefiningOp<llm::RouteOp>()) {
+    int64_t rows =
+        gather.getIds() == route.getTokens() ? ShapedType::kDynamic : route.getExpertCount();
+    if (llm::shapeOf(gather.getTable())[0] != rows)
+      return gather.emitError("a route reads a row of its token, or of its expert");
+    return success();
+  }
   auto conversion = gather.getIds().getDefiningOp<arith::FPToSIOp>();
   if (!conversion || !conversion.getIn().getDefiningOp<llm::PositionsOp>())
     return gather.emitError("a table can be read only at the tokens' ids or positions");
@@ -54,9 +61,16 @@ LogicalResult checkModel(func::FuncOp model, int64_t context, Type features) {
     if (failed(checkGather(gather, context)))
       return failure();
   llvm::SmallDenseSet<uint64_t> caches;
-  for (auto append : model.getOps<llm::KVAppendOp>())
-    if (!caches.insert(append.getCache()).second)
-      return append.emitError() << "cache " << append.getCache() << " is appended to twice";
+  auto takeCache = [&](auto op) -> LogicalResult {
+    if (caches.insert(op.getCache()).second)
+      return success();
+    return op.emitError() << "cache " << op.getCache() << " is appended to twice";
+  };
+  for (Operation &op : model.front())
+    if (failed(llvm::TypeSwitch<Operation *, LogicalResult>(&op)
+                   .Case<llm::KVAppendOp, llm::DeltaRuleOp>(takeCache)
+                   .Default(success())))
+      return failure();
   llvm::StringMap<Type> weights;
   for (auto weight : model.getOps<llm::WeightOp>())
     if (weights.try_emplace(weight.getName(), weight.getType()).first->second != weight.getType())

@@ -2,6 +2,8 @@
 
 #include "passes/support/Tensors.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 using namespace mlir;
@@ -52,19 +54,36 @@ llm::EntryAttr entryOf(Operation *op) {
 
 int64_t tokenCapacity(Value tensor) {
   int64_t rows = llm::shapeOf(tensor)[0];
-  return ShapedType::isDynamic(rows) ? entryOf(tensor.getDefiningOp()).getTokens() : rows;
+  if (!ShapedType::isDynamic(rows))
+    return rows;
+  return entryOf(tensor.getDefiningOp()).getTokens() * llm::routesPerToken(tensor);
 }
 
 bool isSingleToken(Value tensor) {
   llm::EntryAttr entry = entryOf(tensor.getDefiningOp());
   return llm::shapeOf(tensor)[0] == 1 ||
-         (llm::typeOf(tensor).isDynamicDim(0) && entry && entry.getTokens() == 1);
+         (llm::typeOf(tensor).isDynamicDim(0) && !llm::holdsRoutes(tensor) && entry &&
+          entry.getTokens() == 1);
 }
 
 bool hasTokenPerSequence(Value tensor) {
   llm::EntryAttr entry = entryOf(tensor.getDefiningOp());
   int64_t ofDrafter = entry.getSequences() * (1 + entry.getDrafts());
-  return tokenCapacity(tensor) <= (entry.getProposes() ? ofDrafter : entry.getOutputs());
+  return tokenCapacity(tensor) / llm::routesPerToken(tensor) <=
+         (entry.getProposes() ? ofDrafter : entry.getOutputs());
+}
+
+int64_t groupCapacity(llm::FusedMatmulOp op) {
+  return std::min(op.getExpertCount(), tokenCapacity(op.getResult(0)));
+}
+
+int64_t groupRowCapacity(llm::FusedMatmulOp op) {
+  return tokenCapacity(op.getResult(0)) / llm::routesPerToken(op.getResult(0));
+}
+
+double expectedGroups(int64_t experts, int64_t choices, int64_t tokens) {
+  auto all = static_cast<double>(experts);
+  return all * (1 - std::pow(1 - static_cast<double>(choices) / all, static_cast<double>(tokens)));
 }
 
 void retype(Value tensor, Type element) {
@@ -113,6 +132,16 @@ Value applyTo(ScalarBuilder &b, Operation *op, ValueRange operands) {
   return copy->getResult(0);
 }
 
+/// The number that gives this quotient and this remainder, if that is how they were made.
+static Value dividendOf(Value quotient, Value remainder, int64_t divisor) {
+  auto division = quotient.getDefiningOp<arith::DivUIOp>();
+  auto rest = remainder.getDefiningOp<arith::RemUIOp>();
+  bool isPair = division && rest && division.getLhs() == rest.getLhs() &&
+                getConstantIntValue(division.getRhs()) == divisor &&
+                getConstantIntValue(rest.getRhs()) == divisor;
+  return isPair ? rest.getLhs() : Value();
+}
+
 SmallVector<Value> reshapeIndices(ScalarBuilder &b, ValueRange indices, ArrayRef<int64_t> from,
                                   ArrayRef<int64_t> to) {
   // Leading axes that agree keep their index, and among them is any dynamic one.
@@ -120,8 +149,10 @@ SmallVector<Value> reshapeIndices(ScalarBuilder &b, ValueRange indices, ArrayRef
   SmallVector<Value> result(indices.take_front(kept));
   result.resize(to.size());
   Value flat = b.i32(0);
-  for (size_t axis = kept; axis < from.size(); ++axis)
-    flat = b.linear(flat, from[axis], indices[axis]);
+  for (size_t axis = kept; axis < from.size(); ++axis) {
+    Value whole = dividendOf(flat, indices[axis], from[axis]);
+    flat = whole ? whole : b.linear(flat, from[axis], indices[axis]);
+  }
   for (size_t axis = to.size(); axis-- > kept;) {
     result[axis] = axis == kept ? flat : b.rem(flat, to[axis]);
     flat = b.div(flat, to[axis]);

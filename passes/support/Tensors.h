@@ -27,6 +27,14 @@ bool isSingleToken(mlir::Value tensor);
 /// Whether a full step has one row of `tensor` for each sequence or draft, as in decoding.
 bool hasTokenPerSequence(mlir::Value tensor);
 
+/// The most experts that have a row in a step, and the most rows that one can have. A matmul
+/// without groups is one expert.
+int64_t groupCapacity(llm::FusedMatmulOp op);
+int64_t groupRowCapacity(llm::FusedMatmulOp op);
+
+/// How many experts have a row on average, if each token chooses at random.
+double expectedGroups(int64_t experts, int64_t choices, int64_t tokens);
+
 /// Changes the element type of `tensor` and of its reshapes.
 void retype(mlir::Value tensor, mlir::Type element);
 /// The type that the importer has stated for the function's caches. Null after an error.

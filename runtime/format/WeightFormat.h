@@ -27,25 +27,28 @@ constexpr std::optional<ElementType> elementTypeNamed(std::string_view name) {
   return std::nullopt;
 }
 
-enum class QuantType : uint8_t { None, Int8, Int4, Fp8 };
+enum class QuantType : uint8_t { None, Int8, Int4, Fp8, Mxfp4 };
 
 struct QuantTypeInfo {
   QuantType type;
-  /// As `--quant` takes it.
+  /// As messages spell it, and as `--quant` takes it.
   std::string_view name;
   /// As a weights file names the elements.
   std::string_view storedName;
   int64_t bits;
   /// The group size when none is asked for.
   int64_t usualGroupSize;
+  /// Otherwise it comes only from a checkpoint.
+  bool hasQuantizer = true;
 };
 
 /// In the order of the enumerators.
-constexpr std::array<QuantTypeInfo, 4> quantTypes = {{
+constexpr std::array<QuantTypeInfo, 5> quantTypes = {{
     {QuantType::None, "none", "", 0, 0},
     {QuantType::Int8, "int8", "int8", 8, 32},
     {QuantType::Int4, "int4", "int4", 4, 32},
     {QuantType::Fp8, "fp8", "e4m3", 8, 0},
+    {QuantType::Mxfp4, "mxfp4", "e2m1", 4, 32, false},
 }};
 
 constexpr const QuantTypeInfo &infoOf(QuantType type) {
@@ -76,6 +79,9 @@ struct WeightFormat {
 
   constexpr bool isQuantized() const { return quantType != QuantType::None; }
   constexpr bool isFp8() const { return quantType == QuantType::Fp8; }
+  /// Its elements lie where those of int4 do. Each is a sign, and an index into 0, 0.5, 1, 1.5, 2,
+  /// 3, 4 and 6.
+  constexpr bool isE2M1() const { return quantType == QuantType::Mxfp4; }
   /// Of one element, without its share of a scale.
   constexpr int64_t bits() const {
     return isQuantized() ? infoOf(quantType).bits : static_cast<int64_t>(8 * byteWidth(type));

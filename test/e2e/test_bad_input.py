@@ -36,7 +36,7 @@ def refused(diecast, tmp_path):
         ({"model_type": None}, "model_type is null"),
         ({"model_type": "bert"}, "an encoder"),
         ({"model_type": "t5", "is_encoder_decoder": True}, "only decoders"),
-        ({"model_type": "mixtral", "num_local_experts": 8}, "a mixture of experts"),
+        ({"num_local_experts": 8}, "this family has no experts"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "only a ForCausalLM"),
         ({"is_causal": False}, "is_causal is false"),
         ({"quantization_config": {"quant_method": "bitsandbytes"}}, "bitsandbytes"),

@@ -14,6 +14,7 @@ from tools.common.accuracy import GROUPS, VARIANTS, check, fusions_of, without
 from tools.common.corpus import PERPLEXITY_TEXT
 from tools.common.models import (
     Reference,
+    has_experts,
     logits_of,
     random_ids,
     read_tensors,
@@ -56,13 +57,15 @@ def with_int8_activations(folder, ids):
     """The rough logits have the rounding that the kernels may do: int8 inputs, a bf16 cache."""
     model = load_anew(folder)
     for name, module in model.named_modules():
-        if isinstance(module, torch.nn.Linear):
-            module.register_forward_pre_hook(lambda _, inputs: round_to_int8(inputs[0], 128))
+        if isinstance(module, torch.nn.Linear) or name.endswith(".experts"):
+            module.register_forward_pre_hook(
+                lambda _, inputs: (round_to_int8(inputs[0], 128), *inputs[1:])
+            )
         if name.endswith(("q_proj", "k_proj", "v_proj")):
             module.register_forward_hook(lambda _, __, output: output.bfloat16().float())
     with torch.no_grad():
         rough = model(torch.tensor([ids])).logits[0].double().numpy()
-    return Reference(logits_of(folder, ids), rough)
+    return Reference(logits_of(folder, ids), rough, has_experts(model))
 
 
 @pytest.fixture

@@ -34,13 +34,30 @@ def cases(*always):
     ]
 
 
-@pytest.mark.parametrize("name", cases("mistral", "falcon40b", "gemma2", "gpt2"))
+@pytest.mark.parametrize(
+    "name", cases("mistral", "falcon40b", "gemma2", "gpt2", "gpt_oss", "qwen3_5_moe", "gemma4")
+)
 def test_on_the_simulator(tiny_model, compiled, name):
     folder = tiny_model(**FAMILIES[name])
     check(compiled(folder, *CONTEXT), folder, LENGTH, DECODED)
 
 
-@pytest.mark.parametrize("name", cases("qwen2", "falcon7b", "phi3", "gemma3"))
+@pytest.mark.parametrize(
+    "name",
+    cases(
+        "qwen2",
+        "falcon7b",
+        "phi3",
+        "gemma3",
+        "olmo3",
+        "ministral3",
+        "granitemoe",
+        "gpt_oss",
+        "qwen3_5_moe",
+        "gemma4_moe",
+        "gemma4_small",
+    ),
+)
 @pytest.mark.parametrize("dtype", ["f32", long("auto")])
 def test_on_the_cpu(tiny_model, for_cpu, dtype, name):
     folder = tiny_model(**FAMILIES[name])
@@ -49,10 +66,13 @@ def test_on_the_cpu(tiny_model, for_cpu, dtype, name):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["falcon7b", "phi3", "gemma2", "gpt2"])
+@pytest.mark.parametrize(
+    "name", ["falcon7b", "phi3", "gemma2", "gpt2", "gpt_oss", "qwen3_5_moe", "gemma4_moe"]
+)
 def test_without_fusion(tiny_model, for_each_target, diecast, name):
     folder = tiny_model(**FAMILIES[name])
-    check(for_each_target(folder, *CONTEXT, *without(fusions_of(diecast))), folder, LENGTH)
+    # A mixture is held to its median row, which takes more than a few.
+    check(for_each_target(folder, *CONTEXT, *without(fusions_of(diecast))), folder, LENGTH, 24)
 
 
 @pytest.mark.long
@@ -68,7 +88,9 @@ def test_windows(tiny_model, for_each_target, window, length):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["falcon40b", "phi3", "gemma3", "gpt2"])
+@pytest.mark.parametrize(
+    "name", ["falcon40b", "phi3", "gemma3", "gpt2", "gpt_oss", "qwen3_5", "gemma4_small"]
+)
 def test_quantized(tiny_model, for_cpu, name):
     """int8 is about as coarse as bf16, and a view that is read wrongly leaves no likeness."""
     folder = tiny_model(**FAMILIES[name])
@@ -81,7 +103,13 @@ def test_quantized(tiny_model, for_cpu, name):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["mistral", "falcon7b", "phi3", "gemma2", "gemma3", "gpt2"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("mistral", "falcon7b", "phi3", "gemma2", "gemma3", "gpt2", "ministral3", "gpt_oss"),
+        *("qwen3_5", "gemma4", "gemma4_small"),
+    ],
+)
 def test_in_a_batch(tiny_model, for_each_target, name):
     folder = tiny_model(**FAMILIES[name])
     prompts = [random_ids(length) for length in (190, 3, 126, 250)]
@@ -187,3 +215,38 @@ def test_the_text_decoder_of_a_multimodal_gemma(tiny_model, diecast, tmp_path, o
     with torch.no_grad():
         expected = model(torch.tensor([ids])).logits[0].numpy()
     np.testing.assert_allclose(interpret(result.stdout, weights, ids), expected, atol=1e-3)
+
+
+TINY_VISION = {"hidden_size": 16, "intermediate_size": 16}
+QWEN_VISION = TINY_VISION | {"depth": 1, "num_heads": 1, "out_hidden_size": 128}
+ONE_HEAD = TINY_VISION | {"num_hidden_layers": 1, "num_attention_heads": 1, "head_dim": 16}
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "vision"),
+    [
+        ("mistral3", "ministral3", ONE_HEAD),
+        ("qwen3_5", "qwen3_5", QWEN_VISION),
+        long("qwen3_5_moe", "qwen3_5_moe", QWEN_VISION),
+        ("gemma4", "gemma4_moe", ONE_HEAD | {"num_key_value_heads": 1}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_text_decoder_of_a_multimodal_model(
+    tiny_model, for_cpu, tmp_path, family, name, vision
+):
+    text = json.loads((tiny_model(**FAMILIES[name]) / "config.json").read_text())
+    config = transformers.AutoConfig.for_model(
+        family,
+        text_config=text | {"dtype": "float32", "pad_token_id": 0},
+        vision_config=dict(vision),
+    )
+    model = draw_weights(transformers.AutoModelForImageTextToText.from_config(config)).eval()
+    model.save_pretrained(tmp_path)
+    if family.startswith("qwen"):
+        write_tensors(tmp_path, read_tensors(tmp_path) | {"mtp.fc.weight": torch.ones(4, 4)})
+    ids = [20 + token for token in random_ids(80, 300)]
+    with torch.no_grad():
+        expected = model(torch.tensor([ids])).logits[0].numpy()
+    found = for_cpu(tmp_path, "--dtype", "f32", *CONTEXT).score(ids, 77)
+    assert relative_error(found, expected, axis=1).max() < 1e-4

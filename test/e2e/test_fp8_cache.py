@@ -30,6 +30,8 @@ from tools.common.shapes import FULL_SIZES, SHAPES
 FP8 = ("--kv-dtype", "fp8")
 SHORT = ("--context", 32)
 CASES = FAMILIES | GROUPS | {name: VARIANTS[name] for name in ("head128", "qwen3", "qwen3_odd")}
+# It has heads of 512.
+del CASES["gemma4"]
 CASES["head192"] = {"head_dim": 192}
 QUICK = ("llama2", "mistral", "gemma2", "qwen3", "group3")
 ONE_LAYER = sizes(128, 64, 128, heads=4, kv_heads=2, head=64) | {"num_hidden_layers": 1}
@@ -42,6 +44,11 @@ def test_families(compiled, tiny_model, name):
     artifact = compiled(folder, *FP8, "--context", 160)
     # Decoding goes on into a new page.
     check(artifact, folder, 124, decoded=8, reference=with_e4m3_cache)
+
+
+def test_heads_of_512_are_refused(diecast, tiny_model):
+    refusal = run(diecast, "check", tiny_model(**FAMILIES["gemma4"]), *FP8, *SHORT, status=1).stderr
+    assert "an fp8 cache holds heads of up to 256; use --kv-dtype 16bit" in refusal
 
 
 @pytest.mark.long

@@ -12,7 +12,17 @@ from safetensors.torch import save_file
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 from e2e.interpreter import interpret, read_constant
-from tools.common.families import FALCON_40B, FAMILIES, GEMMA2, GEMMA3_ROPES, LONGROPE
+from tools.common.families import (
+    FALCON_40B,
+    FAMILIES,
+    GEMMA2,
+    GEMMA3_ROPES,
+    GEMMA4,
+    LONGROPE,
+    QWEN3_5,
+    QWEN_EXPERTS,
+    STACKED,
+)
 from tools.common.models import (
     edit_json,
     logits_of,
@@ -126,6 +136,19 @@ def test_every_activation(own_model, check, diecast, tmp_path):
         {"family": "gemma3_text", "final_logit_softcapping": 2.0, "sliding_window": 4},
         {"family": "gpt2", "scale_attn_by_inverse_layer_idx": True, "n_inner": 50},
         {"family": "gpt2", "scale_attn_weights": False, "reorder_and_upcast_attn": True},
+        {"family": "granite", "attention_bias": True, "mlp_bias": True},
+        {
+            "family": "smollm3",
+            "no_rope_layer_interval": 2,
+            "use_sliding_window": True,
+            "sliding_window": 4,
+        },
+        {"family": "ministral3", "sliding_window": 4},
+        {"family": "olmo3", "attention_bias": True, "num_hidden_layers": 4, "sliding_window": 4},
+        {"family": "mixtral", "sliding_window": 4, "num_experts_per_tok": 1},
+        {"family": "qwen3_moe", "norm_topk_prob": True, "decoder_sparse_step": 2} | QWEN_EXPERTS,
+        QWEN3_5 | {"linear_conv_kernel_dim": 2, "attention_bias": True, "hidden_act": "gelu"},
+        GEMMA4 | {"layer_types": ["sliding_attention"] * 2, "sliding_window": 4},
     ],
     ids=str,
 )
@@ -152,13 +175,27 @@ def test_absent_keys_mean_what_the_family_says(
     check(folder)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name not in STACKED])
 def test_families(tiny_model, check, name):
     check(tiny_model(**FAMILIES[name]), length=110)
 
 
 @pytest.mark.parametrize(
-    "family", ["llama", "mistral", "qwen2", "qwen3", "falcon", "phi3", "gemma2", "gemma3", "gpt2"]
+    "family",
+    [
+        *("llama", "mistral", "qwen2", "qwen3", "falcon", "phi3", "gemma2", "gemma3", "gpt2"),
+        *(
+            "granite",
+            "granitemoe",
+            "smollm3",
+            "olmo3",
+            "ministral3",
+            "mixtral",
+            "qwen3_moe",
+            "gpt_oss",
+        ),
+        *("qwen3_5", "qwen3_5_moe", "gemma4"),
+    ],
 )
 def test_a_bare_config_means_the_defaults_of_transformers(imported, tmp_path, family):
     def module_of(config):
@@ -178,6 +215,13 @@ def test_older_spellings(own_model, check):
     }
     edit_json(folder / "config.json", drop=["rope_parameters", "layer_types"], **older)
     check(folder, length=80)
+
+
+def test_the_published_spelling_of_gemma_4s_global_heads(own_model, check):
+    folder = own_model(**FAMILIES["gemma4"])
+    published = {"global_head_dim": 512, "num_global_key_value_heads": 1}
+    edit_json(folder / "config.json", drop=["per_layer_config"], **published)
+    check(folder)
 
 
 def test_longrope_caps_the_context(own_model, check, imported, diecast):

@@ -1,4 +1,4 @@
-"""SmolLM2-135M-Instruct and GPT-2 on the simulator and on the CPU, against transformers."""
+"""SmolLM2-135M-Instruct, GPT-2 and a Granite on both targets, against transformers."""
 
 import pytest
 import tokenizers
@@ -81,3 +81,18 @@ def test_gpt2_in_f32(hub_model, for_cpu):
     whole = model.generate(torch.tensor([prompt]), max_new_tokens=100, do_sample=False)[0].tolist()
     assert prompt + artifact.greedy(PROMPT, 100) == whole
     Reference.in_f32(folder, whole).check_logits(artifact.score(whole, 60), 60)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("target", "dtype"), [("cpu", "f32"), ("cpu", "auto"), ("h100", "auto")])
+def test_the_granite_mixture(hub_model, compiled, target, dtype):
+    folder = hub_model("ibm-granite/granite-3.1-1b-a400m-instruct")
+    words = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    artifact = compiled(folder, "--target", target, "--dtype", dtype, "--context", 128).simulated(
+        "--fast"
+    )
+    assert artifact.generate(PROMPT, 2, "--temperature", 0)["text"].startswith(" Paris")
+    if target == "cpu":
+        ids = words.encode(PERPLEXITY_TEXT.read_text()).ids[:100]
+        reference = Reference.in_f32 if dtype == "f32" else Reference.of
+        reference(folder, ids).check_logits(artifact.score(ids, 80), 80)

@@ -8,6 +8,7 @@ import pytest
 from e2e.test_batches import MODELS, NO_REUSE, WHOLE_SAMPLER, check_logprobs, prompts_of, scored
 from support.marks import long
 from tools.common.accuracy import sizes
+from tools.common.families import FAMILIES
 from tools.common.models import Reference, random_ids, read_tensors, write_tensors
 
 LONG = {"max_position_embeddings": 32768}
@@ -16,6 +17,8 @@ GEMMA = {
     "sliding_window": 70,
     "layer_types": ["sliding_attention", "full_attention"],
 }
+# DeltaNet, attention and experts.
+HYBRID = FAMILIES["qwen3_5_moe"]
 SMALL = sizes(32, 32, 128, heads=2, kv_heads=1, head=16) | {"num_hidden_layers": 1} | LONG
 
 
@@ -41,6 +44,12 @@ def alone(artifact, lines, *flags):
         ("h100", MODELS["deep"], "--batch 4 --quant fp8"),
         ("h100", GEMMA, "--batch 4"),
         ("h100", GEMMA, "--batch 4 --kv-dtype fp8"),
+        ("cpu", HYBRID, "--batch 4 --quant int4"),
+        long("h100", HYBRID, "--batch 4"),
+        long("cpu", FAMILIES["gpt_oss"], "--batch 4"),
+        long("h100", FAMILIES["gpt_oss"], "--batch 4 --quant int4"),
+        long("h100", FAMILIES["gemma4_moe"], "--batch 4 --quant fp8"),
+        long("h100", HYBRID, "--batch 256"),
         long("cpu", MODELS["window"], "--batch 4 --quant int8"),
         long("cpu", MODELS["odd"], "--batch 4 --dtype f16"),
         long("cpu", MODELS["odd"], "--batch 4 --dtype f32"),
@@ -78,10 +87,11 @@ def test_outputs_are_the_same_alone_mixed_and_preempted(
     [
         (LONG, ()),
         (GEMMA | LONG | {"sliding_window": 700}, ("--quant", "int4")),
+        long(HYBRID | LONG, ("--quant", "int8")),
         long(MODELS["odd"] | LONG, ("--dtype", "f32")),
         long(LONG, ("--dtype", "f16", "--quant", "int8")),
     ],
-    ids=["bf16", "gemma-int4", "f32", "int8"],
+    ids=["bf16", "gemma-int4", "hybrid", "f32", "int8"],
 )
 def test_on_x86_no_cut_changes_a_bit(for_cpu, tiny_model, model, flags):
     artifact = for_cpu(tiny_model(**model), *flags, "--batch", 3, "--context", 2048)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from e2e.test_batches import MODELS, NO_REUSE, WHOLE_SAMPLER
-from e2e.test_ragged_steps import GEMMA, pool_of, with_stats
+from e2e.test_ragged_steps import GEMMA, HYBRID, pool_of, with_stats
 from support.marks import long
 from tools.common.accuracy import sizes
 from tools.common.eagle import write_head
@@ -92,6 +92,10 @@ def random_lines(seed, count, context):
             for flags in formats
             for kind, model in (("perfect", DEEP), ("poor", SMALL), ("random", WINDOWED))
         ),
+        long("cpu", "lookup", SMALL | HYBRID, "--draft-tokens 15"),
+        long("h100", "lookup", SMALL | HYBRID, "--draft-tokens 15"),
+        long("cpu", "poor", SMALL | HYBRID, "--quant int8"),
+        long("h100", "poor", SMALL | HYBRID, "--draft-tokens 3"),
         long("cpu", "lookup", SMALL, "--draft-tokens 15"),
         long("h100", "perfect", SMALL, "--draft-tokens 15"),
         long("h100", "head", SMALL | {"tie_word_embeddings": True}, "--quant int4"),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from .models import Oracle, Reference, load, logits_of, read_tensors, write_tensors
+from .models import Oracle, Reference, load, read_tensors, write_tensors
 from .panels import read_matrices
 
 # From this many tokens in a chunk, fp8 matmuls round their input too.
@@ -44,7 +44,7 @@ def rounding_activations(model: torch.nn.Module) -> Iterator[None]:
 def with_e4m3_activations(folder: Path, ids: Sequence[int]) -> Reference:
     """The rough logits are those of bf16, with that rounding."""
     with rounding_activations(load(folder, torch.bfloat16)):
-        return Reference(logits_of(folder, ids), logits_of(folder, ids, torch.bfloat16))
+        return Reference.of(folder, ids)
 
 
 def reference_for(quant: str, length: int) -> Oracle:

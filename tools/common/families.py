@@ -22,6 +22,36 @@ GEMMA3_ROPES = {
     "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
 }
 FALCON_40B = {"family": "falcon", "new_decoder_architecture": True, "num_attention_heads": 8}
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.4,
+    "attention_multiplier": 0.05,
+    "logits_scaling": 2.0,
+}
+MINISTRAL3_ROPE = {
+    "rope_type": "yarn",
+    "rope_theta": 900.0,
+    "factor": 16.0,
+    "original_max_position_embeddings": 32,
+    "llama_4_scaling_beta": 0.3,
+}
+QWEN_EXPERTS = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 64}
+QWEN3_5 = {
+    "family": "qwen3_5_text",
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 24,
+}
+GEMMA4 = {
+    "family": "gemma4_text",
+    "sliding_window": 70,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "hidden_size_per_layer_input": 0,
+    "global_head_dim": 128,
+    "final_logit_softcapping": 5.0,
+}
 
 FAMILIES: dict[str, dict[str, Any]] = {
     "llama2": {"num_key_value_heads": 2, "dtype": "float16"},
@@ -52,4 +82,47 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "rope_parameters": GEMMA3_ROPES,
     },
     "gpt2": {"family": "gpt2", "max_position_embeddings": 256},
+    "granite": {"family": "granite", **GRANITE},
+    "smollm3": {"family": "smollm3", "no_rope_layers": [1, 0]},
+    "ministral3": {"family": "ministral3", "rope_parameters": MINISTRAL3_ROPE},
+    "olmo3": {
+        "family": "olmo3",
+        "sliding_window": 70,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "rope_parameters": GEMMA3_ROPES,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+    },
+    "mixtral": {"family": "mixtral", "num_local_experts": 4, "intermediate_size": 96},
+    "granitemoe": {"family": "granitemoe", "num_local_experts": 8, "num_experts_per_tok": 4}
+    | GRANITE
+    | {"intermediate_size": 64},
+    "qwen3_moe": {"family": "qwen3_moe", "mlp_only_layers": [1], **QWEN_EXPERTS},
+    "gpt_oss": {
+        "family": "gpt_oss",
+        "sliding_window": 70,
+        "num_local_experts": 6,
+        "num_experts_per_tok": 2,
+        "intermediate_size": 96,
+    },
+    "qwen3_5": QWEN3_5,
+    "qwen3_5_moe": QWEN3_5
+    | QWEN_EXPERTS
+    | {"family": "qwen3_5_moe_text", "shared_expert_intermediate_size": 96},
+    "gemma4": GEMMA4
+    | {"attention_k_eq_v": True, "global_head_dim": 512, "num_global_key_value_heads": 1}
+    | {"num_key_value_heads": 2},
+    "gemma4_moe": GEMMA4
+    | {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 2, "moe_intermediate_size": 64},
+    "gemma4_small": GEMMA4
+    | {
+        "num_hidden_layers": 4,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "num_kv_shared_layers": 2,
+        "use_double_wide_mlp": True,
+        "hidden_size_per_layer_input": 32,
+        "vocab_size_per_layer_input": 320,
+    },
 }
+# transformers saves these with one tensor for all experts, and the others with one for each.
+STACKED = ("granitemoe", "gpt_oss", "gemma4_moe")

@@ -37,15 +37,30 @@ FOREIGN_KEYS = dict.fromkeys(
 END_OF_TEXT = 256
 
 
+# The mean and deviation of the parameters whose names end so. DeltaNet decays slowly, so that a
+# lost state shows.
+OWN_RANGES = {
+    "linear_attn.norm.weight": (1.0, 0.15),
+    "conv1d.weight": (0.0, 0.5),
+    "A_log": (-4.0, 1.0),
+    "sinks": (3.0, 3.0),
+    "router.scale": (8.0, 1.0),
+    "per_expert_scale": (1.0, 0.3),
+    "layer_scalar": (1.0, 0.15),
+}
+
+
 def draw_weights(model: torch.nn.Module) -> torch.nn.Module:
     """The weights are drawn wide, or a wrong mask or position would hide in the tolerance."""
     generator = torch.Generator().manual_seed(0)
-    # Gemma stores what it adds to a gain of 1.
-    gain = 0.0 if model.config.model_type.startswith("gemma") else 1.0
+    # These store what they add to a gain of 1.
+    gain = 0.0 if model.config.model_type.startswith(("gemma2", "gemma3", "qwen3_5")) else 1.0
+    scalars = [pair for pair in model.named_buffers() if pair[0].endswith("layer_scalar")]
     with torch.no_grad():
-        for name, parameter in model.named_parameters():
+        for name, parameter in [*model.named_parameters(), *scalars]:
             is_gain = parameter.ndim == 1 and name.endswith(".weight")
-            parameter.normal_(gain if is_gain else 0.0, 0.15, generator=generator)
+            own = (given for ending, given in OWN_RANGES.items() if name.endswith(ending))
+            parameter.normal_(*next(own, (gain if is_gain else 0.0, 0.15)), generator=generator)
     return model
 
 
@@ -103,7 +118,10 @@ def random_ids(count: int, vocabulary: int = TINY["vocab_size"]) -> list[int]:
 @cache
 def load(folder: Path, dtype: torch.dtype) -> torch.nn.Module:
     # Loading anew, unlike casting a loaded model, leaves RoPE's frequencies in f32.
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
+    # The default kernel for experts takes no odd sizes.
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=dtype, experts_implementation="eager"
+    ).eval()
     # The default attention leaves the cap out.
     if getattr(model.config, "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")
@@ -113,6 +131,10 @@ def load(folder: Path, dtype: torch.dtype) -> torch.nn.Module:
 def logits_of(folder: Path, ids: Sequence[int], dtype: torch.dtype = torch.float32) -> np.ndarray:
     with torch.no_grad():
         return load(folder, dtype)(torch.tensor([ids])).logits[0].double().numpy()
+
+
+def has_experts(model: torch.nn.Module) -> bool:
+    return any(name.endswith(".experts") for name, _ in model.named_modules())
 
 
 def relative_error(found: np.ndarray, exact: np.ndarray, axis: int | None = None) -> np.ndarray:
@@ -125,10 +147,13 @@ class Reference:
 
     exact: np.ndarray
     rough: np.ndarray
+    # Rounding can change a token's experts, which moves its row a long way.
+    rounds_routes: bool = False
 
     @staticmethod
     def of(folder: Path, ids: Sequence[int]) -> "Reference":
-        return Reference(logits_of(folder, ids), logits_of(folder, ids, torch.bfloat16))
+        exact, rough = logits_of(folder, ids), logits_of(folder, ids, torch.bfloat16)
+        return Reference(exact, rough, has_experts(load(folder, torch.float32)))
 
     @staticmethod
     def in_f32(folder: Path, ids: Sequence[int]) -> "Reference":
@@ -140,6 +165,9 @@ class Reference:
         """The accuracy rule, for the rows from prefill and those from decode apart."""
         assert found.shape == self.exact.shape
         errors = relative_error(found, self.exact, axis=1)
+        if self.rounds_routes:
+            self.check_typical_rows(errors, prefill)
+            return
         # In a long sequence, the overall error would dilute one wrong row.
         row_limit = 3 * relative_error(self.rough, self.exact, axis=1).max()
         wrong = np.flatnonzero(~(errors <= row_limit))
@@ -152,6 +180,17 @@ class Reference:
                 error = relative_error(found[rows], self.exact[rows])
                 own = relative_error(self.rough[rows], self.exact[rows])
                 assert error <= 1.5 * own, f"{phase}: {error:.3g}, and {own:.3g} for bf16 itself"
+
+    def check_typical_rows(self, errors: np.ndarray, prefill: int) -> None:
+        """The rule for a mixture of experts: on the median row, and on how many are far from it."""
+        own = relative_error(self.rough, self.exact, axis=1)
+        typical = np.median(own)
+        for phase, rows in (("prefill", errors[:prefill]), ("decode", errors[prefill:])):
+            if rows.size:
+                error = np.median(rows)
+                assert error <= 1.5 * typical, f"{phase}: {error:.3g}, and {typical:.3g} for bf16"
+        outliers, allowed = (np.count_nonzero(~(one <= 3 * typical)) for one in (errors, own))
+        assert outliers <= allowed, f"{outliers} rows are far off, and {allowed} for bf16 itself"
 
     def check_greedy(self, new_ids: Sequence[int]) -> None:
         """The sequence ends with `new_ids`. Each must be the best choice, or nearly tie with it."""

@@ -11,6 +11,10 @@ from safetensors import safe_open
 PANELS, RECORDS = "diecast.panels.", "diecast.records."
 
 
+def e2m1(levels: np.ndarray) -> np.ndarray:
+    return levels.view(ml_dtypes.float4_e2m1fn).astype(np.float32)
+
+
 @dataclass
 class Matrix:
     values: np.ndarray
@@ -27,7 +31,8 @@ def float_rows(panels: np.ndarray, elements: str) -> np.ndarray:
     return steps.transpose(0, 2, 1, 3).reshape(32 * len(panels), -1)
 
 
-def integer_rows(panels: np.ndarray, bits: int, group_size: int, has_zeros: bool) -> np.ndarray:
+def integer_rows(panels: np.ndarray, elements: str, group_size: int, has_zeros: bool) -> np.ndarray:
+    bits = 8 if elements == "int8" else 4
     header = 96 if has_zeros else 64
     group_bytes = header + 32 * group_size * bits // 8 if group_size else panels.shape[1]
     groups = panels.reshape(len(panels), -1, group_bytes)
@@ -37,12 +42,13 @@ def integer_rows(panels: np.ndarray, bits: int, group_size: int, has_zeros: bool
         levels = np.concatenate([levels % 16, levels // 16], axis=3)
     # By panel, group, step, row and place in the step.
     zero = groups[:, :, None, 64:96, None] if has_zeros else 2 ** (bits - 1)
-    values = (levels.astype(np.float32) - zero) * scales[:, :, None, :, None]
+    numbers = e2m1(levels) if elements == "e2m1" else levels.astype(np.float32) - zero
+    values = numbers * scales[:, :, None, :, None]
     return values.transpose(0, 3, 1, 2, 4).reshape(32 * len(panels), -1)
 
 
 def record_rows(panels: np.ndarray, elements: str, group_size: int, has_zeros: bool) -> np.ndarray:
-    bits = 4 if elements == "int4" else 8
+    bits = 4 if elements in ("int4", "e2m1") else 8
     groups = 128 // min(group_size or 128, 128)
     header = 128 * groups * (1 + has_zeros)
     records = panels.reshape(len(panels), -1, header + 64 * 128 * bits // 8)
@@ -58,6 +64,8 @@ def record_rows(panels: np.ndarray, elements: str, group_size: int, has_zeros: b
     levels = (words >> (k % 2 * 16 + k // 8 % (16 // bits) * bits) & 2**bits - 1).astype(np.uint8)
     if elements == "e4m3":
         values = levels.view(ml_dtypes.float8_e4m3fn).astype(np.float32) / 256
+    elif elements == "e2m1":
+        values = e2m1(levels)
     else:
         zero = halves[..., place + groups * 64] if has_zeros else 2 ** (bits - 1)
         values = levels.astype(np.float32) - zero
@@ -77,8 +85,14 @@ def unpair(
     return [np.concatenate(runs, axis=1).reshape(count, -1)]
 
 
+def name_of_expert(stack: str, expert: int) -> str:
+    experts, _, own = stack.rpartition(".")
+    return f"{experts}.{expert}.{own}.weight"
+
+
 def read_matrices(path: Path) -> dict[str, Matrix]:
-    """Those that are in panels, by their names in the checkpoint."""
+    """Those that are in panels, by their names in the checkpoint. The experts of a stack have the
+    names that they would have as tensors of their own."""
     matrices = {}
     with safe_open(path, "np") as file:
         for key, text in file.metadata().items():
@@ -90,15 +104,17 @@ def read_matrices(path: Path) -> dict[str, Matrix]:
             has_zeros = about.get("zero_points", False)
             if prefix == RECORDS:
                 rows = record_rows(panels, elements, about["group_size"], has_zeros)
-            elif elements.startswith("int"):
-                rows = integer_rows(panels, int(elements[3:]), about["group_size"], has_zeros)
+            elif elements in ("int4", "int8", "e2m1"):
+                rows = integer_rows(panels, elements, about["group_size"], has_zeros)
             else:
                 rows = float_rows(panels, elements)
             count, depth = about["shape"]
             apart = 8 if prefix == RECORDS else 16
-            parts = unpair(rows[:, :depth], len(sources), about["pair_distance"], count, apart)
-            assert np.count_nonzero(rows) == np.count_nonzero(parts), f"{key}: padding is not zero"
-            for name, values in zip(sources, parts, strict=True):
-                assert name not in matrices, f"{name} is stored twice"
-                matrices[name] = Matrix(values, elements, about["group_size"])
+            for expert, own in enumerate(np.split(rows, about.get("experts", 1))):
+                parts = unpair(own[:, :depth], len(sources), about["pair_distance"], count, apart)
+                assert np.count_nonzero(own) == np.count_nonzero(parts), f"{key}: stray padding"
+                for source, values in zip(sources, parts, strict=True):
+                    name = name_of_expert(source, expert) if "experts" in about else source
+                    assert name not in matrices, f"{name} is stored twice"
+                    matrices[name] = Matrix(values, elements, about["group_size"])
     return matrices

@@ -18,7 +18,9 @@ class Buffer:
     elements: int = 0
     """Of a weight, without its padding."""
     format: str = ""
-    """int4, int8 or fp8 for a quantized matrix."""
+    """int4, int8, fp8 or mxfp4 for a quantized matrix."""
+    experts: int = 0
+    """The matrices in a stack. `bytes` is of them all, and `elements` of one."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ def read_weight(text: str) -> Buffer:
     quantized = re.search(r"in records of <(\w+)", text)
     format = quantized[1] if quantized else ""
     elements = len(sources.split('", "')) * int(rows) * int(depth)
-    return Buffer(kind, name, stored_bytes(text), elements, format)
+    stack = re.search(r"experts = (\d+)", text)
+    return Buffer(kind, name, stored_bytes(text), elements, format, int(stack[1]) if stack else 0)
 
 
 def is_decoding(entry: str) -> bool:

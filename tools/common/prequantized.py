@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from .models import edit_json, read_tensors, write_tensors
 
@@ -23,6 +24,7 @@ DESC_ACT = GPTQ | {"desc_act": True, "sym": False}
 GPTQMODEL = GPTQ | {"sym": False, "meta": {"quantizer": ["optimum:2.3.1", "gptqmodel:7.3.6"]}}
 AUTO_ROUND = {"quant_method": "auto-round", "bits": 4, "group_size": 32, "sym": False}
 FP8 = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
+MXFP4 = {"quant_method": "mxfp4"}
 
 
 def compressed(
@@ -183,6 +185,8 @@ def write_quantized(
 ) -> list[Path]:
     """Gives the quantized checkpoint and the plain one. The matrices of the layers follow `config`.
     Modules that end in a key of `own` follow that config instead, or with None stay plain."""
+    if config == MXFP4:
+        return write_mxfp4(source, folder)
     random, stored = np.random.default_rng(seed), read_tensors(source)
     if "lm_head" in (own or {}):
         stored.setdefault("lm_head.weight", stored["model.embed_tokens.weight"].clone())
@@ -209,4 +213,22 @@ def write_quantized(
         edit_json(folders[0] / "config.json", quantization_config=config)
     if "lm_head.weight" in plain:
         edit_json(folders[1] / "config.json", tie_word_embeddings=False)
+    return folders
+
+
+def write_mxfp4(source: Path, folder: Path) -> list[Path]:
+    """As `write_quantized`, for the stacked experts of a gpt-oss. transformers unpacks them."""
+    generator, plain = torch.Generator().manual_seed(0), read_tensors(source)
+    stored = dict(plain)
+    for name in [name for name in plain if name.endswith(("gate_up_proj", "down_proj"))]:
+        experts, depth, rows = stored.pop(name).shape
+        groups = (experts, rows, depth // 32)
+        blocks = torch.randint(256, (*groups, 16), dtype=torch.uint8, generator=generator)
+        scales = torch.randint(121, 125, groups, dtype=torch.uint8, generator=generator)
+        stored |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+        plain[name] = convert_moe_packed_tensors(blocks, scales).contiguous()
+    folders = [Path(shutil.copytree(source, folder / name)) for name in ("stored", "plain")]
+    for each, tensors in zip(folders, (stored, plain), strict=True):
+        write_tensors(each, tensors)
+    edit_json(folders[0] / "config.json", quantization_config=MXFP4)
     return folders

@@ -42,6 +42,14 @@ def llama3(factor: float) -> dict[str, Any]:
 
 TIED = {"tie_word_embeddings": True}
 QWEN3 = {"model_type": "qwen3", "head_dim": 128, "rope_theta": 1e6}
+QWEN3_5 = {"model_type": "qwen3_5_text", "head_dim": 256, "rope_theta": 1e7}
+GEMMA4 = {
+    "model_type": "gemma4_text",
+    "sliding_window": 1024,
+    "attention_k_eq_v": True,
+    "hidden_size_per_layer_input": 0,
+    "final_logit_softcapping": 30.0,
+}
 SHAPES = {
     "smollm2-135m": shape(30, 576, 1536, 9, 3, 49152, 8192, rope_theta=1e5, **TIED),
     "qwen3-0.6b": shape(28, 1024, 3072, 16, 8, 151936, 40960, **QWEN3, **TIED),
@@ -77,4 +85,24 @@ FULL_SIZES: dict[str, dict[str, Any]] = {
     "gemma-3-12b": shape(48, 3840, 15360, 16, 8, 262208, 131072, model_type="gemma3_text")
     | {"sliding_window": 1024},
     "gpt2-xl": {"model_type": "gpt2", "n_embd": 1600, "n_layer": 48, "n_head": 25},
+    "mixtral-8x7b": {"model_type": "mixtral", "max_position_embeddings": 32768},
+    "granite-3.1-1b-a400m": shape(
+        24, 1024, 512, 16, 8, 49155, 131072, model_type="granitemoe", **TIED
+    )
+    | {"num_local_experts": 32, "num_experts_per_tok": 8, "attention_multiplier": 1 / 64}
+    | {"embedding_multiplier": 12.0, "residual_multiplier": 0.22, "logits_scaling": 6.0},
+    "qwen3-30b-a3b": shape(48, 2048, 6144, 32, 4, 151936, 40960, **QWEN3)
+    | {"model_type": "qwen3_moe", "norm_topk_prob": True},
+    "gpt-oss-20b": {"model_type": "gpt_oss", "num_hidden_layers": 24, "num_local_experts": 32}
+    | {"quantization_config": {"quant_method": "mxfp4"}},
+    "qwen3.5-0.8b": shape(24, 1024, 3584, 8, 2, 248320, 262144, **QWEN3_5, **TIED)
+    | {"linear_num_value_heads": 16},
+    "qwen3.5-27b": shape(64, 5120, 17408, 24, 4, 248320, 262144, **QWEN3_5)
+    | {"linear_num_value_heads": 48},
+    "qwen3.5-35b-a3b": QWEN3_5 | {"model_type": "qwen3_5_moe_text"},
+    "gemma-4-26b-a4b": shape(30, 2816, 2112, 16, 8, 262144, 262144, **GEMMA4)
+    | {"num_global_key_value_heads": 2, "enable_moe_block": True}
+    | {"num_experts": 128, "top_k_experts": 8, "moe_intermediate_size": 704},
+    "gemma-4-31b": shape(60, 5376, 21504, 32, 16, 262144, 262144, **GEMMA4)
+    | {"num_global_key_value_heads": 4},
 }

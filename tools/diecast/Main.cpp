@@ -97,7 +97,8 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
   std::vector<std::string> quantNames;
   quantNames.reserve(diecast::format::quantTypes.size());
   for (const diecast::format::QuantTypeInfo &info : diecast::format::quantTypes)
-    quantNames.emplace_back(info.name);
+    if (info.hasQuantizer)
+      quantNames.emplace_back(info.name);
   choice("--quant", options.quant, quantNames, "Quantize the matrices; fp8 is for the H100 only");
   choice("--group-size", options.groupSize, {"32", "64", "128", "channel"},
          "The quantized weights that share a scale (default: 32, or channel for fp8)");

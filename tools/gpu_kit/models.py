@@ -21,7 +21,7 @@ from tools.common.models import (
     write_tensors,
     write_tokenizer,
 )
-from tools.common.prequantized import DESC_ACT, write_quantized
+from tools.common.prequantized import DESC_ACT, MXFP4, write_quantized
 from tools.common.programs import run
 
 from .batches import record_batch
@@ -113,6 +113,11 @@ MODELS = {
     "gemma2_fp8_cache": TinyModel(
         FAMILIES["gemma2"] | SMALL, 200, FIVE_PAGES, batch=MIXED, kv_dtype="fp8"
     ),
+    "experts": TinyModel(FAMILIES["qwen3_moe"] | SMALL, 200, FIVE_PAGES, batch=MIXED),
+    "experts_int4": TinyModel(FAMILIES["mixtral"] | ONE_LAYER, 200, FIVE_PAGES, quant="int4"),
+    "sinks_mxfp4": TinyModel(FAMILIES["gpt_oss"] | SMALL, stored_as=MXFP4),
+    "deltanet": TinyModel(FAMILIES["qwen3_5"] | SMALL, 200, FIVE_PAGES, batch=MIXED),
+    "head512": TinyModel(FAMILIES["gemma4"] | SMALL, 200, FIVE_PAGES, batch=MIXED),
     "long_and_short": TinyModel(
         SMALL | {"max_position_embeddings": 4224}, flags=("--context", 4224), batch=LONG_AND_SHORT
     ),
@@ -169,9 +174,10 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
         write_model(folder, **model.settings)
         if model.has_tokenizer:
             write_tokenizer(folder)
-        tensors = read_tensors(folder)
-        tensors["model.layers.0.self_attn.q_proj.weight"] *= model.query_scale
-        write_tensors(folder, tensors)
+        if model.query_scale != 1:
+            tensors = read_tensors(folder)
+            tensors["model.layers.0.self_attn.q_proj.weight"] *= model.query_scale
+            write_tensors(folder, tensors)
         formats = ("--quant", model.quant, "--kv-dtype", model.kv_dtype)
         flags = (*formats, "--batch", model.batch.size if model.batch else 1)
         stored = folder

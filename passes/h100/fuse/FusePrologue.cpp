@@ -3,6 +3,7 @@
 #include "passes/Passes.h"
 #include "passes/fuse/Prologues.h"
 #include "passes/h100/KernelChoice.h"
+#include "passes/h100/schedule/Shapes.h"
 
 using namespace mlir;
 
@@ -13,6 +14,10 @@ namespace diecast {
 namespace {
 
 Refusal refusePrologue(llm::KernelOpInterface kernel, llm::MapOp producer) {
+  if (auto attention = dyn_cast<llm::AttentionOp>(kernel.getOperation());
+      attention && attention.getType().getDimSize(2) > AttentionShape::sliceLimit &&
+      !isView(producer))
+    return "attention over so wide a head has no registers to spare";
   auto matmul = dyn_cast<llm::FusedMatmulOp>(kernel.getOperation());
   if (!matmul)
     return nullptr;

@@ -49,7 +49,7 @@ struct NarrowOperandsPass : impl::NarrowOperandsBase<NarrowOperandsPass> {
     auto isOperand = [&](Operation *reader) { return feedsProduct(reader, element); };
     for (auto kernel : getOperation().getOps<llm::KernelOpInterface>())
       for (Value result : kernel->getResults())
-        if (llvm::all_of(readersOf(result), isOperand))
+        if (!result.use_empty() && llvm::all_of(readersOf(result), isOperand))
           retype(result, element);
     for (auto matmul : getOperation().getOps<llm::FusedMatmulOp>())
       ensureNarrowInput(matmul);

@@ -4,6 +4,9 @@
 // A tile's rows are the queries of one KV head: token by token, all heads of its group (GQA). So
 // the group shares one read of K and V, and a single token still gives the tensor cores several
 // rows.
+//
+// The registers hold 256 columns of the output. A wider head is cut into slices of that many: each
+// item takes a turn for each slice of the values, and adds up a product for each slice of the keys.
 
 #include "passes/kernel/Attention.h"
 #include "passes/h100/kernels/E4M3Operands.h"
@@ -30,10 +33,11 @@ struct Softmax {
 class AttentionEmitter {
 public:
   AttentionEmitter(KernelBuilder &b, llm::AttentionOp op, tile::AttentionScheduleAttr schedule,
-                   WorkList &list, const WorkItem &item)
-      : b(b), op(op), schedule(schedule), list(list), item(item), lateScale(plainScaleOf(op)),
-        headSize(op.getType().getDimSize(2)),
-        width(static_cast<int64_t>(llvm::alignTo(headSize, tile::swizzleColumns))),
+                   WorkList &list, const WorkItem &item, Value turn)
+      : b(b), op(op), schedule(schedule), list(list), item(item), turn(turn),
+        lateScale(plainScaleOf(op)), headSize(op.getType().getDimSize(2)),
+        width(attentionShapeOf(op, /*context=*/1).width()),
+        slices(attentionShapeOf(op, /*context=*/1).slices()),
         mostQueries(std::min(tokenCapacity(op) * op.getGroupSize(), schedule.getQueries())),
         layout(tile::LayoutAttr::getAccumulator(op.getContext(), schedule.getQueries())),
         endKey(b.add(item.position, item[ItemField::TokenCount])) {}
@@ -43,7 +47,7 @@ public:
     if (op.hasE4M3Cache())
       e4m3.emplace(b, op, tileOf(schedule.getKeys()), mostQueries, item.queryCount,
                    [&](Value row) { return item.queryAt(row); });
-    Value queries = e4m3 ? Value() : shareQueries();
+    SmallVector<Value> queries = e4m3 ? SmallVector<Value>() : shareQueries();
     // A finite start keeps a row whose scores are all masked so far free of inf - inf.
     SmallVector<Value> start{b.fill(tileOf(1), -1e30), b.fill(tileOf(1), 0),
                              b.fill(tileOf(width), 0)};
@@ -55,8 +59,7 @@ public:
           Value firstKey = b.mul(firstPageOf(iteration), format::pageSize);
           auto [products, values] =
               e4m3 ? e4m3->unpack(pages, b.sub(endKey, firstKey))
-                   : E4M3Operands::Unpacked{
-                         b.multiply(tileOf(schedule.getKeys()), queries, pages[0], {}), pages[1]};
+                   : E4M3Operands::Unpacked{multiplyByKeys(queries, pages), pages.back()};
           Value weights = advance(state, score(products, firstKey));
           if (!e4m3)
             clearUnwritten(values, firstKey);
@@ -84,17 +87,20 @@ private:
     return b.linear(iteration, iterationPages(), item.firstPage);
   }
 
-  Value shareQueries() {
+  /// A tile for each slice.
+  SmallVector<Value> shareQueries() {
     auto wide = tile::LayoutAttr::get(b.getContext(), 8, 4, 8, layout.getWarps(), 1);
     auto rows = static_cast<int64_t>(llvm::alignTo(mostQueries, wide.getRows()));
     KernelBuilder::Domain domain(b.tileType(rows, width, wide), item.queryCount, b.i32(headSize));
     RowProgram query(b, op.getQuery(), domain, [&](Value row) { return item.queryAt(row); });
-    Value tile = b.map(domain, query.inputs(), [&](Element at) {
-      return b.convert(query.element(at, at.column), elementType());
-    });
     auto shared =
         tile::SharedType::get(b.getContext(), schedule.getQueries(), width, elementType());
-    return b.create<tile::ShareOp>(shared, tile);
+    return llvm::map_to_vector(llvm::seq(slices), [&](int64_t slice) -> Value {
+      Value tile = b.map(domain, query.inputs(), [&](Element at) {
+        return b.convert(query.element(at, b.add(at.column, slice * width)), elementType());
+      });
+      return b.create<tile::ShareOp>(shared, tile);
+    });
   }
 
   /// Of the tensor cores' 16-bit operands.
@@ -114,7 +120,7 @@ private:
     Value isOld = b.less(b.linear(first, format::pageSize, schedule.getKeys() - 1), item.position);
     if (e4m3)
       return e4m3->fetch(item.page(op.getKeys(), first), item.kvHead, isOld);
-    return llvm::map_to_vector(op.getOperands(), [&](Value cache) {
+    auto fetch = [&](Value cache, Value firstColumn) {
       SmallVector<Value> rows;
       for (int64_t offset = 0; offset < iterationPages(); ++offset) {
         // A page past the last key may not exist; the last one stands in for it, and is masked.
@@ -122,8 +128,20 @@ private:
         rows.push_back(b.cacheRow(cache, item.page(cache, index), item.kvHead));
       }
       Value map = b.parameter(b.buffers.tensorMap(b.buffers.of(cache), headSize, format::pageSize));
-      return b.fetch(map, rows, b.i32(0), width, {isOld});
-    });
+      return b.fetch(map, rows, firstColumn, width, {isOld});
+    };
+    SmallVector<Value> tiles;
+    for (int64_t slice = 0; slice < slices; ++slice)
+      tiles.push_back(fetch(op.getKeys(), b.i32(slice * width)));
+    tiles.push_back(fetch(op.getValues(), b.mul(turn, width)));
+    return tiles;
+  }
+
+  Value multiplyByKeys(ValueRange queries, ValueRange keys) {
+    Value products;
+    for (auto [ofQueries, ofKeys] : llvm::zip(queries, keys))
+      products = b.multiply(tileOf(schedule.getKeys()), ofQueries, ofKeys, products);
+    return products;
   }
 
   Value score(Value products, Value firstKey) {
@@ -185,6 +203,7 @@ private:
     b.forEach({tileOf(width), item.queryCount, b.i32(headSize)}, {state.output, state.sum},
               [&](Element at) {
                 Value sum = at.inputs[1];
+                at.column = b.linear(turn, width, at.column);
                 body(at, b.mul(at.inputs[0], b.select(b.equal(sum, 0), sum, b.div(b.f32(1), sum))));
               });
   }
@@ -195,7 +214,11 @@ private:
     storeElement(b, op, indices, value);
   }
 
-  void storeOutput(const Softmax &state) {
+  void storeOutput(Softmax state) {
+    if (!op.getSink().empty())
+      state.sum = b.map({tileOf(1), item.queryCount}, {state.max, state.sum}, [&](Element at) {
+        return addSink(b, op, item.queryAt(at.row)[1], at.inputs[0], at.inputs[1]);
+      });
     forEachOutput(state, [&](Element at, Value value) { storeAt(at.row, at.column, value); });
   }
 
@@ -214,23 +237,25 @@ private:
 
     Value counter = item[ItemField::Counter];
     Value splitCount = item[ItemField::SplitCount];
-    b.when(b.create<tile::LastArrivalOp>(b.parameter(list.counters()), counter, splitCount), [&] {
-      int64_t laneColumns = std::min(width / 4, tile::warpSize);
-      auto rows = tile::LayoutAttr::get(b.getContext(), 4, tile::warpSize / laneColumns,
-                                        laneColumns, layout.getWarps(), 1);
-      b.repeat(b.ceilDiv(item.queryCount, rows.getRows()), [&](Value iteration) {
-        Value first = b.mul(iteration, rows.getRows());
-        KernelBuilder::Domain domain(b.tileType(rows.getRows(), width, rows),
-                                     b.sub(item.queryCount, first), b.i32(headSize));
-        mergeRows(domain, first, outputs, logSums, splitCount);
-      });
-    });
+    b.when(b.create<tile::LastArrivalOp>(b.parameter(list.counters()), counter,
+                                         b.mul(splitCount, slices)),
+           [&] {
+             int64_t laneColumns = std::min(width / 4, tile::warpSize);
+             auto rows = tile::LayoutAttr::get(b.getContext(), 4, tile::warpSize / laneColumns,
+                                               laneColumns, layout.getWarps(), 1);
+             b.repeat(b.ceilDiv(item.queryCount, rows.getRows()), [&](Value iteration) {
+               Value first = b.mul(iteration, rows.getRows());
+               KernelBuilder::Domain domain(b.tileType(rows.getRows(), slices * width, rows),
+                                            b.sub(item.queryCount, first), b.i32(headSize));
+               mergeRows(domain, first, outputs, logSums, splitCount);
+             });
+           });
   }
 
   /// A softmax over the splits, of which as many are loaded together as the registers hold.
   void mergeRows(KernelBuilder::Domain domain, Value firstRow, Value outputs, Value logSums,
                  Value splitCount) {
-    int64_t together = std::min<int64_t>(schedule.getSplits(), width <= 128 ? 16 : 8);
+    int64_t together = std::min<int64_t>(schedule.getSplits(), width <= 128 ? 16 : 8 / slices);
     auto addSplits = [&](Value round, ValueRange carried) {
       return b.mapToAll(domain, carried, [&](Element at) -> SmallVector<Value> {
         Value firstSplit = b.mul(round, together);
@@ -261,9 +286,10 @@ private:
     Value rounds = together == schedule.getSplits() ? b.i32(1) : b.ceilDiv(splitCount, together);
     SmallVector<Value> merged =
         b.loop(rounds, {b.fill(domain.type, -1e30), zeros, zeros}, addSplits);
-    b.forEach(domain, {merged[1], merged[2]}, [&](Element at) {
-      storeAt(b.add(firstRow, at.row), at.column,
-              b.mul(at.inputs[1], b.div(b.f32(1), at.inputs[0])));
+    b.forEach(domain, merged, [&](Element at) {
+      Value row = b.add(firstRow, at.row);
+      Value sum = addSink(b, op, item.queryAt(row)[1], at.inputs[0], at.inputs[1]);
+      storeAt(row, at.column, b.mul(at.inputs[2], b.div(b.f32(1), sum)));
     });
   }
 
@@ -272,11 +298,14 @@ private:
   tile::AttentionScheduleAttr schedule;
   WorkList &list;
   const WorkItem &item;
+  /// Which slice of the values it takes.
+  Value turn;
   /// A factor that is left out of the scores, and costs nothing beside subtracting their maximum.
   std::optional<double> lateScale;
   int64_t headSize;
-  /// The head size in whole swizzle spans. TMA fills the rest with zeros.
+  /// Of a slice, in whole swizzle spans. TMA fills the rest with zeros.
   int64_t width;
+  int64_t slices;
   int64_t mostQueries;
   tile::LayoutAttr layout;
   /// The position after the sequence's last token in the step.
@@ -292,6 +321,10 @@ KernelCall emitAttention(llm::AttentionOp op, tile::AttentionScheduleAttr schedu
   AttentionShape shape = attentionShapeOf(op, /*context=*/1);
   int64_t blocks = smCount * shape.residentBlocks(schedule.getQueries());
   KernelBuilder b(op, buffers, shape.kernelName(), layout.getWarps());
+  // The widest output takes half of the registers, and a norm of many queries much of the rest.
+  bool normsMany = !hasTokenPerSequence(op) && !op.getQuery().getOps<llm::FoldOp>().empty();
+  if (shape.slices() > 1 || (shape.width() == AttentionShape::sliceLimit && normsMany))
+    b.markCrowded();
   if (hasTokenPerSequence(op))
     b.prefetchVectors(op);
   WorkList list(b, op,
@@ -300,8 +333,9 @@ KernelCall emitAttention(llm::AttentionOp op, tile::AttentionScheduleAttr schedu
                  .leastRanges = schedule.getLeastIterations(),
                  .mostSplits = schedule.getSplits(),
                  .workers = blocks});
-  list.forEachItem(
-      [&](const WorkItem &item) { AttentionEmitter(b, op, schedule, list, item).emit(); });
+  list.forEachItem(shape.slices(), [&](const WorkItem &item, Value turn) {
+    AttentionEmitter(b, op, schedule, list, item, turn).emit();
+  });
   return b.finish(blocks);
 }
 

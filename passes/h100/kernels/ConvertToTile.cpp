@@ -50,6 +50,10 @@ FailureOr<KernelCall> emitKernel(llm::KernelOpInterface kernel, int64_t smCount,
   }
   if (auto append = dyn_cast<llm::AppendE4M3Op>(op))
     return emitAppendE4M3(append, buffers);
+  if (auto route = dyn_cast<llm::RouteOp>(op))
+    return emitRoute(route, buffers);
+  if (auto rule = dyn_cast<llm::DeltaRuleOp>(op))
+    return emitDeltaRule(rule, smCount, buffers);
   Attribute schedule = kernel.getSchedule();
   auto rows = dyn_cast_if_present<tile::RowScheduleAttr>(schedule);
   if (auto map = dyn_cast<llm::MapOp>(op); map && rows)
@@ -59,6 +63,8 @@ FailureOr<KernelCall> emitKernel(llm::KernelOpInterface kernel, int64_t smCount,
   if (matmul &&
       !isa<BFloat16Type, Float16Type>(matmul.getPartOps().front().getWeightType().getElementType()))
     return op->emitError("the H100 multiplies by bf16 or f16 weights only");
+  if (matmul && matmul.getGroups() && !isa_and_present<tile::SwappedScheduleAttr>(schedule))
+    return op->emitError("only the swapped GEMM takes groups");
   if (auto gemv = dyn_cast_if_present<tile::GemvScheduleAttr>(schedule); matmul && gemv)
     return emitGemv(matmul, gemv, buffers);
   auto swapped = dyn_cast_if_present<tile::SwappedScheduleAttr>(schedule);

@@ -138,7 +138,10 @@ void TileEpilogue::run(llm::PartOp part, Value rowTile, Value sums, TileStores *
     // ptxas computes all of RoPE's angles before the first store, and those of the widest tile
     // would spill.
     int64_t columns = part.getPair() && width > 96 ? width / 2 : width;
-    for (int64_t start = 0; start < width; start += columns)
+    // A part of a few rows, such as DeltaNet's gates, needs no code for the rest of its tile.
+    auto used = std::min<int64_t>(width, llvm::alignTo(epilogueCount(part), 32));
+    columns = std::min(columns, used);
+    for (int64_t start = 0; start < used; start += columns)
       mapSums({part, b.add(span.first, start), span.mayOverhang},
               columns == width ? sums : slice(sums, partners * start, partners * columns), store);
     return;

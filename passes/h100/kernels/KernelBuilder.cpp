@@ -151,10 +151,18 @@ Value KernelBuilder::multiply(TileType result, Value a, Value b, Value sums, boo
   return create<tile::MmaWaitOp>(result, pending);
 }
 
+Value KernelBuilder::share(Value tile) {
+  tile::Geometry shape(tile.getType());
+  return create<tile::ShareOp>(
+      tile::SharedType::get(getContext(), shape.rows, shape.columns, getElementTypeOrSelf(tile)),
+      tile);
+}
+
 SmallVector<Value> KernelBuilder::stream(Value iterations, int64_t stages, ValueRange initial,
                                          function_ref<Values(Value)> fetch, StreamBody body,
-                                         bool staggered) {
-  auto op = create<tile::StreamOp>(initial.getTypes(), iterations, stages, initial, staggered);
+                                         bool staggered, bool late) {
+  auto op =
+      create<tile::StreamOp>(initial.getTypes(), iterations, stages, initial, staggered, late);
   InsertionGuard guard(*this);
   create<tile::YieldOp>(fetch(enter(op.getFetch(), 1)[0]));
   SmallVector<Type> types{getI32Type()};

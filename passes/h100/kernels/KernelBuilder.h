@@ -17,6 +17,8 @@ public:
   void writeCache(Value cache, const CacheSlot &slot, Value value) override;
   Value read(Value tensor, Value row, Value column) override;
 
+  void markCrowded() { mlir::cast<tile::KernelOp>(body().getParentOp()).setCrowded(true); }
+
   Value blockIndex(int64_t axis) { return create<tile::BlockIndexOp>(axis); }
   /// The first row, in a cache's buffer, of one head's part of a page.
   Value cacheRow(Value cache, Value page, Value head);
@@ -53,11 +55,14 @@ public:
   Value multiply(TileType result, Value a, Value b, Value sums, bool transposed = false,
                  bool e4m3 = false);
 
+  /// Puts a tile of 16-bit elements where the tensor cores can read it.
+  Value share(Value tile);
+
   using StreamBody = llvm::function_ref<Values(Value iteration, mlir::ValueRange operands,
                                                mlir::ValueRange carried)>;
   Values stream(Value iterations, int64_t stages, mlir::ValueRange initial,
                 llvm::function_ref<Values(Value iteration)> fetch, StreamBody body,
-                bool staggered = false);
+                bool staggered = false, bool late = false);
 
   /// The flags of `tile.fetch`.
   struct Fetching {

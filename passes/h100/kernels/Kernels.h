@@ -11,6 +11,8 @@ KernelCall emitGemm(llm::FusedMatmulOp op, tile::GemmScheduleAttr schedule, Buff
 KernelCall emitAttention(llm::AttentionOp op, tile::AttentionScheduleAttr schedule, int64_t smCount,
                          Buffers &buffers);
 KernelCall emitAppendE4M3(llm::AppendE4M3Op op, Buffers &buffers);
+KernelCall emitRoute(llm::RouteOp op, Buffers &buffers);
+KernelCall emitDeltaRule(llm::DeltaRuleOp op, int64_t smCount, Buffers &buffers);
 KernelCall emitCommit(llm::CommitOp op, Buffers &buffers);
 /// Follows the commit in an entry that verifies drafts.
 KernelCall emitAccept(llm::CommitOp op, Buffers &buffers);

@@ -8,10 +8,11 @@ namespace diecast {
 
 Value RecordBuffers::packed(ValueRange weights, IntegerAttr pair) {
   RankedTensorType matrix = llm::typeOf(weights.front());
-  format::RecordLayout layout(llm::weightFormatOf(matrix), matrix.getDimSize(1));
+  auto [features, depth] = weightShape(weights.front());
+  format::RecordLayout layout(llm::weightFormatOf(matrix), depth);
   if (!layout.format.isQuantized())
     return Buffers::packed(weights, pair);
-  int64_t rows = matrix.getDimSize(0) * std::ssize(weights);
+  int64_t rows = features * std::ssize(weights);
   return weight(weights, pair, llvm::divideCeilSigned(rows, format::recordRows),
                 layout.panelBytes() / 2, matrix.getElementType(), plan::Layout::Records);
 }

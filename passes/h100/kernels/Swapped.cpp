@@ -31,8 +31,7 @@ public:
               .rowBlocks = std::min<int64_t>(schedule.getCluster(), 2),
               .blocks = schedule.getBlocks()},
              [&](llm::PartOp part) {
-               return divideCeilSigned(plan::rowCount(buffers.packed(part)) *
-                                           (quantized ? format::recordRows : 1),
+               return divideCeilSigned(rowsOfExpert(part) * (quantized ? format::recordRows : 1),
                                        rows);
              }) {}
 
@@ -61,6 +60,11 @@ public:
 private:
   format::RecordLayout recordLayout() { return {op.getWeightFormat(), op.getDepth()}; }
 
+  /// In the part's buffer, whose rows are panels if it is quantized.
+  int64_t rowsOfExpert(llm::PartOp part) {
+    return plan::rowCount(buffers.packed(part)) / op.getExpertCount();
+  }
+
   using Element = KernelBuilder::Element;
   using Tile = TileWalk::Tile;
 
@@ -85,33 +89,37 @@ private:
     Value input = b.parameter(
         rounded ? buffers.tensorMap(rounded->words, plan::rowBytes(rounded->words) / 2, box)
                 : buffers.tensorMap(buffers.of(gemmInputOf(op).tensor), op.getDepth(), box));
+    Value skipped =
+        tile.parts.choose([&](llm::PartOp part) { return b.mul(tile.expert, rowsOfExpert(part)); });
     SmallVector<Value> boxes = inputBoxes.boxesFrom(b, tile.firstToken);
     int64_t inputColumns = schedule.getTileDepth() / (rounded ? 2 : 1);
     return b.stream(
         iterations, schedule.getStages(), b.fill(accumulator(), 0),
         [&](Value inShare) -> SmallVector<Value> {
           Value iteration = b.add(firstIteration, inShare);
-          return {fetchWeights(weights, tile.rowTile, iteration),
+          return {fetchWeights(weights, skipped, tile.rowTile, iteration),
                   b.fetch(input, boxes, b.mul(iteration, inputColumns), inputColumns,
                           {.settled = b.i1(false), .multicast = inputBoxes.multicast})};
         },
         [&](Value, ValueRange operands, ValueRange carried) -> SmallVector<Value> {
           return {addProduct(carried[0], operands[0], operands[1])};
-        })[0];
+        },
+        /*staggered=*/false, /*late=*/op.getGroups() != nullptr)[0];
   }
 
-  Value fetchWeights(Value map, Value rowTile, Value iteration) {
+  /// `skipped` rows of the buffer belong to earlier experts.
+  Value fetchWeights(Value map, Value skipped, Value rowTile, Value iteration) {
     TileWalk::SharedOperand boxes = walk.sharedWeights(rows);
     KernelBuilder::Fetching how{b.i1(true), schedule.getEvictFirst(), boxes.multicast};
     if (!quantized)
-      return b.fetch(map, boxes.boxesFrom(b, b.mul(rowTile, rows)),
+      return b.fetch(map, boxes.boxesFrom(b, b.linear(rowTile, rows, skipped)),
                      b.mul(iteration, schedule.getTileDepth()), schedule.getTileDepth(), how);
     format::RecordLayout records = recordLayout();
     SmallVector<Value> lines;
     for (int64_t panel = 0, panels = rows / format::recordRows; panel < panels; ++panel)
-      lines.push_back(
-          b.mul(b.linear(b.linear(rowTile, panels, panel), records.recordCount(), iteration),
-                records.recordLines()));
+      lines.push_back(b.mul(b.linear(b.linear(rowTile, panels, b.add(skipped, panel)),
+                                     records.recordCount(), iteration),
+                            records.recordLines()));
     return b.fetch(map, lines, b.i32(0), tile::swizzleColumns, how);
   }
 

@@ -11,9 +11,10 @@ namespace diecast {
 
 TileWalk::TileWalk(KernelBuilder &b, llm::FusedMatmulOp op, Tiling tiling,
                    function_ref<int64_t(llm::PartOp)> rowTilesOf)
-    : b(b), op(op), tiling(tiling),
-      mostTokenGroups(llvm::divideCeilSigned(tokenCapacity(op.getResult(0)),
-                                             tiling.tokens * tiling.tokenBlocks)),
+    : b(b), op(op), tiling(tiling), isGrouped(op.getGroups()),
+      mostTokenGroups(isGrouped ? 1
+                                : llvm::divideCeilSigned(tokenCapacity(op.getResult(0)),
+                                                         tiling.tokens * tiling.tokenBlocks)),
       tokenGroups(mostTokenGroups == 1 ? b.i32(1)
                                        : b.max(b.ceilDiv(tokenCount(b, op.getResult(0)),
                                                          tiling.tokens * tiling.tokenBlocks),
@@ -25,6 +26,8 @@ TileWalk::TileWalk(KernelBuilder &b, llm::FusedMatmulOp op, Tiling tiling,
 }
 
 int64_t TileWalk::blockCount() const {
+  if (isGrouped)
+    return groupCapacity(op) * rowTiles;
   return tiling.blocks > 0 ? tiling.blocks : mostTokenGroups * rowGroups() * clusterSize();
 }
 
@@ -33,7 +36,21 @@ Value TileWalk::iterationsOrNone(Value iterations) {
   return mayIdle ? b.select(b.greater(groupsLeft, 0), iterations, 0) : iterations;
 }
 
+void TileWalk::forEachTileOfGroup(function_ref<void(Tile &)> body) {
+  Group group = loadGroup(b, op, b.div(b.blockIndex(0), rowTiles));
+  PartGrid parts(b, op, b.rem(b.blockIndex(0), rowTiles),
+                 [&](llm::PartOp part) { return partTiles.lookup(part); });
+  b.repeat(b.ceilDiv(group.rowCount, tiling.tokens), [&](Value round) {
+    Value skipped = b.mul(round, tiling.tokens);
+    Tile tile{parts, parts.indexInPart(), b.add(group.firstRow, skipped),
+              b.sub(group.rowCount, skipped), group.expert};
+    body(tile);
+  });
+}
+
 void TileWalk::forEachTile(function_ref<void(Tile &)> body) {
+  if (isGrouped)
+    return forEachTileOfGroup(body);
   if (tiling.blocks == 0) {
     Tile tile = locate(firstGroup, mostTokenGroups > 1 ? b.greater(groupsLeft, 0) : b.i1(true));
     return body(tile);
@@ -58,7 +75,7 @@ TileWalk::Tile TileWalk::locate(Value group, Value isLive) {
   PartGrid parts(b, op, rowTile, [&](llm::PartOp part) { return partTiles.lookup(part); });
   Value firstToken = b.mul(tokenTile, tiling.tokens);
   Value tokensLeft = b.select(isLive, b.sub(tokenCount(b, op.getResult(0)), firstToken), 0);
-  return {parts, parts.indexInPart(), firstToken, tokensLeft};
+  return {parts, parts.indexInPart(), firstToken, tokensLeft, b.i32(0)};
 }
 
 TileWalk::SharedOperand TileWalk::sharedInput() const {

@@ -1,6 +1,7 @@
 // Which tiles of a matmul's result a block makes. Tokens run fastest through the tiles, so that
 // blocks which share weights run at the same time, and tiles past the step's last token are
-// skipped.
+// skipped. With experts, a block has one tile of one expert's weights, and takes all of that
+// expert's rows past it.
 #pragma once
 
 #include "passes/h100/kernels/KernelBuilder.h"
@@ -26,6 +27,7 @@ public:
     mlir::Value firstToken;
     /// Not positive if there is nothing to store.
     mlir::Value tokensLeft;
+    mlir::Value expert;
   };
 
   TileWalk(KernelBuilder &b, llm::FusedMatmulOp op, Tiling tiling,
@@ -50,11 +52,13 @@ public:
 private:
   int64_t clusterSize() const { return tiling.tokenBlocks * tiling.rowBlocks; }
   int64_t rowGroups() const { return llvm::divideCeilSigned(rowTiles, tiling.rowBlocks); }
+  void forEachTileOfGroup(llvm::function_ref<void(Tile &)> body);
   Tile locate(mlir::Value group, mlir::Value isLive);
 
   KernelBuilder &b;
   llm::FusedMatmulOp op;
   Tiling tiling;
+  bool isGrouped;
   llvm::SmallDenseMap<mlir::Operation *, int64_t> partTiles;
   int64_t rowTiles = 0;
   /// A group is the tiles that a cluster takes at once.

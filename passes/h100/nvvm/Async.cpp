@@ -22,6 +22,9 @@ public:
     constexpr int64_t swizzle128 = int64_t{1} << 62;
     int64_t stride = 8 * slabRowBytes / 16;
     int64_t leading = depthIsRows ? slabBytes / 16 : 1;
+    // ptxas would keep every descriptor of a fixed address in registers, all through the loops.
+    if (b.kernel.isCrowded())
+      address = ptx::uniform(b, address);
     Value start = b.create<arith::ExtUIOp>(b.getI64Type(), b.div(b.rem(address, 1 << 18), 16));
     first = b.add(start, swizzle128 | stride << 32 | leading << 16);
   }

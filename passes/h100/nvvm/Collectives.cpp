@@ -129,10 +129,14 @@ Value lowerShare(ThreadBuilder &b, tile::ShareOp op, Lowerings::Operands<tile::S
   for (int64_t r = 0; r < view.threadRows; ++r) {
     Value row = view.row(b, r);
     for (int64_t c = 0; c < view.threadColumns; c += view.layout.getVector()) {
-      Value chunk = b.div(view.column(b, c), view.layout.getVector());
+      constexpr int64_t chunkColumns = chunkBytes / 2;
+      Value chunk = b.div(view.column(b, c), chunkColumns);
       Value slab = b.linear(b.div(chunk, rowChunks), slabBytes(op.getType()), address);
       Value swizzled = b.rem(b.create<arith::XOrIOp>(chunk, row), rowChunks);
-      ptx::storeShared(b, b.linear(b.linear(row, rowChunks, swizzled), chunkBytes, slab),
+      Value place = b.linear(b.linear(row, rowChunks, swizzled), chunkBytes, slab);
+      if (view.layout.getVector() < chunkColumns)
+        place = b.linear(b.rem(view.column(b, c), chunkColumns), 2, place);
+      ptx::storeShared(b, place,
                        operands.getInput().slice(view.registerAt(r, c), view.layout.getVector()));
     }
   }
@@ -184,6 +188,7 @@ void addCollectiveLowerings(Lowerings &lowerings) {
   lowerings.add<tile::SliceOp>(lowerSlice);
   lowerings.add<tile::ShareOp>(lowerShare);
   lowerings.add<tile::LastArrivalOp>(lowerLastArrival);
+  lowerings.add<tile::SyncOp>([](auto &b, auto, auto) { b.kernel.syncWorkers(b); });
   lowerings.add<tile::PrefetchOp>(lowerPrefetch);
   lowerings.add<tile::ClearRowsOp>([](auto &b, auto op, auto) {
     zeroRows(b, b.lowered(op.getTile()), op.getTile().getType(), b.lowered(op.getFirst()));

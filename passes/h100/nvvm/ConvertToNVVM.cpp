@@ -187,7 +187,7 @@ KernelContext::KernelContext(tile::KernelOp kernel)
     : workers(kernel.getWarpsAttr().getInt() * tile::warpSize),
       threads(workers + static_cast<int64_t>(kernel.getProducerWarps()) * tile::warpSize),
       cluster(static_cast<int64_t>(kernel.getCluster())),
-      splits(static_cast<int64_t>(kernel.getSplits())) {
+      splits(static_cast<int64_t>(kernel.getSplits())), crowded(kernel.getCrowded()) {
   // Tiles are whole multiples of their alignment, so putting them first wastes nothing.
   for (auto bytesOf : {tileBytesOf, otherBytesOf})
     kernel.walk([&](Operation *op) {
@@ -202,13 +202,15 @@ Value KernelContext::sharedAddress(ScalarBuilder &b, Operation *op) const {
 
 /// LLVM would lift the indices of a prologue, a mask or an epilogue out of the loop over tiles, and
 /// they would then take registers all through the main loop. It lifts nothing that follows from a
-/// pinned value.
+/// pinned value. ptxas sees through a pin and lifts them too, but not through a shuffle.
 Value threadIndexInPlace(ThreadBuilder &b, Operation *op) {
   Value thread = ptx::threadIndex(b);
+  constexpr int64_t threadLimit = 1024;
+  if (b.kernel.isCrowded())
+    return b.rem(ptx::shuffleXor(b, thread, 0), threadLimit);
   bool hasProducer = b.kernel.allThreads() > b.kernel.workerThreads();
   if (!hasProducer || !op->getParentOfType<scf::ForOp>())
     return thread;
-  constexpr int64_t threadLimit = 1024;
   return b.rem(ptx::pin(b, thread).front(), threadLimit);
 }
 

@@ -23,6 +23,7 @@ public:
   /// The blocks that share operands, and those that add up their sums.
   int64_t clusterBlocks() const { return cluster; }
   int64_t splitCount() const { return splits; }
+  bool isCrowded() const { return crowded; }
   /// Where the shared memory of `op` starts.
   mlir::Value sharedAddress(ScalarBuilder &b, mlir::Operation *op) const;
   /// A barrier among the warps that hold register tiles.
@@ -38,6 +39,7 @@ private:
   int64_t threads;
   int64_t cluster;
   int64_t splits;
+  bool crowded;
 };
 
 /// Whether a reduction has to pass its partial results through shared memory.

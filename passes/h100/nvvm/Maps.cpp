@@ -208,6 +208,11 @@ private:
         record(value, element, static_cast<int64_t>(offset));
       return;
     }
+    if (auto increment = value.getDefiningOp<tile::IncrementOp>()) {
+      Value index = valueAt(increment.getIndex(), at);
+      Value address = globalAddress(b, increment.getCounters(), index, b.i32(0));
+      return record(value, ptx::atomicCount(b, address, writeCondition(increment, at)));
+    }
     Operation *op = value.getDefiningOp();
     IRMapping operands;
     for (Value operand : op->getOperands())

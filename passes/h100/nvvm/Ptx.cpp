@@ -169,6 +169,13 @@ void atomicMax(ScalarBuilder &b, Value address, Value value, Value condition) {
   instruction(b, "red.relaxed.gpu.global.max.u64 [$0], $1;", {address, value}, condition);
 }
 
+Value atomicCount(ScalarBuilder &b, Value address, Value condition) {
+  Assembly code(b);
+  code.update(b.i32(0));
+  code.input(address);
+  return code.emit(code.guard(condition) + "atom.relaxed.gpu.global.add.u32 $0, [$2], 1;").front();
+}
+
 Value atomicIncrement(ScalarBuilder &b, Value address, Value limit) {
   Assembly code(b);
   code.output(b.getI32Type());

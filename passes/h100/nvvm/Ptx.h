@@ -39,6 +39,8 @@ Values loadGlobal(ScalarBuilder &b, Value address, mlir::Type element, int64_t c
 Values loadInvariant(ScalarBuilder &b, Value address, mlir::Type element, int64_t count);
 void storeGlobal(ScalarBuilder &b, Value address, ValueRange elements, Value condition);
 void atomicMax(ScalarBuilder &b, Value address, Value value, Value condition);
+/// Adds 1 and orders nothing. Gives the old value, or 0 if the condition fails.
+Value atomicCount(ScalarBuilder &b, Value address, Value condition);
 /// Adds 1, or stores 0 if the value had reached `limit`; releases and acquires. Gives the old
 /// value.
 Value atomicIncrement(ScalarBuilder &b, Value address, Value limit);

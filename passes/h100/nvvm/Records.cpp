@@ -68,8 +68,9 @@ public:
         for (int64_t pair = group * groupPairs; pair < (group + 1) * groupPairs; ++pair) {
           Value word = stored[row * layout.rowWords() + pair / layout.wordPairs()];
           int64_t shift = pair % layout.wordPairs() * layout.format.bits();
-          Value values = layout.format.isFp8() ? widenE4M3(b, word, shift / 8, element)
-                                               : integers(b.shiftRight(word, shift), zero);
+          Value values = layout.format.isFp8()    ? widenE4M3(b, word, shift / 8, element)
+                         : layout.format.isE2M1() ? widenE2M1(word, shift)
+                                                  : integers(b.shiftRight(word, shift), zero);
           values = b.mul(values, factor);
           for (int half : {0, 1})
             registers[(row * rowPairs + pair) * 2 + half] =
@@ -91,6 +92,18 @@ private:
   /// What the scale is multiplied by.
   double floatFactor() const {
     return layout.format.isFp8() ? widenedE4M3Divisor(element) / format::e4m3ScaleDivisor : 1;
+  }
+
+  /// The e2m1 that lies `shift` bits up in each half. Its exponent becomes the lowest bits of the
+  /// wider one, and a factor makes up for the other bias.
+  Value widenE2M1(Value word, int64_t shift) {
+    int64_t lowest = element.isBF16() ? 6 : 9;
+    Value moved =
+        shift < lowest ? b.shiftLeft(word, lowest - shift) : b.shiftRight(word, shift - lowest);
+    Value sign = b.keepBits(b.shiftLeft(word, 12 - shift), inBothHalves(0x8000));
+    Value bits = b.create<arith::OrIOp>(sign, b.keepBits(moved, inBothHalves(7 << lowest)));
+    return b.mul(asPair(b, bits, element),
+                 twice(b, b.f32(element.isBF16() ? 0x1p126 : 0x1p14), element));
   }
 
   /// Exactly `level - zero`. From `base` up, a float's last place is 1.

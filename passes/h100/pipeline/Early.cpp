@@ -39,14 +39,15 @@ static bool onlyReads(Operation *op) {
   return isMemoryEffectFree(op) || hasSingleEffect<MemoryEffects::Read>(op);
 }
 
-LogicalResult recomputeEarly(ScalarBuilder &b, Value value, IRMapping &mapping) {
+LogicalResult recomputeFor(ScalarBuilder &b, tile::StreamOp stream, Value value,
+                           IRMapping &mapping) {
   Operation *op = value.getDefiningOp();
   if (!op || mapping.contains(value))
     return success();
-  if (op->getNumRegions() != 0 || needsInputs(op) || !onlyReads(op))
+  if (op->getNumRegions() != 0 || (needsInputs(op) && !stream.getLate()) || !onlyReads(op))
     return failure();
   for (Value operand : op->getOperands())
-    if (failed(recomputeEarly(b, operand, mapping)))
+    if (failed(recomputeFor(b, stream, operand, mapping)))
       return failure();
   b.clone(*op, mapping);
   return success();
@@ -58,7 +59,7 @@ LogicalResult recomputeFetchInputs(ScalarBuilder &b, tile::StreamOp stream, IRMa
   getUsedValuesDefinedAbove(stream.getFetch(), captured);
   if (llvm::any_of(stream.getFetch().getOps(), [](Operation &op) { return needsInputs(&op); }) ||
       llvm::any_of(captured,
-                   [&](Value value) { return failed(recomputeEarly(b, value, mapping)); }))
+                   [&](Value value) { return failed(recomputeFor(b, stream, value, mapping)); }))
     return stream.emitOpError("cannot fetch ahead, as that depends on what earlier kernels write");
   return success();
 }

@@ -10,11 +10,13 @@ namespace diecast {
 /// memory effects, and is true of an op that states none.
 bool needsInputs(mlir::Operation *op);
 
-/// Builds a scalar again at `b`, unless that needs inputs.
-mlir::LogicalResult recomputeEarly(ScalarBuilder &b, mlir::Value value, mlir::IRMapping &mapping);
+/// Builds a scalar again at `b`, for the fetches of `stream`. Unless that is late, it fails if the
+/// scalar needs inputs.
+mlir::LogicalResult recomputeFor(ScalarBuilder &b, tile::StreamOp stream, mlir::Value value,
+                                 mlir::IRMapping &mapping);
 
 /// Builds again, at `b`, the iteration count of a stream and all that its fetch region captures.
-/// Fails if that, or the region itself, needs inputs.
+/// Fails as `recomputeFor` does, or if the region itself needs inputs.
 mlir::LogicalResult recomputeFetchInputs(ScalarBuilder &b, tile::StreamOp stream,
                                          mlir::IRMapping &mapping);
 

@@ -21,6 +21,8 @@ LogicalResult pipelineThroughRegisters(tile::StreamOp stream) {
   std::optional<int64_t> iterations = getConstantIntValue(stream.getIterations());
   if (!iterations)
     return stream.emitOpError("needs a constant number of iterations to keep stages in registers");
+  if (stream.getLate())
+    return stream.emitOpError("can be late only if it shares its tiles");
   ScalarBuilder b(stream.getLoc(), stream.getContext());
   b.setInsertionPointToStart(stream->getBlock());
   IRMapping captured;

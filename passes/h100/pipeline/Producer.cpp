@@ -74,8 +74,10 @@ void fetchTile(RingBuilder &b, Value round, Value firstPosition, Value iteration
 } // namespace
 
 LogicalResult emitProducer(RingBuilder &b) {
+  if (b.stream.getLate())
+    b.create<tile::AwaitInputsOp>();
   IRMapping counts;
-  if (b.tiles && failed(recomputeEarly(b, b.tiles.getUpperBound(), counts)))
+  if (b.tiles && failed(recomputeFor(b, b.stream, b.tiles.getUpperBound(), counts)))
     return b.stream.emitOpError("cannot count its tiles ahead of what earlier kernels write");
   Value rounds = b.tiles ? counts.lookupOrDefault(Value(b.tiles.getUpperBound())) : b.i32(1);
   auto iterationsIn = [&](const IRMapping &tile) {

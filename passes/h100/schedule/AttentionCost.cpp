@@ -25,7 +25,10 @@ public:
     // The part of the softmax that the tensor cores do not hide, by FlashAttention-3's ablations.
     // Two blocks hide each other's as two staggered warpgroups do.
     double exposed = residents > 1 ? 0.5 : (warpgroups == 1 ? 1 : 0.8) - (isStaggered ? 0.3 : 0);
-    double arithmetic = card.tensorClocks(2 * queries * keys * width) + exposed * scalarClocks();
+    // Each slice of the values takes the product with all slices of the keys again.
+    auto slices = static_cast<double>(shape.slices());
+    double arithmetic = slices * (card.tensorClocks((1 + slices) * queries * keys * width) +
+                                  exposed * scalarClocks());
     // An e4m3 cache moves as much: its values are widened there, and its queries are two terms.
     double sharedBytes = (1 + warpgroups) * 4 * keys * width + 2 * queries * width;
     double clocks = std::max(arithmetic, sharedBytes / card::sharedBytesPerClock);

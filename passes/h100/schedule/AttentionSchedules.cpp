@@ -26,8 +26,10 @@ int64_t pageTileBytes(const AttentionShape &shape) {
 /// values of a page are widened, and a stage has a tile of scales.
 int64_t sharedTileBytes(const AttentionShape &shape, tile::AttentionScheduleAttr schedule) {
   int64_t stageBytes = schedule.getKeys() / format::pageSize * pageTileBytes(shape);
+  // A stage has all slices of the keys, and one of the values.
   if (!shape.hasE4M3Cache)
-    return schedule.getQueries() * shape.width() * 2 + schedule.getStages() * stageBytes;
+    return schedule.getQueries() * shape.width() * 2 * shape.slices() +
+           schedule.getStages() * stageBytes / 2 * (shape.slices() + 1);
   constexpr int64_t scaleBytes = tile::boxStride(format::E4M3Page::scaleLines) * 128;
   int64_t queryTiles = 4 * shape.groupSize > schedule.getQueries() ? 2 : 4;
   return queryTiles * schedule.getQueries() *
@@ -61,6 +63,14 @@ decodeCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCo
 
 SmallVector<tile::AttentionScheduleAttr>
 attentionCandidates(MLIRContext *context, const AttentionShape &shape, int64_t smCount) {
+  // Two pages of so wide a head would not fit. Each slice has a ring of its own, so that one is
+  // refilled while the others are multiplied.
+  if (shape.slices() > 1) {
+    int64_t splits = attentionSplits(shape, usualLeastPages, smCount);
+    return {tile::AttentionScheduleAttr::get(context, tile::warpgroupRows, format::pageSize,
+                                             /*stages=*/1, splits, splits > 1 ? usualLeastPages : 1,
+                                             false)};
+  }
   // With half the bytes, decode's tile also does enough work on each for a prompt.
   if (shape.isSmallBatch || shape.hasE4M3Cache)
     return decodeCandidates(context, shape, smCount);
@@ -95,11 +105,14 @@ bool fits(const AttentionShape &shape, tile::AttentionScheduleAttr schedule) {
   int64_t width = shape.width();
   if (shape.hasE4M3Cache && (queries > 128 || keys != format::pageSize || schedule.getStaggered()))
     return false;
+  if (shape.slices() > 1 && schedule.getStaggered())
+    return false;
   return (queries == 64 || queries == 128 || queries == shape.mostQueries()) &&
          (keys == format::pageSize || (keys == 2 * format::pageSize && width <= 128)) &&
-         schedule.getStages() >= 2 && schedule.getStages() <= mostStages &&
-         sharedTileBytes(shape, schedule) <= tileBytesLimit && schedule.getSplits() >= 1 &&
-         schedule.getSplits() <= attentionSplitLimit && schedule.getLeastIterations() >= 1;
+         schedule.getStages() >= (shape.slices() > 1 ? 1 : 2) &&
+         schedule.getStages() <= mostStages && sharedTileBytes(shape, schedule) <= tileBytesLimit &&
+         schedule.getSplits() >= 1 && schedule.getSplits() <= attentionSplitLimit &&
+         schedule.getLeastIterations() >= 1;
 }
 
 } // namespace diecast

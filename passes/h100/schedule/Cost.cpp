@@ -3,6 +3,8 @@
 
 #include "passes/h100/schedule/Cost.h"
 
+#include "passes/support/Tensors.h"
+
 using llvm::divideCeilSigned;
 
 namespace diecast {
@@ -118,6 +120,18 @@ MatmulShape withLiveTokens(MatmulShape shape, int64_t tokens) {
   return shape;
 }
 
+MatmulShape withoutExperts(MatmulShape shape) {
+  if (shape.experts == 0)
+    return shape;
+  int64_t groups =
+      std::lround(expectedGroups(std::exchange(shape.experts, 0), shape.choices, shape.tokens));
+  shape.bytes += (groups - 1) * storedBytes(shape);
+  shape.tokens = divideCeilSigned(shape.tokens * std::exchange(shape.choices, 1), groups);
+  for (int64_t &rows : shape.partRows)
+    rows *= groups;
+  return shape;
+}
+
 Cost estimate(const MatmulShape &shape, tile::GemvScheduleAttr schedule, int64_t smCount,
               const card::Fitted &card) {
   tile::LayoutAttr layout = schedule.getLayout();
@@ -159,6 +173,12 @@ Cost estimate(const MatmulShape &shape, tile::GemmScheduleAttr schedule, int64_t
 
 Cost estimate(const MatmulShape &shape, tile::SwappedScheduleAttr schedule, int64_t smCount,
               const card::Fitted &card) {
+  if (shape.experts != 0) {
+    // No weight can be fetched before the routes have been read.
+    Cost cost = estimate(withoutExperts(shape), schedule, smCount, card);
+    cost.seconds += card::roundTripSeconds;
+    return cost;
+  }
   int64_t rows = schedule.getRows();
   int64_t tokens = schedule.getTokens();
   int64_t tileDepth = schedule.getTileDepth();
@@ -204,6 +224,24 @@ Cost estimate(const MatmulShape &shape, tile::SwappedScheduleAttr schedule, int6
 
 Cost estimateCopy(int64_t tiles, int64_t bytes, const card::Fitted &card) {
   return {tiles, bytes, 0, real(bytes) / card.bytesPerSecond};
+}
+
+/// A page is a chain of loads and small products, each of which waits for the one before. A token
+/// that decodes finds half a page before it.
+Cost estimateDeltaRule(int64_t heads, int64_t tokens, int64_t keySize, int64_t valueSize,
+                       int64_t smCount, const card::Fitted &card) {
+  constexpr int64_t chunk = format::pageSize;
+  constexpr double roundTrips = 12;
+  int64_t pages = divideCeilSigned(tokens, chunk);
+  int64_t products =
+      chunk * (3 * keySize * valueSize + chunk * (2 * keySize + 2 * valueSize + 10 * chunk));
+  int64_t bytes = heads * (pages * 4 * keySize * valueSize +
+                           std::max(4 * tokens, chunk) * (keySize + valueSize));
+  double page = roundTrips * card::roundTripSeconds +
+                card.tensorClocks(real(products)) / card::clocksPerSecond;
+  return {heads, bytes, 2 * heads * pages * products,
+          card.together(real(bytes) / card.bytesPerSecond,
+                        real(divideCeilSigned(heads, 2 * smCount) * pages) * page)};
 }
 
 plan::WorkAttr describeWork(mlir::MLIRContext *context, const Cost &cost,

@@ -25,6 +25,9 @@ struct Cost {
 /// The shape of a step that has only this many of the tokens. Kernels skip the tiles past those.
 MatmulShape withLiveTokens(MatmulShape shape, int64_t tokens);
 
+/// A matmul without experts that is as much work, if each token chooses its experts at random.
+MatmulShape withoutExperts(MatmulShape shape);
+
 Cost estimate(const MatmulShape &shape, tile::GemvScheduleAttr schedule, int64_t smCount,
               const card::Fitted &card = {});
 Cost estimate(const MatmulShape &shape, tile::GemmScheduleAttr schedule, int64_t smCount,
@@ -33,6 +36,10 @@ Cost estimate(const MatmulShape &shape, tile::SwappedScheduleAttr schedule, int6
               const card::Fitted &card = {});
 /// For a kernel that does little but move these bytes.
 Cost estimateCopy(int64_t tiles, int64_t bytes, const card::Fitted &card = {});
+
+/// For `tokens` tokens of each of `heads` heads, counted over all sequences.
+Cost estimateDeltaRule(int64_t heads, int64_t tokens, int64_t keySize, int64_t valueSize,
+                       int64_t smCount, const card::Fitted &card = {});
 
 /// The items of each block of an attention kernel.
 using DealtItems = std::vector<std::vector<format::WorkItem>>;

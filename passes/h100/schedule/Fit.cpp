@@ -62,6 +62,8 @@ bool fits(const MatmulShape &shape, tile::SwappedScheduleAttr schedule) {
   if (!isOneOf(rows, {64, 128}) || !isOneOf(tokens, {8, 16, 32, 64, 128, widestSwappedTile}) ||
       !isOneOf(tileDepth, {shape.recordBytes != 0 ? format::recordDepth : 64, format::recordDepth}))
     return false;
+  if (shape.experts != 0 && (walks || splits > 1))
+    return false;
   // Sampling would spill in a larger tile.
   if (shape.draws && (tokens > 128 || tokens > rows))
     return false;

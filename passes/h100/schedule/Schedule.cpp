@@ -18,9 +18,13 @@ namespace diecast {
 
 namespace {
 
+int64_t tokensOf(Operation *op) {
+  return tokenCapacity(op->getResult(0)) / llm::routesPerToken(op->getResult(0));
+}
+
 int64_t bytesOf(Value tensor, int64_t tokens) {
   RankedTensorType type = llm::typeOf(tensor);
-  int64_t elements = 1;
+  int64_t elements = llm::routesPerToken(tensor);
   for (int64_t size : type.getShape())
     elements *= ShapedType::isDynamic(size) ? tokens : size;
   return elements * type.getElementTypeBitWidth() / 8;
@@ -28,7 +32,7 @@ int64_t bytesOf(Value tensor, int64_t tokens) {
 
 /// An op that reads elements is taken to read a tensor whole, but for a table's other rows.
 int64_t bytesReadAndWritten(Operation *op) {
-  int64_t tokens = tokenCapacity(op->getResult(0));
+  int64_t tokens = tokensOf(op);
   int64_t bytes = 0;
   for (Value result : op->getResults()) {
     bytes += bytesOf(result, tokens);
@@ -50,8 +54,7 @@ int64_t bytesReadAndWritten(Operation *op) {
 std::string tuningKey(Operation *op, StringRef kernel) {
   auto matmul = dyn_cast<llm::FusedMatmulOp>(op);
   bool isScoringHead = entryOf(op).getScores() && matmul && matmul.isHead();
-  return llvm::formatv("{0}{1}/{2}", isScoringHead ? "score" : "step",
-                       tokenCapacity(op->getResult(0)), kernel);
+  return llvm::formatv("{0}{1}/{2}", isScoringHead ? "score" : "step", tokensOf(op), kernel);
 }
 
 struct SchedulePass : impl::ScheduleBase<SchedulePass> {
@@ -105,7 +108,8 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
   bool swapsOperands(llm::FusedMatmulOp matmul, const MatmulShape &shape) {
     // Fewer tokens than a warpgroup has rows would leave most of a tile empty, and only the first
     // operand can come from registers.
-    if (shape.recordBytes != 0 || shape.draws || shape.tokens < tile::warpgroupRows)
+    if (shape.recordBytes != 0 || shape.experts != 0 || shape.draws ||
+        shape.tokens < tile::warpgroupRows)
       return true;
     auto isGiven = [&](StringRef kind) {
       return given.get(tuningKey(matmul, kernelName(kind, matmul))) != nullptr;
@@ -147,12 +151,31 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
     return success();
   }
 
+  /// Its steps wait for each other: the scores, the counters, the groups and the places.
+  LogicalResult schedule(llm::RouteOp route) {
+    int64_t tokens = tokensOf(route);
+    Cost cost = estimateCopy(llvm::divideCeilSigned(tokens, routeTileTokens),
+                             bytesReadAndWritten(route) + bytesOf(route.getScores(), tokens));
+    cost.seconds += 5 * card::roundTripSeconds;
+    route->setAttr(plan::workKey, describeWork(&getContext(), cost));
+    return success();
+  }
+
+  LogicalResult schedule(llm::DeltaRuleOp rule) {
+    int64_t sequences = hasTokenPerSequence(rule) ? entryOf(rule).getSequences() : 1;
+    Cost cost = estimateDeltaRule(sequences * rule.getHeadCount(), tokensOf(rule) / sequences,
+                                  rule.getKeyWidth(), rule.getValueWidth(), smCount);
+    rule->setAttr(plan::workKey, describeWork(&getContext(), cost));
+    return success();
+  }
+
   LogicalResult schedule(func::FuncOp function) {
     if (!function->hasAttrOfType<llm::EntryAttr>(llm::EntryAttr::key))
       return function.emitError("is no entry point; run llm-specialize first");
     for (auto op : function.getOps<llm::KernelOpInterface>())
       if (failed(llvm::TypeSwitch<Operation *, LogicalResult>(op)
-                     .Case<llm::MapOp, llm::FusedMatmulOp, llm::AppendE4M3Op, llm::AttentionOp>(
+                     .Case<llm::MapOp, llm::FusedMatmulOp, llm::AppendE4M3Op, llm::AttentionOp,
+                           llm::RouteOp, llm::DeltaRuleOp>(
                          [&](auto kernel) { return schedule(kernel); })
                      .Case([](llm::CommitOp) { return success(); })
                      .Default([](Operation *other) {
@@ -180,7 +203,9 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
 } // namespace
 
 MatmulShape matmulShapeOf(llm::FusedMatmulOp matmul) {
-  MatmulShape shape{tokenCapacity(matmul.getResult(0)), matmul.getDepth(), {}, false};
+  MatmulShape shape{groupRowCapacity(matmul), matmul.getDepth(), {}, false};
+  shape.experts = matmul.getGroups() ? matmul.getExpertCount() : 0;
+  shape.choices = llm::routesPerToken(matmul.getResult(0));
   shape.hasE4M3Input = roundsItsInput(matmul);
   shape.bytes = bytesReadAndWritten(matmul);
   for (llm::PartOp part : matmul.getPartOps()) {

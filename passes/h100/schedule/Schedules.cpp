@@ -26,8 +26,8 @@ void addSwapped(MLIRContext *context, const MatmulShape &shape, int64_t rows, in
                           ? format::recordDepth
                           : tile::swizzleColumns;
   int64_t iterations = shape.iterations(tileDepth);
-  int64_t tokenTiles = shape.tokenTiles(tokens);
-  int64_t tiles = tokenTiles * shape.rowTiles(rows);
+  int64_t tokenTiles = withoutExperts(shape).tokenTiles(tokens);
+  int64_t tiles = tokenTiles * withoutExperts(shape).rowTiles(rows);
   // With few tokens, the latency of each iteration calls for four blocks on an SM.
   int64_t residents = rows > tile::warpgroupRows ? 1 : isQuantized && tokens <= 16 ? 4 : 2;
   // The largest steps do without split-K. It gains little there, and they then add in one order.
@@ -46,7 +46,9 @@ void addSwapped(MLIRContext *context, const MatmulShape &shape, int64_t rows, in
       schedules.push_back(tile::SwappedScheduleAttr::get(
           context, rows, tokens, tileDepth,
           std::clamp<int64_t>(divideCeilSigned(iterations, splits), 2, stageLimit), splits, cluster,
-          residents == 1 && splits == 1 ? residentBlocks(tiles, cluster, smCount) : 0,
+          residents == 1 && splits == 1 && shape.experts == 0
+              ? residentBlocks(tiles, cluster, smCount)
+              : 0,
           /*evictFirst=*/tokenTiles == 1));
     }
   }
@@ -127,7 +129,11 @@ swappedCandidates(MLIRContext *context, const MatmulShape &shape, int64_t smCoun
                        ? widestSwappedTile
                        : std::clamp<int64_t>(powerOfTwoAtLeast(shape.tokens), 8, 128);
   SmallVector<tile::SwappedScheduleAttr> schedules;
-  for (int64_t tokens : {widest, std::min<int64_t>(widest, 64)}) {
+  // Up to 64 tokens, one tile holds all rows of any expert, which is then read once.
+  SmallVector<int64_t> widths{widest, std::min<int64_t>(widest, 64)};
+  if (shape.experts != 0 && shape.tokens > 64)
+    widths = {128, 64, 32};
+  for (int64_t tokens : widths) {
     // With many tokens, two warpgroups share one input. Where they unpack weights, they must, so
     // that one keeps the tensor cores busy meanwhile.
     if (tokens > 64)

@@ -27,6 +27,10 @@ struct MatmulShape {
   bool hasE4M3Input = false;
   /// Of the weights, the input and the results.
   int64_t bytes = 0;
+  /// If there are experts, each token goes to `choices` of them. The weights above are then those
+  /// of one expert.
+  int64_t experts = 0;
+  int64_t choices = 1;
 
   /// No tile spans two parts.
   int64_t rowTiles(int64_t rows) const {
@@ -53,6 +57,9 @@ struct MatmulShape {
   }
 };
 
+/// The tokens that a block routes, which is one for each warp.
+constexpr int64_t routeTileTokens = 8;
+
 /// The most tokens of one head that a block appends to an e4m3 cache.
 constexpr int64_t appendTileTokens = 32;
 
@@ -75,9 +82,12 @@ struct AttentionShape {
   bool isMixed = false;
   bool hasE4M3Cache = false;
 
-  /// The head size in whole swizzle spans.
+  static constexpr int64_t sliceLimit = 256;
+  /// The parts that a head is cut into, so that the registers hold the output of one.
+  int64_t slices() const { return llvm::divideCeilSigned(headSize, sliceLimit); }
+  /// Of a slice, in whole swizzle spans.
   int64_t width() const {
-    return llvm::divideCeilSigned(headSize, tile::swizzleColumns) * tile::swizzleColumns;
+    return llvm::divideCeilSigned(headSize / slices(), tile::swizzleColumns) * tile::swizzleColumns;
   }
   /// The tallest tile that the registers hold.
   int64_t mostQueries() const { return isPlain && width() == tile::swizzleColumns ? 192 : 128; }

@@ -1,15 +1,15 @@
 // RUN: diecast-opt %s --split-input-file --verify-diagnostics
 
-func.func @weightOfRankThree() {
-  // expected-error @+1 {{must be a vector or a matrix with at least one element}}
-  %0 = llm.weight "w" : tensor<2x2x2xf32>
+func.func @weightOfRankFour() {
+  // expected-error @+1 {{must be a vector, a matrix or a stack with at least one element}}
+  %0 = llm.weight "w" : tensor<2x2x2x2xf32>
   return
 }
 
 // -----
 
 func.func @emptyWeight() {
-  // expected-error @+1 {{must be a vector or a matrix with at least one element}}
+  // expected-error @+1 {{must be a vector, a matrix or a stack with at least one element}}
   %0 = llm.weight "w" : tensor<0x2xf32>
   return
 }

@@ -218,7 +218,7 @@ tile.kernel @fourValues warps 4 {
 #layout = #tile.layout<4, lanes [1, 32], warps [4, 1]>
 tile.kernel @shortVectors warps 4 {
 ^bb0(%x: tensor<8x128xbf16, #layout>):
-  // expected-error @+1 {{needs whole rows of the result, in vectors of 8, that fill their layout}}
+  // expected-error @+1 {{needs whole rows of the result, in vectors of 8 or an accumulator, that fill their layout}}
   %0 = tile.share %x : tensor<8x128xbf16, #layout> to !tile.shared<8, 128, bf16>
 }
 

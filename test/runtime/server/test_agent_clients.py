@@ -49,6 +49,16 @@ def test_a_round_trip_and_a_parsed_answer(url, api):
     assert "17" in found["answer"]
 
 
+def test_granite_completes_a_round_trip(for_cpu, hub_model):
+    """Its template has a format of its own for tools."""
+    folder = hub_model("ibm-granite/granite-3.1-1b-a400m-instruct")
+    artifact = for_cpu(folder, "--context", 1024, "--quant", "int8")
+    with serving(artifact, "--model-name", "smol", DIECAST_API_KEY="secret") as server:
+        found = run_program("chat", f"http://127.0.0.1:{server.port}")
+    print(found)
+    assert found["calls"] == [CALL, CALL] and "17" in found["answer"]
+
+
 def test_langchain(url):
     found = run_program("langchain", url)
     print(found)
