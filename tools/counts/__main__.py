@@ -10,15 +10,15 @@ from typing import Any
 from tools.bench.support import Unavailable
 from tools.common.shapes import FULL_SIZES, SHAPES
 
-from . import fit, fp8_cache, loops, published, serving, throughput
+from . import families, fit, fp8_cache, loops, published, serving, throughput
 from .evidence import FORMATS, PLANNED, SIMULATED, Cut, Evidence
-from .table import CACHE_COUNTS, SERVING_COUNTS, arithmetic, markdown, tabulate
+from .table import CACHE_COUNTS, FAMILY_COUNTS, SERVING_COUNTS, arithmetic, markdown, tabulate
 
 PROGRAMS = Path(__file__).resolve().parents[2] / "build/bin"
-CONFIGS = SHAPES | {"falcon-7b": FULL_SIZES["falcon-7b"]}
+CONFIGS = SHAPES | {name: FULL_SIZES[name] for name in ("falcon-7b", *families.FAMILIES)}
 LLAMAS = ["llama-3.2-1b", "llama-3.1-8b"]
-USUAL = [*LLAMAS, "falcon-7b", *(n for n in SHAPES if "ladder" in n)]
-TABLES = ("kernels", "serving", "cache", "throughput")
+USUAL = [*LLAMAS, "falcon-7b", *(n for n in SHAPES if "ladder" in n), *families.FAMILIES]
+TABLES = ("kernels", "serving", "cache", "families", "throughput")
 
 
 def gather(config: dict[str, Any], sms: int, jobs: int, programs: Path = PROGRAMS) -> Evidence:
@@ -74,6 +74,18 @@ def show_cache(names: list[str], sms: int) -> list[str]:
     return misses
 
 
+def show_families(names: list[str], sms: int) -> list[str]:
+    shapes = {}
+    for name in names:
+        print(f"counts: compiling and simulating {name}", file=sys.stderr)
+        with tempfile.TemporaryDirectory() as folder:
+            cut = Cut(PROGRAMS, Path(folder), CONFIGS[name], sms)
+            shapes[name] = families.gather(cut, families.FAMILIES[name])
+    table, misses = tabulate(shapes, FAMILY_COUNTS)
+    print(*table, "", sep="\n")
+    return misses
+
+
 def show_throughput(sms: int) -> None:
     rows = throughput.rows(PROGRAMS, CONFIGS[throughput.SHAPE], sms)
     print("Output tokens/s of", throughput.SHAPE, "with", *throughput.FLAGS)
@@ -85,13 +97,16 @@ def show_tables(arguments: argparse.Namespace) -> int:
     tables = [arguments.only] if arguments.only else TABLES
     served = [name for name in names if name in LLAMAS]
     misses = []
-    if "kernels" in tables:
-        misses += show_kernels(names, arguments.sms, arguments.jobs)
+    dense = [name for name in names if name not in families.FAMILIES]
+    if "kernels" in tables and dense:
+        misses += show_kernels(dense, arguments.sms, arguments.jobs)
     if "serving" in tables and served:
         formats = [arguments.format] if arguments.format else list(FORMATS)
         misses += show_serving(served, formats, arguments.sms, arguments.jobs)
     if "cache" in tables and served:
         misses += show_cache(served, arguments.sms)
+    if "families" in tables and (others := [name for name in names if name not in dense]):
+        misses += show_families(others, arguments.sms)
     if "throughput" in tables and throughput.SHAPE in names:
         show_throughput(arguments.sms)
     print("These are counts and estimates, not timings; see docs/h100.md and docs/estimates.md.")

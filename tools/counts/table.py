@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from . import figures, fp8_cache, serving
+from . import families, figures, fp8_cache, serving
 from .evidence import CHUNK, Evidence
 from .figures import Figures
 
@@ -90,6 +90,31 @@ CACHE_COUNTS = [
     Count("Bytes of a cached element", fp8_cache.bytes_per_element, "{:.2f}", most=1),
     Count("Instructions per cache byte over budget", fp8_cache.issue_load, "{:.0f}%", most=100),
     Count("Spills, stack frames, C75xx notes", fp8_cache.slow_code, "{:.0f}", most=0),
+]
+
+FAMILY_COUNTS = [
+    Count(
+        "Distinct bytes over active weights + state", families.distinct_bytes, "{:.3f}", most=1.05
+    ),
+    Count(
+        "Requests of each matrix byte, at batch 1 and 64",
+        families.requests_of_each_byte,
+        "{:.2f}",
+        most=1,
+    ),
+    Count(
+        "Launches in a layer beyond 7, or 9 for Gemma 4",
+        families.launches_over_goal,
+        "{:.0f}",
+        most=0,
+    ),
+    Count(
+        "Prefill kernels that multiply without wgmma",
+        families.prefill_without_wgmma,
+        "{:.0f}",
+        most=0,
+    ),
+    Count("Spills, stack frames, C75xx notes", families.slow_code, "{:.0f}", most=0),
 ]
 
 
