@@ -7,28 +7,58 @@ from statistics import NormalDist
 
 import numpy as np
 
-from .workload import Config, head_matrix, layer_matrices
+from .workload import (
+    DELTA_HEAD_SIZE,
+    DELTA_TAPS,
+    Config,
+    Shapes,
+    head_matrix,
+    head_size,
+    is_hybrid,
+    is_recurrent,
+    mixer_matrices,
+    mlp_matrices,
+)
 
 CHUNK = 1 << 22
 BF16_ONE = 0x3F80
+CLASSES = {
+    "llama": "LlamaForCausalLM",
+    "granitemoe": "GraniteMoeForCausalLM",
+    "qwen3_5_text": "Qwen3_5ForCausalLM",
+}
 
 
-def tensor_shapes(config: Config) -> dict[str, tuple[int, ...]]:
-    norm = (config["hidden_size"],)
-    shapes: dict[str, tuple[int, ...]] = {"model.embed_tokens": head_matrix(config)}
-    for index in range(config["num_hidden_layers"]):
-        layer = {"input_layernorm": norm, "post_attention_layernorm": norm}
-        for name, shape in (*layer.items(), *layer_matrices(config).items()):
-            shapes[f"model.layers.{index}.{name}"] = shape
-    shapes["model.norm"] = norm
+def small_tensors(config: Config, layer: int) -> Shapes:
+    shapes: Shapes = dict.fromkeys(
+        ("input_layernorm.weight", "post_attention_layernorm.weight"), (config["hidden_size"],)
+    )
+    if is_recurrent(config, layer):
+        channels = mixer_matrices(config, layer)["linear_attn.in_proj_qkv"][0]
+        shapes["linear_attn.conv1d.weight"] = (channels, 1, DELTA_TAPS)
+        shapes["linear_attn.norm.weight"] = (DELTA_HEAD_SIZE,)
+        for name in ("dt_bias", "A_log"):
+            shapes[f"linear_attn.{name}"] = (config["linear_num_value_heads"],)
+    elif is_hybrid(config):
+        shapes |= {f"self_attn.{side}_norm.weight": (head_size(config),) for side in "qk"}
+    return shapes
+
+
+def tensor_shapes(config: Config) -> Shapes:
+    shapes: Shapes = {"model.embed_tokens.weight": head_matrix(config)}
+    for layer in range(config["num_hidden_layers"]):
+        matrices = mixer_matrices(config, layer) | mlp_matrices(config)
+        own = small_tensors(config, layer) | {f"{name}.weight": x for name, x in matrices.items()}
+        shapes |= {f"model.layers.{layer}.{name}": shape for name, shape in own.items()}
+    shapes["model.norm.weight"] = (config["hidden_size"],)
     if not config.get("tie_word_embeddings"):
-        shapes["lm_head"] = head_matrix(config)
-    return {f"{name}.weight": shape for name, shape in shapes.items()}
+        shapes["lm_head.weight"] = head_matrix(config)
+    return shapes
 
 
 def write_checkpoint(shape: Config, folder: Path) -> None:
     config = shape | {
-        "architectures": ["LlamaForCausalLM"],
+        "architectures": [CLASSES[shape["model_type"]]],
         "dtype": "bfloat16",
         "bos_token_id": 1,
         "eos_token_id": 2,

@@ -11,7 +11,7 @@ from .engines import Diecast, LlamaCpp, OnnxRuntime, OpenVino, Transformers
 from .generation import TURN_TOKENS
 from .machine import cpus_by_core
 from .support import ROOT
-from .workload import FORMATS, SHAPES
+from .workload import FORMATS, OTHER_FAMILIES, SHAPES
 
 PEERS = (LlamaCpp, OnnxRuntime, OpenVino, Transformers)
 ENGINES = [Diecast.name, *(peer.name for peer in PEERS)]
@@ -95,6 +95,12 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     if options.threads > len(cpus):
         parser.error(f"--threads {options.threads} exceeds the {len(cpus)} CPUs at hand")
     options.cpus = cpus[: options.threads]
+    if options.shape in OTHER_FAMILIES and set(options.engines) - {
+        Diecast.name,
+        LlamaCpp.name,
+        Transformers.name,
+    }:
+        parser.error(f"not every peer converts {options.shape}; add --engines diecast,llama.cpp")
     if options.new_tokens < 2:
         parser.error("--new-tokens must be at least 2, since the first comes from prefill")
     if options.requests < 2:

@@ -12,6 +12,9 @@ Config = dict[str, Any]
 SHAPES: dict[str, Config] = {
     name: config for name, config in shapes.SHAPES.items() if config["model_type"] == "llama"
 }
+# Of the peers, only llama.cpp's converter knows these.
+OTHER_FAMILIES = ("granite-3.1-1b-a400m", "qwen3.5-0.8b")
+SHAPES |= {name: shapes.FULL_SIZES[name] for name in OTHER_FAMILIES}
 # For checking the benchmark itself in seconds.
 SHAPES["tiny"] = SHAPES["llama-3.2-1b"] | {
     "num_hidden_layers": 2,
@@ -45,22 +48,68 @@ FORMATS = {
 }
 
 
-def kv_width(config: Config) -> int:
-    head_size = config["hidden_size"] // config["num_attention_heads"]
-    return int(head_size * config["num_key_value_heads"])
+Shapes = dict[str, tuple[int, ...]]
+# The sizes that all models of Qwen 3.5 share.
+DELTA_HEAD_SIZE, DELTA_KEY_HEADS, DELTA_TAPS, ATTENTION_PERIOD = 128, 16, 4, 4
 
 
-def layer_matrices(config: Config) -> dict[str, tuple[int, int]]:
-    hidden, intermediate = config["hidden_size"], config["intermediate_size"]
+def is_hybrid(config: Config) -> bool:
+    return "linear_num_value_heads" in config
+
+
+def is_recurrent(config: Config, layer: int) -> bool:
+    return is_hybrid(config) and (layer + 1) % ATTENTION_PERIOD != 0
+
+
+def head_size(config: Config) -> int:
+    return int(config.get("head_dim", config["hidden_size"] // config["num_attention_heads"]))
+
+
+def mixer_matrices(config: Config, layer: int) -> Shapes:
+    hidden = config["hidden_size"]
+    if is_recurrent(config, layer):
+        heads = config["linear_num_value_heads"]
+        return {
+            "linear_attn.in_proj_qkv": ((2 * DELTA_KEY_HEADS + heads) * DELTA_HEAD_SIZE, hidden),
+            "linear_attn.in_proj_z": (heads * DELTA_HEAD_SIZE, hidden),
+            "linear_attn.in_proj_a": (heads, hidden),
+            "linear_attn.in_proj_b": (heads, hidden),
+            "linear_attn.out_proj": (hidden, heads * DELTA_HEAD_SIZE),
+        }
+    queries, keys = (
+        head_size(config) * config[f"num_{x}_heads"] for x in ("attention", "key_value")
+    )
     return {
-        "self_attn.q_proj": (hidden, hidden),
-        "self_attn.k_proj": (kv_width(config), hidden),
-        "self_attn.v_proj": (kv_width(config), hidden),
-        "self_attn.o_proj": (hidden, hidden),
+        "self_attn.q_proj": (queries * (2 if is_hybrid(config) else 1), hidden),
+        "self_attn.k_proj": (keys, hidden),
+        "self_attn.v_proj": (keys, hidden),
+        "self_attn.o_proj": (hidden, queries),
+    }
+
+
+def mlp_matrices(config: Config) -> Shapes:
+    hidden, intermediate = config["hidden_size"], config["intermediate_size"]
+    if experts := config.get("num_local_experts"):
+        return {
+            "block_sparse_moe.router.layer": (experts, hidden),
+            "block_sparse_moe.input_linear": (experts, 2 * intermediate, hidden),
+            "block_sparse_moe.output_linear": (experts, hidden, intermediate),
+        }
+    return {
         "mlp.gate_proj": (intermediate, hidden),
         "mlp.up_proj": (intermediate, hidden),
         "mlp.down_proj": (hidden, intermediate),
     }
+
+
+def active_matrices(config: Config) -> list[tuple[int, ...]]:
+    """Those of all layers that one token is multiplied by."""
+    return [
+        shape[-2:]
+        for layer in range(config["num_hidden_layers"])
+        for shape in (mixer_matrices(config, layer) | mlp_matrices(config)).values()
+        for _ in range(config["num_experts_per_tok"] if len(shape) == 3 else 1)
+    ]
 
 
 def head_matrix(config: Config) -> tuple[int, int]:
@@ -69,15 +118,14 @@ def head_matrix(config: Config) -> tuple[int, int]:
 
 def prefill_operations(config: Config, tokens: int) -> int:
     """Two for each multiply-add with a weight. Only the last token goes through the head."""
-    layers: int = config["num_hidden_layers"] * sum(map(prod, layer_matrices(config).values()))
+    layers: int = sum(map(prod, active_matrices(config)))
     return 2 * (layers * tokens + prod(head_matrix(config)))
 
 
 def weight_bytes(config: Config, format: Format) -> int:
     """The matrices that a decode step reads, with 16-bit scales."""
-    matrices = [*layer_matrices(config).values()] * config["num_hidden_layers"]
     total = 0
-    for rows, depth in (*matrices, head_matrix(config)):
+    for rows, depth in (*active_matrices(config), head_matrix(config)):
         scales = 0 if format.bits == 16 else depth // (format.group or depth)
         total += rows * (depth * format.bits // 8 + 2 * scales)
     return total
@@ -85,4 +133,5 @@ def weight_bytes(config: Config, format: Format) -> int:
 
 def cache_bytes(config: Config, positions: float) -> float:
     """Keys and values of 16 bits."""
-    return float(config["num_hidden_layers"] * 2 * kv_width(config) * 2 * positions)
+    layers = sum(not is_recurrent(config, layer) for layer in range(config["num_hidden_layers"]))
+    return float(layers * 2 * head_size(config) * config["num_key_value_heads"] * 2 * positions)

@@ -1,4 +1,4 @@
-"""Writes a bf16 Llama checkpoint as GGUF, a tensor at a time."""
+"""Writes a bf16 checkpoint of the benchmark as GGUF, a tensor at a time."""
 
 import json
 from pathlib import Path
@@ -56,13 +56,61 @@ def add_tokenizer(writer: Any, checkpoint: str) -> None:
     gguf.SpecialVocab(checkpoint, load_merges=True).add_to_gguf(writer)
 
 
+def widen(bits: Any) -> Any:
+    return (bits.astype(np.uint32) << 16).view(np.float32)
+
+
+def as_granite(writer: Any, config: dict[str, Any], tensors: dict[str, Any]) -> None:
+    writer.add_expert_count(config["num_local_experts"])
+    writer.add_expert_used_count(config["num_experts_per_tok"])
+    writer.add_attention_scale(config["attention_multiplier"])
+    writer.add_embedding_scale(config["embedding_multiplier"])
+    writer.add_residual_scale(config["residual_multiplier"])
+    writer.add_logit_scale(config["logits_scaling"])
+    for layer in range(config["num_hidden_layers"]):
+        stored, own = f"model.layers.{layer}.block_sparse_moe", f"blk.{layer}.ffn"
+        halves = np.split(tensors.pop(f"{stored}.input_linear.weight"), 2, axis=1)
+        tensors[f"{own}_gate_exps.weight"], tensors[f"{own}_up_exps.weight"] = halves
+        tensors[f"{own}_gate_inp.weight"] = widen(tensors.pop(f"{stored}.router.layer.weight"))
+
+
+def as_qwen3_5(writer: Any, config: dict[str, Any], tensors: dict[str, Any]) -> None:
+    """For a model with as many value heads as key heads, which need no other order."""
+    heads, size = (
+        config["linear_num_value_heads"],
+        len(tensors["model.layers.0.linear_attn.norm.weight"]),
+    )
+    writer.add_key_length(config["head_dim"])
+    writer.add_value_length(config["head_dim"])
+    writer.add_rope_dimension_sections([11, 11, 10, 0])
+    writer.add_ssm_conv_kernel(tensors["model.layers.0.linear_attn.conv1d.weight"].shape[-1])
+    writer.add_ssm_state_size(size)
+    writer.add_ssm_inner_size(heads * size)
+    writer.add_ssm_time_step_rank(heads)
+    writer.add_ssm_group_count(heads)
+    for name in list(tensors):
+        block = f"blk.{name.split('.')[2]}"
+        if name.endswith("conv1d.weight"):
+            tensors[name] = widen(tensors[name][:, 0])
+        elif name.endswith("A_log"):
+            tensors[f"{block}.ssm_a"] = -np.exp(widen(tensors.pop(name)))
+        elif name.endswith("dt_bias"):
+            tensors[f"{block}.ssm_dt.bias"] = tensors.pop(name)
+        elif name.endswith("post_attention_layernorm.weight"):
+            tensors[f"{block}.post_attention_norm.weight"] = widen(tensors.pop(name)) + 1
+        elif name.endswith("norm.weight") and "linear_attn" not in name:
+            tensors[name] = widen(tensors[name]) + 1
+
+
 def convert(checkpoint: str, output: str) -> None:
     config = json.loads(Path(checkpoint, "config.json").read_text())
     heads, kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
-    head_size = config["hidden_size"] // heads
+    is_qwen = config["model_type"] == "qwen3_5_text"
+    turned = config["head_dim"] // 4 if is_qwen else config["hidden_size"] // heads
     rope = config.get("rope_parameters") or {"rope_theta": config.get("rope_theta", 10000.0)}
 
-    writer = gguf.GGUFWriter(output, "llama")
+    family = "qwen35" if is_qwen else config["model_type"]
+    writer = gguf.GGUFWriter(output, family)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_BF16)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -71,22 +119,26 @@ def convert(checkpoint: str, output: str) -> None:
     writer.add_head_count(heads)
     writer.add_head_count_kv(kv_heads)
     writer.add_layer_norm_rms_eps(config.get("rms_norm_eps", 1e-6))
-    writer.add_rope_dimension_count(head_size)
+    writer.add_rope_dimension_count(turned)
     writer.add_rope_freq_base(rope["rope_theta"])
     writer.add_vocab_size(config["vocab_size"])
     add_tokenizer(writer, checkpoint)
 
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    stored = read_tensors(Path(checkpoint, "model.safetensors"))
+    if family != "llama":
+        (as_qwen3_5 if is_qwen else as_granite)(writer, config, stored)
+    architecture = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == family)
+    names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
     tensors = {}
-    for name, bits in read_tensors(Path(checkpoint, "model.safetensors")).items():
-        # llama.cpp takes norm weights only as f32.
-        tensor = bits if bits.ndim == 2 else (bits.astype(np.uint32) << 16).view(np.float32)
-        tensors[names.get_name(name, try_suffixes=[".weight"])] = tensor
+    for name, tensor in stored.items():
+        own = name if name.startswith("blk.") else names.get_name(name, try_suffixes=[".weight"])
+        # llama.cpp takes vectors only as f32.
+        tensors[own] = widen(tensor) if tensor.ndim == 1 and tensor.itemsize == 2 else tensor
     if rope.get("rope_type") == "llama3":
-        tensors["rope_freqs.weight"] = llama3_divisors(rope, head_size)
+        tensors["rope_freqs.weight"] = llama3_divisors(rope, turned)
 
     for name, tensor in tensors.items():
-        kind = gguf.GGMLQuantizationType["BF16" if tensor.ndim == 2 else "F32"]
+        kind = gguf.GGMLQuantizationType["BF16" if tensor.itemsize == 2 else "F32"]
         writer.add_tensor_info(name, tensor.shape, tensor.dtype, tensor.nbytes, kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -94,6 +146,8 @@ def convert(checkpoint: str, output: str) -> None:
     for name, tensor in tensors.items():
         rotated_heads = {"attn_q": heads, "attn_k": kv_heads}.get(name.split(".")[-2])
         writer.write_tensor_data(
-            pair_neighbours(tensor, rotated_heads) if rotated_heads else tensor
+            pair_neighbours(tensor, rotated_heads)
+            if rotated_heads and not is_qwen
+            else np.ascontiguousarray(tensor)
         )
     writer.close()
