@@ -33,12 +33,13 @@ const CallFormat describedFormats[] = {
      {R"(", "arguments": )"},
      {"}\n</tool_call>\n<tool_call>\n{\"name\": \""},
      {"}\n</tool_call>"},
-     "<tool_call>"},
-    {{R"(<|tool_call|>[{"name": ")"},
+     {"<tool_call>"}},
+    // Granite 3.1 is told of the first trigger, and writes the second.
+    {{R"(<|tool_call|>[{"name": ")", R"(<tool_call>[{"name": ")"},
      {R"(", "arguments": )"},
      {R"(}, {"name": ")"},
      {"}]"},
-     "<|tool_call|>"},
+     {"<|tool_call|>", "<tool_call>"}},
 };
 
 /// What models write besides what their templates do, by the template's `open`: Harmony and
@@ -219,18 +220,19 @@ std::optional<CallFormat> Prober::readCalls(StringRef text, const ArgumentSyntax
   }
   if (markup.empty() || markup[0].empty())
     return std::nullopt;
+  std::string trigger = leadingMarker(markup[0]).str();
   CallFormat calls{spellingsOf(markup[0]),
                    spellingsOf(markup[1]),
                    markup.size() > 2 ? spellingsOf(markup[2]) : Spellings(),
                    spellingsOf(text),
-                   leadingMarker(markup[0]).str(),
+                   trigger.empty() ? Spellings() : Spellings{trigger},
                    syntax};
   for (const Spellings *spellings : {&calls.open, &calls.afterName, &calls.between, &calls.close})
     if (llvm::any_of(*spellings, [](StringRef spelling) { return spelling.contains("probe"); }))
       return std::nullopt;
   // The grammar tells a call without a trigger from other text by its first letters.
-  if (calls.trigger.empty() ? !llvm::isASCII(calls.open[0] + format.reasoningOpen)
-                            : !StringRef(calls.open[0]).starts_with(calls.trigger))
+  if (trigger.empty() ? !llvm::isASCII(calls.open[0] + format.reasoningOpen)
+                      : !StringRef(calls.open[0]).starts_with(trigger))
     return std::nullopt;
   return calls;
 }
@@ -280,7 +282,7 @@ ReplyFormat Prober::find(StringRef source) {
     return format;
   }
   const CallFormat *described = llvm::find_if(describedFormats, [&](const CallFormat &candidate) {
-    return listsTools && !format.showsCalls && StringRef(listing).contains(candidate.trigger);
+    return listsTools && !format.showsCalls && StringRef(listing).contains(candidate.triggers[0]);
   });
   format.isGeneric = described == std::end(describedFormats);
   format.calls = format.isGeneric ? describedFormats[0] : *described;

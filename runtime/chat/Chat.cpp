@@ -216,7 +216,7 @@ Chat::Chat(std::shared_ptr<const Program> decoded, tokenizer::Tokenizer loaded)
   addMarkers(reasoningMarkers, {format.reasoningOpen, format.reasoningClose, format.answerOpen},
              tokenizer);
   allMarkers = reasoningMarkers;
-  const auto &[open, afterName, between, close, trigger, arguments] = format.calls;
+  const auto &[open, afterName, between, close, triggers, arguments] = format.calls;
   for (const Spellings &spellings : {open,
                                      afterName,
                                      between,

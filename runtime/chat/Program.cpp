@@ -10,12 +10,12 @@ namespace {
 void codeReplyFormat(auto &coder, auto &format) {
   auto &[reasoningOpen, reasoningClose, answerOpen, calls, reasoningKey, isGeneric, writesCalls,
          showsCalls, takesToolRole, takesSystemRole, needsWholeTools, needsShortIds] = format;
-  auto &[open, afterName, between, close, trigger, arguments] = calls;
+  auto &[open, afterName, between, close, triggers, arguments] = calls;
   auto &[style, quote, keyOpen, keyClose, valueOpen, valueClose, padding] = arguments;
   auto code = [&](auto &...fields) { (coder.field(fields), ...); };
   code(reasoningOpen, reasoningClose, answerOpen, reasoningKey, isGeneric, writesCalls, showsCalls,
        takesToolRole, takesSystemRole, needsWholeTools, needsShortIds);
-  code(open, afterName, between, close, trigger);
+  code(open, afterName, between, close, triggers);
   code(style, quote, keyOpen, keyClose, valueOpen, valueClose, padding);
 }
 

@@ -38,8 +38,8 @@ struct ArgumentSyntax {
 struct CallFormat {
   /// `between` is empty if a reply has at most one call.
   Spellings open, afterName, between, close;
-  /// The marker that each of `open` starts with. Without one, calls cannot follow other text.
-  std::string trigger = {};
+  /// Each of `open` starts with one of these markers. Without any, calls cannot follow other text.
+  Spellings triggers = {};
   ArgumentSyntax arguments = {};
 };
 

@@ -63,11 +63,13 @@ Format textWithout(std::vector<std::string> excluded, std::optional<int64_t> mos
                 mostTokens ? concat(R"(,"max_tokens":)", *mostTokens) : "", "}");
 }
 
-/// One of the spellings, less the bytes that each starts with.
-Format spelled(const Spellings &spellings, size_t skipped = 0) {
+/// One of the spellings that start with `skipped`, less that.
+Format spelled(const Spellings &spellings, std::string_view skipped = {}) {
   Formats formats;
   for (std::string_view spelling : spellings) {
-    spelling.remove_prefix(skipped);
+    if (!spelling.starts_with(skipped))
+      continue;
+    spelling.remove_prefix(skipped.size());
     size_t id = spelling.find(idCharacter);
     formats.push_back(id == std::string_view::npos
                           ? constant(spelling)
@@ -109,27 +111,26 @@ private:
   Format reasoning() const {
     if (!syntax.mayReason())
       return "";
-    Format rest =
-        inSequence({textWithout({format.reasoningClose, mayCall() ? format.calls.trigger : ""},
-                                limits.reasoningTokens),
-                    constant(format.reasoningClose), someBlanks()});
+    Spellings excluded = mayCall() ? format.calls.triggers : Spellings();
+    excluded.insert(excluded.begin(), format.reasoningClose);
+    Format rest = inSequence({textWithout(std::move(excluded), limits.reasoningTokens),
+                              constant(format.reasoningClose), someBlanks()});
     if (!mayOpenReasoning())
       return rest;
     return repeated("optional", inSequence({someBlanks(), constant(format.reasoningOpen), rest}));
   }
 
   Format answer() const {
-    auto onlyCalls = [&] { return inSequence({someBlanks(), calls(0)}); };
+    auto onlyCalls = [&] { return inSequence({someBlanks(), calls("")}); };
     if (tools.requiresCall)
       return onlyCalls();
     // Text that could open the reasoning would escape the reasoning's rules.
     std::string reasoningOpen = mayOpenReasoning() ? format.reasoningOpen : "";
     Format open = constant(syntax.start == ReplySyntax::Start::InAnswer ? "" : format.answerOpen);
-    if (limits.answer.empty() && mayCall() && !format.calls.trigger.empty())
-      return inSequence({open, concat(R"({"type":"dispatch","loop":false,"excludes":)",
-                                      quotedListOf({reasoningOpen}), R"(,"rules":[[)",
-                                      quoteJson(format.calls.trigger), ",",
-                                      calls(format.calls.trigger.size()), "]]}")});
+    if (limits.answer.empty() && mayCall() && !format.calls.triggers.empty())
+      return inSequence(
+          {open, concat(R"({"type":"dispatch","loop":false,"excludes":)",
+                        quotedListOf({reasoningOpen}), R"(,"rules":[)", rulesOfTriggers(), "]}")});
     Format text = limits.answer.empty() ? textWithout({reasoningOpen}) : limits.answer;
     if (limits.answer.empty() && mayCall() && open.empty())
       text = repeated("optional", inSequence({startOfNoCall(reasoningOpen), textWithout({})}));
@@ -145,8 +146,15 @@ private:
     return matching("[ \\t\\r\\n]*" + departureFrom(starts, " \\t\\r\\n"));
   }
 
-  /// Without the first bytes, which a trigger has matched.
-  Format calls(size_t skipped) const {
+  std::string rulesOfTriggers() const {
+    std::string rules;
+    for (const std::string &trigger : format.calls.triggers)
+      rules += concat(rules.empty() ? "[" : ",[", quoteJson(trigger), ",", calls(trigger), "]");
+    return rules;
+  }
+
+  /// The calls that start with `trigger`, less that.
+  Format calls(std::string_view trigger) const {
     Formats each;
     for (const Tool &tool : tools.callable)
       each.push_back(callOf(tool));
@@ -154,7 +162,7 @@ private:
     if (tools.allowsParallelCalls && !format.calls.between.empty())
       more = repeated("star", inSequence({spelled(format.calls.between), call}));
     return inSequence(
-        {spelled(format.calls.open, skipped), call, more, spelled(format.calls.close)});
+        {spelled(format.calls.open, trigger), call, more, spelled(format.calls.close)});
   }
 
   Format callOf(const Tool &tool) const {

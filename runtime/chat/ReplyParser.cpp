@@ -64,8 +64,8 @@ bool ReplyParser::step(Scanner &scanner) {
   }
 }
 
-bool ReplyParser::readText(Scanner &scanner, PieceKind kind, std::string_view end) {
-  std::vector<std::string_view> stops = {end};
+bool ReplyParser::readText(Scanner &scanner, PieceKind kind, std::span<const std::string> ends) {
+  std::vector<std::string_view> stops(ends.begin(), ends.end());
   if (syntax->skipsSpecialTokens && (kind == PieceKind::Reasoning || !syntax->isAnswerConstrained))
     for (const SpecialToken &token : syntax->markers)
       stops.emplace_back(token.spelling);
@@ -73,13 +73,13 @@ bool ReplyParser::readText(Scanner &scanner, PieceKind kind, std::string_view en
     auto [text, marker] = scanner.takeUntil(stops);
     if (followsMarkup)
       text = trimStart(text);
-    if (std::string_view words = end.empty() ? text : trimEnd(text); !words.empty()) {
+    if (std::string_view words = ends.empty() ? text : trimEnd(text); !words.empty()) {
       emit(kind, std::exchange(blanks, "").append(words));
       text.remove_prefix(words.size());
       followsMarkup = false;
     }
     blanks += text;
-    if (marker.empty() || marker == end)
+    if (marker.empty() || std::ranges::count(ends, marker) != 0)
       return !marker.empty();
     scanner.take(marker.size());
   }
@@ -95,7 +95,7 @@ bool ReplyParser::openReasoning(Scanner &scanner) {
 
 bool ReplyParser::readReasoning(Scanner &scanner) {
   const std::string &close = syntax->format->reasoningClose;
-  if (!readText(scanner, PieceKind::Reasoning, close))
+  if (!readText(scanner, PieceKind::Reasoning, {&close, 1}))
     return false;
   scanner.take(close.size());
   return moveTo(Place::BeforeAnswer);
@@ -121,7 +121,8 @@ bool ReplyParser::openAnswer(Scanner &scanner) {
 bool ReplyParser::readContent(Scanner &scanner) {
   bool mayCall = !syntax->tools.empty() && !syntax->isAnswerConstrained;
   if (!readText(scanner, PieceKind::Content,
-                mayCall ? std::string_view(syntax->format->calls.trigger) : ""))
+                mayCall ? std::span(syntax->format->calls.triggers)
+                        : std::span<const std::string>()))
     return false;
   place = Place::AtTrigger;
   return true;
@@ -132,7 +133,9 @@ bool ReplyParser::readTrigger(Scanner &scanner) {
   const CallFormat &format = syntax->format->calls;
   if (Fit fit = openCall(scanner, format.open); fit != Fit::None)
     return fit == Fit::Whole;
-  emit(PieceKind::Content, std::exchange(blanks, "").append(scanner.take(format.trigger.size())));
+  auto trigger = std::ranges::find_if(
+      format.triggers, [&](std::string_view one) { return scanner.rest.starts_with(one); });
+  emit(PieceKind::Content, std::exchange(blanks, "").append(scanner.take(trigger->size())));
   followsMarkup = false;
   place = Place::Content;
   return true;

@@ -57,8 +57,8 @@ private:
 
   /// Starts a call if the text begins with one of `leads`, a tool's name and what follows a name.
   Fit openCall(Scanner &scanner, const Spellings &leads);
-  /// Emits text up to `end`, and tells whether that is next. Blanks before `end` are dropped.
-  bool readText(Scanner &scanner, ReplyPiece::Kind kind, std::string_view end);
+  /// Emits text up to one of `ends`, and tells whether that is next. Blanks before it are dropped.
+  bool readText(Scanner &scanner, ReplyPiece::Kind kind, std::span<const std::string> ends);
   void emit(ReplyPiece::Kind kind, std::string_view text);
   bool moveTo(Place next);
 

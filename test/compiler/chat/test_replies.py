@@ -206,6 +206,7 @@ def test_granite(driver, hub_model):
     driver.folder = hub_model("ibm-granite/granite-3.1-1b-a400m-instruct", weights=False)
     turn = check_described_format(driver, f"<|tool_call|>[{', '.join(JSON_CALLS)}]")
     assert turn["markers"] == ["<|tool_call|>"]
+    check_reply(driver, f"Well.<tool_call>[{', '.join(JSON_CALLS)}]", content="Well.", calls=CALLS)
 
 
 def test_smollm3(driver):
