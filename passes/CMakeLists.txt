@@ -27,6 +27,7 @@ diecast_mlir_library(
   h100/KernelChoice.cpp
   h100/fuse/FoldNorms.cpp
   h100/fuse/FusePrologue.cpp
+  h100/fuse/FuseTails.cpp
   h100/fuse/NarrowOperands.cpp
   h100/kernels/AppendE4M3.cpp
   h100/kernels/Attention.cpp
@@ -44,6 +45,7 @@ diecast_mlir_library(
   h100/kernels/RowProgram.cpp
   h100/kernels/Rows.cpp
   h100/kernels/Swapped.cpp
+  h100/kernels/Tails.cpp
   h100/kernels/TileStores.cpp
   h100/kernels/TileWalk.cpp
   h100/nvvm/Async.cpp
@@ -69,10 +71,12 @@ diecast_mlir_library(
   h100/schedule/Schedule.cpp
   h100/schedule/Schedules.cpp
   h100/schedule/SumOrder.cpp
+  h100/schedule/Traffic.cpp
   kernel/Arithmetic.cpp
   kernel/Attention.cpp
   kernel/Candidates.cpp
   kernel/Commit.cpp
+  kernel/Dequantize.cpp
   kernel/Drafts.cpp
   kernel/Draw.cpp
   kernel/Elements.cpp
@@ -89,6 +93,8 @@ diecast_mlir_library(
   pipelines/Stages.cpp
   plan/Buffers.cpp
   plan/PlanMemory.cpp
+  quantize/Allocation.cpp
+  quantize/Observe.cpp
   quantize/Quantize.cpp
   recompose/Normalize.cpp
   recompose/Recompose.cpp

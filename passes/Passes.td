@@ -19,7 +19,14 @@ def Quantize : Pass<"llm-quantize", "::mlir::func::FuncOp"> {
   let options = [
     Option<"quant", "quant", "std::string", "\"none\"", "int4, int8 or fp8; none changes nothing">,
     Option<"group", "group", "int64_t", "32", "elements that share a scale; 0 for a whole row">,
+    Option<"mixed", "mixed", "bool", "false",
+           "with int4: give groups zero points, and the matrices that need them more bits">,
   ];
+}
+
+def Observe : Pass<"llm-observe", "::mlir::func::FuncOp"> {
+  let summary = "Shows the input of each matmul to the host, for calibration";
+  let dependentDialects = ["::diecast::llm::LLMDialect"];
 }
 
 def Specialize : Pass<"llm-specialize", "::mlir::ModuleOp"> {
@@ -71,6 +78,11 @@ def FoldNorms : Pass<"h100-fold-norms", "::mlir::func::FuncOp"> {
 
 def NarrowOperands : Pass<"h100-narrow-operands", "::mlir::func::FuncOp"> {
   let summary = "Stores tensors that only feed the tensor cores in 16 bits";
+}
+
+def FuseTails : Pass<"h100-fuse-tails", "::mlir::func::FuncOp"> {
+  let summary = "In a step of one token, leaves small ops to the last block of the matmul before them";
+  let description = [{ It marks each such op with the attribute `tail`. }];
 }
 
 def Schedule : Pass<"llm-schedule", "::mlir::ModuleOp"> {

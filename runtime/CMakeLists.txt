@@ -78,6 +78,9 @@ target_include_directories(DiecastRuntime SYSTEM PRIVATE
 target_compile_options(DiecastRuntime PRIVATE -Os)
 target_link_libraries(DiecastRuntime PUBLIC DiecastChat DiecastFormat DiecastGrammar DiecastTokenizer)
 
+add_library(DiecastProbe STATIC probe/Probe.cpp)
+target_link_libraries(DiecastProbe PRIVATE DiecastRuntime)
+
 add_subdirectory(server)
 
 # lib/diecast holds all that `diecast compile` needs to link an artifact. runtime.o is a partial

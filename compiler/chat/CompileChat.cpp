@@ -142,6 +142,44 @@ llvm::Expected<Node> parseTemplate(llvm::StringRef source, llvm::StringRef origi
                    caught.line, origin, caught.message);
 }
 
+llvm::Expected<CompiledChat>
+compileTemplates(TemplatesByName &templates, const std::string &configPath,
+                 llvm::function_ref<llvm::Expected<TokensByName>()> findTokens) {
+  if (llvm::StringRef(templates["default"].text).trim().empty())
+    return CompiledChat();
+
+  CompiledChat compiled;
+  auto addToIdentity = [&](const std::string &name, const std::string &text) {
+    compiled.identity += llvm::formatv("{0}={1}:{2}", name, text.size(), text);
+  };
+  Program program;
+  for (const auto &[name, source] : templates) {
+    if (name != "default" && name != "tool_use")
+      continue;
+    Node &block =
+        name == "default" ? program.defaultTemplate : program.toolTemplate.emplace(Node());
+    DIECAST_CHECK(parseTemplate(source.text, source.origin).moveInto(block));
+    std::string text = withPlainLineBreaks(source.text);
+    addToIdentity(name, text.ends_with('\n') ? text : text + '\n');
+  }
+  TokensByName tokens;
+  DIECAST_CHECK(findTokens().moveInto(tokens));
+  for (const auto &[name, spelling] : tokens) {
+    if (name.size() + spelling.size() > maxTemplateKiB << 10)
+      return makeError("{0} has a special token of more than {1} KiB", configPath, maxTemplateKiB);
+    program.specialTokens.set(toText(name), toText(spelling));
+    // Fine-tunes often differ in a token, such as pad_token, that their template never reads.
+    if (llvm::any_of(llvm::make_second_range(templates), [&](const TemplateSource &source) {
+          return source.text.find(name) != std::string::npos;
+        }))
+      addToIdentity(name, spelling);
+  }
+  program.tables = pythonUnicodeTables();
+  program.replyFormat = findReplyFormat(program, templates["default"].text);
+  compiled.blob = encodeProgram(program);
+  return compiled;
+}
+
 } // namespace
 
 llvm::Expected<std::vector<uint8_t>> compileTemplate(llvm::StringRef source) {
@@ -162,39 +200,17 @@ llvm::Expected<CompiledChat> compileChat(llvm::StringRef folder) {
   if (!templates.empty() && !templates.contains("default"))
     printNote("none of the chat templates in {0} is called default, so there will be no chat",
               folder);
-  if (llvm::StringRef(templates["default"].text).trim().empty())
-    return CompiledChat();
+  return compileTemplates(templates, configPath, [&] { return findSpecialTokens(folder, config); });
+}
 
-  CompiledChat compiled;
-  auto addToIdentity = [&](const std::string &name, const std::string &text) {
-    compiled.identity += llvm::formatv("{0}={1}:{2}", name, text.size(), text);
-  };
-  Program program;
-  for (const auto &[name, source] : templates) {
-    if (name != "default" && name != "tool_use")
-      continue;
-    Node &block =
-        name == "default" ? program.defaultTemplate : program.toolTemplate.emplace(Node());
-    DIECAST_CHECK(parseTemplate(source.text, source.origin).moveInto(block));
-    std::string text = withPlainLineBreaks(source.text);
-    addToIdentity(name, text.ends_with('\n') ? text : text + '\n');
-  }
-  TokensByName tokens;
-  DIECAST_CHECK(findSpecialTokens(folder, config).moveInto(tokens));
-  for (const auto &[name, spelling] : tokens) {
-    if (name.size() + spelling.size() > maxTemplateKiB << 10)
-      return makeError("{0} has a special token of more than {1} KiB", configPath, maxTemplateKiB);
-    program.specialTokens.set(toText(name), toText(spelling));
-    // Fine-tunes often differ in a token, such as pad_token, that their template never reads.
-    if (llvm::any_of(llvm::make_second_range(templates), [&](const TemplateSource &source) {
-          return source.text.find(name) != std::string::npos;
-        }))
-      addToIdentity(name, spelling);
-  }
-  program.tables = pythonUnicodeTables();
-  program.replyFormat = findReplyFormat(program, templates["default"].text);
-  compiled.blob = encodeProgram(program);
-  return compiled;
+llvm::Expected<CompiledChat> compileChat(const json::Object &config, const std::string &origin) {
+  TemplatesByName templates;
+  DIECAST_CHECK(findTemplatesInConfig(config, origin, templates));
+  return compileTemplates(templates, origin, [&] {
+    TokensByName tokens;
+    addSpecialTokens(config, tokens);
+    return tokens;
+  });
 }
 
 } // namespace diecast::chat

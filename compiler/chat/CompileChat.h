@@ -3,6 +3,7 @@
 
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
+#include "llvm/Support/JSON.h"
 
 #include <cstdint>
 #include <string>
@@ -20,6 +21,9 @@ struct CompiledChat {
 
 /// `folder` holds the tokenizer's files. Refuses, with its line, what every rendering fails on.
 llvm::Expected<CompiledChat> compileChat(llvm::StringRef folder);
+/// The same for what a tokenizer_config.json would hold. Messages name `origin`.
+llvm::Expected<CompiledChat> compileChat(const llvm::json::Object &config,
+                                         const std::string &origin);
 
 /// The blob of one template, with no special tokens.
 llvm::Expected<std::vector<uint8_t>> compileTemplate(llvm::StringRef source);

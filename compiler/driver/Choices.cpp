@@ -39,9 +39,15 @@ llvm::Expected<Choices> readChoices(const CompileOptions &options) {
     return makeError("--quant fp8 takes --group-size channel or 128, not {0}", options.groupSize);
   if (choices.quantType == format::QuantType::None && !options.groupSize.empty())
     return makeError("--group-size is for quantized weights; add --quant int8 or int4");
-  if (options.draft == "mtp")
-    return makeError("--draft mtp is not supported, and a checkpoint's MTP layer is left out; use "
-                     "--draft lookup, a draft model or an EAGLE-3 head");
+  choices.mixesFormats = choices.quantType == format::QuantType::Int4 && options.groupSize.empty();
+  if (options.calibration && choices.quantType != format::QuantType::Int4 &&
+      choices.quantType != format::QuantType::Int8)
+    return makeError("--calibrate is for quantizing to integers; add --quant int4 or int8");
+  if ((options.calibration || !options.adapter.empty()) &&
+      (options.randomWeightsSeed || !options.weightsFile.empty()))
+    return makeError("{0} changes how a checkpoint is packed, and with {1} none is; leave one out",
+                     options.calibration ? "--calibrate" : "--adapter",
+                     options.randomWeightsSeed ? "--random-weights" : "--weights");
   if (options.draftTokens && !options.drafts())
     return makeError("--draft-tokens is for speculation; add --draft lookup or --draft MODEL");
   // With the sequence's own token, seven drafts fill the smallest tile of the tensor cores.

@@ -11,6 +11,8 @@ struct Choices {
   format::QuantType quantType = format::QuantType::None;
   /// 0 for a whole row, and when not quantizing.
   int64_t groupSize = 0;
+  /// Whether int4 has zero points, and more bits where they help most.
+  bool mixesFormats = false;
   /// The most drafts of a sequence in a step.
   int64_t drafts = 0;
 };

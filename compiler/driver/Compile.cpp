@@ -1,6 +1,8 @@
 // Runs the phases of a compilation in the order that finds bad input before any long work.
 #include "compiler/driver/Compile.h"
 
+#include "compiler/calibrate/Calibrate.h"
+#include "compiler/calibrate/CalibrationText.h"
 #include "compiler/driver/Frontend.h"
 #include "compiler/driver/Outputs.h"
 #include "compiler/driver/Tuner.h"
@@ -98,6 +100,10 @@ public:
     DIECAST_CHECK(outputs.refuseToOverwrite(frontend.inputFiles()));
     DIECAST_CHECK(frontend.importModel());
     frontend.noteChoices();
+    if (options.calibration && !options.calibration->empty())
+      DIECAST_CHECK(readCalibrationText(*options.calibration, frontend.codec.vocabulary.blob,
+                                        frontend.manifest)
+                        .moveInto(calibrationText));
     stopwatch.endPhase(importPhase);
     DIECAST_CHECK(lower());
     DIECAST_CHECK(options.emitsText() ? writeText() : writeArtifact());
@@ -186,9 +192,20 @@ private:
     DIECAST_CHECK(outputs.main()->write(0, program));
     stopwatch.endPhase("link");
     stopwatch.report();
-    if (!outputs.weights())
-      return llvm::Error::success();
-    return packWeights(recipes, frontend.reader->checkpoint.value(), manifest, *outputs.weights());
+    return outputs.weights() ? writeWeights(recipes) : llvm::Error::success();
+  }
+
+  llvm::Error writeWeights(llvm::ArrayRef<PackedTensor> recipes) {
+    const Checkpoint &checkpoint = frontend.reader->checkpoint.value();
+    auto measure = [&](CostsSink sink) -> llvm::Error {
+      if (calibrationText.empty())
+        DIECAST_CHECK(writeCalibrationText(*imported, checkpoint, frontend.codec.vocabulary.blob,
+                                           frontend.manifest, outputs.weightsPath())
+                          .moveInto(calibrationText));
+      return calibrate(*imported, checkpoint, calibrationText, sink);
+    };
+    return packWeights(recipes, checkpoint, frontend.manifest, *outputs.weights(),
+                       options.calibration ? measure : Calibrator());
   }
 
   const CompileOptions &options;
@@ -199,6 +216,7 @@ private:
   BackendOptions backend;
   /// The model before any pass, since the target may have to run them again.
   mlir::OwningOpRef<mlir::ModuleOp> imported;
+  runtime::TokenRuns calibrationText;
   Tuner tuner{options};
   Outputs outputs{options};
   /// For the report.

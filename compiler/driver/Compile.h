@@ -30,7 +30,10 @@ struct CompileOptions {
   std::string kvDtype = "auto";
   std::string quant = "none";
   std::string groupSize;
-  /// "none", "lookup" or a model. Empty is none, except to `prepareRun`.
+  /// The path of a text, or empty for one that the model writes.
+  std::optional<std::string> calibration;
+  std::string adapter;
+  /// "none", "lookup", "mtp" or a model. Empty is none, except to `prepareRun`.
   std::string draft;
   std::optional<int64_t> draftTokens;
   std::string emit = "exe";
@@ -46,7 +49,7 @@ struct CompileOptions {
   int64_t candidate = 0;
 
   bool drafts() const { return !draft.empty() && draft != "none"; }
-  bool hasDraftModel() const { return drafts() && draft != "lookup"; }
+  bool hasDraftModel() const { return drafts() && draft != "lookup" && draft != "mtp"; }
   bool emitsText() const { return emit != "exe" && emit != "lib"; }
 };
 

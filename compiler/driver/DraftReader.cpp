@@ -82,13 +82,6 @@ llvm::Error DraftReader::checkVocabulary(int64_t drawnAmong, int64_t ofModel) co
                    reader->source.name, vocabularySize, ofModel);
 }
 
-void DraftReader::shareTensors(mlir::ModuleOp module, Checkpoint &checkpoint) const {
-  module.walk([&](llm::WeightOp weight) {
-    if (llvm::StringRef own = weight.getName(); own.consume_front(drafterPrefix))
-      checkpoint.define(weight.getName(), *reader->checkpoint.value().find(own));
-  });
-}
-
 std::vector<std::string> DraftReader::inputFiles() const {
   std::vector<std::string> inputs = reader->inputFiles();
   llvm::append_range(inputs, listTextCodecFiles(reader->source.folder));

@@ -20,8 +20,6 @@ public:
   llvm::Error addTo(ImportedModel &model, ImportRequest request, const Target &target);
   /// Refuses a draft model that lacks a token that the model can draw.
   llvm::Error checkVocabulary(int64_t drawnAmong, int64_t ofModel) const;
-  /// Makes the drafter's tensors known to the model's checkpoint, under their names in `module`.
-  void shareTensors(mlir::ModuleOp module, Checkpoint &checkpoint) const;
 
   /// Whether the graph depends on the checkpoint in ways that a weights file does not record.
   bool needsCheckpoint() const { return head || reader->needsCheckpoint(); }

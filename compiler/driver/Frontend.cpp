@@ -1,6 +1,7 @@
 // Holds the model against the options, and describes it for the runtime.
 #include "compiler/driver/Frontend.h"
 
+#include "compiler/import/Adapter.h"
 #include "compiler/import/Drafter.h"
 #include "compiler/support/Failure.h"
 #include "compiler/weights/Packer.h"
@@ -18,6 +19,8 @@ static std::string asUTF8(llvm::StringRef text) {
 llvm::Error Frontend::readSettings() {
   DIECAST_CHECK(reader->readSettings(options.ignoredSettings).moveInto(settings));
   DIECAST_CHECK(chooseContext());
+  if (!options.adapter.empty())
+    DIECAST_CHECK(locateAdapter(options.adapter).moveInto(adapterFolder));
   return options.hasDraftModel() ? locateDrafter() : llvm::Error::success();
 }
 
@@ -44,8 +47,16 @@ llvm::Error Frontend::chooseContext() {
   return llvm::Error::success();
 }
 
+/// Empty for the model's own. An adapter may have been trained with other tokens or another
+/// template.
+std::string Frontend::tokenizerFolder() const {
+  bool takesAdapters = options.tokenizerFolder.empty() && !adapterFolder.empty() &&
+                       isPresent(joinPath(adapterFolder, "tokenizer.json"));
+  return takesAdapters ? adapterFolder : options.tokenizerFolder;
+}
+
 llvm::Error Frontend::readTokenizer() {
-  const std::string &folder = options.tokenizerFolder;
+  std::string folder = tokenizerFolder();
   if (!folder.empty() && !tokenizer::hasTokenizer(folder))
     return makeError("--tokenizer {0} is not a folder with a tokenizer.json", folder);
   DIECAST_CHECK((folder.empty() ? reader->readTokenizer() : readTextCodec(folder)).moveInto(codec));
@@ -54,9 +65,13 @@ llvm::Error Frontend::readTokenizer() {
 
 std::vector<std::string> Frontend::inputFiles() const {
   std::vector<std::string> inputs = reader->inputFiles();
-  llvm::append_range(inputs,
-                     listTextCodecFiles(options.tokenizerFolder.empty() ? reader->source.folder
-                                                                        : options.tokenizerFolder));
+  std::string folder = tokenizerFolder();
+  llvm::append_range(inputs, listTextCodecFiles(folder.empty() ? reader->source.folder : folder));
+  if (!adapterFolder.empty())
+    for (const char *name : {adapterConfigFile, adapterWeightsFile})
+      inputs.push_back(joinPath(adapterFolder, name));
+  if (options.calibration && !options.calibration->empty())
+    inputs.push_back(*options.calibration);
   if (reader->checkpoint)
     llvm::append_range(inputs, reader->checkpoint->paths());
   if (drafter)
@@ -72,13 +87,19 @@ llvm::Error Frontend::importModel() {
                         .mayShorten = !options.context,
                         .type = format::elementTypeNamed(options.dtype),
                         .willBeQuantized = choices.quantType != format::QuantType::None,
+                        .draftsWithMtp = options.draft == "mtp",
                         .packedMatrices = stored ? &stored->matrices : nullptr};
+  if (!adapterFolder.empty())
+    DIECAST_CHECK(reader->mergeAdapter(adapterFolder));
   DIECAST_CHECK(reader->import(context, request).moveInto(model));
+  if (request.draftsWithMtp && !model.module->lookupSymbol(llm::drafterName))
+    return makeError("--draft mtp takes a layer of a checkpoint, which a graph does not have; use "
+                     "--draft lookup, or compile the model from its safetensors");
   manifest.context = request.context;
   if (drafter)
     DIECAST_CHECK(drafter->addTo(model, request, *choices.target));
   if (drafter && drafter->reader->checkpoint && reader->checkpoint)
-    drafter->shareTensors(*model.module, *reader->checkpoint);
+    shareDraftersTensors(*model.module, *drafter->reader->checkpoint, *reader->checkpoint);
   DIECAST_CHECK(stored ? adoptStoredFormat() : chooseFormat());
   manifest.hasFp8Cache = options.kvDtype == "auto"
                              ? model.declaresFp8Cache && choices.target->supportsFp8Cache()
@@ -96,8 +117,12 @@ llvm::Error Frontend::chooseFormat() {
   if (choices.quantType != format::QuantType::None) {
     if (model.matrices.isQuantized())
       return makeError("{0} is quantized already, and is kept so; leave out --quant", path);
-    manifest.matrices = {model.matrices.type, choices.quantType, choices.groupSize};
+    manifest.matrices = {model.matrices.type, choices.quantType, choices.groupSize,
+                         choices.mixesFormats ? format::Offsets::InScales : format::Offsets::None};
   }
+  model.module->walk([&](llm::WeightOp weight) {
+    llm::setFormat(weight, choices.target->adopt(llm::weightFormatOf(weight.getType())));
+  });
   for (format::QuantType type : model.quantTypes)
     if (!choices.target->supports(type))
       return makeError("{0} has {1} weights, which are for --target h100; on the {2}, use the "
@@ -109,9 +134,7 @@ llvm::Error Frontend::chooseFormat() {
 void Frontend::markStoredFormats(mlir::ModuleOp module) const {
   if (stored)
     module.walk([&](llm::WeightOp weight) {
-      format::WeightFormat format = stored->quantized.lookup(weight.getName());
-      weight.getResult().setType(
-          weight.getType().cloneWithEncoding(llm::QuantizedAttr::of(module.getContext(), format)));
+      llm::setFormat(weight, stored->quantized.lookup(weight.getName()));
     });
 }
 
@@ -125,19 +148,22 @@ void Frontend::markCacheType(mlir::ModuleOp module) const {
 
 llvm::Error Frontend::adoptStoredFormat() {
   markStoredFormats(*model.module);
-  // The head is int8 under any --quant, so the layers say what the model was quantized to.
+  // The head has more bits under any --quant, so the layers say what the model was quantized to.
   std::map<format::WeightFormat, int64_t> counts = {{{model.matrices.type}, 0}};
   for (const auto &[name, format] : stored->quantized) {
-    if (!choices.target->supports(format.quantType))
+    if (!choices.target->supports(format.quantType) || choices.target->adopt(format) != format)
       return makeError("{0} is damaged: no {1} weights are packed for the {2}; copy the file again",
                        stored->path, format.name(), choices.target->title());
-    counts[{model.matrices.type, format.quantType, format.groupSize}] +=
+    bool isMixed = format.offsets == format::Offsets::InScales;
+    counts[{model.matrices.type, isMixed ? format::QuantType::Int4 : format.quantType,
+            format.groupSize, isMixed ? format.offsets : format::Offsets::None}] +=
         !model.tables.contains(name) && !name.starts_with(drafterPrefix);
   }
   manifest.matrices = llvm::max_element(counts, llvm::less_second())->first;
   if (choices.quantType != format::QuantType::None &&
       (choices.quantType != manifest.matrices.quantType ||
-       (!options.groupSize.empty() && choices.groupSize != manifest.matrices.groupSize)))
+       (!options.groupSize.empty() && (choices.groupSize != manifest.matrices.groupSize ||
+                                       manifest.matrices.offsets == format::Offsets::InScales))))
     return makeError("--weights {0} is in {1}, and is kept so; leave out --quant and --group-size",
                      stored->path, describeMatrices());
   return llvm::Error::success();
@@ -164,7 +190,9 @@ void Frontend::describeModel() {
   manifest.batch = options.batch;
   if (options.drafts())
     manifest.drafter = drafter ? asUTF8(drafter->reader->source.name) : options.draft;
-  manifest.draftVocabularySize = drafter ? drafter->vocabularySize : 0;
+  manifest.draftVocabularySize = drafter                  ? drafter->vocabularySize
+                                 : options.draft == "mtp" ? model.vocabularySize
+                                                          : 0;
   choices.target->describe(manifest);
   manifest.eosIds = collectEosIds(codec.vocabulary.eosIds);
   manifest.randomWeightsSeed = options.randomWeightsSeed;
@@ -214,6 +242,8 @@ std::string Frontend::describeMatrices() const {
   std::string name(manifest.matrices.name());
   if (!manifest.matrices.isQuantized())
     return name;
+  if (manifest.matrices.offsets == format::Offsets::InScales)
+    return name + " with more bits where they help";
   if (manifest.matrices.groupSize == 0)
     return name + " per channel";
   return llvm::formatv("{0} with groups of {1}", name, manifest.matrices.groupSize);
@@ -226,7 +256,10 @@ void Frontend::noteChoices() const {
             describeMatrices(), manifest.hasFp8Cache ? ", KV cache in fp8" : "", manifest.context,
             choices.target->variant(),
             codec.vocabulary.blob.empty() ? "; with no tokenizer it works on ids alone" : "");
-  if (drafter)
+  if (!adapterFolder.empty())
+    printNote("the adapter {0} is merged into the weights{1}", options.adapter,
+              tokenizerFolder() == adapterFolder ? ", and its tokenizer is used" : "");
+  if (manifest.draftVocabularySize != 0)
     printNote("{0} drafts up to {1} tokens in a step", manifest.drafter, choices.drafts);
   if (codec.vocabulary.tokenCount > model.vocabularySize)
     printNote("the tokenizer has {0} tokens and the model only {1}; a prompt with any of the "
@@ -237,6 +270,7 @@ void Frontend::noteChoices() const {
 BackendOptions Frontend::backendOptions() const {
   return {{.quantType = stored ? format::QuantType::None : choices.quantType,
            .groupSize = choices.groupSize,
+           .mixesFormats = !stored && choices.mixesFormats,
            .context = manifest.context,
            .batch = manifest.batch,
            .tokenCount = manifest.drawnAmong,

@@ -35,6 +35,8 @@ public:
   std::unique_ptr<ModelReader> reader;
   /// From `readSettings` on, if --draft names a model.
   std::optional<DraftReader> drafter;
+  /// From then on, if there is an --adapter.
+  std::string adapterFolder;
   TextCodec codec;
   mlir::MLIRContext context;
   ImportedModel model;
@@ -43,6 +45,7 @@ public:
 private:
   llvm::Error chooseContext();
   llvm::Error locateDrafter();
+  std::string tokenizerFolder() const;
   llvm::Error chooseFormat();
   llvm::Error adoptStoredFormat();
   std::vector<int64_t> collectEosIds(llvm::ArrayRef<int32_t> ofTokenizer) const;

@@ -18,6 +18,7 @@ public:
   OutputFile *main() { return output ? &*output : nullptr; }
   /// Null when there is to be no weights file.
   OutputFile *weights() { return weightsOutput ? &*weightsOutput : nullptr; }
+  std::string weightsPath() const;
   /// Null without --report.
   OutputFile *report() { return reportOutput ? &*reportOutput : nullptr; }
   llvm::Error writeText(llvm::StringRef text);
@@ -26,7 +27,6 @@ public:
 
 private:
   bool isStdout() const { return options.output == "-" || options.output == "/dev/stdout"; }
-  std::string weightsPath() const;
   llvm::Error createReport();
   llvm::Error linkStoredWeights() const;
 

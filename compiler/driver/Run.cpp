@@ -59,18 +59,22 @@ std::string describeRequest(const CompileOptions &options, const Choices &choice
                             const ModelSource &source) {
   // Naming every field makes a new option a compile error here, and not a stale artifact.
   const auto &[model, output, revision, tokenizerFolder, weightsFile, targetName, cpu, batch,
-               context, smCount, dtype, kvDtype, quant, groupSize, draft, draftTokens, emit,
-               stopAfter, reportFile, randomWeightsSeed, disabledFusions, ignoredSettings, autotune,
-               tuningFile, candidate] = options;
-  std::string digest =
-      digestOf({resolvePath(model), revision, resolvePath(tokenizerFolder),
-                choices.target->variant(), dtype, kvDtype,
-                llvm::formatv("{0} {1} {2} {3} {4}", batch, context.value_or(0), quant,
-                              choices.groupSize, candidate),
-                randomWeightsSeed ? std::to_string(*randomWeightsSeed) : "",
-                llvm::join(disabledFusions, " "), llvm::join(ignoredSettings, " "),
-                autotune ? "autotune" : "", tuningFile,
-                options.hasDraftModel() ? resolvePath(draft) : "", std::to_string(choices.drafts)});
+               context, smCount, dtype, kvDtype, quant, groupSize, calibration, adapter, draft,
+               draftTokens, emit, stopAfter, reportFile, randomWeightsSeed, disabledFusions,
+               ignoredSettings, autotune, tuningFile, candidate] = options;
+  std::string digest = digestOf(
+      {resolvePath(model), revision, resolvePath(tokenizerFolder), choices.target->variant(), dtype,
+       kvDtype,
+       llvm::formatv("{0} {1} {2} {3} {4}", batch, context.value_or(0), quant, choices.groupSize,
+                     candidate),
+       randomWeightsSeed ? std::to_string(*randomWeightsSeed) : "",
+       llvm::join(disabledFusions, " "), llvm::join(ignoredSettings, " "),
+       autotune ? "autotune" : "", tuningFile,
+       options.hasDraftModel() ? resolvePath(draft)
+       : draft == "mtp"        ? draft
+                               : "",
+       std::to_string(choices.drafts), choices.mixesFormats ? "mixed" : "",
+       calibration ? "calibrated " + resolvePath(*calibration) : "", resolvePath(adapter)});
   std::string name = source.name.substr(0, 64);
   std::ranges::replace_if(name, [](char letter) { return !llvm::isAlnum(letter); }, '_');
   return name + "-" + digest;
@@ -82,6 +86,7 @@ CacheKey keyOf(const CompileOptions &options, const Choices &choices, const Mode
   Frontend frontend(options, choices, source);
   if (drafter)
     frontend.drafter.emplace(*drafter);
+  frontend.adapterFolder = findAdapterAtHand(options.adapter);
   if (!options.randomWeightsSeed)
     llvm::consumeError(frontend.reader->openCheckpoint());
   if (!options.randomWeightsSeed && drafter)
@@ -99,7 +104,7 @@ CacheKey keyOf(const CompileOptions &options, const Choices &choices, const Mode
 /// The key needs the weights in place, but a model that cannot compile is not worth the download.
 llvm::Error fetchSources(const CompileOptions &options, const Choices &choices,
                          const ModelSource &source, std::optional<ModelSource> &drafter) {
-  if (!source.snapshot && !options.hasDraftModel())
+  if (!source.snapshot && !options.hasDraftModel() && options.adapter.empty())
     return llvm::Error::success();
   Frontend frontend(options, choices, source);
   DIECAST_CHECK(frontend.readSettings());

@@ -6,6 +6,7 @@ add_library(DiecastHub STATIC
   Cache.cpp
   Download.cpp
   Environment.cpp
+  GgufNames.cpp
   Http.cpp
   Hub.cpp)
 target_link_libraries(DiecastHub PUBLIC DiecastCheckpoint PRIVATE CURL::libcurl OpenSSL::Crypto)

@@ -4,12 +4,12 @@
 
 #include "compiler/hub/Backoff.h"
 #include "compiler/support/Failure.h"
+#include "compiler/support/ProgressBar.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 
-#include <chrono>
 #include <fcntl.h>
 #include <openssl/evp.h>
 #include <unistd.h>
@@ -17,46 +17,31 @@
 namespace diecast::hub {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-using namespace std::chrono_literals;
-
 constexpr double megabyte = 1e6;
 
 /// A bar on a terminal; elsewhere one line, so that a log shows where the time went.
 class Progress {
 public:
   Progress(const RemoteFile &file, uint64_t start, bool drawsBar)
-      : total(file.size.value_or(0)), start(start), drawsBar(drawsBar && total >= megabyte) {
+      : total(file.size.value_or(0)), start(start), bar(drawsBar && total >= megabyte) {
     if (total >= megabyte)
       printNote("{0} {1} ({2:F0} MB)", start > 0 ? "resuming" : "downloading", file.name,
                 total / megabyte);
   }
 
-  /// Frees the line for a message. The next update draws the bar again.
-  void erase() const {
-    if (drawsBar)
-      llvm::errs() << "\r\033[K";
-  }
+  void erase() const { bar.erase(); }
 
   void update(uint64_t done) {
-    constexpr size_t width = 30;
-    Clock::time_point now = Clock::now();
-    if (!drawsBar || now < nextDraw)
-      return;
-    nextDraw = now + 100ms;
     start = std::min(start, done);
-    double seconds = std::chrono::duration<double>(now - began).count();
-    llvm::errs() << llvm::formatv("\r[{0,-30}] {1,3}%  {2:F1} MB/s\033[K",
-                                  std::string(done * width / total, '#'), done * 100 / total,
-                                  (done - start) / megabyte / seconds);
+    bar.update(done, total, [&](double seconds) {
+      return llvm::formatv("{0:F1} MB/s", (done - start) / megabyte / seconds).str();
+    });
   }
 
 private:
   uint64_t total;
   uint64_t start;
-  bool drawsBar;
-  Clock::time_point began = Clock::now();
-  Clock::time_point nextDraw;
+  ProgressBar bar;
 };
 
 uint64_t sizeOf(int descriptor) { return lseek(descriptor, 0, SEEK_END); }

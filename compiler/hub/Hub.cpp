@@ -1,15 +1,18 @@
 // Decides which files of a model to fetch, and explains what the hub answers. It asks for files
-// by name and never for a listing, which mirrors do not always serve.
+// by name, since mirrors do not always serve a listing. Only the names of GGUF files need one.
 
 #include "compiler/hub/Hub.h"
 
 #include "compiler/hub/Backoff.h"
 #include "compiler/hub/Cache.h"
+#include "compiler/hub/GgufNames.h"
 #include "compiler/hub/ModelFiles.h"
+#include "compiler/import/Adapter.h"
 #include "compiler/import/Settings.h"
 #include "compiler/support/Failure.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
 
 #include <set>
 
@@ -19,7 +22,7 @@ namespace {
 using llvm::StringRef;
 
 constexpr const char *configFile = "config.json";
-constexpr const char *adapterFile = "adapter_config.json";
+constexpr const char *adapterFile = adapterConfigFile;
 constexpr const char *weightsFile = "model.safetensors";
 constexpr const char *indexFile = "model.safetensors.index.json";
 
@@ -39,10 +42,14 @@ public:
       : snapshot(std::move(start)), client(environment),
         cache(environment.cacheFolder, snapshot.name) {}
 
-  llvm::Expected<Snapshot> fetchConfiguration(const std::string &revision) {
-    DIECAST_CHECK(resolve(revision));
+  /// `description` is the file that says what the repository holds: `configFile` or `adapterFile`.
+  llvm::Expected<Snapshot> fetchConfiguration(const std::string &revision,
+                                              const std::string &description) {
+    DIECAST_CHECK(resolve(revision, description));
     snapshot.folder = cache.snapshotFolder(snapshot.commit);
-    DIECAST_CHECK(require(configFile));
+    DIECAST_CHECK(require(description));
+    if (description == adapterFile)
+      DIECAST_CHECK(require(adapterWeightsFile));
     for (const std::string &file : listUnknownFiles())
       DIECAST_CHECK(fetch(file).takeError());
     if (std::vector<std::string> unknown = listUnknownFiles(); snapshot.offline && !unknown.empty())
@@ -70,6 +77,27 @@ public:
     return llvm::Error::success();
   }
 
+  llvm::Expected<std::string> fetchGguf(const std::string &revision, StringRef quant) {
+    std::optional<std::string> cached = findCachedGguf(snapshot.name, quant, revision);
+    std::vector<std::string> all, chosen;
+    snapshot.offline = environment.offline;
+    if (llvm::Error failed = snapshot.offline
+                                 ? notCached(quant)
+                                 : listFiles(revision, cached.has_value()).moveInto(all)) {
+      if (!cached)
+        return failed;
+      std::string reason = llvm::toString(std::move(failed));
+      if (!snapshot.offline)
+        printNote("using the cached copy of {0}: {1}", snapshot.name, reason);
+      return *cached;
+    }
+    DIECAST_CHECK(chooseGgufFiles(snapshot.name, all, quant).moveInto(chosen));
+    for (const std::string &file : chosen)
+      DIECAST_CHECK(require(file));
+    cache.rememberCommit(revision, snapshot.commit);
+    return cache.snapshotFolder(snapshot.commit) + "/" + chosen.front();
+  }
+
   llvm::Error confirmWeights() {
     if (snapshot.offline)
       return llvm::Error::success();
@@ -92,6 +120,34 @@ private:
       if (!backoff.waitAfter(response, file))
         return response;
     }
+  }
+
+  /// It finds the commit too.
+  llvm::Expected<std::vector<std::string>> listFiles(StringRef revision, bool isCached) {
+    constexpr size_t largestListing = 16 << 20;
+    std::string url = environment.endpoint + "/api/models/" + snapshot.name + "/revision/" +
+                      escapeUrl(revision),
+                text;
+    Response response;
+    for (Backoff backoff; true; text.clear()) {
+      response = client.get(url, 0, [&](uint64_t, StringRef bytes) {
+        return text.append(bytes).size() <= largestListing;
+      });
+      // With a copy to fall back on, one try is enough.
+      if (isCached || !backoff.waitAfter(response, "the list of files"))
+        break;
+    }
+    llvm::json::Object listing =
+        llvm::expectedToOptional(parseJsonObject(text, url)).value_or(llvm::json::Object());
+    snapshot.commit = listing.getString("sha").value_or("");
+    const llvm::json::Array *entries = listing.getArray("siblings");
+    if (!isFound(response) || !isHash(snapshot.commit, 40) || !entries)
+      return explain(response, revision);
+    std::vector<std::string> files;
+    for (const llvm::json::Value &entry : *entries)
+      if (const llvm::json::Object *file = entry.getAsObject())
+        files.emplace_back(file->getString("rfilename").value_or(""));
+    return files;
   }
 
   /// The small files that are neither in the cache nor known to be absent from the commit.
@@ -128,9 +184,9 @@ private:
   }
 
   /// Finds the commit. All later requests name that, so a push in between cannot mix two versions.
-  llvm::Error resolve(const std::string &revision) {
+  llvm::Error resolve(const std::string &revision, const std::string &description) {
     snapshot.commit = cache.findCommit(revision);
-    bool cached = !snapshot.commit.empty() && cache.has(snapshot.commit, configFile);
+    bool cached = !snapshot.commit.empty() && cache.has(snapshot.commit, description);
     snapshot.offline = environment.offline;
     if (snapshot.offline)
       return cached
@@ -140,16 +196,20 @@ private:
                              revision, snapshot.name, environment.cacheFolder);
 
     // With a whole copy to fall back on, one try is enough.
-    bool isWhole = cached && listUnknownFiles().empty() && hasCachedWeights();
+    bool isWhole =
+        cached && listUnknownFiles().empty() && (description == adapterFile || hasCachedWeights());
     Response response =
-        isWhole ? client.head(urlOf(revision, configFile)) : ask(revision, configFile);
+        isWhole ? client.head(urlOf(revision, description)) : ask(revision, description);
     std::string commit = response.headers.lookup("x-repo-commit");
     if (isFound(response) && isHash(commit, 40)) {
       snapshot.commit = commit;
       return llvm::Error::success();
     }
-    if (response.headers.lookup("x-error-code") == "EntryNotFound" ||
-        (response.status == 404 && !cached && isFound(ask(revision, adapterFile))))
+    bool lacksFile = response.headers.lookup("x-error-code") == "EntryNotFound";
+    if (lacksFile && description == adapterFile)
+      return makeError("{0} has no {1}, so it is no adapter; check --adapter", snapshot.name,
+                       adapterFile);
+    if (lacksFile || (response.status == 404 && !cached && isFound(ask(revision, adapterFile))))
       return explainMissingConfig(revision);
     llvm::Error refusal = explain(response, revision);
     if (!cached)
@@ -243,11 +303,10 @@ private:
   llvm::Error explainMissingConfig(StringRef revision) {
     if (isFound(ask(revision, adapterFile)))
       return makeError(
-          "{0} is a LoRA adapter, not a whole model; merge it into its base model with "
-          "PEFT's merge_and_unload and compile the saved folder",
+          "{0} is a LoRA adapter, not a whole model; compile its base model with --adapter {0}",
           snapshot.name);
     return makeError("{0} has no config.json, so it is no transformers model; if it holds GGUF "
-                     "files, name the model that they were made from",
+                     "files, name one by its type, as in {0}:Q4_K_M",
                      snapshot.name);
   }
 
@@ -260,7 +319,7 @@ private:
                          "save_pretrained and compile the saved folder",
                          snapshot.name, file);
     return makeError("{0} has neither {1} nor {2}; download an ONNX model and name its .onnx "
-                     "file, or for GGUF name the model that it was made from",
+                     "file, or name a GGUF file by its type, as in {0}:Q4_K_M",
                      snapshot.name, weightsFile, indexFile);
   }
 
@@ -278,17 +337,44 @@ bool isModelName(StringRef text) {
          llvm::all_of(llvm::split(text, '/'), isPlainWord);
 }
 
-llvm::Expected<Snapshot> fetchConfiguration(StringRef name, StringRef revision) {
+/// Returns the revision to ask for.
+static llvm::Expected<std::string> checkNames(StringRef name, StringRef revision) {
   if (!isModelName(name))
     return makeError("'{0}' is no hub name; those look like HuggingFaceTB/SmolLM2-135M-Instruct",
                      name);
-  if (revision.empty())
-    revision = "main";
-  if (!staysInside(revision))
+  if (!revision.empty() && !staysInside(revision))
     return makeError("'{0}' is no revision; pass a branch, tag or commit to --revision", revision);
-  Snapshot start;
-  start.name = name.str();
-  return Repository(start).fetchConfiguration(revision.str());
+  return revision.empty() ? "main" : revision.str();
+}
+
+llvm::Expected<Snapshot> fetchConfiguration(StringRef name, StringRef revision) {
+  auto checked = checkNames(name, revision);
+  return checked ? Repository({name.str()}).fetchConfiguration(*checked, configFile)
+                 : checked.takeError();
+}
+
+llvm::Expected<Snapshot> fetchAdapter(StringRef name) {
+  auto checked = checkNames(name, "");
+  return checked ? Repository({name.str()}).fetchConfiguration(*checked, adapterFile)
+                 : checked.takeError();
+}
+
+llvm::Expected<std::string> fetchGguf(StringRef name, StringRef quant, StringRef revision) {
+  auto checked = checkNames(name, revision);
+  return checked ? Repository({name.str()}).fetchGguf(*checked, quant) : checked.takeError();
+}
+
+std::optional<std::string> findCachedGguf(StringRef name, StringRef quant, StringRef revision) {
+  std::optional<Snapshot> snapshot = findCached(name, revision);
+  if (!snapshot)
+    return std::nullopt;
+  std::vector<std::string> files;
+  std::error_code failed;
+  for (llvm::sys::fs::recursive_directory_iterator entry(snapshot->folder, failed), end;
+       !failed && entry != end; entry.increment(failed))
+    files.push_back(entry->path().substr(snapshot->folder.size() + 1));
+  auto chosen = llvm::expectedToOptional(chooseGgufFiles(name, files, quant));
+  return chosen ? std::optional(snapshot->folder + "/" + chosen->front()) : std::nullopt;
 }
 
 std::optional<Snapshot> findCached(StringRef name, StringRef revision) {

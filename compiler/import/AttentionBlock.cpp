@@ -44,14 +44,11 @@ Tensor DecoderBuilder::rotate(Tensor heads, const Rotation &by) {
 }
 
 Tensor DecoderBuilder::softmax(Tensor scores, const std::string &name) {
-  Tensor largest = scores.reduce(llm::ReduceKind::Max);
-  Tensor powers = (scores - largest).apply<mlir::math::ExpOp>();
-  Tensor sum = powers.reduce(llm::ReduceKind::Sum);
   if (!config.sinks)
-    return powers / sum;
-  Tensor sinks = weight(name + ".sinks", {config.headCount}).reshape({config.headCount, 1, 1});
+    return scores.softmax();
+  Tensor sinks = weight(name + ".sinks", {config.headCount});
   locate(name);
-  return powers / (sum + (sinks.broadcast(sum.shape()) - largest).apply<mlir::math::ExpOp>());
+  return scores.softmaxBeside(sinks);
 }
 
 /// Takes `count` heads, which follow `earlier` ones where one tensor holds them all.

@@ -2,7 +2,6 @@
 // that is not one scale, or one for each head, is left unused like any other scale of activations.
 #include "compiler/import/CacheScales.h"
 
-#include "compiler/import/Elements.h"
 #include "compiler/import/TensorReader.h"
 #include "compiler/support/Failure.h"
 #include "dialects/llm/Ops.h"
@@ -18,17 +17,6 @@ static const StoredTensor *findCacheScale(const Checkpoint &checkpoint,
     if (const StoredTensor *found = checkpoint.find(attention + "." + name))
       return found;
   return nullptr;
-}
-
-static llvm::Error readScales(const StoredTensor &stored, std::vector<float> &scales) {
-  std::vector<char> bytes(stored.bytes);
-  DIECAST_CHECK(TensorReader().read(stored, 0, bytes));
-  scales.resize(stored.elementCount());
-  // Widening cannot overflow.
-  std::ignore =
-      convertElements(bytes.data(), stored.type.value(), reinterpret_cast<char *>(scales.data()),
-                      format::ElementType::F32, scales.size());
-  return llvm::Error::success();
 }
 
 llvm::Error stateCacheScales(mlir::ModuleOp decoder, const DecoderConfig &config,
@@ -49,8 +37,10 @@ llvm::Error stateCacheScales(mlir::ModuleOp decoder, const DecoderConfig &config
       // No row takes a negative scale. Each layer's differs, so that the plan has a table for each
       // whether or not the checkpoint is read.
       std::vector<float> scales{-1 - static_cast<float>(layer)};
-      if (isUsable && !checkpoint->keepsToHeaders())
-        DIECAST_CHECK(readScales(*stored, scales));
+      if (isUsable && !checkpoint->keepsToHeaders()) {
+        scales.resize(stored->elementCount());
+        DIECAST_CHECK(TensorReader().readFloats(*stored, 0, scales));
+      }
       scales.resize(heads, float{scales.front()});
       caches.push_back(builder.getDenseF32ArrayAttr(scales));
     }

@@ -1,7 +1,6 @@
 // Finds a folder's safetensors files and holds their tensors against what a model asks for.
 #include "compiler/import/Checkpoint.h"
 
-#include "compiler/import/Elements.h"
 #include "compiler/import/Settings.h"
 #include "compiler/import/TensorReader.h"
 #include "compiler/support/Failure.h"
@@ -40,13 +39,11 @@ static std::vector<std::string> listFolder(llvm::StringRef folder) {
 static llvm::Error refuseForeignFile(llvm::StringRef path) {
   llvm::StringRef name = llvm::sys::path::filename(path);
   if (name.starts_with("adapter_config.") || name.starts_with("adapter_model."))
-    return makeError("{0} belongs to a LoRA adapter, not a whole model; merge it into its base "
-                     "model with PEFT's merge_and_unload() and save_pretrained()",
+    return makeError("{0} belongs to a LoRA adapter, not a whole model; compile its base model, "
+                     "from a folder that holds no adapter, with --adapter and the adapter's folder",
                      path);
   if (name.ends_with_insensitive(".gguf"))
-    return makeError("{0} is a GGUF file, which Diecast does not read; use the safetensors "
-                     "model that it was made from",
-                     path);
+    return makeError("{0} is a GGUF file; to compile it, name that file and not its folder", path);
   if (name.ends_with_insensitive(".onnx"))
     return makeError("{0} is an ONNX model; to compile it, name that file and not its folder",
                      path);
@@ -157,7 +154,18 @@ const StoredTensor *Checkpoint::find(llvm::StringRef name) const {
   return found == tensors.end() ? nullptr : &found->second;
 }
 
+bool Checkpoint::isSameName(llvm::StringRef one, llvm::StringRef other) {
+  return withoutPrefix(one) == withoutPrefix(other);
+}
+
+void Checkpoint::replace(llvm::StringRef name, StoredTensor tensor) {
+  originalType = mainType();
+  tensors[withoutPrefix(name).str()] = std::move(tensor);
+}
+
 format::ElementType Checkpoint::mainType() const {
+  if (originalType)
+    return *originalType;
   std::array<uint64_t, 3> bytes = {};
   for (const auto &[name, tensor] : tensors)
     if (tensor.type && tensor.shape.size() >= 2 && !isDerivedBuffer(name))
@@ -226,18 +234,6 @@ llvm::Error Checkpoint::checkAllClaimed() const {
   return faults.take();
 }
 
-static llvm::Error readAsF32(TensorReader &reader, const StoredTensor &tensor, uint64_t first,
-                             uint64_t count, std::vector<char> &numbers) {
-  uint64_t width = format::byteWidth(*tensor.type);
-  std::vector<char> raw(count * width);
-  DIECAST_CHECK(reader.read(tensor, first, raw));
-  numbers.resize(count * sizeof(float));
-  // Widening cannot overflow.
-  std::ignore =
-      convertElements(raw.data(), *tensor.type, numbers.data(), format::ElementType::F32, count);
-  return llvm::Error::success();
-}
-
 llvm::Error Checkpoint::claimIfZero(llvm::StringRef name) {
   const StoredTensor *tensor = find(name);
   if (!tensor || !tensor->type || tensor->shape.size() != 1 ||
@@ -259,11 +255,11 @@ llvm::Expected<bool> Checkpoint::areEqual(llvm::StringRef left, llvm::StringRef 
   const StoredTensor &other = *find(right);
   uint64_t total = one.bytes / format::byteWidth(*one.type);
   TensorReader reader;
-  std::vector<char> ones, others;
   for (uint64_t first = 0; first < total; first += step) {
-    DIECAST_CHECK(readAsF32(reader, one, first, std::min(step, total - first), ones));
-    DIECAST_CHECK(readAsF32(reader, other, first, std::min(step, total - first), others));
-    if (ones != others)
+    std::vector<float> ones(std::min(step, total - first)), others(ones.size());
+    DIECAST_CHECK(reader.readFloats(one, first, ones));
+    DIECAST_CHECK(reader.readFloats(other, first, others));
+    if (std::memcmp(ones.data(), others.data(), ones.size() * sizeof(float)) != 0)
       return false;
   }
   return true;

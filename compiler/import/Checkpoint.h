@@ -23,11 +23,17 @@ public:
   Checkpoint(llvm::StringRef origin, std::vector<std::string> paths)
       : folder(origin), filePaths(std::move(paths)) {}
 
+  /// Adds a tensor that must be claimed.
+  llvm::Error add(llvm::StringRef name, StoredTensor tensor);
   /// Gives a view, or a tensor of any file, this exact name. It need never be claimed.
   void define(llvm::StringRef name, StoredTensor tensor) {
     defined[name.str()] = std::move(tensor);
   }
+  /// Adds a tensor that must be claimed, in the place of any of that name. `mainType` stays as it
+  /// is.
+  void replace(llvm::StringRef name, StoredTensor tensor);
   const StoredTensor *find(llvm::StringRef name) const;
+  static bool isSameName(llvm::StringRef one, llvm::StringRef other);
   /// The type that most bytes of the safetensors files have.
   format::ElementType mainType() const;
   /// Every file that was opened.
@@ -56,13 +62,14 @@ public:
 
 private:
   llvm::Error readIndex(llvm::StringRef path);
-  llvm::Error add(llvm::StringRef name, StoredTensor tensor);
 
   std::string folder;
   std::vector<std::string> filePaths;
   StoredTensors tensors;
   StoredTensors defined;
   std::set<std::string, std::less<>> claimed;
+  /// The main type before the first replacement.
+  std::optional<format::ElementType> originalType;
   bool headersOnly = false;
 };
 

@@ -13,8 +13,9 @@ namespace {
 /// Says what a model is when it is no plain decoder, whatever its family.
 void refuseOtherKinds(const Settings &settings) {
   if (settings.isSet("peft_type"))
-    settings.refuse("peft_type", "an adapter such as LoRA must first be merged into its base "
-                                 "model, with PEFT's merge_and_unload()");
+    settings.refuse(
+        "peft_type",
+        "an adapter such as LoRA is not a whole model; compile its base model with --adapter");
   if (settings.isSet("is_encoder_decoder"))
     settings.refuse("is_encoder_decoder", "only decoders are supported; use a causal model");
   if (settings.flag("is_causal") == false)
@@ -61,9 +62,9 @@ std::string spellExperts(const Experts &experts) {
 }
 
 std::string spellDeltaNet(const DeltaNet &net) {
-  return llvm::formatv(" delta_net {0} {1} {2} {3} {4} layers {5}", net.keyHeadCount, net.keySize,
-                       net.valueHeadCount, net.valueSize, net.taps,
-                       llvm::iterator_range(net.layers));
+  return llvm::formatv(" delta_net {0} {1} {2} {3} {4} layers {5}{6}", net.keyHeadCount,
+                       net.keySize, net.valueHeadCount, net.valueSize, net.taps,
+                       llvm::iterator_range(net.layers), net.isTiled ? " tiled" : "");
 }
 
 } // namespace

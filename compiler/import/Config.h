@@ -106,6 +106,8 @@ struct DeltaNet {
   int64_t valueHeadCount = 0;
   int64_t valueSize = 0;
   int64_t taps = 0;
+  /// The value heads of a key head lie `keyHeadCount` apart, and not side by side.
+  bool isTiled = false;
 };
 
 struct HeadShape {
@@ -183,6 +185,9 @@ struct DecoderConfig {
   /// The MLPs of those layers are twice as wide.
   bool sharingLayersAreWide = false;
   std::optional<DeltaNet> deltaNet;
+  /// Whether the checkpoint has a layer for multi-token prediction, which plays no part in the
+  /// logits.
+  bool hasMtpLayer = false;
 
   std::optional<Experts> experts;
   bool gated = true;

@@ -32,19 +32,42 @@ buildModule(mlir::MLIRContext &context, mlir::Type matrixType, int64_t features,
   return module;
 }
 
+void addMtpFunction(Decoder &built, DecoderConfig config, const TableNames &tables,
+                    mlir::Type matrixType) {
+  config.layerCount = 1;
+  config.deltaNet.reset();
+  config.storage.layers = (mtpPrefix + "layers").str();
+  auto module = buildModule(*matrixType.getContext(), matrixType, config.hiddenSize,
+                            [&](auto &builder, mlir::ValueRange arguments) {
+                              DecoderBuilder blocks(builder, config, matrixType);
+                              llvm::SmallVector<mlir::Value> results =
+                                  blocks.predictNext(arguments, tables);
+                              for (auto &[name, view] : blocks.views)
+                                built.views[name] = view;
+                              llvm::append_range(built.stacks, blocks.stacks);
+                              return results;
+                            });
+  auto drafter = *module->getOps<mlir::func::FuncOp>().begin();
+  drafter.setName(llm::drafterName);
+  drafter->moveAfter(&built.module->getBody()->front());
+}
+
 } // namespace
 
 Decoder buildDecoder(mlir::MLIRContext &context, const DecoderConfig &config,
-                     const TableNames &tables, mlir::Type matrixType) {
+                     const TableNames &tables, mlir::Type matrixType, bool draftsWithMtp) {
   Decoder built;
   built.module = buildModule(context, matrixType, 0, [&](auto &builder, mlir::ValueRange ids) {
     DecoderBuilder blocks(builder, config, matrixType);
-    mlir::Value logits = blocks.decoder(ids.front(), tables).value();
+    llvm::SmallVector<mlir::Value> results = blocks.decoder(ids.front(), tables);
+    results.resize(draftsWithMtp ? 2 : 1);
     built.views = std::move(blocks.views);
     built.stacks = std::move(blocks.stacks);
     built.layerInputs = std::move(blocks.layerInputs);
-    return llvm::SmallVector<mlir::Value>{logits};
+    return results;
   });
+  if (draftsWithMtp)
+    addMtpFunction(built, config, tables, matrixType);
   return built;
 }
 

@@ -24,9 +24,12 @@ struct Decoder {
   std::vector<mlir::Value> layerInputs = {};
 };
 
-/// Matrices get `matrixType`, vectors f32.
+/// What the names of the tensors of a layer for multi-token prediction start with.
+constexpr llvm::StringLiteral mtpPrefix = "mtp.";
+
+/// Matrices get `matrixType`, vectors f32. If it `draftsWithMtp`, that layer is a second function.
 Decoder buildDecoder(mlir::MLIRContext &context, const DecoderConfig &config,
-                     const TableNames &tables, mlir::Type matrixType);
+                     const TableNames &tables, mlir::Type matrixType, bool draftsWithMtp);
 
 /// An EAGLE-3 head's features of a position, from `hiddenStates` of the model.
 mlir::Value buildFeatures(mlir::ImplicitLocOpBuilder &builder, const EagleConfig &config,

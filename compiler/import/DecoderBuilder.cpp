@@ -6,11 +6,14 @@
 
 namespace diecast {
 
-Tensor DecoderBuilder::decoder(mlir::Value ids, const TableNames &tables) {
-  Tensor::Shape tableShape = {config.vocabularySize, config.hiddenSize};
-  bool isTied = tables.head == tables.embedding;
-  Tensor embedding = weight(tables.embedding, tableShape,
-                            isTied ? llm::WeightRole::Head : llm::WeightRole::Embedding);
+Tensor DecoderBuilder::embeddingTable(const TableNames &tables) {
+  return weight(tables.embedding, {config.vocabularySize, config.hiddenSize},
+                tables.head == tables.embedding ? llm::WeightRole::Head
+                                                : llm::WeightRole::Embedding);
+}
+
+llvm::SmallVector<mlir::Value> DecoderBuilder::decoder(mlir::Value ids, const TableNames &tables) {
+  Tensor embedding = embeddingTable(tables);
   Tensor x = embedding.gather(ids);
   if (config.embeddingScale != 1)
     x = x * config.embeddingScale;
@@ -24,8 +27,26 @@ Tensor DecoderBuilder::decoder(mlir::Value ids, const TableNames &tables) {
     x = layer(x, index);
   }
   x = norm(x, storage.finalNorm);
+  return {logits(x, embedding, tables).value(), x.value()};
+}
+
+llvm::SmallVector<mlir::Value> DecoderBuilder::predictNext(mlir::ValueRange arguments,
+                                                           const TableNames &tables) {
+  std::string name = mtpPrefix.str();
+  Tensor embedding = embeddingTable(tables);
+  prepareRotations();
+  Tensor token = norm(embedding.gather(arguments[0]), name + "pre_fc_norm_embedding");
+  Tensor state = norm({builder, arguments[1]}, name + "pre_fc_norm_hidden");
+  Tensor x =
+      norm(layer(linear(token.concat(state), name + "fc", config.hiddenSize), 0), name + "norm");
+  return {logits(x, embedding, tables).value(), x.value()};
+}
+
+Tensor DecoderBuilder::logits(Tensor normed, Tensor embedding, const TableNames &tables) {
   locate(tables.head);
-  x = x.matmul(isTied ? embedding : weight(tables.head, tableShape, llm::WeightRole::Head));
+  Tensor x = normed.matmul(tables.head == tables.embedding
+                               ? embedding
+                               : weight(tables.head, embedding.shape(), llm::WeightRole::Head));
   if (config.logitDivisor != 1)
     x = x / config.logitDivisor;
   return config.logitCap ? softCap(x, 1, *config.logitCap) : x;
@@ -60,9 +81,9 @@ DecoderBuilder::draft(const EagleConfig &head, mlir::ValueRange arguments, mlir:
   for (int64_t index = 1; index < config.layerCount; ++index)
     x = layer(x, index);
   normed = norm(x, "norm");
-  Tensor logits = normed.matmul(weight(
+  Tensor scores = normed.matmul(weight(
       "lm_head.weight", {head.draftVocabularySize, config.hiddenSize}, llm::WeightRole::Head));
-  return {logits.value(), (head.normOutput ? normed : x).value()};
+  return {scores.value(), (head.normOutput ? normed : x).value()};
 }
 
 void DecoderBuilder::locate(const std::string &name) {

@@ -18,7 +18,11 @@ public:
   std::vector<ExpertStack> stacks;
   std::vector<mlir::Value> layerInputs;
 
-  Tensor decoder(mlir::Value ids, const TableNames &tables);
+  // These two give the logits, and the hidden state that the head has made them from.
+  llvm::SmallVector<mlir::Value> decoder(mlir::Value ids, const TableNames &tables);
+  /// Multi-token prediction, from the ids of the next tokens and such a state.
+  llvm::SmallVector<mlir::Value> predictNext(mlir::ValueRange arguments, const TableNames &tables);
+
   Tensor features(const EagleConfig &head, llvm::ArrayRef<mlir::Value> hiddenStates);
   llvm::SmallVector<mlir::Value> draft(const EagleConfig &head, mlir::ValueRange arguments,
                                        mlir::Operation *table);
@@ -33,6 +37,8 @@ private:
 
   // DecoderBuilder.cpp. The name of a layer ends in a dot.
   void locate(const std::string &name);
+  Tensor embeddingTable(const TableNames &tables);
+  Tensor logits(Tensor normed, Tensor embedding, const TableNames &tables);
   Tensor weight(const std::string &name, const Tensor::Shape &shape,
                 std::optional<llm::WeightRole> role = std::nullopt);
   Tensor weight(const std::string &name, const Tensor::Shape &shape, mlir::Type element);

@@ -61,7 +61,7 @@ Tensor DecoderBuilder::deltaNet(Tensor x, const std::string &name, int64_t layer
   keys = normalize(keys, epsilon) / std::sqrt(net.keySize);
   auto rule =
       builder.create<llm::DeltaRuleOp>(values.value().getType(), decays.value(), strengths.value(),
-                                       net.keyHeadCount, net.keySize, 2 * layer);
+                                       net.keyHeadCount, net.keySize, 2 * layer, net.isTiled);
   fillWithHeads(builder, rule.getQuery(), queries);
   fillWithHeads(builder, rule.getKey(), keys);
   fillWithHeads(builder, rule.getValue(), values);

@@ -32,6 +32,24 @@ void addDraftModel(ImportedModel &model, ImportedModel drafter) {
   moveInto(model, functionOf(*drafter.module), drafter.identity);
 }
 
+void adoptMtpLayer(ImportedModel &model, Checkpoint *checkpoint) {
+  model.module->walk([](llm::WeightOp weight) {
+    if (weight.getName().starts_with(mtpPrefix))
+      markAsDrafters(weight);
+  });
+  model.identity += " draft mtp";
+  if (checkpoint)
+    shareDraftersTensors(*model.module, *checkpoint, *checkpoint);
+}
+
+void shareDraftersTensors(mlir::ModuleOp module, const Checkpoint &own, Checkpoint &ofModel) {
+  module.walk([&](llm::WeightOp weight) {
+    if (weight.getName().starts_with(drafterPrefix))
+      for (const std::string &name : storedNamesOf(weight))
+        ofModel.define(name, *own.find(name.substr(drafterPrefix.size())));
+  });
+}
+
 /// The model's hidden states that the head takes.
 static llvm::Expected<llvm::SmallVector<mlir::Value>>
 findHiddenStates(const ImportedModel &model, EagleConfig &config, llvm::StringRef name) {

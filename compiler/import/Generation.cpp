@@ -146,6 +146,14 @@ llvm::Expected<GenerationConfig> readGenerationConfig(const Settings &config,
   return generation;
 }
 
+llvm::Expected<GenerationConfig> readGenerationKeys(const Settings &settings,
+                                                    llvm::ArrayRef<std::string> ignoredKeys) {
+  GenerationConfig generation{settings.integers("eos_token_id"),
+                              GenerationReader(settings, ignoredKeys).read()};
+  DIECAST_CHECK(settings.takeError());
+  return generation;
+}
+
 std::vector<std::string> generationKeys() {
   std::vector<std::string> keys(std::begin(honouredKeys), std::end(honouredKeys));
   for (const UnsupportedSetting &setting : unsupportedSettings)

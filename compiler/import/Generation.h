@@ -23,6 +23,10 @@ llvm::Expected<GenerationConfig> readGenerationConfig(const Settings &config,
                                                       llvm::StringRef folder,
                                                       llvm::ArrayRef<std::string> ignoredKeys);
 
+/// The same for the keys of such a file alone.
+llvm::Expected<GenerationConfig> readGenerationKeys(const Settings &settings,
+                                                    llvm::ArrayRef<std::string> ignoredKeys);
+
 /// The keys that may be ignored.
 std::vector<std::string> generationKeys();
 

@@ -1,8 +1,10 @@
 // Whatever made the module, its `llm.weight` ops are the one list of what a checkpoint must hold.
 #include "compiler/import/Import.h"
 
+#include "compiler/import/BlockWeights.h"
 #include "compiler/import/CacheScales.h"
 #include "compiler/import/Decoder.h"
+#include "compiler/import/Drafter.h"
 #include "compiler/import/Elements.h"
 #include "compiler/import/QuantizedWeights.h"
 #include "compiler/support/Faults.h"
@@ -13,6 +15,15 @@
 
 namespace diecast {
 using format::ElementType;
+
+std::vector<std::string> storedNamesOf(llm::WeightOp weight) {
+  if (weight.getType().getRank() < 3)
+    return {weight.getName().str()};
+  std::vector<std::string> names(llm::shapeOf(weight)[0]);
+  for (auto [expert, name] : llvm::enumerate(names))
+    name = nameInStack(weight.getName(), expert);
+  return names;
+}
 
 /// The checkpoint must hold the module's weights, or the sources of their `views`, and no others.
 static llvm::Error claimWeights(mlir::ModuleOp module, const WeightViews &views,
@@ -27,10 +38,8 @@ static llvm::Error claimWeights(mlir::ModuleOp module, const WeightViews &views,
   };
   module.walk([&](llm::WeightOp weight) {
     llvm::ArrayRef<int64_t> shape = llm::shapeOf(weight);
-    if (shape.size() < 3)
-      return claim(weight.getName(), shape);
-    for (int64_t expert = 0; expert < shape[0]; ++expert)
-      claim(nameInStack(weight.getName(), expert), shape.drop_front());
+    for (const std::string &name : storedNamesOf(weight))
+      claim(name, shape.take_back(2));
   });
   return llvm::joinErrors(faults.take(), checkpoint.checkAllClaimed());
 }
@@ -75,7 +84,7 @@ void stateRoles(mlir::ModuleOp module) {
 
 void describeWeights(ImportedModel &model) {
   llvm::SmallVector<llm::WeightOp> weights;
-  model.module->walk([&](llm::WeightOp weight) { weights.push_back(weight); });
+  model.module->getBody()->front().walk([&](llm::WeightOp weight) { weights.push_back(weight); });
   llvm::StringMap<int64_t> parameters;
   llvm::StringSet<> readWhole;
   std::map<format::WeightFormat, int64_t> quantized;
@@ -157,9 +166,15 @@ static llvm::Expected<TableNames> chooseTables(const DecoderConfig &config,
 }
 
 llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const DecoderConfig &config,
-                                            Checkpoint *checkpoint,
-                                            std::optional<ElementType> type) {
+                                            Checkpoint *checkpoint, DecoderOptions options) {
+  if (options.draftsWithMtp &&
+      (!config.hasMtpLayer || (checkpoint && !checkpoint->find((mtpPrefix + "norm.weight").str()))))
+    return makeError("--draft mtp needs a layer for multi-token prediction, and this {0} model has "
+                     "none; use --draft lookup, a draft model or an EAGLE-3 head",
+                     config.family);
   if (checkpoint) {
+    if (config.hasMtpLayer && !options.draftsWithMtp)
+      checkpoint->forget(mtpPrefix);
     for (const std::string &part :
          llvm::concat<const std::string>(config.storage.otherParts, config.storage.idleParts))
       checkpoint->forget(part);
@@ -171,15 +186,17 @@ llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const De
   if (!tables)
     return tables.takeError();
 
-  mlir::Type matrixType = chooseMatrixType(context, type, stored);
+  mlir::Type matrixType = chooseMatrixType(context, options.type, stored);
   ImportedModel model;
-  Decoder decoder = buildDecoder(context, config, *tables, matrixType);
+  Decoder decoder = buildDecoder(context, config, *tables, matrixType, options.draftsWithMtp);
   for (const ExpertStack &stack : decoder.stacks)
     DIECAST_CHECK(viewExperts(stack, checkpoint, decoder.views));
   if (config.quantized) {
     model.declaresFp8Cache = config.quantized->hasFp8Cache;
     DIECAST_CHECK(stateCacheScales(*decoder.module, config, checkpoint));
     DIECAST_CHECK(markQuantized(decoder, config, checkpoint));
+  } else if (checkpoint) {
+    DIECAST_CHECK(markBlocks(decoder, *checkpoint));
   }
   model.module = std::move(decoder.module);
   model.layerInputs = std::move(decoder.layerInputs);
@@ -196,6 +213,8 @@ llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const De
     model.figures.push_back({"experts_per_token", config.experts->choices});
   }
   DIECAST_CHECK(surveyWeights(model, checkpoint, decoder.views));
+  if (options.draftsWithMtp)
+    adoptMtpLayer(model, checkpoint);
   return model;
 }
 

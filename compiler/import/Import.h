@@ -3,6 +3,7 @@
 
 #include "compiler/import/Checkpoint.h"
 #include "compiler/import/Config.h"
+#include "dialects/llm/Ops.h"
 #include "runtime/format/Manifest.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -39,6 +40,9 @@ struct ImportedModel {
 /// is kept.
 void stateRoles(mlir::ModuleOp module);
 
+/// What a checkpoint calls the weight or, if it is a stack, each of its matrices.
+std::vector<std::string> storedNamesOf(llm::WeightOp weight);
+
 /// Fills in what the weights of its module tell about a model.
 void describeWeights(ImportedModel &model);
 
@@ -49,10 +53,15 @@ mlir::Type chooseMatrixType(mlir::MLIRContext &context, std::optional<format::El
 // In both, `checkpoint` is null when the weights are to be random. Otherwise it must hold every
 // weight of the model, and no other.
 
-/// With no `type`, the matrices keep their own, and f32 becomes bf16.
+struct DecoderOptions {
+  /// Without one, the matrices keep their own, and f32 becomes bf16.
+  std::optional<format::ElementType> type = {};
+  /// Whether the checkpoint's layer for multi-token prediction becomes the drafter.
+  bool draftsWithMtp = false;
+};
+
 llvm::Expected<ImportedModel> importDecoder(mlir::MLIRContext &context, const DecoderConfig &config,
-                                            Checkpoint *checkpoint,
-                                            std::optional<format::ElementType> type);
+                                            Checkpoint *checkpoint, DecoderOptions options);
 
 /// Reads a file of primitives, spelled as the importer would.
 llvm::Expected<ImportedModel> importMLIR(mlir::MLIRContext &context, llvm::StringRef path,

@@ -40,15 +40,25 @@ llvm::Expected<InputFile> InputFile::open(llvm::StringRef path) {
 }
 
 InputFile InputFile::holding(llvm::StringRef path, std::string content) {
+  uint64_t size = content.size();
+  return computing(
+      path, size,
+      [content = std::move(content)](uint64_t offset, llvm::MutableArrayRef<char> bytes) {
+        content.copy(bytes.data(), bytes.size(), offset);
+        return llvm::Error::success();
+      });
+}
+
+InputFile InputFile::computing(llvm::StringRef path, uint64_t size, Source source) {
   InputFile file(path, -1);
-  file.fileSize = content.size();
-  file.content = std::move(content);
+  file.fileSize = size;
+  file.source = std::move(source);
   return file;
 }
 
 InputFile::InputFile(InputFile &&other) noexcept
     : filePath(std::move(other.filePath)), descriptor(std::exchange(other.descriptor, -1)),
-      fileSize(other.fileSize), content(std::move(other.content)) {}
+      fileSize(other.fileSize), source(std::move(other.source)) {}
 
 InputFile::~InputFile() {
   if (descriptor >= 0)
@@ -56,10 +66,8 @@ InputFile::~InputFile() {
 }
 
 llvm::Error InputFile::read(uint64_t offset, llvm::MutableArrayRef<char> bytes) const {
-  if (descriptor < 0 && offset <= fileSize && bytes.size() <= fileSize - offset) {
-    content.copy(bytes.data(), bytes.size(), offset);
-    return llvm::Error::success();
-  }
+  if (descriptor < 0 && offset <= fileSize && bytes.size() <= fileSize - offset)
+    return source(offset, bytes);
   while (!bytes.empty()) {
     ssize_t count = pread(descriptor, bytes.data(), bytes.size(), offset);
     if (count < 0 && errno == EINTR)

@@ -4,6 +4,7 @@
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/Support/Error.h"
 
+#include <functional>
 #include <string>
 
 namespace diecast {
@@ -14,6 +15,9 @@ public:
   static llvm::Expected<InputFile> open(llvm::StringRef path);
   /// Bytes that are in memory already, such as a constant that an importer has computed.
   static InputFile holding(llvm::StringRef path, std::string content);
+  using Source = std::function<llvm::Error(uint64_t offset, llvm::MutableArrayRef<char> bytes)>;
+  /// Bytes that are computed whenever they are read.
+  static InputFile computing(llvm::StringRef path, uint64_t size, Source source);
   InputFile(InputFile &&other) noexcept;
   ~InputFile();
 
@@ -32,7 +36,7 @@ private:
   int descriptor;
   uint64_t fileSize = 0;
   /// Stands for the file when there is no descriptor.
-  std::string content;
+  Source source;
 };
 
 /// The file's text in UTF-8 and without a byte-order mark, however an editor saved it.

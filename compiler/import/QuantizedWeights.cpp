@@ -69,8 +69,10 @@ private:
     format::QuantType type = format.layout == Layout::Fp8     ? format::QuantType::Fp8
                              : format.layout == Layout::Mxfp4 ? format::QuantType::Mxfp4
                                                               : format::integerType(format.bits);
-    weight.getResult().setType(weight.getType().cloneWithEncoding(llm::QuantizedAttr::get(
-        weight.getContext(), type, format.groupSize, format.hasZeroPoints)));
+    llm::setFormat(weight, {.quantType = type,
+                            .groupSize = format.groupSize,
+                            .offsets = format.hasZeroPoints ? format::Offsets::ZeroPoints
+                                                            : format::Offsets::None});
   }
 
   /// One kernel multiplies by all the experts, so they must have the format of the first.

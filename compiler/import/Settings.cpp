@@ -60,7 +60,10 @@ llvm::Expected<json::Object> parseJsonObject(llvm::StringRef text, llvm::StringR
 
 Settings::Settings() : file(std::make_shared<File>()), object(&file->root) {}
 
-Settings::Settings(json::Object values) : Settings() { file->root = std::move(values); }
+Settings::Settings(json::Object values, llvm::StringRef path) : Settings() {
+  file->path = path.str();
+  file->root = std::move(values);
+}
 
 llvm::Expected<Settings> Settings::read(llvm::StringRef path) {
   auto text = readTextFile(path);
@@ -69,10 +72,7 @@ llvm::Expected<Settings> Settings::read(llvm::StringRef path) {
   auto root = parseJsonObject(*text, path);
   if (!root)
     return root.takeError();
-  Settings settings;
-  settings.file->path = path.str();
-  settings.file->root = std::move(*root);
-  return settings;
+  return Settings(std::move(*root), path);
 }
 
 std::vector<std::string> Settings::keys() const {

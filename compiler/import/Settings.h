@@ -21,8 +21,8 @@ class Settings {
 public:
   /// No settings at all, for a file that may be left out.
   Settings();
-  /// For the defaults of a family.
-  explicit Settings(llvm::json::Object values);
+  /// For the defaults of a family, or for the keys of a file that is not JSON.
+  explicit Settings(llvm::json::Object values, llvm::StringRef path = "");
   static llvm::Expected<Settings> read(llvm::StringRef path);
 
   const std::string &path() const { return file->path; }

@@ -123,4 +123,23 @@ StoredTensor holdFloats(const std::string &name, llvm::ArrayRef<double> values) 
   return tensor;
 }
 
+StoredTensor computeFloats(const StoredTensor &origin, llvm::ArrayRef<int64_t> shape,
+                           FloatSource source) {
+  StoredTensor tensor;
+  tensor.name = origin.name;
+  tensor.typeName = "F32";
+  tensor.type = format::ElementType::F32;
+  tensor.shape = shape;
+  tensor.bytes = tensor.elementCount() * sizeof(float);
+  auto read = [source = std::move(source)](uint64_t offset, llvm::MutableArrayRef<char> bytes) {
+    std::vector<float> numbers(bytes.size() / sizeof(float));
+    llvm::Error failed = source(static_cast<int64_t>(offset / sizeof(float)), numbers);
+    std::copy_n(reinterpret_cast<const char *>(numbers.data()), bytes.size(), bytes.data());
+    return failed;
+  };
+  tensor.file = std::make_shared<InputFile>(
+      InputFile::computing(origin.file->path(), tensor.bytes, std::move(read)));
+  return tensor;
+}
+
 } // namespace diecast

@@ -1,6 +1,7 @@
 // A tensor whose bytes are still in a file, and views of it that copy nothing.
 #pragma once
 
+#include "compiler/import/Blocks.h"
 #include "compiler/import/InputFile.h"
 #include "runtime/format/Plan.h"
 
@@ -85,7 +86,7 @@ struct Quantization {
   /// The integers that share a scale, or 0 for a whole row.
   int64_t groupSize = 0;
   /// Row by row, as are the zero points. Each row of those starts at a whole byte.
-  StoredTensor scales;
+  StoredTensor scales = {};
   /// Without them, zero is the middle of the integers' range.
   std::optional<StoredTensor> zeroPoints = std::nullopt;
   int64_t zeroPointBits = 8;
@@ -115,6 +116,9 @@ struct Quantization {
   /// of the columns as it takes them.
   std::vector<int32_t> rowOrder = {};
   std::vector<int32_t> columnOrder = {};
+  /// If set, a stored row is the bytes of such blocks. Then only the depth and the rows above
+  /// count.
+  const BlockType *blocks = nullptr;
 
   /// The rows in `levels`, before any selection.
   int64_t storedRows(const StoredTensor &levels) const {
@@ -123,17 +127,28 @@ struct Quantization {
   bool keepsZeroPoints() const { return zeroPoints && !isSymmetric; }
   /// The format that keeps these numbers, in a model of this type.
   format::WeightFormat formatFor(format::ElementType type) const {
+    if (blocks) {
+      format::WeightFormat own = blocks->format;
+      own.type = type;
+      return own;
+    }
     return {type,
             isMxfp4   ? format::QuantType::Mxfp4
             : isFloat ? format::QuantType::Fp8
                       : format::integerType(bits),
-            groupSize, keepsZeroPoints()};
+            groupSize, keepsZeroPoints() ? format::Offsets::ZeroPoints : format::Offsets::None};
   }
 };
 
 // Vectors that an importer has computed.
 StoredTensor holdFloats(const std::string &name, llvm::ArrayRef<double> values);
 StoredTensor holdInMemory(const std::string &name, int64_t count, std::string bytes);
+
+/// Fills `numbers` with the elements from `first` on. Several threads may call it at once.
+using FloatSource = std::function<llvm::Error(int64_t first, llvm::MutableArrayRef<float> numbers)>;
+/// A tensor of f32 that is computed whenever it is read. Messages name it as `origin`.
+StoredTensor computeFloats(const StoredTensor &origin, llvm::ArrayRef<int64_t> shape,
+                           FloatSource source);
 
 using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;
 

@@ -81,6 +81,18 @@ public:
 
   // These work along the last axis.
   Tensor reduce(llm::ReduceKind kind) const { return make<llm::ReduceOp>(endingIn(1), ir, kind); }
+  Tensor softmax() const {
+    Tensor powers = (*this - reduce(llm::ReduceKind::Max)).apply<mlir::math::ExpOp>();
+    return powers / powers.reduce(llm::ReduceKind::Sum);
+  }
+  /// Of [heads, tokens, positions], with one more score for each head.
+  Tensor softmaxBeside(Tensor sinks) const {
+    Tensor largest = reduce(llm::ReduceKind::Max);
+    Tensor powers = (*this - largest).apply<mlir::math::ExpOp>();
+    Tensor sum = powers.reduce(llm::ReduceKind::Sum);
+    sinks = sinks.reshape({sinks.lastSize(), 1, 1}).broadcast(sum.shape());
+    return powers / (sum + (sinks - largest).apply<mlir::math::ExpOp>());
+  }
   Tensor slice(int64_t offset, int64_t size) const {
     return make<llm::SliceOp>(endingIn(size), ir, offset);
   }

@@ -2,6 +2,7 @@
 // has one element in each row of the file, so many such rows are read at once and then kept.
 #include "compiler/import/TensorReader.h"
 
+#include "compiler/import/Elements.h"
 #include "compiler/support/Failure.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -114,6 +115,17 @@ llvm::Error TensorReader::read(const StoredTensor &tensor, int64_t first,
     first += length / width;
     bytes = bytes.drop_front(length);
   }
+  return llvm::Error::success();
+}
+
+llvm::Error TensorReader::readFloats(const StoredTensor &tensor, int64_t first,
+                                     llvm::MutableArrayRef<float> numbers) {
+  std::vector<char> stored(numbers.size() * format::byteWidth(tensor.type.value()));
+  DIECAST_CHECK(read(tensor, first, stored));
+  // Widening cannot overflow.
+  std::ignore =
+      convertElements(stored.data(), tensor.type.value(), reinterpret_cast<char *>(numbers.data()),
+                      format::ElementType::F32, numbers.size());
   return llvm::Error::success();
 }
 

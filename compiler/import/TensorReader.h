@@ -15,6 +15,9 @@ public:
 
   /// Fills `bytes` with the elements from `first` on, in row-major order and in their stored type.
   llvm::Error read(const StoredTensor &tensor, int64_t first, llvm::MutableArrayRef<char> bytes);
+  /// The same for a tensor that has a `type`, in f32.
+  llvm::Error readFloats(const StoredTensor &tensor, int64_t first,
+                         llvm::MutableArrayRef<float> numbers);
 
 private:
   struct Band {

@@ -230,7 +230,7 @@ void translateSoftmax(Step &step) {
   if (axis != last && (step.node.opset < 13 || input.as<Scores>()))
     refuse("works along another axis than the last, which is not supported");
   step.give(input.as<Scores>() ? softmaxOfScores(step.state, input)
-                               : alongAxis(step, input, axis, softmaxOfRows));
+                               : alongAxis(step, input, axis, std::mem_fn(&Tensor::softmax)));
 }
 
 Tensor meanOfRows(Tensor x) { return x.reduce(llm::ReduceKind::Sum) / x.lastSize(); }

@@ -139,19 +139,22 @@ Data applyMask(Translation &state, const Data &scores, const Formula *formula, M
   return applyMask(scores, mask);
 }
 
-Tensor softmaxOfRows(Tensor rows) {
-  Tensor powers = (rows - rows.reduce(llm::ReduceKind::Max)).apply<mlir::math::ExpOp>();
-  return powers / powers.reduce(llm::ReduceKind::Sum);
+static Tensor softmaxBesideSinks(Emitter &emitter, Tensor rows, const Data &sinks) {
+  int64_t heads = rows.shape().front();
+  const Stored *stored = sinks.as<Stored>();
+  if (!stored || featuresOf(sinks.view.flat()) != heads)
+    refuse("needs a stored sink for each of its {0} heads", heads);
+  return rows.softmaxBeside(emitter.weights.vector(*stored, sinks.view.offset, sinks.view.flat()));
 }
 
-Data softmaxOfScores(Translation &state, const Data &data) {
+Data softmaxOfScores(Translation &state, const Data &data, const std::optional<Data> &sinks) {
   Scores scores = scoresByHistory(data);
   if (scores.isSoftmax || !scores.mask.isCausal)
     refuse("lets a position see later ones, but only causal attention can be compiled");
   if (!(scores.mask.fill <= hidingValue))
     refuse("has a mask that leaves hidden scores at {0}, where they still count", scores.mask.fill);
-  Tensor dots(state.emitter.builder, scores.value);
-  scores.value = softmaxOfRows(dots.mask(scores.mask.window)).value();
+  Tensor dots = Tensor(state.emitter.builder, scores.value).mask(scores.mask.window);
+  scores.value = (sinks ? softmaxBesideSinks(state.emitter, dots, *sinks) : dots.softmax()).value();
   scores.isSoftmax = true;
   return Data::make(scores, data.view);
 }

@@ -15,11 +15,10 @@ Data applyMask(const Data &scores, Mask mask);
 /// `fill` is what a mask of booleans puts in the place of a score.
 Data applyMask(Translation &state, const Data &scores, const Formula *mask, MaskKind kind,
                double fill = -INFINITY);
-Data softmaxOfScores(Translation &state, const Data &scores);
+/// `sinks` has one more score for each head, which has no value.
+Data softmaxOfScores(Translation &state, const Data &scores, const std::optional<Data> &sinks = {});
 /// [..., tokens, history] times [..., history, size].
 Data mixValues(Translation &state, const Data &shares, const Data &values);
-
-Tensor softmaxOfRows(Tensor rows);
 
 /// Where RoPE finds its cosines and sines, half a turned head wide.
 struct RotaryTables {

@@ -74,8 +74,8 @@ public:
     return applyMask(scores, {.isCausal = true, .window = window});
   }
 
-  void finish(const Data &scores) {
-    Data mixed = mixValues(step.state, softmaxOfScores(step.state, scores), values);
+  void finish(const Data &scores, const std::optional<Data> &sinks = {}) {
+    Data mixed = mixValues(step.state, softmaxOfScores(step.state, scores, sinks), values);
     step.give(joinHeads(mixed, step.data(0)));
   }
 
@@ -106,7 +106,7 @@ Heads packedHeads(Step &step, int64_t heads, int64_t kvHeads) {
 void translateGroupQueryAttention(Step &step) {
   const Node &node = step.node;
   Prober &prober = step.state.prober;
-  refuseInputs(step, 11, 14, "sinks or the scales of a quantized cache");
+  refuseInputs(step, 12, 14, "the scales of a quantized cache");
   refuseInputs(step, 16, SIZE_MAX, "something unknown");
   if (node.integer("smooth_softmax", 0) == 1 || node.integer("qk_output", 0) != 0)
     refuse("has smooth_softmax or qk_output, which are not supported");
@@ -139,7 +139,8 @@ void translateGroupQueryAttention(Step &step) {
   int64_t window = node.integer("local_window_size", -1);
   if (window == 0)
     refuse("has a local_window_size of 0, which leaves nothing to attend to");
-  heads.finish(heads.maskCausally(scores, window < 0 || window >= prober.context() ? 0 : window));
+  heads.finish(heads.maskCausally(scores, window < 0 || window >= prober.context() ? 0 : window),
+               step.has(11) ? std::optional(step.data(11)) : std::nullopt);
 }
 
 void translateMultiHeadAttention(Step &step) {

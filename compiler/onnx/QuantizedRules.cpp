@@ -16,51 +16,13 @@ StoredTensor asRowsOfBytes(const Constant &constant, int64_t rows, int64_t rowBy
   return tensor;
 }
 
-/// A matrix that is quantized in blocks along its rows. Its scales are input 2, and its zero points
-/// input 3.
-Data blocksOf(Step &step, const Constant &levels, int64_t bits, int64_t rows, int64_t depth,
-              bool isPadded) {
-  int64_t group = step.node.integer("block_size", 128);
-  if (!llvm::is_contained({4, 8}, bits) || !llvm::is_contained({32, 64, 128, 256}, group))
-    refuse("has {0} bits in blocks of {1}; quantize to 4 or 8, in blocks of 32 to 256", bits,
-           group);
-  if (countElements({rows, depth}) == 0 || (!isPadded && depth * bits % 8 != 0))
-    refuse("has rows of weights that are not whole bytes");
-  int64_t groups = divideCeilSigned(depth, group);
-  const Constant &scales = step.constant(2);
-  if (!scales.stored.type || scales.stored.elementCount() != rows * groups)
-    refuse("needs a floating-point scale for each of {0} blocks in {1} rows", groups, rows);
-  Quantization quantization{.bits = bits,
-                            .isSigned = levels.type == DataType::I4,
-                            .depth = depth,
-                            .groupSize = group,
-                            .scales = scales.stored};
-
-  if (step.has(3) && step.constant(3).type != levels.type)
-    refuse("has zero points that are not integers like its weights, which is not supported");
-  if (step.has(3) && levels.type == DataType::U8) {
-    quantization.zeroPoints =
-        asRowsOfBytes(step.constant(3), rows, divideCeilSigned(groups * bits, 8));
-    quantization.zeroPointBits = bits;
-  } else if (step.has(3) || levels.type == DataType::U4) {
-    // ONNX's own 4-bit types do not start each row at a byte, and their default is 0.
-    Array points =
-        step.has(3) ? Array::of(step.constant(3)) : Array::filled(levels.type, {rows, groups}, 0);
-    if (points.count() != rows * groups)
-      refuse("needs a zero point for each scale");
-    quantization.zeroPoints = holdBytes(step.node.label(), step.state.evaluator.read(points));
-  }
-  StoredTensor tensor = asRowsOfBytes(levels, rows, (isPadded ? groups * group : depth) * bits / 8);
-  tensor.quantization = std::make_shared<Quantization>(std::move(quantization));
-  return Data::make(Stored{tensor}, View::of({rows, depth}));
-}
-
 void translateMatMulNBits(Step &step) {
   const Node &node = step.node;
   if (step.has(4) || step.constant(1).type != DataType::U8)
     refuse("has g_idx, which is not supported; quantize without reordering the columns");
-  Data matrix = blocksOf(step, step.constant(1), node.integer("bits", 4), node.integer("N", 0),
-                         node.integer("K", 0), /*isPadded=*/true);
+  Data matrix = blocksOf(step, step.constant(1),
+                         {node.integer("bits", 4), node.integer("block_size", 128),
+                          node.integer("N", 0), node.integer("K", 0), /*isPadded=*/true});
   Data product = step.emitter().project(node, step.data(0), matrix);
   step.give(step.has(5) ? step.emitter().add(product, step.data(5)) : product);
 }
@@ -85,7 +47,8 @@ void translateGatherBlockQuantized(Step &step) {
   bool isBytes = levels->type == DataType::U8;
   int64_t bits = isBytes ? step.node.integer("bits", 4) : 4;
   int64_t depth = isBytes && bits == 4 ? 2 * shape[1] : shape[1];
-  Data table = blocksOf(step, *levels, bits, shape[0], depth, /*isPadded=*/false);
+  Data table =
+      blocksOf(step, *levels, {bits, step.node.integer("block_size", 128), shape[0], depth});
   step.give(lookUp(step.state, table, step.has(1) ? step.inputs[1] : Value()));
 }
 
@@ -180,6 +143,43 @@ void translateDynamicQuantizeMatMul(Step &step) {
 }
 
 } // namespace
+
+Data blocksOf(Step &step, const Constant &levels, const Blocks &blocks) {
+  auto [bits, group, rows, depth, isPadded, scalesInput, zeroPointsInput] = blocks;
+  if (!llvm::is_contained({4, 8}, bits) || !llvm::is_contained({0, 32, 64, 128, 256}, group) ||
+      (isPadded && group == 0))
+    refuse("has {0} bits in blocks of {1}; quantize to 4 or 8, in blocks of 32 to 256", bits,
+           group);
+  if (countElements({rows, depth}) == 0 || (!isPadded && depth * bits % 8 != 0))
+    refuse("has rows of weights that are not whole bytes");
+  int64_t groups = group == 0 ? 1 : divideCeilSigned(depth, group);
+  const Constant &scales = step.constant(scalesInput);
+  if (!scales.stored.type || scales.stored.elementCount() != rows * groups)
+    refuse("needs a floating-point scale for each of {0} blocks in {1} rows", groups, rows);
+  Quantization quantization{.bits = bits,
+                            .isSigned = levels.type == DataType::I4,
+                            .depth = depth,
+                            .groupSize = group,
+                            .scales = scales.stored};
+
+  if (step.has(zeroPointsInput) && step.constant(zeroPointsInput).type != levels.type)
+    refuse("has zero points that are not integers like its weights, which is not supported");
+  if (step.has(zeroPointsInput) && levels.type == DataType::U8) {
+    quantization.zeroPoints =
+        asRowsOfBytes(step.constant(zeroPointsInput), rows, divideCeilSigned(groups * bits, 8));
+    quantization.zeroPointBits = bits;
+  } else if (step.has(zeroPointsInput) || levels.type == DataType::U4) {
+    // ONNX's own 4-bit types do not start each row at a byte, and their default is 0.
+    Array points = step.has(zeroPointsInput) ? Array::of(step.constant(zeroPointsInput))
+                                             : Array::filled(levels.type, {rows, groups}, 0);
+    if (points.count() != rows * groups)
+      refuse("needs a zero point for each scale");
+    quantization.zeroPoints = holdBytes(step.node.label(), step.state.evaluator.read(points));
+  }
+  StoredTensor tensor = asRowsOfBytes(levels, rows, (isPadded ? groups * group : depth) * bits / 8);
+  tensor.quantization = std::make_shared<Quantization>(std::move(quantization));
+  return Data::make(Stored{tensor}, View::of({rows, depth}));
+}
 
 bool translateRescaling(Step &step) {
   for (size_t side : {0, 1}) {

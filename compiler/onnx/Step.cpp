@@ -51,6 +51,7 @@ const DataRule &findDataRule(llvm::StringRef op) {
     addLayoutRules(all);
     addArithmeticRules(all);
     addAttentionRules(all);
+    addExpertRules(all);
     addQuantizedRules(all);
     return all;
   }();

@@ -89,7 +89,23 @@ const DataRule &findDataRule(llvm::StringRef op);
 void addLayoutRules(DataRules &rules);
 void addArithmeticRules(DataRules &rules);
 void addAttentionRules(DataRules &rules);
+void addExpertRules(DataRules &rules);
 void addQuantizedRules(DataRules &rules);
+
+/// A matrix that is quantized in blocks along its rows.
+struct Blocks {
+  int64_t bits;
+  /// 0 for a whole row.
+  int64_t group;
+  int64_t rows;
+  int64_t depth;
+  /// Whether a row is stored as whole blocks.
+  bool isPadded = false;
+  /// Inputs of the node.
+  size_t scales = 2;
+  size_t zeroPoints = 3;
+};
+Data blocksOf(Step &step, const Constant &levels, const Blocks &blocks);
 
 /// An RMS norm along the last axis, of what is first centred if `centres`.
 Data normalizeRows(Emitter &emitter, const Data &input, bool centres, float epsilon,

@@ -64,7 +64,14 @@ llvm::StringRef attributesOf(llvm::StringRef op) {
        "do_rotary kv_num_heads local_window_size num_heads qk_norm_epsilon qk_output "
        "rotary_interleaved scale sliding_window_cache smooth_softmax softcap"},
       {"com.microsoft.MatMulNBits", "K N accuracy_level bits block_size"},
+      {"com.microsoft.MoE",
+       "activation_alpha activation_beta activation_type k normalize_routing_weights swiglu_fusion "
+       "swiglu_limit use_sparse_mixer"},
       {"com.microsoft.MultiHeadAttention", "num_heads scale unidirectional"},
+      {"com.microsoft.QMoE", "activation_alpha activation_beta activation_type block_size "
+                             "expert_weight_bits fc1_expert_weight_bits fc2_expert_weight_bits "
+                             "fc3_expert_weight_bits k normalize_routing_weights quant_type "
+                             "swiglu_fusion swiglu_limit use_sparse_mixer weights_prepacked"},
       {"com.microsoft.QuickGelu", "alpha"},
       {"com.microsoft.RotaryEmbedding",
        "interleaved is_packed_batching num_heads rotary_embedding_dim scale"},

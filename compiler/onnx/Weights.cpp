@@ -107,7 +107,7 @@ Tensor Weights::define(StoredTensor tensor, const std::string &name, mlir::Ranke
   return {builder, builder.create<llm::WeightOp>(type, name)};
 }
 
-Tensor Weights::matrix(const Data &data, bool isExact) {
+Weights::Matrix Weights::describe(const Data &data, bool isExact) const {
   const Stored *stored = data.as<Stored>();
   const Channels *channels = data.as<Channels>();
   if ((!stored && !channels) || data.view.rank() != 2 || data.view.dynamicAxis())
@@ -133,7 +133,20 @@ Tensor Weights::matrix(const Data &data, bool isExact) {
     element = builder.getF32Type();
     name += " exact";
   }
-  return define(std::move(tensor), name, mlir::RankedTensorType::get(shape, element, encoding));
+  return {std::move(tensor), name, mlir::RankedTensorType::get(shape, element, encoding)};
+}
+
+Tensor Weights::matrix(const Data &data, bool isExact) {
+  auto [tensor, name, type] = describe(data, isExact);
+  return define(std::move(tensor), name, type);
+}
+
+Tensor Weights::stack(llvm::ArrayRef<Data> matrices) {
+  Matrix first = describe(matrices.front(), /*isExact=*/false);
+  for (auto [expert, data] : llvm::enumerate(matrices))
+    checkpoint.define(nameInStack(first.name, expert), describe(data, /*isExact=*/false).tensor);
+  Shape shape = {std::ssize(matrices), first.type.getDimSize(0), first.type.getDimSize(1)};
+  return {builder, builder.create<llm::WeightOp>(first.type.clone(shape), first.name)};
 }
 
 Tensor Weights::vector(const Stored &stored, int64_t offset, const Axis &runs) {

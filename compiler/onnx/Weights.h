@@ -14,10 +14,19 @@ public:
 
   /// `data` has two static axes. Floats are stored in the model's type, or in f32 if `isExact`.
   Tensor matrix(const Data &data, bool isExact = false);
+  /// One such matrix for each expert, all of one shape and format.
+  Tensor stack(llvm::ArrayRef<Data> matrices);
   /// The elements that `runs` visit, in f32.
   Tensor vector(const Stored &stored, int64_t offset, const Axis &runs);
 
 private:
+  struct Matrix {
+    StoredTensor tensor;
+    std::string name;
+    mlir::RankedTensorType type;
+  };
+
+  Matrix describe(const Data &data, bool isExact) const;
   Tensor define(StoredTensor tensor, const std::string &name, mlir::RankedTensorType type);
 
   mlir::ImplicitLocOpBuilder &builder;

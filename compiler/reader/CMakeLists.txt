@@ -1,4 +1,5 @@
 diecast_mlir_library(DiecastReader
-  Mlir.cpp ModelReader.cpp ModelSource.cpp Onnx.cpp Transformers.cpp)
+  Gguf.cpp Mlir.cpp ModelReader.cpp ModelSource.cpp Onnx.cpp Transformers.cpp)
 target_link_libraries(DiecastReader
-  PUBLIC DiecastChatCompiler DiecastHub DiecastImport DiecastTokenizerCompiler PRIVATE DiecastOnnx)
+  PUBLIC DiecastChatCompiler DiecastHub DiecastImport DiecastTokenizerCompiler
+  PRIVATE DiecastGguf DiecastOnnx)

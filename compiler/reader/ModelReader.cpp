@@ -23,6 +23,19 @@ std::vector<std::string> listTextCodecFiles(llvm::StringRef folder) {
   return files;
 }
 
+void ModelReader::noteChangeOfType(ImportedModel &model, const ImportRequest &request) const {
+  bool keepsMatrices = !request.willBeQuantized && !model.matrices.isQuantized();
+  if (checkpoint && keepsMatrices && checkpoint->mainType() != model.matrices.type)
+    model.notes.push_back(llvm::formatv("the checkpoint's {0} matrices become {1}",
+                                        nameOf(checkpoint->mainType()), model.matrices.name()));
+}
+
+llvm::Error ModelReader::mergeAdapter(llvm::StringRef) {
+  return makeError("--adapter cannot be merged into {0}; name the base model's folder or hub name, "
+                   "with its safetensors files",
+                   source.description);
+}
+
 std::vector<std::string> ModelReader::inputFiles() const {
   std::vector<std::string> files = {source.description,
                                     joinPath(source.folder, "model.safetensors")};

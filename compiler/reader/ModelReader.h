@@ -42,6 +42,7 @@ struct ImportRequest {
   /// Without one, the matrices keep their own, and f32 becomes bf16.
   std::optional<format::ElementType> type = {};
   bool willBeQuantized = false;
+  bool draftsWithMtp = false;
   /// If the executable is for a weights file that exists, the matrices that this was packed from.
   const llvm::StringSet<> *packedMatrices = nullptr;
 };
@@ -64,6 +65,8 @@ public:
   virtual llvm::Error openCheckpoint() {
     return Checkpoint::open(source.folder).moveInto(checkpoint);
   }
+  /// `folder` holds a LoRA adapter. It does nothing if the checkpoint is not open.
+  virtual llvm::Error mergeAdapter(llvm::StringRef folder);
   virtual llvm::Expected<ImportedModel> import(mlir::MLIRContext &context,
                                                ImportRequest &request) = 0;
   /// A smaller model with the same kernels, which is quicker to time.
@@ -74,9 +77,14 @@ public:
   const ModelSource source;
   /// The tensors, under the names of the module's weights.
   std::optional<Checkpoint> checkpoint;
+
+protected:
+  /// Tells the user if the checkpoint's matrices are to be rounded to another type of floats.
+  void noteChangeOfType(ImportedModel &model, const ImportRequest &request) const;
 };
 
 std::unique_ptr<ModelReader> makeTransformersReader(const ModelSource &source);
+std::unique_ptr<ModelReader> makeGgufReader(const ModelSource &source);
 std::unique_ptr<ModelReader> makeOnnxReader(const ModelSource &source);
 std::unique_ptr<ModelReader> makeMlirReader(const ModelSource &source);
 

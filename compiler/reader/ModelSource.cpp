@@ -1,7 +1,9 @@
 // Tells folders, files and hub names apart, and explains whatever is none of them.
 #include "compiler/reader/ModelSource.h"
 
-#include "compiler/import/Checkpoint.h"
+#include "compiler/gguf/File.h"
+#include "compiler/hub/GgufNames.h"
+#include "compiler/import/Adapter.h"
 #include "compiler/onnx/Neighbours.h"
 #include "compiler/reader/ModelReader.h"
 #include "compiler/support/Failure.h"
@@ -51,7 +53,19 @@ static ModelSource locateOnnx(llvm::StringRef file) {
   return source;
 }
 
+static ModelSource locateGguf(llvm::StringRef file) {
+  ModelSource source;
+  source.description = hub::partsOfGguf(file).front();
+  source.makeReader = makeGgufReader;
+  source.folder = path::has_parent_path(file) ? path::parent_path(file).str() : ".";
+  source.name = path::filename(hub::stemOfGguf(file));
+  return source;
+}
+
 static llvm::Expected<ModelSource> locateFile(llvm::StringRef file) {
+  // Ollama names its files by their digests.
+  if (file.ends_with_insensitive(".gguf") || gguf::hasMagic(file))
+    return locateGguf(file);
   if (file.ends_with_insensitive(".onnx"))
     return locateOnnx(file);
   if (path::filename(file).contains(".onnx_data") || file.ends_with(".onnx.data"))
@@ -82,8 +96,14 @@ llvm::Expected<ModelSource> locateModel(llvm::StringRef model, llvm::StringRef r
       return makeError("--revision is for hub names, but {0} is a local path", model);
     return fs::is_directory(model) ? locateFolder(model) : locateFile(model);
   }
-  if (!hub::isModelName(model) || model.ends_with(".json") || model.ends_with(".mlir") ||
-      model.ends_with(".onnx"))
+  if (auto [name, quant] = model.split(':'); hub::isModelName(name) && !quant.empty()) {
+    auto file = hub::fetchGguf(name, quant, revision);
+    if (!file)
+      return file.takeError();
+    return locateGguf(*file);
+  }
+  if (!hub::isModelName(model) || model.ends_with(".gguf") || model.ends_with(".json") ||
+      model.ends_with(".mlir") || model.ends_with(".onnx"))
     return makeError("there is no file or folder '{0}'; give a model's folder, or a hub name such "
                      "as HuggingFaceTB/SmolLM2-135M-Instruct",
                      model);
@@ -93,8 +113,32 @@ llvm::Expected<ModelSource> locateModel(llvm::StringRef model, llvm::StringRef r
 }
 
 std::optional<ModelSource> locateDownloadedModel(llvm::StringRef model, llvm::StringRef revision) {
-  auto snapshot = isPresent(model) ? std::nullopt : hub::findCached(model, revision);
+  if (isPresent(model))
+    return std::nullopt;
+  if (auto [name, quant] = model.split(':'); !quant.empty()) {
+    std::optional<std::string> file = hub::findCachedGguf(name, quant, revision);
+    return file ? std::optional(locateGguf(*file)) : std::nullopt;
+  }
+  auto snapshot = hub::findCached(model, revision);
   return snapshot ? llvm::expectedToOptional(locateSnapshot(std::move(*snapshot))) : std::nullopt;
+}
+
+llvm::Expected<std::string> locateAdapter(llvm::StringRef adapter) {
+  if (isPresent(joinPath(adapter, adapterConfigFile)))
+    return adapter.str();
+  if (isPresent(adapter) || !hub::isModelName(adapter))
+    return makeError(
+        "--adapter {0} is not a folder with an {1}; give the folder that PEFT saved, or a hub name",
+        adapter, adapterConfigFile);
+  auto snapshot = hub::fetchAdapter(adapter);
+  if (!snapshot)
+    return snapshot.takeError();
+  return snapshot->folder;
+}
+
+std::string findAdapterAtHand(llvm::StringRef adapter) {
+  return isPresent(adapter) ? adapter.str()
+                            : hub::findCached(adapter, "").value_or(hub::Snapshot()).folder;
 }
 
 } // namespace diecast

@@ -11,7 +11,7 @@ namespace diecast {
 class ModelReader;
 
 struct ModelSource {
-  /// A config.json, a file of primitives, or an ONNX model.
+  /// A config.json, a file of primitives, an ONNX model, or a GGUF file.
   std::string description;
   /// Makes the reader of its format.
   std::unique_ptr<ModelReader> (*makeReader)(const ModelSource &) = nullptr;
@@ -28,5 +28,10 @@ llvm::Expected<ModelSource> locateModel(llvm::StringRef model, llvm::StringRef r
 
 /// A hub model as it was last fetched, if it was. This asks the hub nothing.
 std::optional<ModelSource> locateDownloadedModel(llvm::StringRef model, llvm::StringRef revision);
+
+/// The folder of the adapter that --adapter names, which is fetched if it is of the hub.
+llvm::Expected<std::string> locateAdapter(llvm::StringRef adapter);
+/// The same without asking the hub. Empty if it is not at hand.
+std::string findAdapterAtHand(llvm::StringRef adapter);
 
 } // namespace diecast

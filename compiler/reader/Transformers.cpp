@@ -1,4 +1,5 @@
 // A config.json with safetensors files, as transformers saves a model.
+#include "compiler/import/Adapter.h"
 #include "compiler/import/Settings.h"
 #include "compiler/reader/ModelReader.h"
 #include "compiler/support/Faults.h"
@@ -25,17 +26,29 @@ public:
   /// Only a quantized checkpoint tells which of its matrices share an order of columns.
   bool needsCheckpoint() const override { return config.quantized.has_value(); }
 
+  llvm::Error mergeAdapter(llvm::StringRef folder) override {
+    if (config.quantized)
+      return makeError("--adapter cannot be merged into {0}, which is quantized already; name its "
+                       "original, and add --quant",
+                       source.name);
+    const Storage &storage = config.storage;
+    return checkpoint
+               ? diecast::mergeAdapter(folder,
+                                       {storage.embedding + ".weight", storage.head + ".weight",
+                                        config.tiedHead, storage.transposed},
+                                       *checkpoint)
+               : llvm::Error::success();
+  }
+
   llvm::Expected<ImportedModel> import(mlir::MLIRContext &context,
                                        ImportRequest &request) override {
     if (request.packedMatrices)
       followTables(*request.packedMatrices);
     ImportedModel model;
-    DIECAST_CHECK(importDecoder(context, config, checkpoint ? &*checkpoint : nullptr, request.type)
+    DIECAST_CHECK(importDecoder(context, config, checkpoint ? &*checkpoint : nullptr,
+                                {request.type, request.draftsWithMtp})
                       .moveInto(model));
-    bool keepsMatrices = !request.willBeQuantized && !model.matrices.isQuantized();
-    if (checkpoint && keepsMatrices && checkpoint->mainType() != model.matrices.type)
-      model.notes.push_back(llvm::formatv("the checkpoint's {0} matrices become {1}",
-                                          nameOf(checkpoint->mainType()), model.matrices.name()));
+    noteChangeOfType(model, request);
     if (!config.storage.otherParts.empty())
       model.notes.emplace_back(
           "only the model's text decoder is compiled, so it cannot read images");
@@ -54,8 +67,9 @@ public:
         layers = std::max(layers, layer + 1);
     cut.layerCount = std::min(cut.layerCount, layers);
     ImportedModel smaller;
-    DIECAST_CHECK(importDecoder(*model.module.get().getContext(), cut, nullptr, model.matrices.type)
-                      .moveInto(smaller));
+    DIECAST_CHECK(
+        importDecoder(*model.module.get().getContext(), cut, nullptr, {model.matrices.type})
+            .moveInto(smaller));
     return std::move(smaller.module);
   }
 

@@ -149,11 +149,18 @@ llvm::Expected<Fusions> describeFusions(ModuleOp imported, Stages stages, Backen
     ++refused.counts[cast<StringAttr>(remark.getMetadata().front().getAsAttribute()).getValue()];
   };
   OwningOpRef<ModuleOp> fused = imported.clone();
-  options.stopAfter = "h100-narrow-operands";
+  options.stopAfter = "h100-fuse-tails";
   DIECAST_CHECK(runPasses(*fused, std::move(stages), options, record));
   for (auto function : fused->getOps<func::FuncOp>())
-    for (Operation &op : function.front())
-      describeLaunches(&op, fusions.launches[function.getName()]);
+    for (Operation &op : function.front()) {
+      std::vector<Steps> &launches = fusions.launches[function.getName()];
+      describeLaunches(&op, launches);
+      if (!isTail(&op))
+        continue;
+      std::string tail = "in the last block: " + launches.back().front();
+      launches.pop_back();
+      launches.back().push_back(tail);
+    }
   return fusions;
 }
 

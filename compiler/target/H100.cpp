@@ -60,6 +60,10 @@ public:
   void describe(format::Manifest &manifest) const override { manifest.smCount = smCount; }
   std::optional<uint64_t> deviceMemory() const override { return format::h100MemoryBytes; }
   bool supports(format::QuantType) const override { return true; }
+  /// A record is half a superblock, and only e2m1 has a codebook that shifts can look up.
+  format::WeightFormat adopt(format::WeightFormat stored) const override {
+    return (stored.isE2M1() ? stored : stored.asIntegers()).withoutSuperblocks();
+  }
   bool supportsFp8Cache() const override { return true; }
   Stages stages(const PipelineOptions &options) const override {
     return h100Stages(options, smCount);

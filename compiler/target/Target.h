@@ -21,6 +21,8 @@ public:
   /// The memory of the usual device, unless the model runs in that of the host.
   virtual std::optional<uint64_t> deviceMemory() const = 0;
   virtual bool supports(format::QuantType type) const = 0;
+  /// The format in which it keeps the numbers of a checkpoint's matrix.
+  virtual format::WeightFormat adopt(format::WeightFormat stored) const { return stored; }
   virtual bool supportsFp8Cache() const { return false; }
 
   virtual Stages stages(const PipelineOptions &options) const = 0;

@@ -34,25 +34,7 @@ AddedEntries readAddedTokens(const Node &list, const Draft &draft) {
   return numberAddedTokens(entries, draft);
 }
 
-} // namespace
-
-bool hasTokenizer(llvm::StringRef folder) {
-  return llvm::any_of(
-      std::array{"tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json"},
-      [&](llvm::StringRef name) { return isPresent(joinPath(folder, name)); });
-}
-
-llvm::Expected<CompiledTokenizer> compileTokenizer(llvm::StringRef folder) {
-  if (!isPresent(joinPath(folder, "tokenizer.json")))
-    return makeError("{0} has no tokenizer.json; write one with transformers' "
-                     "AutoTokenizer.from_pretrained(MODEL).save_pretrained(DIR) and pass "
-                     "--tokenizer DIR",
-                     folder);
-  JsonFile file;
-  DIECAST_CHECK(file.read(folder, "tokenizer.json", /*needsUtf8=*/true));
-  Config config;
-  DIECAST_CHECK(config.read(folder));
-
+llvm::Expected<CompiledTokenizer> compileFiles(JsonFile &file, Config &config) {
   // Truncation, padding and dropout are left over from training, and are not read.
   llvm::json::Object changes = configureSteps(config, file.root());
   auto section = [&](llvm::StringRef name) {
@@ -81,6 +63,34 @@ llvm::Expected<CompiledTokenizer> compileTokenizer(llvm::StringRef folder) {
   compiled.tokenCount = draft.header.tokenCount;
   compiled.blob = std::move(draft.writer).finish(draft.header);
   return compiled;
+}
+
+} // namespace
+
+bool hasTokenizer(llvm::StringRef folder) {
+  return llvm::any_of(
+      std::array{"tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json"},
+      [&](llvm::StringRef name) { return isPresent(joinPath(folder, name)); });
+}
+
+llvm::Expected<CompiledTokenizer> compileTokenizer(llvm::StringRef folder) {
+  if (!isPresent(joinPath(folder, "tokenizer.json")))
+    return makeError("{0} has no tokenizer.json; write one with transformers' "
+                     "AutoTokenizer.from_pretrained(MODEL).save_pretrained(DIR) and pass "
+                     "--tokenizer DIR",
+                     folder);
+  JsonFile file;
+  DIECAST_CHECK(file.read(folder, "tokenizer.json", /*needsUtf8=*/true));
+  Config config;
+  DIECAST_CHECK(config.read(folder));
+  return compileFiles(file, config);
+}
+
+llvm::Expected<CompiledTokenizer> compileTokenizer(llvm::json::Object description,
+                                                   const std::string &origin) {
+  JsonFile file{origin, "", std::move(description), ""};
+  Config config;
+  return compileFiles(file, config);
 }
 
 } // namespace diecast::tokenizer

@@ -3,6 +3,7 @@
 
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
+#include "llvm/Support/JSON.h"
 
 #include <cstdint>
 #include <string>
@@ -35,5 +36,8 @@ bool hasTokenizer(llvm::StringRef folder);
 /// Reads `folder`/tokenizer.json and its companions. Refuses, by name, any step that it does not
 /// implement.
 llvm::Expected<CompiledTokenizer> compileTokenizer(llvm::StringRef folder);
+/// The same for what a tokenizer.json would hold, with no companions. Messages name `origin`.
+llvm::Expected<CompiledTokenizer> compileTokenizer(llvm::json::Object description,
+                                                   const std::string &origin);
 
 } // namespace diecast::tokenizer

@@ -1,7 +1,7 @@
 // Rounds rows of a matrix to e4m3 with f16 scales.
 #pragma once
 
-#include "compiler/weights/Quantizer.h"
+#include "compiler/import/QuantizedRow.h"
 
 namespace diecast {
 

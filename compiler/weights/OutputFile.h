@@ -22,13 +22,15 @@ public:
   /// Reads back what has been written. Several threads may call this at once.
   llvm::Error read(uint64_t offset, llvm::MutableArrayRef<uint8_t> bytes) const;
 
+  /// Where this process can open the draft.
+  std::string draftPath() const;
+
   /// Puts all the drafts in their places, in order, or else restores the earlier files.
   static llvm::Error publish(llvm::ArrayRef<OutputFile *> files);
 
 private:
   explicit OutputFile(llvm::StringRef destination) : destination(destination) {}
 
-  std::string draftPath() const;
   /// From errno.
   llvm::Error writeFailure() const;
   std::string freshName() const;

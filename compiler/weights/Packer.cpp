@@ -3,6 +3,7 @@
 
 #include "compiler/import/Elements.h"
 #include "compiler/support/Failure.h"
+#include "compiler/support/Parallel.h"
 #include "compiler/weights/TensorPacker.h"
 #include "runtime/format/Checksum.h"
 
@@ -11,10 +12,6 @@
 #include "llvm/Support/BLAKE3.h"
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/JSON.h"
-#include "llvm/Support/Threading.h"
-
-#include <mutex>
-#include <thread>
 
 namespace diecast {
 namespace {
@@ -31,8 +28,10 @@ std::string describePanels(const PackedTensor &tensor) {
                                  {"pair_distance", tensor.pairDistance}};
   if (tensor.experts != 0)
     description["experts"] = tensor.experts;
-  if (format.hasZeroPoints)
-    description["zero_points"] = true;
+  if (format.offsets != format::Offsets::None)
+    description[llvm::StringRef(nameOf(format.offsets))] = true;
+  if (format.hasSuperblocks)
+    description["superblocks"] = true;
   return llvm::formatv("{0}", llvm::json::Value(std::move(description)));
 }
 
@@ -72,92 +71,85 @@ FileLayout layOutFile(llvm::ArrayRef<PackedTensor> tensors, llvm::json::Object m
   return layout;
 }
 
-struct Chunk {
-  const PackedTensor *tensor;
-  int64_t first;
-  int64_t end;
-  /// In the file.
+/// A tensor that is no stack, and where its bytes go.
+struct PlacedTensor {
+  PackedTensor recipe;
   uint64_t offset;
+  const ColumnCosts *measured = nullptr;
 };
 
-/// A tensor that is no stack, and its offset from the end of the header.
-using PlacedTensor = std::pair<PackedTensor, uint64_t>;
-
-std::vector<PlacedTensor> unstack(llvm::ArrayRef<PackedTensor> tensors, const FileLayout &layout) {
-  std::vector<PlacedTensor> matrices;
-  for (auto [tensor, offset] : llvm::zip_equal(tensors, layout.offsets)) {
-    if (tensor.experts == 0)
-      matrices.emplace_back(tensor, offset);
-    for (int64_t expert = 0; expert < tensor.experts; ++expert) {
-      auto &[matrix, start] = matrices.emplace_back(tensor, offset);
-      matrix.rows /= std::exchange(matrix.experts, 0);
-      start += expert * matrix.rows * matrix.rowBytes();
-      for (std::string &source : matrix.sources)
-        source = nameInStack(source, expert);
-    }
+void unstack(const PackedTensor &tensor, uint64_t offset, std::vector<PlacedTensor> &matrices) {
+  if (tensor.experts == 0)
+    matrices.push_back({tensor, offset});
+  for (int64_t expert = 0; expert < tensor.experts; ++expert) {
+    PackedTensor matrix = tensor;
+    matrix.rows /= std::exchange(matrix.experts, 0);
+    for (std::string &source : matrix.sources)
+      source = nameInStack(source, expert);
+    matrices.push_back({matrix, offset + expert * matrix.rows * matrix.rowBytes()});
   }
-  return matrices;
 }
 
-std::vector<Chunk> cutIntoChunks(llvm::ArrayRef<PlacedTensor> tensors, const FileLayout &layout,
+struct Chunk {
+  const PlacedTensor *tensor;
+  int64_t first;
+  int64_t end;
+};
+
+std::vector<Chunk> cutIntoChunks(llvm::ArrayRef<PlacedTensor> tensors,
                                  const Checkpoint &checkpoint) {
   std::vector<Chunk> chunks;
-  for (const auto &[tensor, offset] : tensors) {
+  for (const PlacedTensor &placed : tensors) {
+    const PackedTensor &tensor = placed.recipe;
     // Threads with small shares of a transposed matrix would each turn all of it.
     const StoredTensor *source = checkpoint.find(tensor.sources.front());
     bool isTransposed = source && source->layout().back().stride != 1;
     int64_t chunkBytes = isTransposed ? 2 * TensorReader::bandBytes : 256 << 10;
     int64_t rows = std::max<int64_t>(chunkBytes / tensor.rowBytes(), 1);
     for (int64_t first = 0; first < tensor.rows; first += rows)
-      chunks.push_back({&tensor, first, std::min(first + rows, tensor.rows),
-                        layout.header.size() + offset + first * tensor.rowBytes()});
+      chunks.push_back({&placed, first, std::min(first + rows, tensor.rows)});
   }
   return chunks;
 }
 
-llvm::Error writeChunk(const Chunk &chunk, TensorPacker &packer, OutputFile &output) {
-  llvm::StringRef bytes;
-  DIECAST_CHECK(packer.pack(*chunk.tensor, chunk.first, chunk.end).moveInto(bytes));
-  return output.write(chunk.offset, bytes);
+llvm::Error
+writeTensors(llvm::ArrayRef<PlacedTensor> tensors, const Checkpoint &checkpoint, bool refusesNaN,
+             llvm::function_ref<llvm::Error(uint64_t offset, llvm::StringRef bytes)> write) {
+  std::vector<Chunk> chunks = cutIntoChunks(tensors, checkpoint);
+  std::vector<TensorPacker> packers(workerCount(), TensorPacker(checkpoint, refusesNaN));
+  return forEachInParallel(chunks.size(), [&](size_t index, int worker) {
+    auto [tensor, first, end] = chunks[index];
+    auto bytes = packers[worker].pack(tensor->recipe, first, end, tensor->measured);
+    return bytes ? write(tensor->offset + first * tensor->recipe.rowBytes(), *bytes)
+                 : bytes.takeError();
+  });
 }
 
-int threadCount() {
-  // More would only wait for the disk.
-  constexpr unsigned mostThreads = 16;
-  return static_cast<int>(
-      std::min(llvm::hardware_concurrency().compute_thread_count(), mostThreads));
-}
-
-/// The error is that of the first chunk that has one, however the threads ran.
-llvm::Error writeChunks(llvm::ArrayRef<Chunk> chunks, const Checkpoint &checkpoint,
-                        OutputFile &output) {
+/// Those that `calibrate` measures are written as it reaches them, and then the rest.
+llvm::Error fillFile(llvm::ArrayRef<PackedTensor> tensors, const FileLayout &layout,
+                     const Checkpoint &checkpoint, Calibrator calibrate, OutputFile &output) {
   // Rounding activations to integers could turn any tensor's NaN into a number.
   bool isQuantized =
-      llvm::any_of(chunks, [](const Chunk &chunk) { return chunk.tensor->format.isQuantized(); });
-  std::mutex mutex;
-  size_t next = 0, firstFailed = chunks.size();
-  std::string message;
-  auto work = [&] {
-    TensorPacker packer(checkpoint, isQuantized);
-    for (std::unique_lock lock(mutex); next < firstFailed;) {
-      size_t index = next++;
-      lock.unlock();
-      std::string fault = llvm::toString(writeChunk(chunks[index], packer, output));
-      lock.lock();
-      if (!fault.empty() && index < firstFailed) {
-        firstFailed = index;
-        message = fault;
-      }
-    }
+      llvm::any_of(tensors, [](const PackedTensor &tensor) { return tensor.format.isQuantized(); });
+  auto write = [&](llvm::ArrayRef<PlacedTensor> some) {
+    return writeTensors(some, checkpoint, isQuantized, [&](uint64_t offset, llvm::StringRef bytes) {
+      return output.write(offset, bytes);
+    });
   };
-
-  std::vector<std::thread> helpers(threadCount() - 1);
-  for (std::thread &helper : helpers)
-    helper = std::thread(work);
-  work();
-  for (std::thread &helper : helpers)
-    helper.join();
-  return message.empty() ? llvm::Error::success() : llvm::createStringError(message);
+  std::vector<PlacedTensor> unwritten;
+  for (auto [tensor, offset] : llvm::zip_equal(tensors, layout.offsets))
+    unstack(tensor, layout.header.size() + offset, unwritten);
+  auto writeMeasured = [&](const CostsByName &costs) {
+    std::vector<PlacedTensor> ready;
+    for (PlacedTensor &tensor : unwritten)
+      if ((tensor.measured = costs.lookup(tensor.recipe.sources.front())))
+        ready.push_back(tensor);
+    std::erase_if(unwritten, [](const PlacedTensor &tensor) { return tensor.measured; });
+    return write(ready);
+  };
+  if (calibrate)
+    DIECAST_CHECK(calibrate(writeMeasured));
+  return write(unwritten);
 }
 
 llvm::Expected<std::vector<std::string>> checksumTensors(llvm::ArrayRef<PackedTensor> tensors,
@@ -173,7 +165,7 @@ llvm::Expected<std::vector<std::string>> checksumTensors(llvm::ArrayRef<PackedTe
       return Error{llvm::toString(std::move(failed))};
     return std::span<const uint8_t>(room);
   };
-  auto checksums = format::checksumsOf(ranges, readBlock, threadCount());
+  auto checksums = format::checksumsOf(ranges, readBlock, workerCount());
   if (!checksums)
     return llvm::createStringError(checksums.error().message);
   return std::move(*checksums);
@@ -182,7 +174,8 @@ llvm::Expected<std::vector<std::string>> checksumTensors(llvm::ArrayRef<PackedTe
 } // namespace
 
 llvm::Error packWeights(llvm::ArrayRef<PackedTensor> tensors, const Checkpoint &checkpoint,
-                        const format::Manifest &manifest, OutputFile &output) {
+                        const format::Manifest &manifest, OutputFile &output,
+                        Calibrator calibrate) {
   llvm::json::Object metadata;
   metadata[llvm::StringRef(format::weightsVersionKey)] = std::to_string(format::weightsVersion);
   metadata[llvm::StringRef(format::weightsSourceKey)] = manifest.source;
@@ -204,10 +197,19 @@ llvm::Error packWeights(llvm::ArrayRef<PackedTensor> tensors, const Checkpoint &
   std::vector<std::string> checksums(tensors.size(), std::string(format::checksumDigits, '0'));
   FileLayout layout = layOutWith(checksums);
   DIECAST_CHECK(output.resize(layout.header.size() + layout.dataBytes));
-  std::vector<PlacedTensor> matrices = unstack(tensors, layout);
-  DIECAST_CHECK(writeChunks(cutIntoChunks(matrices, layout, checkpoint), checkpoint, output));
+  DIECAST_CHECK(fillFile(tensors, layout, checkpoint, calibrate, output));
   DIECAST_CHECK(checksumTensors(tensors, layout, output).moveInto(checksums));
   return output.write(0, layOutWith(checksums).header);
+}
+
+llvm::Error packTensor(const PackedTensor &tensor, const Checkpoint &checkpoint, uint8_t *memory) {
+  std::vector<PlacedTensor> matrices;
+  unstack(tensor, 0, matrices);
+  return writeTensors(matrices, checkpoint, /*refusesNaN=*/true,
+                      [&](uint64_t offset, llvm::StringRef bytes) {
+                        llvm::copy(bytes, memory + offset);
+                        return llvm::Error::success();
+                      });
 }
 
 std::string fingerprint(llvm::StringRef bytes) {
@@ -227,11 +229,15 @@ static std::string spellRecipe(const PackedTensor &tensor) {
   if (tensor.hasPanels())
     text += llvm::formatv(" panels {0} {1} {2}{3}", format.isQuantized() ? "bf16" : format.name(),
                           infoOf(format.quantType).bits, format.groupSize,
-                          format.hasZeroPoints ? " zero points" : "");
+                          format.hasZeroPoints() ? " zero points" : "");
   if (isRecords)
     text += format.isFp8() ? " e4m3 records" : " records";
-  if (format.isE2M1())
-    text += " e2m1";
+  if (!format.codebook().empty())
+    text.append(" ").append(infoOf(format.quantType).storedName);
+  if (format.offsets != format::Offsets::None && !format.hasZeroPoints())
+    text.append(" ").append(nameOf(format.offsets));
+  if (format.hasSuperblocks)
+    text += " superblocks";
   if (tensor.experts != 0)
     text += " experts " + std::to_string(tensor.experts);
   return text;

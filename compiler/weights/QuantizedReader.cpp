@@ -121,7 +121,18 @@ llvm::Error QuantizedReader::readZeroPoints(int64_t row, QuantizedRow &to) {
   return llvm::Error::success();
 }
 
-llvm::Error QuantizedReader::read(const StoredTensor &stored, int64_t row, QuantizedRow &to) {
+llvm::Error QuantizedReader::readBlocks(int64_t row, format::WeightFormat format,
+                                        QuantizedRow &to) {
+  const BlockType &type = *matrix->quantization->blocks;
+  DIECAST_CHECK(readLine(levels, *matrix, row, storedRows));
+  type.unpackRow(bytes, to);
+  if (!to.isFinite() || !to.convert(type.format, format))
+    return refuseMatrix(*matrix, "has a scale that is no finite f16");
+  return llvm::Error::success();
+}
+
+llvm::Error QuantizedReader::read(const StoredTensor &stored, int64_t row,
+                                  format::WeightFormat format, QuantizedRow &to) {
   const Quantization &given = *stored.quantization;
   matrix = &stored;
   storedRows = given.storedRows(stored);
@@ -129,6 +140,8 @@ llvm::Error QuantizedReader::read(const StoredTensor &stored, int64_t row, Quant
     row = given.rowOrder[row];
   if (const std::optional<RowSelection> &rows = given.rows)
     row = row / rows->count * rows->period + rows->first + row % rows->count;
+  if (given.blocks)
+    return readBlocks(row, format, to);
   DIECAST_CHECK(readLevels(row, to));
   DIECAST_CHECK(readScales(row, to));
   return readZeroPoints(row, to);

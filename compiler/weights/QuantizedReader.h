@@ -2,18 +2,20 @@
 #pragma once
 
 #include "compiler/import/TensorReader.h"
-#include "compiler/weights/Quantizer.h"
 
 namespace diecast {
 
 /// One thread's.
 class QuantizedReader {
 public:
-  llvm::Error read(const StoredTensor &stored, int64_t row, QuantizedRow &to);
+  /// `format` is the matrix's own, or what a target has made of that.
+  llvm::Error read(const StoredTensor &stored, int64_t row, format::WeightFormat format,
+                   QuantizedRow &to);
 
 private:
   /// One of `lines` equal parts of a view.
   llvm::Error readLine(TensorReader &reader, const StoredTensor &part, int64_t line, int64_t lines);
+  llvm::Error readBlocks(int64_t row, format::WeightFormat format, QuantizedRow &to);
   llvm::Error readLevels(int64_t row, QuantizedRow &to);
   llvm::Error readScales(int64_t row, QuantizedRow &to);
   llvm::Error readZeroPoints(int64_t row, QuantizedRow &to);

@@ -1,7 +1,7 @@
 // Puts 64 quantized rows into one panel of runtime/format/Records.h.
 #pragma once
 
-#include "compiler/weights/Quantizer.h"
+#include "compiler/import/QuantizedRow.h"
 #include "runtime/format/Records.h"
 
 namespace diecast {
@@ -19,6 +19,8 @@ private:
   format::RecordLayout layout;
   /// How far each element of a row lies from its first, in bits.
   std::array<int32_t, format::recordDepth> elementBits{};
+  /// The same for their high bits.
+  std::array<int32_t, format::recordDepth> highBits{};
 };
 
 } // namespace diecast

@@ -9,6 +9,21 @@
 
 namespace diecast {
 
+/// Whether any version writes the format. No kernel is made for another.
+static bool isWritten(format::WeightFormat format) {
+  auto keeps = [&](const BlockType &type) {
+    return format == type.format || format == type.format.asIntegers().withoutSuperblocks();
+  };
+  if (llvm::any_of(blockTypes(), keeps))
+    return true;
+  if (format.offsets == format::Offsets::InScales)
+    return format == format::WeightFormat{format.type,
+                                          format::integerType(std::min<int64_t>(format.bits(), 6)),
+                                          32, format.offsets};
+  return infoOf(format.quantType).isOption && !format.hasSuperblocks && !format.hasMinima() &&
+         llvm::is_contained({0, 32, 64, 128, 256}, format.groupSize);
+}
+
 llvm::Error StoredWeights::readDescription(llvm::StringRef key, llvm::StringRef text) {
   llvm::json::Object description;
   DIECAST_CHECK(parseJsonObject(text, path).moveInto(description));
@@ -17,8 +32,14 @@ llvm::Error StoredWeights::readDescription(llvm::StringRef key, llvm::StringRef 
   auto quantType = format::quantTypeNamed(elements, &format::QuantTypeInfo::storedName);
   int64_t groupSize = description.getInteger("group_size").value_or(-1);
   const llvm::json::Array *sources = description.getArray("sources");
-  if ((!plainType && !quantType) || !llvm::is_contained({0, 32, 64, 128, 256}, groupSize) ||
-      !sources)
+  format::WeightFormat format{.quantType = quantType.value_or(format::QuantType::None),
+                              .groupSize = groupSize,
+                              .hasSuperblocks =
+                                  description.getBoolean("superblocks").value_or(false)};
+  for (std::string_view offsets : format::offsetsNames)
+    if (description.getBoolean(offsets).value_or(false))
+      format.offsets = format::offsetsNamed(offsets).value();
+  if ((!plainType && !quantType) || !isWritten(format) || !sources)
     return makeError("{0} is damaged: its {1} describes no known format; copy the file again", path,
                      key);
   if (plainType)
@@ -27,9 +48,7 @@ llvm::Error StoredWeights::readDescription(llvm::StringRef key, llvm::StringRef 
     llvm::StringRef name = source.getAsString().value_or("");
     matrices.insert(name);
     if (quantType)
-      quantized[name] = {.quantType = *quantType,
-                         .groupSize = groupSize,
-                         .hasZeroPoints = description.getBoolean("zero_points").value_or(false)};
+      quantized[name] = format;
   }
   return llvm::Error::success();
 }
@@ -71,10 +90,8 @@ llvm::Expected<StoredWeights> StoredWeights::open(llvm::StringRef path) {
 
 llvm::Error StoredWeights::check(std::vector<PackedTensor> recipes,
                                  format::Manifest &manifest) const {
-  auto compare = [&] {
-    return format::listDifferences(manifest.fingerprints, version,
-                                   [&](std::string_view key) { return metadata.lookup(key); });
-  };
+  auto valueOf = [&](std::string_view key) { return metadata.lookup(key); };
+  auto compare = [&] { return format::listDifferences(manifest.fingerprints, version, valueOf); };
   std::string differences = compare();
   if (!differences.empty() && !type) {
     // Records are the same bytes in a model of either 16-bit type, but their fingerprint names it.
@@ -89,6 +106,10 @@ llvm::Error StoredWeights::check(std::vector<PackedTensor> recipes,
   }
   if (differences.empty())
     return llvm::Error::success();
+  if (format::differsOnlyInText(manifest.fingerprints, version, valueOf))
+    return makeError("{0} holds the weights of {1}, which differs from {2} only in: {3}; add "
+                     "--tokenizer with the folder of {1}",
+                     path, metadata.lookup(format::weightsSourceKey), manifest.source, differences);
   return makeError(
       "{0} holds the weights of {1}, which differs from {2} in: {3}; name the model "
       "that it was compiled from, with the same --tokenizer, --draft and --disable-fusion and, "

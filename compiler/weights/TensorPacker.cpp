@@ -4,21 +4,31 @@
 #include "compiler/import/Elements.h"
 #include "compiler/support/Failure.h"
 #include "compiler/weights/Float8.h"
+#include "compiler/weights/PanelWriter.h"
+#include "compiler/weights/Quantizer.h"
 #include "compiler/weights/RecordWriter.h"
 
 #include "llvm/ADT/StringExtras.h"
 
 namespace diecast {
 
+static bool canQuantizeTo(format::WeightFormat format) {
+  return format.codebook().empty() && !format.hasSuperblocks && !format.hasZeroPoints() &&
+         !format.hasMinima();
+}
+
 static bool canFill(const StoredTensor &stored, const PackedTensor &tensor) {
   const Quantization *given = stored.quantization.get();
   if (!given)
-    return stored.type && !tensor.format.hasZeroPoints &&
+    return stored.type && canQuantizeTo(tensor.format) &&
            stored.bytes ==
                tensor.sourceRows * tensor.sourceColumns * format::byteWidth(*stored.type);
   int64_t rows = given->rows ? given->rows->groups * given->rows->count : given->storedRows(stored);
-  return tensor.format == given->formatFor(tensor.format.type) && tensor.sourceRows == rows &&
-         tensor.sourceColumns == given->depth;
+  format::WeightFormat own = given->formatFor(tensor.format.type);
+  bool keepsNumbers =
+      tensor.format == own ||
+      (given->blocks && !own.isE2M1() && tensor.format == own.asIntegers().withoutSuperblocks());
+  return keepsNumbers && tensor.sourceRows == rows && tensor.sourceColumns == given->depth;
 }
 
 /// The depth in the whole groups that the search for scales takes.
@@ -52,7 +62,7 @@ llvm::Error TensorPacker::checkRecipe(const PackedTensor &tensor) const {
 }
 
 llvm::Expected<llvm::StringRef> TensorPacker::pack(const PackedTensor &tensor, int64_t first,
-                                                   int64_t end) {
+                                                   int64_t end, const ColumnCosts *measured) {
   DIECAST_CHECK(checkRecipe(tensor));
   while (!tensor.hasPanels() && end > first && !tensor.sourceOf(end - 1))
     --end;
@@ -61,9 +71,13 @@ llvm::Expected<llvm::StringRef> TensorPacker::pack(const PackedTensor &tensor, i
     DIECAST_CHECK(
         gatherRows(tensor, first, end, {packed.data(), tensor.format.type, tensor.rowBytes()}));
   else if (tensor.layout == format::WeightLayout::Records)
-    DIECAST_CHECK(packRecords(tensor, first, end));
+    DIECAST_CHECK(packQuantized(RecordWriter({tensor.format, tensor.sourceColumns}), tensor, first,
+                                end, measured));
+  else if (tensor.format.isQuantized())
+    DIECAST_CHECK(packQuantized(PanelWriter({tensor.format, tensor.sourceColumns}), tensor, first,
+                                end, measured));
   else
-    DIECAST_CHECK(packPanels(tensor, {tensor.format, tensor.sourceColumns}, first, end));
+    DIECAST_CHECK(packPlainPanels(tensor, first, end));
   return packed;
 }
 
@@ -88,51 +102,41 @@ llvm::Error TensorPacker::surveyColumns(const PackedTensor &tensor) {
     for (int64_t row = 0; row < format::panelRows; ++row)
       survey.addRow(&rows[row * depth]);
   }
-  importance = survey.importance();
+  guessed = {survey.importance()};
   surveyed = &tensor;
   return llvm::Error::success();
 }
 
-llvm::Error TensorPacker::packPanels(const PackedTensor &tensor, format::PanelLayout layout,
-                                     int64_t first, int64_t end) {
-  bool isGiven = checkpoint.find(tensor.sources.front())->quantization != nullptr;
-  if (layout.isQuantized() && !isGiven)
-    DIECAST_CHECK(surveyColumns(tensor));
-  PanelWriter writer(layout);
+llvm::Error TensorPacker::packPlainPanels(const PackedTensor &tensor, int64_t first, int64_t end) {
+  PanelWriter writer({tensor.format, tensor.sourceColumns});
+  std::vector<char> rows;
   for (int64_t panel = first; panel < end; ++panel) {
-    char *to = &packed[(panel - first) * tensor.rowBytes()];
-    if (isGiven) {
-      std::vector<QuantizedRow> rows(format::panelRows);
-      DIECAST_CHECK(copyQuantized(tensor, panel * format::panelRows, rows));
-      writer.write(rows, to);
-      continue;
-    }
+    rows.assign(format::panelRows * writer.rowBytes(), 0);
     DIECAST_CHECK(gatherRows(tensor, panel * format::panelRows, (panel + 1) * format::panelRows,
-                             {writer.clearRows(), writer.rowType(), writer.rowBytes()}));
-    if (!writer.write(importance, to))
-      return tooLargeToQuantize(tensor);
+                             {rows.data(), tensor.format.type, writer.rowBytes()}));
+    writer.write(rows.data(), &packed[(panel - first) * tensor.rowBytes()]);
   }
   return llvm::Error::success();
 }
 
-llvm::Error TensorPacker::packRecords(const PackedTensor &tensor, int64_t first, int64_t end) {
+llvm::Error TensorPacker::packQuantized(auto writer, const PackedTensor &tensor, int64_t first,
+                                        int64_t end, const ColumnCosts *measured) {
   bool isGiven = checkpoint.find(tensor.sources.front())->quantization != nullptr;
-  RecordWriter writer({tensor.format, tensor.sourceColumns});
+  std::vector<QuantizedRow> rows(tensor.matrixRowsInRow());
   for (int64_t panel = first; panel < end; ++panel) {
-    std::vector<QuantizedRow> rows(format::recordRows);
-    int64_t firstRow = panel * format::recordRows;
+    int64_t firstRow = panel * std::ssize(rows);
     DIECAST_CHECK(isGiven ? copyQuantized(tensor, firstRow, rows)
-                          : quantize(tensor, firstRow, rows));
+                          : quantize(tensor, firstRow, measured, rows));
     writer.write(rows, &packed[(panel - first) * tensor.rowBytes()]);
   }
   return llvm::Error::success();
 }
 
 llvm::Error TensorPacker::quantize(const PackedTensor &tensor, int64_t first,
-                                   std::span<QuantizedRow> rows) {
+                                   const ColumnCosts *measured, std::span<QuantizedRow> rows) {
   format::WeightFormat format = tensor.format;
   int64_t depth = searchedDepth(tensor);
-  std::vector<float> values(rows.size() * depth);
+  values.assign(rows.size() * depth, 0);
   DIECAST_CHECK(gatherRows(tensor, first, first + std::ssize(rows),
                            {reinterpret_cast<char *>(values.data()), format::ElementType::F32,
                             depth * int64_t{sizeof(float)}}));
@@ -142,29 +146,21 @@ llvm::Error TensorPacker::quantize(const PackedTensor &tensor, int64_t first,
         return tooLargeToQuantize(tensor);
     return llvm::Error::success();
   }
-
-  DIECAST_CHECK(surveyColumns(tensor));
-  int64_t groupSize = format.groupSize ? format.groupSize : depth;
-  std::vector<uint8_t> levels(quantizerRows * depth);
-  std::vector<uint16_t> scales(levels.size() / groupSize);
-  for (auto [index, row] : llvm::enumerate(rows)) {
-    size_t lane = index % quantizerRows;
-    if (lane == 0 && !quantizeRows(std::span(values).subspan(index * depth, levels.size()),
-                                   importance, format.bits(), groupSize, levels, scales))
-      return tooLargeToQuantize(tensor);
-    row.levels.assign(&levels[lane * depth], &levels[lane * depth] + depth);
-    for (size_t place = lane; place < scales.size(); place += quantizerRows)
-      row.scales.push_back(scales[place]);
-  }
-  return llvm::Error::success();
+  if (!measured)
+    DIECAST_CHECK(surveyColumns(tensor));
+  return quantizeRows(values, measured ? *measured : guessed, format, rows)
+             ? llvm::Error::success()
+             : tooLargeToQuantize(tensor);
 }
 
 llvm::Error TensorPacker::copyQuantized(const PackedTensor &tensor, int64_t first,
                                         std::span<QuantizedRow> rows) {
-  for (auto [index, row] : llvm::enumerate(rows))
+  for (auto [index, row] : llvm::enumerate(rows)) {
+    row.clear();
     if (auto source = tensor.sourceOf(first + static_cast<int64_t>(index)))
-      DIECAST_CHECK(
-          quantizedReader.read(*checkpoint.find(tensor.sources[source->source]), source->row, row));
+      DIECAST_CHECK(quantizedReader.read(*checkpoint.find(tensor.sources[source->source]),
+                                         source->row, tensor.format, row));
+  }
   return llvm::Error::success();
 }
 

@@ -3,8 +3,8 @@
 
 #include "compiler/import/Checkpoint.h"
 #include "compiler/import/TensorReader.h"
+#include "compiler/weights/ColumnCosts.h"
 #include "compiler/weights/PackedTensor.h"
-#include "compiler/weights/PanelWriter.h"
 #include "compiler/weights/QuantizedReader.h"
 
 namespace diecast {
@@ -17,8 +17,9 @@ public:
       : checkpoint(checkpoint), refusesNaN(refusesNaN) {}
 
   /// Rows, or panels, from `first` up to `end`. The bytes last until the next call, and leave out
-  /// rows of padding at the end.
-  llvm::Expected<llvm::StringRef> pack(const PackedTensor &tensor, int64_t first, int64_t end);
+  /// rows of padding at the end. Without `measured` costs, the quantizer guesses them.
+  llvm::Expected<llvm::StringRef> pack(const PackedTensor &tensor, int64_t first, int64_t end,
+                                       const ColumnCosts *measured);
 
 private:
   /// Zeroed rows in memory.
@@ -30,12 +31,13 @@ private:
 
   llvm::Error checkRecipe(const PackedTensor &tensor) const;
   llvm::Error surveyColumns(const PackedTensor &tensor);
-  llvm::Error packPanels(const PackedTensor &tensor, format::PanelLayout layout, int64_t first,
-                         int64_t end);
-  llvm::Error packRecords(const PackedTensor &tensor, int64_t first, int64_t end);
+  llvm::Error packPlainPanels(const PackedTensor &tensor, int64_t first, int64_t end);
+  llvm::Error packQuantized(auto writer, const PackedTensor &tensor, int64_t first, int64_t end,
+                            const ColumnCosts *measured);
   /// These fill `rows` with the matrix's from `first` on. The second is for sources that are
   /// quantized already.
-  llvm::Error quantize(const PackedTensor &tensor, int64_t first, std::span<QuantizedRow> rows);
+  llvm::Error quantize(const PackedTensor &tensor, int64_t first, const ColumnCosts *measured,
+                       std::span<QuantizedRow> rows);
   llvm::Error copyQuantized(const PackedTensor &tensor, int64_t first,
                             std::span<QuantizedRow> rows);
   llvm::Error gatherRows(const PackedTensor &tensor, int64_t first, int64_t end, Rows to);
@@ -47,8 +49,9 @@ private:
   TensorReader reader;
   QuantizedReader quantizedReader;
   /// Of the columns of `surveyed`.
-  std::vector<float> importance;
+  ColumnCosts guessed;
   const PackedTensor *surveyed = nullptr;
+  std::vector<float> values;
   std::string packed;
   llvm::SmallVector<char, 0> staging;
 };

@@ -87,6 +87,20 @@ FailureOr<format::QuantType> parseQuantType(AsmParser &parser) {
   return *type;
 }
 
+FailureOr<format::Offsets> parseOffsets(AsmParser &parser) {
+  StringRef name;
+  if (parser.parseKeyword(&name))
+    return failure();
+  if (std::optional<format::Offsets> offsets = format::offsetsNamed(name))
+    return *offsets;
+  return parser.emitError(parser.getCurrentLocation()) << name << " is no kind of offsets";
+}
+
+void setFormat(WeightOp weight, format::WeightFormat format) {
+  weight.getResult().setType(
+      weight.getType().cloneWithEncoding(QuantizedAttr::of(weight.getContext(), format)));
+}
+
 DictionaryAttr nameIntegers(MLIRContext *context, ArrayRef<StringRef> names,
                             ArrayRef<int64_t> values) {
   NamedAttrList fields;

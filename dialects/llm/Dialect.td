@@ -105,26 +105,33 @@ def LLM_QuantType : AttrParameter<"::diecast::format::QuantType", "a name that -
   let printer = "$_printer << ::diecast::format::nameOf($_self)";
 }
 
+def LLM_Offsets : DefaultValuedParameter<"::diecast::format::Offsets",
+                                         "::diecast::format::Offsets::None"> {
+  let parser = "::diecast::llm::parseOffsets($_parser)";
+  let printer = "$_printer << ::diecast::format::offsetsNames[static_cast<size_t>($_self)]";
+}
+
 def LLM_QuantizedAttr : LLM_Attr<"Quantized", "quantized"> {
   let summary = "Encoding of a quantized weight, which with the element type is its `WeightFormat`";
   let description = [{
     `group` elements of a row share a scale, or all of them if it is 0:
 
         tensor<4096x4096xbf16, #llm.quantized<int4, group = 32>>
-        tensor<4096x4096xf16, #llm.quantized<int8, group = 0, zeroPoints = true>>
+        tensor<4096x4096xf16, #llm.quantized<int8, group = 0, offsets = zero_points>>
+        tensor<4096x4096xbf16, #llm.quantized<int6, group = 16, superblocks = true>>
   }];
-  let parameters = (ins LLM_QuantType:$quantType, "int64_t":$group,
-                        DefaultValuedParameter<"bool", "false">:$zeroPoints);
-  let assemblyFormat = "`<` $quantType `,` struct($group, $zeroPoints) `>`";
+  let parameters = (ins LLM_QuantType:$quantType, "int64_t":$group, LLM_Offsets:$offsets,
+                        DefaultValuedParameter<"bool", "false">:$superblocks);
+  let assemblyFormat = "`<` $quantType `,` struct($group, $offsets, $superblocks) `>`";
   let extraClassDeclaration = [{
     /// Null for a format that is not quantized.
     static QuantizedAttr of(mlir::MLIRContext *context, format::WeightFormat format) {
-      return format.isQuantized()
-                 ? get(context, format.quantType, format.groupSize, format.hasZeroPoints)
-                 : QuantizedAttr();
+      return format.isQuantized() ? get(context, format.quantType, format.groupSize, format.offsets,
+                                        format.hasSuperblocks)
+                                  : QuantizedAttr();
     }
     format::WeightFormat getFormat(format::ElementType type = format::ElementType::BF16) const {
-      return {type, getQuantType(), getGroup(), getZeroPoints()};
+      return {type, getQuantType(), getGroup(), getOffsets(), getSuperblocks()};
     }
   }];
 }

@@ -139,6 +139,20 @@ def LLM_CommitOp : LLM_Op<"commit", [MemoryEffects<[MemWrite]>, LLM_KernelOpInte
   let hasVerifier = 1;
 }
 
+def LLM_ObserveOp : LLM_Op<"observe", [MemoryEffects<[MemWrite]>, LLM_KernelOpInterface]> {
+  let summary = "Keeps `rows` in memory, where the host reads them as the input of `matrices`";
+  let description = [{
+    With the `groups` of an `llm.route`, the matrices are stacks, and each expert has its own rows.
+
+        llm.observe %x for ["gate", "up"] : tensor<?x64xf32>
+  }];
+  let arguments = (ins 2DTensorOf<[F32]>:$rows, Optional<2DTensorOf<[I32]>>:$groups,
+                       StrArrayAttr:$matrices);
+  let assemblyFormat = [{
+    $rows (`groups` `(` $groups^ `:` type($groups) `)`)? `for` $matrices attr-dict `:` type($rows)
+  }];
+}
+
 def LLM_ElementOp : LLM_Op<"element", [Pure, DeclareOpInterfaceMethods<InferTypeOpInterface>]> {
   let summary = "One element of a tensor; floats come as f32";
   let arguments = (ins AnyRankedTensor:$tensor, Variadic<I32>:$indices);

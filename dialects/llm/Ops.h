@@ -71,9 +71,12 @@ inline QuantizedAttr quantizationOf(mlir::RankedTensorType tensor) {
 }
 format::ElementType elementTypeOf(mlir::Type element);
 format::WeightFormat weightFormatOf(mlir::RankedTensorType tensor);
+/// Leaves the weight's element type as it is.
+void setFormat(WeightOp weight, format::WeightFormat format);
 
 // These serve the code that ODS generates.
 mlir::FailureOr<format::QuantType> parseQuantType(mlir::AsmParser &parser);
+mlir::FailureOr<format::Offsets> parseOffsets(mlir::AsmParser &parser);
 mlir::DictionaryAttr nameIntegers(mlir::MLIRContext *context, llvm::ArrayRef<llvm::StringRef> names,
                                   llvm::ArrayRef<int64_t> values);
 /// Nothing unless `fields` has just these names, each with an integer.

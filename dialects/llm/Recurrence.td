@@ -41,14 +41,15 @@ def LLM_DeltaRuleOp : LLM_Op<"delta_rule", [Pure, LLM_KernelOpInterface,
         result = q S
 
     The regions give their element at (token, head, index). Neighbouring heads share one of the
-    `key_heads` queries and keys. The op keeps its state in the cache of this number.
+    `key_heads` queries and keys or, if they are `tiled`, heads that lie `key_heads` apart. The op
+    keeps its state in the cache of this number.
 
         %mixed = llm.delta_rule %decays, %strengths keys 2 x 16 to 0
             : tensor<?x4xf32> -> tensor<?x4x32xf32> query { ... } key { ... } value { ... }
   }];
   let arguments = (ins 2DTensorOf<[F32]>:$decays, 2DTensorOf<[F32]>:$strengths,
                        ConfinedAttr<I64Attr, [IntPositive]>:$key_heads,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$key_size, I64Attr:$cache);
+                       ConfinedAttr<I64Attr, [IntPositive]>:$key_size, I64Attr:$cache, UnitAttr:$tiled);
   let results = (outs 3DTensorOf<[F32, BF16, F16]>:$result);
   let regions = (region SizedRegion<1>:$query, SizedRegion<1>:$key, SizedRegion<1>:$value);
   let assemblyFormat = [{

@@ -143,10 +143,14 @@ def Plan_TensorMapOp : Plan_Op<"tensor_map", [HasParent<"EntryOp">]> {
 def Plan_LaunchOp : Plan_Op<"launch", [HasParent<"EntryOp">,
                                        DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel";
+  let description = [{
+    A launch that is the `input_of` some matrices does nothing. Its arguments are those of an
+    `llm.observe`, for the host to read.
+  }];
   let arguments = (ins FlatSymbolRefAttr:$kernel,
                        ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<3>]>:$grid,
                        Variadic<AnyTypeOf<[Tile_Buffer, Tile_TensorMapType]>>:$arguments,
-                       OptionalAttr<Plan_WorkAttr>:$work);
+                       OptionalAttr<Plan_WorkAttr>:$work, OptionalAttr<StrArrayAttr>:$input_of);
   let assemblyFormat = "$kernel `grid` $grid `(` $arguments `)` attr-dict `:` type($arguments)";
   let hasVerifier = 1;
 }

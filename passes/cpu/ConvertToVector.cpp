@@ -28,11 +28,20 @@ LogicalResult checkCaches(llm::AttentionOp op) {
   return success();
 }
 
+void launchObservation(llm::ObserveOp op, Buffers &buffers, EntryWriter &entry) {
+  KernelCall call = TaskBuilder(op, buffers, "observe").finishTasks(1);
+  for (Value tensor : op.getOperands())
+    call.arguments.push_back(buffers.of(tensor));
+  entry.launch(std::move(call)).setInputOfAttr(op.getMatrices());
+}
+
 LogicalResult launchKernels(llm::KernelOpInterface kernel, Buffers &buffers, EntryWriter &entry) {
   Operation *op = kernel;
   auto schedule = dyn_cast_if_present<plan::TasksAttr>(kernel.getSchedule());
   if (auto commit = dyn_cast<llm::CommitOp>(op)) {
     launchCommit(commit, buffers, entry);
+  } else if (auto observe = dyn_cast<llm::ObserveOp>(op)) {
+    launchObservation(observe, buffers, entry);
   } else if (auto route = dyn_cast<llm::RouteOp>(op)) {
     launchRoute(route, buffers, entry);
   } else if (auto rule = dyn_cast<llm::DeltaRuleOp>(op)) {

@@ -153,7 +153,7 @@ private:
   Value inputOf(Value row) { return b.offset(inputs, row, depth * floatBytes); }
 
   void loadInputs(Page page, Value index, Value place, Value token) {
-    Value keyHead = b.div(item.kvHead, op.getGroupSize());
+    Value keyHead = keyHeadOf(b, op, item.kvHead);
     for (auto [side, region] : llvm::enumerate(std::array{&op.getKey(), &op.getQuery()})) {
       RegionRow row(b, *region, {token, keyHead});
       Value input = inputOf(b.linear(index, 2, side));

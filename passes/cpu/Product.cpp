@@ -11,27 +11,44 @@ namespace diecast {
 namespace {
 
 constexpr int64_t cacheLineBytes = 64;
-/// Integer products are unrolled this far, which every group is a multiple of.
-constexpr int64_t runDepth = 32;
 
 // What follows a block of int8 input. Weights are stored plus a zero point, which a sum that starts
 // at -zeroPoint * sum(input) takes out again. For panels with zero points of their own, the starts
-// are yet to be multiplied by those.
+// are yet to be multiplied by those. Offsets that are no integers are applied in f32, and the
+// starts are then the f32 that they are to be multiplied by.
 constexpr int64_t scaleAt = 0;
 constexpr int64_t startAt = 4;
 constexpr int64_t sixteenfoldStartAt = 8;
 constexpr int64_t trailerBytes = 12;
 
-/// Twice an e2m1 is an integer from -12 to 12. It is multiplied as that, plus this zero point.
-constexpr int64_t e2m1ZeroPoint = 12;
+/// The instructions take unsigned weights, so a codebook's values are multiplied plus this.
+int64_t zeroPointOf(format::PanelLayout layout) {
+  std::span<const int8_t> codebook = layout.format.codebook();
+  return codebook.empty() ? layout.zeroPoint() : -std::ranges::min(codebook);
+}
+
+int64_t largestLevel(format::PanelLayout layout) {
+  std::span<const int8_t> codebook = layout.format.codebook();
+  return zeroPointOf(layout) +
+         (codebook.empty() ? layout.zeroPoint() - 1 : std::ranges::max(codebook));
+}
+
+/// How many slices pmaddubsw can sum in 16 bits, such as 8 of int4: 8 * 2 * 15 * 127 = 30480.
+int64_t slicesInShortSum(format::PanelLayout layout) {
+  return llvm::bit_floor<uint64_t>(INT16_MAX / (largestLevel(layout) * 2 * INT8_MAX));
+}
+
+bool hasFloatOffsets(format::WeightFormat format) {
+  return format.hasMinima() || format.offsets == format::Offsets::InScales;
+}
 
 } // namespace
 
 PanelProduct::PanelProduct(TaskBuilder &b, format::WeightFormat format, int64_t rows)
     : b(b), layout(format, 1), rows(rows), width(b.features.avx512 ? 16 : 8),
-      inputType(b.getF32Type()) {
+      runDepth(std::min<int64_t>(layout.blockDepth(), 32)), inputType(b.getF32Type()) {
   if (layout.isQuantized())
-    inputType = b.getIntegerType(format.bits() == 8 && !b.features.vnni ? 16 : 8);
+    inputType = b.getIntegerType(slicesInShortSum(layout) == 0 && !b.features.vnni ? 16 : 8);
   else if (format.type == format::ElementType::BF16 && b.features.bf16)
     inputType = b.getBF16Type();
 }
@@ -88,14 +105,17 @@ SmallVector<Value> PanelProduct::storeIntegers(ValueRange vectors, Value address
     b.storeAt(b.create<arith::TruncIOp>(b.vectorOf(inputType), integers),
               b.offset(address, elementBytes(index * laneCount)));
   }
-  int64_t zeroPoint = layout.format.hasZeroPoints ? 1
-                      : layout.format.isE2M1()    ? e2m1ZeroPoint
-                                                  : layout.zeroPoint();
-  Value start = b.create<arith::MulIOp>(b.sumOfLanes(total), b.i32(-zeroPoint));
+  total = b.sumOfLanes(total);
+  Value start;
+  if (hasFloatOffsets(layout.format))
+    start = b.mul(b.mul(b.toFloat(total), scale),
+                  layout.format.hasMinima() ? 1 : -1.0 / (1 << layout.format.fractionBits()));
+  else
+    start = b.mul(total, layout.format.hasZeroPoints() ? -1 : -zeroPointOf(layout));
   Value trailer = b.offset(address, elementBytes(vectors.size() * laneCount));
   b.storeAt(scale, b.offset(trailer, scaleAt));
   b.storeAt(start, b.offset(trailer, startAt));
-  b.storeAt(b.shiftLeft(start, 4), b.offset(trailer, sixteenfoldStartAt));
+  b.storeAt(b.mul(start, 16), b.offset(trailer, sixteenfoldStartAt));
   return lost;
 }
 
@@ -104,7 +124,7 @@ void PanelProduct::multiply(const Operands &operands) {
   SmallVector<Strip> strips;
   for (size_t panel = 0; panel < operands.panels.size(); ++panel)
     for (int64_t index = 0; index < format::panelRows / width; ++index)
-      strips.push_back({panel, layout.format.bits() == 4
+      strips.push_back({panel, layout.hasNibbles()
                                    ? index / 2 * width + index % 2 * format::panelHalf
                                    : index * width});
   int64_t sumRegisters = b.features.avx512 ? 24 : 8;
@@ -130,15 +150,20 @@ void PanelProduct::runPass(const Operands &operands, ArrayRef<Strip> strips, boo
   Value highHalves;
   if (inputType.isF32() && layout.format.type == format::ElementType::BF16)
     highHalves = b.splat(b.opaque(0xFFFF0000), width);
-  int64_t blockBytes = operands.blockDepth / layout.sliceDepth() * layout.sliceBytes() +
-                       (layout.hasGroups() ? layout.headerBytes() : 0);
+  int64_t blockBytes =
+      layout.sliceOffset(operands.blockDepth) + (layout.hasGroups() ? layout.headerBytes() : 0);
   auto passAt = [&](Value block, Value inputBlock, bool isFirstReading) {
-    return Pass{operands,
-                strips,
-                prefetches && isFirstReading,
-                b.mul(b.create<arith::ExtSIOp>(b.getI64Type(), block), blockBytes),
-                b.offset(operands.input, inputBlock, operands.inputBlockBytes),
-                highHalves};
+    block = b.create<arith::ExtSIOp>(b.getI64Type(), block);
+    Value position = b.mul(block, blockBytes), superblock;
+    if (layout.format.hasSuperblocks) {
+      Value index = b.div(block, layout.blocksInSuperblock());
+      position = b.linear(b.add(index, 1), layout.superblockHeaderBytes(), position);
+      superblock = b.mul(index, layout.superblockBytes());
+    }
+    return Pass{
+        operands,  strips,     prefetches && isFirstReading,
+        position,  superblock, b.offset(operands.input, inputBlock, operands.inputBlockBytes),
+        highHalves};
   };
   Values sums = b.loop(operands.blocks, initial, [&](Value block, ValueRange carried) {
     Pass pass = passAt(block, block, /*isFirstReading=*/true);
@@ -158,9 +183,9 @@ void PanelProduct::runPass(const Operands &operands, ArrayRef<Strip> strips, boo
   for (auto [index, sum] : llvm::enumerate(sums)) {
     Strip strip = strips[index % strips.size()];
     if (layout.isQuantized() && !layout.hasGroups())
-      sum = b.mul(sum, scalesOf(operands, strip, b.constant(b.getI64Type(), 0)));
-    if (layout.format.isE2M1())
-      sum = b.mul(sum, 0.5);
+      sum = b.mul(sum, halvesAt(operands.panels[strip.panel].start, strip));
+    if (double unit = infoOf(layout.format.quantType).codebookUnit; unit != 1)
+      sum = b.mul(sum, unit);
     b.storeAt(isSixteenfold(strip) ? b.mul(sum, 1.0 / 16) : sum, sumAddress(index));
   }
 }
@@ -180,20 +205,42 @@ void PanelProduct::prefetch(const Pass &pass, int64_t offset, int64_t bytes) {
         b.prefetch(b.offset(b.offset(ahead, pass.position), offset + line));
 }
 
-Value PanelProduct::sliceOf(const Pass &pass, Strip strip, int64_t k) {
+Value PanelProduct::sliceOf(const Pass &pass, Strip strip, int64_t offset, bool isFirstLoad) {
   bool isF16 = !layout.isQuantized() && layout.format.type == format::ElementType::F16;
   Type lanes = b.vectorOf(isF16 ? Type(b.getF16Type()) : b.getI32Type(), width);
-  int64_t lane = layout.format.bits() == 4 ? strip.firstRow % format::panelHalf : strip.firstRow;
+  int64_t lane = layout.hasNibbles() ? strip.firstRow % format::panelHalf : strip.firstRow;
   Value address = b.offset(b.offset(pass.operands.panels[strip.panel].start, pass.position),
-                           k / layout.sliceDepth() * layout.sliceBytes() + lane * (isF16 ? 2 : 4));
+                           offset + lane * (isF16 ? 2 : 4));
   // No register is free to keep a slice from its first elements to its others.
-  return k % layout.sliceDepth() == 0 ? b.loadAt(lanes, address) : b.reloadAt(lanes, address);
+  return isFirstLoad ? b.loadAt(lanes, address) : b.reloadAt(lanes, address);
 }
 
-Value PanelProduct::scalesOf(const Operands &operands, Strip strip, Value position) {
+Value PanelProduct::halvesAt(Value header, Strip strip) {
   Type half = b.getF16Type();
-  Value scales = b.offset(operands.panels[strip.panel].start, position);
-  return b.widen(b.loadAt(b.vectorOf(half, width), b.offset(scales, strip.firstRow * 2)), half);
+  return b.widen(b.loadAt(b.vectorOf(half, width), b.offset(header, strip.firstRow * 2)), half);
+}
+
+Value PanelProduct::headerField(const Pass &pass, Strip strip, int64_t field) {
+  Value panel = pass.operands.panels[strip.panel].start;
+  Value own = b.offset(b.offset(panel, pass.position), field * layout.scaleBytes());
+  if (!layout.format.hasSuperblocks)
+    return halvesAt(own, strip);
+  Value bytes = b.loadAt(b.vectorOf(b.getI8Type(), width), b.offset(own, strip.firstRow));
+  Value shared = b.offset(b.offset(panel, pass.superblock), field * format::panelScaleBytes);
+  Value factors = b.create<arith::SIToFPOp>(b.vectorOf(b.getF32Type(), width), bytes);
+  return b.mul(halvesAt(shared, strip), factors);
+}
+
+Value PanelProduct::floatOffsetsOf(const Pass &pass, Strip strip, Value scales) {
+  if (layout.format.hasMinima())
+    return headerField(pass, strip, 1);
+  Value header = b.offset(pass.operands.panels[strip.panel].start, pass.position);
+  Value words = b.create<arith::ExtUIOp>(
+      b.vectorOf(b.getI32Type(), width),
+      b.loadAt(b.vectorOf(b.getI16Type(), width), b.offset(header, strip.firstRow * 2)));
+  Value zeroPoints =
+      b.create<arith::SIToFPOp>(scales.getType(), b.keepBits(words, format::zeroPointInScaleMask));
+  return b.mul(scales, zeroPoints);
 }
 
 Value PanelProduct::zeroPointsOf(const Pass &pass, Strip strip) {
@@ -209,15 +256,24 @@ bool PanelProduct::isSixteenfold(Strip strip) const {
          strip.firstRow >= format::panelHalf;
 }
 
-Value PanelProduct::nibblesOf(Value bytes, Strip strip) {
+Value PanelProduct::levelsOf(const Pass &pass, Strip strip, Value bytes, int64_t k) {
+  if (!layout.hasNibbles())
+    return bytes;
+  if (isSixteenfold(strip))
+    return b.keepBits(bytes, 0xF0F0F0F0);
   Value nibbles =
       b.keepBits(b.shiftRight(bytes, strip.firstRow < format::panelHalf ? 0 : 4), 0x0F0F0F0F);
-  if (!layout.format.isE2M1())
+  if (int64_t highBits = layout.format.highBits()) {
+    Value high = sliceOf(pass, strip, layout.highBitsOffset(k), /*isFirstLoad=*/rows == 1);
+    high = b.moveBits(high, layout.highBitsShift(strip.firstRow, k), 4);
+    return b.either(nibbles, b.keepBits(high, ((1 << highBits) - 1) * 0x10101010));
+  }
+  std::span<const int8_t> codebook = layout.format.codebook();
+  if (codebook.empty())
     return nibbles;
-  constexpr std::array doubled = {0, 1, 2, 3, 4, 6, 8, 12};
   SmallVector<int8_t> table;
   for (int64_t index = 0; index < 4 * width; ++index)
-    table.push_back(static_cast<int8_t>(e2m1ZeroPoint + (index & 8 ? -1 : 1) * doubled[index % 8]));
+    table.push_back(static_cast<int8_t>(zeroPointOf(layout) + codebook[index % codebook.size()]));
   VectorType type = b.vectorOf(b.getI8Type(), 4 * width);
   Value levels =
       b.intrinsic(b.features.avx512 ? "llvm.x86.avx512.pshuf.b.512" : "llvm.x86.avx2.pshuf.b", type,
@@ -240,8 +296,10 @@ Value PanelProduct::addPairs(Value left, Value right) {
 }
 
 void PanelProduct::accumulate(const Pass &pass, Values &sums, int64_t k, Unpack unpack, Next next) {
-  if (k % layout.sliceDepth() == 0)
-    prefetch(pass, k / layout.sliceDepth() * layout.sliceBytes(), layout.sliceBytes());
+  int64_t offset = layout.sliceOffset(k);
+  bool isFirstLoad = k % layout.sliceDepth() == 0;
+  if (isFirstLoad)
+    prefetch(pass, offset, layout.sliceOffset(k + layout.sliceDepth()) - offset);
   Values weights(pass.strips.size());
   Value *sum = sums.begin();
   for (int64_t row = 0; row < rows; ++row) {
@@ -249,8 +307,10 @@ void PanelProduct::accumulate(const Pass &pass, Values &sums, int64_t k, Unpack 
                       layout.isQuantized() ? Type(b.getI32Type()) : b.getF32Type());
     for (auto [w, strip] : llvm::zip(weights, pass.strips)) {
       // As late as can be, so that a single row needs one register for all its weights.
-      if (!w)
-        w = unpack(sliceOf(pass, strip, k), strip);
+      if (!w) {
+        w = sliceOf(pass, strip, offset, isFirstLoad);
+        w = unpack(layout.isQuantized() ? levelsOf(pass, strip, w, k) : w);
+      }
       *sum = next(*sum, w, x);
       ++sum;
     }
@@ -265,7 +325,7 @@ SmallVector<Value> PanelProduct::addFloatBlock(const Pass &pass, Values sums) {
                        {sum, w, as(inputType, x)});
   };
   for (int64_t k = 0; k < pass.operands.blockDepth; k += inputType.isBF16() ? 2 : 1) {
-    auto widen = [&](Value stored, Strip) -> Value {
+    auto widen = [&](Value stored) -> Value {
       if (layout.format.type == format::ElementType::F16)
         return b.widen(stored, b.getF16Type());
       if (inputType.isBF16() || layout.format.type == format::ElementType::F32)
@@ -280,63 +340,66 @@ SmallVector<Value> PanelProduct::addFloatBlock(const Pass &pass, Values sums) {
 
 SmallVector<Value> PanelProduct::addIntegerBlock(const Pass &pass, Values sums) {
   int64_t trailer = elementBytes(pass.operands.blockDepth);
+  bool offsetsLater = hasFloatOffsets(layout.format);
+  auto startOf = [&](int64_t row, Strip strip, Type type) {
+    return inputAt(pass, row, trailer + (isSixteenfold(strip) ? sixteenfoldStartAt : startAt),
+                   type);
+  };
   Values integers;
   for (int64_t row = 0; row < rows; ++row)
     for (Strip strip : pass.strips)
-      integers.push_back(inputAt(pass, row,
-                                 trailer + (isSixteenfold(strip) ? sixteenfoldStartAt : startAt),
-                                 b.getI32Type()));
-  if (layout.format.hasZeroPoints)
+      integers.push_back(offsetsLater ? b.constant(b.vectorOf(b.getI32Type(), width), 0)
+                                      : startOf(row, strip, b.getI32Type()));
+  if (layout.format.hasZeroPoints())
     for (auto [index, start] : llvm::enumerate(integers))
       start = b.create<arith::MulIOp>(start,
                                       zeroPointsOf(pass, pass.strips[index % pass.strips.size()]));
   if (layout.hasGroups())
-    prefetch(pass, 0, layout.headerBytes());
+    prefetch(pass, -layout.superblockHeaderBytes(),
+             layout.superblockHeaderBytes() + layout.headerBytes());
   integers =
       b.loop(pass.operands.blockDepth / runDepth, integers, [&](Value index, ValueRange soFar) {
         Pass run = pass;
         Value skipped = b.mul(b.createOrFold<arith::ExtSIOp>(b.getI64Type(), index),
-                              runDepth / layout.sliceDepth() * layout.sliceBytes());
+                              layout.sliceOffset(runDepth));
         run.position = b.add(b.add(pass.position, skipped), layout.headerBytes());
         run.input = b.offset(pass.input, index, elementBytes(runDepth));
         if (b.features.vnni)
           return dotWithVnni(run, soFar);
-        return layout.format.bits() == 4 ? dotNibbles(run, soFar) : dotWords(run, soFar);
+        return inputType.isInteger(8) ? dotBytes(run, soFar) : dotWords(run, soFar);
       });
 
-  for (auto [index, sum] : llvm::enumerate(sums)) {
-    auto [row, strip] = std::lldiv(static_cast<int64_t>(index), std::ssize(pass.strips));
-    Value scale = inputAt(pass, row, trailer + scaleAt, b.getF32Type());
-    if (layout.hasGroups())
-      scale = b.mul(scale, scalesOf(pass.operands, pass.strips[strip], pass.position));
-    sum = b.create<math::FmaOp>(b.create<arith::SIToFPOp>(sum.getType(), integers[index]), scale,
-                                sum);
+  for (auto [column, strip] : llvm::enumerate(pass.strips)) {
+    Value scales = layout.hasGroups() ? headerField(pass, strip, 0) : Value();
+    Value offsets = offsetsLater ? floatOffsetsOf(pass, strip, scales) : Value();
+    for (int64_t row = 0; row < rows; ++row) {
+      size_t index = row * pass.strips.size() + column;
+      Value &sum = sums[index];
+      if (offsets)
+        sum = b.create<math::FmaOp>(offsets, startOf(row, strip, b.getF32Type()), sum);
+      Value scale = inputAt(pass, row, trailer + scaleAt, b.getF32Type());
+      sum = b.create<math::FmaOp>(b.create<arith::SIToFPOp>(sum.getType(), integers[index]),
+                                  scales ? b.mul(scale, scales) : scale, sum);
+    }
   }
   return sums;
 }
 
 SmallVector<Value> PanelProduct::dotWithVnni(const Pass &pass, Values sums) {
   std::string name = "llvm.x86.avx512.vpdpbusd." + std::to_string(width * 32);
-  auto unpack = [&](Value bytes, Strip strip) {
-    if (layout.format.bits() == 8)
-      return bytes;
-    return isSixteenfold(strip) ? b.keepBits(bytes, 0xF0F0F0F0) : nibblesOf(bytes, strip);
-  };
   for (int64_t k = 0; k < runDepth; k += layout.sliceDepth())
-    accumulate(pass, sums, k, unpack, [&](Value sum, Value w, Value x) {
+    accumulate(pass, sums, k, std::identity(), [&](Value sum, Value w, Value x) {
       return b.intrinsic(name, sum.getType(), {sum, w, x});
     });
   return sums;
 }
 
-/// pmaddubsw saturates at 16 bits, and a run stays below that: 8 * 2 * 15 * 127 = 30480. The
-/// levels of e2m1 reach 24, and so go in half runs.
-SmallVector<Value> PanelProduct::dotNibbles(const Pass &pass, Values sums) {
+SmallVector<Value> PanelProduct::dotBytes(const Pass &pass, Values sums) {
   const char *name =
       b.features.avx512 ? "llvm.x86.avx512.pmaddubs.w.512" : "llvm.x86.avx2.pmadd.ub.sw";
-  auto unpack = [&](Value bytes, Strip strip) { return as(inputType, nibblesOf(bytes, strip)); };
+  auto unpack = [&](Value levels) { return as(inputType, levels); };
   Type words = b.vectorOf(b.getI16Type(), 2 * width);
-  int64_t safeDepth = layout.format.isE2M1() ? runDepth / 2 : runDepth;
+  int64_t safeDepth = std::min(runDepth, slicesInShortSum(layout) * layout.sliceDepth());
   for (int64_t first = 0; first < runDepth; first += safeDepth) {
     Values partials(sums.size(), b.constant(words, 0));
     for (int64_t k = first; k < first + safeDepth; k += layout.sliceDepth())
@@ -352,7 +415,7 @@ SmallVector<Value> PanelProduct::dotNibbles(const Pass &pass, Values sums) {
 /// Whole bytes would saturate pmaddubsw, so they are widened to words: the even ones, then the odd.
 SmallVector<Value> PanelProduct::dotWords(const Pass &pass, Values sums) {
   for (int64_t k = 0; k < runDepth; k += 2) {
-    auto unpack = [&](Value bytes, Strip) {
+    auto unpack = [&](Value bytes) {
       Value words = as(inputType, bytes);
       return k % 4 == 0 ? b.keepBits(words, 0xFF) : b.shiftRight(words, 8);
     };

@@ -71,6 +71,8 @@ private:
     bool prefetches;
     /// In bytes from the start of each panel.
     Value position;
+    /// The same for the header of its superblock, if there is one.
+    Value superblock;
     Value input;
     /// The mask that widens the second bf16 of a word, where that is needed.
     Value highHalves;
@@ -83,24 +85,29 @@ private:
   Values addIntegerBlock(const Pass &pass, Values sums);
   /// These take `runDepth` elements.
   Values dotWithVnni(const Pass &pass, Values sums);
-  Values dotNibbles(const Pass &pass, Values sums);
+  Values dotBytes(const Pass &pass, Values sums);
   Values dotWords(const Pass &pass, Values sums);
-  using Unpack = llvm::function_ref<Value(Value stored, Strip strip)>;
+  using Unpack = llvm::function_ref<Value(Value stored)>;
   using Next = llvm::function_ref<Value(Value sum, Value w, Value x)>;
   /// Replaces each sum by `next` of it, its strip's weights and its row's input at depth `k`.
   void accumulate(const Pass &pass, Values &sums, int64_t k, Unpack unpack, Next next);
 
   int64_t elementBytes(int64_t count) const;
   Value inputAt(const Pass &pass, int64_t row, int64_t bytes, mlir::Type type);
-  /// The strip's part of the slice that holds depth `k`.
-  Value sliceOf(const Pass &pass, Strip strip, int64_t k);
+  /// The strip's part of the slice that lies `offset` bytes on.
+  Value sliceOf(const Pass &pass, Strip strip, int64_t offset, bool isFirstLoad);
   void prefetch(const Pass &pass, int64_t offset, int64_t bytes);
-  Value scalesOf(const Operands &operands, Strip strip, Value position);
+  /// The strip's part of a row of f16s, as f32.
+  Value halvesAt(Value header, Strip strip);
+  /// A group's scales (0) or minima (1), times those of its superblock.
+  Value headerField(const Pass &pass, Strip strip, int64_t field);
+  /// What the input's start is to be multiplied by.
+  Value floatOffsetsOf(const Pass &pass, Strip strip, Value scales);
   Value zeroPointsOf(const Pass &pass, Strip strip);
   /// Whether the weights of this strip are used where they lie, in the high half of a byte.
   bool isSixteenfold(Strip strip) const;
-  /// The unsigned integers that a strip has in one half of each byte.
-  Value nibblesOf(Value bytes, Strip strip);
+  /// The unsigned bytes that a strip's part of the slice at depth `k` stands for.
+  Value levelsOf(const Pass &pass, Strip strip, Value bytes, int64_t k);
   Value as(mlir::Type element, Value vector);
   Value addPairs(Value left, Value right);
 
@@ -109,6 +116,8 @@ private:
   int64_t rows;
   /// The 32-bit lanes of a register.
   int64_t width;
+  /// Integer products are unrolled this far, which every group is a multiple of.
+  int64_t runDepth;
   mlir::Type inputType;
 };
 

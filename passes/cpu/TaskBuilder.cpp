@@ -2,6 +2,7 @@
 
 #include "passes/cpu/TaskBuilder.h"
 
+#include "passes/kernel/Dequantize.h"
 #include "passes/support/Tensors.h"
 #include "runtime/format/DeviceState.h"
 
@@ -105,24 +106,49 @@ Value TaskBuilder::readPanels(Value weight, Value row, Value column) {
   auto byteAt = [&](Value index) -> Value {
     return create<arith::ExtUIOp>(getI32Type(), load(panels, panel, index));
   };
-  Value block = mul(div(column, layout.blockDepth()), layout.blockBytes());
-  Value slice = linear(div(rem(column, layout.blockDepth()), layout.sliceDepth()),
-                       layout.sliceBytes(), block);
-  bool isNibble = layout.format.bits() == 4;
-  Value lane = isNibble ? rem(inPanel, format::panelHalf) : inPanel;
-  Value stored =
-      byteAt(add(add(linear(lane, layout.sliceDepth(), inSlice), slice), layout.headerBytes()));
-  if (isNibble)
-    stored = keepBits(shiftRight(stored, mul(div(inPanel, format::panelHalf), 4)), 0xF);
-  Value scaleAt = linear(inPanel, 2, layout.hasGroups() ? block : i32(0));
-  Value low = byteAt(scaleAt);
-  Value scaleBits =
-      create<arith::TruncIOp>(getI16Type(), linear(byteAt(add(scaleAt, 1)), 256, low));
-  Value scale = convert(bitcast(scaleBits, getF16Type()), getF32Type());
-  Value zeroPoint = i32(layout.zeroPoint());
-  if (layout.format.hasZeroPoints)
-    zeroPoint = byteAt(add(sub(scaleAt, inPanel), format::panelScaleBytes));
-  return mul(create<arith::SIToFPOp>(getF32Type(), sub(stored, zeroPoint)), scale);
+  Value block = div(column, layout.blockDepth());
+  Value superblock = div(block, layout.blocksInSuperblock());
+  Value start =
+      linear(add(superblock, 1), layout.superblockHeaderBytes(), mul(block, layout.blockBytes()));
+  Value k = rem(column, layout.blockDepth());
+  int64_t highBits = layout.format.highBits();
+  Value slice = div(rem(k, format::highBitsDepth), layout.sliceDepth());
+  Value lane = layout.hasNibbles() ? rem(inPanel, format::panelHalf) : inPanel;
+  Value inFirstSlice =
+      linear(div(k, format::highBitsDepth), layout.sliceOffset(format::highBitsDepth),
+             add(add(linear(lane, layout.sliceDepth(), inSlice), start), layout.headerBytes()));
+  Value level = byteAt(linear(slice, layout.sliceBytes(), inFirstSlice));
+  Value half = mul(div(inPanel, format::panelHalf), 4);
+  if (layout.hasNibbles())
+    level = keepBits(shiftRight(level, half), 0xF);
+  if (highBits != 0) {
+    int64_t sharers = layout.slicesSharingHighBits();
+    Value high = byteAt(linear(div(slice, sharers), layout.sliceBytes(),
+                               add(inFirstSlice, layout.highBitsOffset(0))));
+    high = shiftRight(high, linear(rem(slice, sharers), highBits, half));
+    level = linear(keepBits(high, (1 << highBits) - 1), 16, level);
+  }
+
+  Value header = layout.hasGroups() ? start : i32(0);
+  auto halfWordAt = [&](Value halves) {
+    Value index = linear(inPanel, 2, halves);
+    Value low = byteAt(index);
+    return linear(byteAt(add(index, 1)), 256, low);
+  };
+  auto field = [&](int64_t index) {
+    Value own = add(header, index * layout.scaleBytes());
+    if (!layout.format.hasSuperblocks)
+      return widenF16Bits(*this, halfWordAt(own));
+    Value factor = sub(flipBits(byteAt(add(own, inPanel)), 0x80), 0x80);
+    Value shared = linear(superblock, layout.superblockBytes(), index * format::panelScaleBytes);
+    return mul(widenF16Bits(*this, halfWordAt(shared)), toFloat(factor));
+  };
+  return dequantizeLevel(
+      *this, layout.format, level,
+      {.scale = field(0),
+       .scaleBits = [&] { return halfWordAt(header); },
+       .zeroPoint = [&] { return byteAt(add(add(header, inPanel), layout.scaleBytes())); },
+       .minimum = [&] { return field(1); }});
 }
 
 Value TaskBuilder::lanesLeft(int64_t count, Value first) {

@@ -25,6 +25,18 @@ bool roundsItsInput(llm::FusedMatmulOp op) {
          tokenCapacity(op.getResult(0)) > mostUnrounded;
 }
 
+SmallVector<llm::KernelOpInterface> tailsOf(Operation *matmul) {
+  SmallVector<llm::KernelOpInterface> tails;
+  for (Operation *op = matmul->getNextNode(); op; op = op->getNextNode()) {
+    auto kernel = dyn_cast<llm::KernelOpInterface>(op);
+    if (kernel && !isTail(op))
+      break;
+    if (kernel)
+      tails.push_back(kernel);
+  }
+  return tails;
+}
+
 GemmInput gemmInputOf(llm::FusedMatmulOp op) {
   Region &input = op.getInput();
   auto product = input.front().back().getOperand(0).getDefiningOp<arith::MulFOp>();

@@ -13,6 +13,12 @@ bool runsAsGemv(llm::FusedMatmulOp op);
 /// only for many tokens, where arithmetic is the limit.
 bool roundsItsInput(llm::FusedMatmulOp op);
 
+/// Marks a map or a route that is no kernel of its own. The last block of the matmul before it to
+/// finish computes it.
+constexpr llvm::StringLiteral tailKey = "tail";
+inline bool isTail(mlir::Operation *op) { return op->hasAttr(tailKey); }
+llvm::SmallVector<llm::KernelOpInterface> tailsOf(mlir::Operation *matmul);
+
 /// The features in one of the sums that a GEMM stores as a side output. Every tile is a multiple of
 /// this wide, so its size changes no sum.
 constexpr int64_t sideOutputSpan = 32;

@@ -76,18 +76,17 @@ Value applyMask(ProgramBuilder &b, Value row, Value token, Value logit) {
 
 } // namespace
 
-ArrayRef<Adjustment> adjustmentsOf(ProgramBuilder &b) {
-  static constexpr Adjustment all[] = {{StateField::HasBiases, applyBias},
-                                       {StateField::HasPenalties, applyPenalties},
-                                       {StateField::HasMask, applyMask}};
+Value adjustLogit(ProgramBuilder &b, Value row, Value token, Value logit) {
+  logit = applyPenalties(b, row, token, applyBias(b, row, token, logit));
   // A drafter runs before the host has made the masks. What it proposes against one is not drawn.
-  return ArrayRef(all).drop_back(b.buffers.entry().getProposes() ? 1 : 0);
+  return b.buffers.entry().getProposes() ? logit : applyMask(b, row, token, logit);
 }
 
-Value adjustLogit(ProgramBuilder &b, Value row, Value token, Value logit) {
-  for (const Adjustment &adjustment : adjustmentsOf(b))
-    logit = adjustment.apply(b, row, token, logit);
-  return logit;
+Value needsAdjusting(ProgramBuilder &b, Value slot) {
+  Value needed = b.i1(false);
+  for (StateField flag : {StateField::HasBiases, StateField::HasPenalties, StateField::HasMask})
+    needed = b.either(needed, b.stateFlag(flag, slot));
+  return needed;
 }
 
 GumbelMax::GumbelMax(ProgramBuilder &b, Value row, Value slot)

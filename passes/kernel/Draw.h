@@ -5,18 +5,11 @@
 
 namespace diecast {
 
-/// One way in which a slot's settings change its logits.
-struct Adjustment {
-  /// Unless the slot has this flag, `apply` changes nothing.
-  StateField flag;
-  mlir::Value (*apply)(ProgramBuilder &b, mlir::Value row, mlir::Value token, mlir::Value logit);
-};
-
-/// Those of the entry, in the order in which they apply: the bias, the penalties and the mask.
-llvm::ArrayRef<Adjustment> adjustmentsOf(ProgramBuilder &b);
-
-/// Applies them all to the logit of a token.
+/// Applies a slot's bias, penalties and mask to the logit of a token.
 mlir::Value adjustLogit(ProgramBuilder &b, mlir::Value row, mlir::Value token, mlir::Value logit);
+
+/// Whether `adjustLogit` may change a logit of this slot.
+mlir::Value needsAdjusting(ProgramBuilder &b, mlir::Value slot);
 
 /// Takes the adjusted logit of a token into the argmax of its row.
 void addToArgmax(ProgramBuilder &b, mlir::Value logits, mlir::Value row, mlir::Value token,

@@ -142,6 +142,10 @@ Value tokenCount(ProgramBuilder &b, Value tensor) {
   return b.mul(b.stepTokens(), llm::routesPerToken(tensor));
 }
 
+Value keyHeadOf(ScalarBuilder &b, llm::DeltaRuleOp rule, Value head) {
+  return rule.getTiled() ? b.rem(head, rule.getKeyHeads()) : b.div(head, rule.getGroupSize());
+}
+
 SmallVector<Value> rowIndices(ScalarBuilder &b, ArrayRef<int64_t> shape, Value row) {
   SmallVector<Value> indices(shape.size() - 1);
   for (size_t axis = indices.size() - 1; axis > 0; --axis) {

@@ -29,4 +29,7 @@ mlir::Value tokenCount(ProgramBuilder &b, mlir::Value tensor);
 llvm::SmallVector<mlir::Value> rowIndices(ScalarBuilder &b, llvm::ArrayRef<int64_t> shape,
                                           mlir::Value row);
 
+/// The head of the queries and keys that a head of the rule's result takes.
+mlir::Value keyHeadOf(ScalarBuilder &b, llm::DeltaRuleOp rule, mlir::Value head);
+
 } // namespace diecast

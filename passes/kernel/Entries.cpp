@@ -41,11 +41,11 @@ static LogicalResult checkOnlyKernelsCompute(func::FuncOp function) {
   return success();
 }
 
-void EntryWriter::launch(KernelCall call, plan::WorkAttr cost) {
+plan::LaunchOp EntryWriter::launch(KernelCall call, plan::WorkAttr cost) {
   Location loc = call.kernel.get()->getLoc();
-  OpBuilder::atBlockEnd(&entry.getBody().front())
+  return OpBuilder::atBlockEnd(&entry.getBody().front())
       .create<plan::LaunchOp>(loc, library.intern(std::move(call.kernel)), call.grid,
-                              call.arguments, cost);
+                              call.arguments, cost, ArrayAttr());
 }
 
 LogicalResult convertEntries(ModuleOp module,

@@ -13,7 +13,7 @@ public:
   EntryWriter(plan::EntryOp entry, KernelLibrary &library) : entry(entry), library(library) {}
 
   plan::EntryOp op() const { return entry; }
-  void launch(KernelCall call, plan::WorkAttr cost = {});
+  plan::LaunchOp launch(KernelCall call, plan::WorkAttr cost = {});
 
 private:
   plan::EntryOp entry;

@@ -20,6 +20,7 @@ Stages h100Stages(const PipelineOptions &options, int64_t smCount) {
   Stages stages = sharedStages(options, sizes, createFusePrologueH100());
   stages.push_back({createFoldNorms(), "norms"});
   stages.push_back({createNarrowOperands()});
+  stages.push_back({createFuseTails(), "tails"});
   stages.push_back({createSchedule({options.context, smCount, options.candidate})});
   stages.push_back({.pass = createConvertToTile({options.context, smCount}), .needsCleanup = true});
   stages.push_back({createPlanMemory()});

@@ -20,6 +20,7 @@ struct SharedFlags : PassPipelineOptions<Derived> {
 
   Flag<std::string> quant{*this, "quant", desc("int4, int8 or fp8"), init("none")};
   Flag<int64_t> group{*this, "group", desc("elements that share a scale; 0 for a row"), init(-1)};
+  Flag<bool> mixed{*this, "mixed", desc("with int4: zero points, and more bits where needed")};
   Flag<int64_t> context{*this, "context", desc("positions in a sequence"), init(4096)};
   Flag<int64_t> batch{*this, "batch", desc("the most sequences in a step"), init(1)};
   Flag<int64_t> drafts{*this, "drafts", desc("the most drafts of a sequence in a step"), init(0)};
@@ -57,6 +58,7 @@ void registerPipeline(StringRef name, StringRef description) {
     PipelineOptions options{.quantType = *type,
                             .groupSize = flags.group < 0 ? infoOf(*type).usualGroupSize
                                                          : flags.group.getValue(),
+                            .mixesFormats = flags.mixed,
                             .context = flags.context,
                             .batch = flags.batch,
                             .drafts = flags.drafts,

@@ -16,6 +16,8 @@ namespace diecast {
 /// the capacities need only be as close as the best tiles differ; each costs time to compile.
 static SpecializeOptions chooseCapacities(const PipelineOptions &options, const StepSizes &sizes) {
   int64_t batch = options.batch;
+  if (options.observedTokens != 0)
+    return {options.context, options.tokenCount, batch, {options.observedTokens}, {}, 0, {}, {}};
   int64_t budget = std::min(sizes.prefilling.back(), options.context * batch);
   int64_t longestPrompt = sizes.fitsLongestPrompt ? std::min(budget, options.context) : budget;
   std::set<int64_t> steps = {batch, longestPrompt, budget};
@@ -44,7 +46,10 @@ Stages sharedStages(const PipelineOptions &options, const StepSizes &sizes,
   Stages stages;
   stages.push_back({.pass = createNormalize(), .needsCleanup = true});
   stages.push_back({.pass = createRecompose(), .needsCleanup = true});
-  stages.push_back({createQuantize({std::string(nameOf(options.quantType)), options.groupSize})});
+  stages.push_back({createQuantize(
+      {std::string(nameOf(options.quantType)), options.groupSize, options.mixesFormats})});
+  if (options.observedTokens != 0)
+    stages.push_back({createObserve()});
   stages.push_back({createSpecialize(chooseCapacities(options, sizes))});
   stages.push_back({createOutline()});
   stages.push_back({createFuseElementwise(), "elementwise"});

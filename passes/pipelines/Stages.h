@@ -13,6 +13,11 @@ struct PipelineOptions {
   /// What to make of the matrices of matmuls.
   format::QuantType quantType = format::QuantType::None;
   int64_t groupSize = 0;
+  /// Whether int4 has zero points, and more bits where they help most.
+  bool mixesFormats = false;
+  /// If not 0, the x86 code is for calibration: one step of this many tokens shows the host the
+  /// input of each matmul.
+  int64_t observedTokens = 0;
   int64_t context = 4096;
   int64_t batch = 1;
   /// Ids from this one up are never sampled; 0 allows the whole vocabulary.

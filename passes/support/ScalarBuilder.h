@@ -44,6 +44,10 @@ public:
   Value shiftLeft(Value value, Operand bits);
   /// Shifts zeros in.
   Value shiftRight(Value value, Operand bits);
+  /// Shifts so that bit `from` becomes bit `to`.
+  Value moveBits(Value value, int64_t from, int64_t to) {
+    return from < to ? shiftLeft(value, to - from) : shiftRight(value, from - to);
+  }
   Value keepBits(Value value, Operand mask);
   Value flipBits(Value value, Operand mask);
 

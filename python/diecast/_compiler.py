@@ -22,6 +22,10 @@ def compile(
     kv_dtype: Literal["auto", "fp8", "16bit"] | None = None,
     quant: Literal["none", "fp8", "int8", "int4"] | None = None,
     group_size: int | Literal["channel"] | None = None,
+    calibrate: StrPath | bool = False,
+    adapter: StrPath | None = None,
+    draft: StrPath | None = None,
+    draft_tokens: int | None = None,
     cpu: str | None = None,
     sms: int | None = None,
     revision: str | None = None,
@@ -53,6 +57,10 @@ def compile(
         "kv-dtype": kv_dtype,
         "quant": quant,
         "group-size": group_size,
+        "calibrate": None if isinstance(calibrate, bool) else calibrate,
+        "adapter": adapter,
+        "draft": draft,
+        "draft-tokens": draft_tokens,
         "cpu": cpu,
         "sms": sms,
         "revision": revision,
@@ -69,7 +77,8 @@ def compile(
     ]
     keys = [ignore_setting] if isinstance(ignore_setting, str) else ignore_setting
     words += [f"--ignore-setting={key}" for key in keys]
-    command = [compiler, "compile", *words, *["--autotune"] * autotune, "--", model]
+    words += ["--calibrate"] * (calibrate is True) + ["--autotune"] * autotune
+    command = [compiler, "compile", *words, "--", model]
     result = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
     if result.returncode != 0:
         raise Error(result.stderr.strip() or f"{compiler} ended with status {result.returncode}")

@@ -35,6 +35,11 @@ Status Runner::queue(const Step &step) {
   return expectResults(step);
 }
 
+Status Runner::upload(const Step &step) {
+  DIECAST_TRY(prepare(step));
+  return describe(step);
+}
+
 Status Runner::queueBody(const Step &step) {
   DIECAST_TRY(prepare(step));
   if (!step.drafting.empty()) {
@@ -117,11 +122,16 @@ Status Runner::prepareDraws(const Step &step) {
 }
 
 Status Runner::launch(const Step &step, Executor::Part part) {
+  DIECAST_TRY(describe(step));
+  return executor.launch(*step.entry, step.phase, part);
+}
+
+Status Runner::describe(const Step &step) {
   DIECAST_TRY(describeTokens(step));
   for (size_t buffer : workLists[step.entry])
     DIECAST_TRY(
         update(buffer, planWork(*plan.buffers[buffer].workList, step, device.hostThreads())));
-  return executor.launch(*step.entry, step.phase, part);
+  return ok();
 }
 
 Status Runner::start(const SlotStart &start) {

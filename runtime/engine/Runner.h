@@ -16,6 +16,8 @@ public:
   /// One launch, and one for each step of the drafter. Before each, only what differs from the last
   /// step is copied, so steady decoding copies nothing until a sequence reaches a new page.
   Status queue(const Step &step);
+  /// Queues all that the step's launches read, for a caller that makes those itself.
+  Status upload(const Step &step);
   /// A masked step is queued in two parts, and counts as queued after the second.
   Status queueBody(const Step &step);
   Status queueHead(const Step &step, std::span<const Masks> masks);
@@ -57,6 +59,7 @@ private:
   Status prepare(const Step &step);
   Status launch(const Step &step, Executor::Part part = Executor::Part::Whole);
   Status expectResults(const Step &step);
+  Status describe(const Step &step);
   Status describeTokens(const Step &step);
   Status update(size_t buffer, std::vector<int32_t> words);
 

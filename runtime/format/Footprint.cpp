@@ -108,7 +108,7 @@ std::string adviseToFit(const Manifest &manifest, const Plan &plan, uint64_t ava
   if (int64_t context = longestContext(manifest, plan, available); context > 0)
     offer("--context ", context);
 
-  // A scale for each 32 weights adds half a bit.
+  // A scale for each 32 weights adds half a bit, and int4's finer matrices a quarter.
   auto bits = static_cast<double>(manifest.matrices.bits());
   auto fitsIn = [&](double newBits) {
     double saved = static_cast<double>(manifest.layerWeightBytes) * (1 - (newBits + 0.5) / bits);
@@ -116,7 +116,7 @@ std::string adviseToFit(const Manifest &manifest, const Plan &plan, uint64_t ava
   };
   if (fitsIn(8))
     offer(manifest.cpu ? "--quant int8" : "--quant fp8");
-  if (fitsIn(4))
+  if (fitsIn(4.25))
     offer("--quant int4");
   // The scales of an fp8 cache add at most a sixteenth to a head of 64 or more.
   uint64_t cacheSaved = bytesPerSequence(manifest, plan) / 32 * 15;

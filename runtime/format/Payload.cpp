@@ -42,8 +42,8 @@ void visitFields(Manifest &record, auto &visit) {
 }
 
 void visitFields(WeightFormat &record, auto &visit) {
-  auto &[type, quantType, groupSize, hasZeroPoints] = record;
-  visit(type, quantType, groupSize, hasZeroPoints);
+  auto &[type, quantType, groupSize, offsets, hasSuperblocks] = record;
+  visit(type, quantType, groupSize, offsets, hasSuperblocks);
 }
 
 void visitFields(WorkListShape &record, auto &visit) {

@@ -3,7 +3,8 @@
 //
 // A matrix is cut into panels of 64 rows, and a panel into records of 128 columns. A record is what
 // one warpgroup multiplies by in one step: lines of 128 bytes that hold the scales, the zero points
-// if any, and then the elements, each thread's in the order in which wgmma takes them.
+// or minima if any, and then the elements, each thread's in the order in which wgmma takes them.
+// The high bits of elements of five or six bits come last.
 //
 // For example, an int4 record with groups of 32 has 4 lines of scales, and then 32 lines of
 // elements. wgmma has thread t of the 128 supply rows r and r + 8, where r = 16 (t / 32) + t % 32 /
@@ -45,12 +46,14 @@ public:
     return format.groupSize == 0 ? recordDepth : std::min(format.groupSize, recordDepth);
   }
   constexpr int64_t groupCount() const { return recordDepth / groupDepth(); }
-  /// The element that stands for zero, unless there are zero points.
+  /// The element that stands for zero, unless there are offsets.
   constexpr int64_t zeroPoint() const {
     return format.isFp8() ? 0 : int64_t{1} << (format.bits() - 1);
   }
 
-  constexpr int64_t headerLines() const { return groupCount() * (format.hasZeroPoints ? 2 : 1); }
+  constexpr int64_t headerLines() const {
+    return groupCount() * (format.hasZeroPoints() || format.hasMinima() ? 2 : 1);
+  }
   constexpr int64_t recordLines() const {
     return headerLines() + recordRows * recordDepth * format.bits() / 8 / recordLineBytes;
   }
@@ -58,23 +61,37 @@ public:
   constexpr int64_t recordCount() const { return (depth + recordDepth - 1) / recordDepth; }
   constexpr int64_t panelBytes() const { return recordCount() * recordBytes(); }
 
-  /// The 32-bit words of one row that a thread holds, and the pairs of neighbours in each.
-  constexpr int64_t rowWords() const { return format.bits(); }
-  constexpr int64_t wordPairs() const { return 16 / format.bits(); }
+  /// Of an element, without its high bits.
+  constexpr int64_t lowBits() const { return format.bits() - format.highBits(); }
+  /// The 32-bit words of one row that a thread holds, and the pairs of neighbours in each. A row
+  /// has a further word for each high bit.
+  constexpr int64_t rowWords() const { return lowBits(); }
+  constexpr int64_t wordPairs() const { return 16 / lowBits(); }
+  constexpr int64_t firstHighLine() const {
+    return headerLines() + recordRows * recordDepth * lowBits() / 8 / recordLineBytes;
+  }
 
   /// Where in its record the f16 scale of a row starts. Rows r and r + 8 share a word. The zero
-  /// point, of 16 bits, is `groupCount` lines on.
+  /// point or the minimum, of 16 bits, is `groupCount` lines on.
   static constexpr int64_t scaleOffset(int64_t row, int64_t group) {
     return group * recordLineBytes + (row / 16 * 8 + row % 8) * 4 + row / 8 % 2 * 2;
   }
 
   /// Where in its record an element starts, in bits.
   constexpr int64_t elementBit(int64_t row, int64_t k) const {
-    int64_t thread = row / 16 * 32 + row % 8 * 4 + k % 8 / 2;
     int64_t word = row / 8 % 2 * rowWords() + k / 8 / wordPairs();
-    int64_t piece = word / 4 * recordThreads + thread;
+    int64_t piece = word / 4 * recordThreads + threadOf(row, k);
     int64_t byte = headerLines() * recordLineBytes + piece * recordPieceBytes + word % 4 * 4;
-    return byte * 8 + k % 2 * 16 + k / 8 % wordPairs() * format.bits();
+    return byte * 8 + k % 2 * 16 + k / 8 % wordPairs() * lowBits();
+  }
+  /// The same for its high bits. Each thread's words of these are neighbours.
+  constexpr int64_t highBit(int64_t row, int64_t k) const {
+    int64_t bit = k / 8 * format.highBits();
+    int64_t word = (threadOf(row, k) * 2 + row / 8 % 2) * format.highBits() + bit / 16;
+    return firstHighLine() * recordLineBytes * 8 + word * 32 + k % 2 * 16 + bit % 16;
+  }
+  static constexpr int64_t threadOf(int64_t row, int64_t k) {
+    return row / 16 * 32 + row % 8 * 4 + k % 8 / 2;
   }
 
   WeightFormat format;

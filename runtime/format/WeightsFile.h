@@ -74,6 +74,15 @@ std::string listDifferences(const Fingerprints &expected, int version, const aut
   return list;
 }
 
+/// Whether the differences, if any, come from the tokenizer's files. Saving a fine-tune often
+/// rewrites those.
+bool differsOnlyInText(const Fingerprints &expected, int version, const auto &valueOf) {
+  return std::ranges::all_of(fingerprintFields, [&](const FingerprintField &field) {
+    bool isOfText = field.member != &Fingerprints::layout && field.member != &Fingerprints::config;
+    return isOfText || field.version > version || valueOf(field.key) == expected.*field.member;
+  });
+}
+
 constexpr std::string_view safetensorsName(WeightFormat format, WeightLayout layout) {
   if (layout != WeightLayout::Rows)
     return "U8";

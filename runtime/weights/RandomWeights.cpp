@@ -27,10 +27,29 @@ std::vector<uint8_t> drawPattern(uint64_t seed, Draw draw) {
   return pattern;
 }
 
-/// The f16 bits of the scale that brings random elements to a standard deviation of 0.024. Theirs
-/// is 4.64 or 73.9 as integers, and 0.48 as e4m3 below 2.
-uint16_t scaleMagnitude(format::WeightFormat format) {
-  return format.isFp8() ? 0x4a66 : format.bits() == 4 ? 0x1d4c : 0x0d52;
+/// A random f16 keeps its sign, which centres the integers' lopsided range, and takes the magnitude
+/// that brings random elements to a standard deviation of 0.024. Theirs is 4.64 as int4, twice that
+/// for each further bit, 73.9 as nl4, and 0.48 as e4m3 below 2.
+uint16_t scaleFrom(uint16_t random, format::WeightFormat format) {
+  int64_t bits = format.quantType == format::QuantType::Nl4 ? 8 : format.bits();
+  int64_t magnitude = format.isFp8() ? 0x4a66 : 0x1d4c - 0x400 * (bits - 4);
+  if (format.offsets == format::Offsets::InScales)
+    magnitude |= format::zeroPointInScaleMask;
+  return (random & 0x8000) | magnitude;
+}
+
+/// Turns `count` random words into scales. If the format has minima, those follow them.
+void finishScales(format::WeightFormat format, uint8_t *header, int64_t count) {
+  for (int64_t index = 0; index < count; ++index) {
+    uint16_t word = 0;
+    std::memcpy(&word, header + index * sizeof(word), sizeof(word));
+    word = scaleFrom(word, format);
+    std::memcpy(header + index * sizeof(word), &word, sizeof(word));
+    // The scale times minus the middle of the range.
+    word = (word ^ 0x8000) + 0x400 * (format.bits() - 1);
+    if (format.hasMinima())
+      std::memcpy(header + (count + index) * sizeof(word), &word, sizeof(word));
+  }
 }
 
 /// Gives random records their scales. Their padding only ever meets zeros.
@@ -38,33 +57,28 @@ void finishRecords(format::RecordLayout layout, std::span<uint8_t> panel) {
   if (layout.format.isFp8())
     for (uint8_t &element : panel)
       element &= 0xbf;
-  int64_t scaleCount = layout.groupCount() * format::recordRows;
-  for (size_t record = 0; record < panel.size(); record += layout.recordBytes())
-    for (int64_t index = 0; index < layout.headerLines() * format::recordRows; ++index) {
-      uint8_t *place = &panel[record + index * sizeof(uint16_t)];
-      uint16_t word = index < scaleCount ? (place[1] & 0x80) << 8 | scaleMagnitude(layout.format)
-                                         : layout.zeroPoint();
-      std::memcpy(place, &word, sizeof(word));
-    }
+  int64_t count = layout.groupCount() * format::recordRows;
+  auto zero = static_cast<uint16_t>(layout.zeroPoint());
+  for (size_t record = 0; record < panel.size(); record += layout.recordBytes()) {
+    finishScales(layout.format, &panel[record], count);
+    for (int64_t index = count; layout.format.hasZeroPoints() && index < 2 * count; ++index)
+      std::memcpy(&panel[record + index * sizeof(zero)], &zero, sizeof(zero));
+  }
 }
 
 /// Makes a panel of random elements a valid one, by giving it scales and padding.
 void finishPanel(format::PanelLayout layout, std::span<uint8_t> panel) {
-  if (layout.isQuantized()) {
-    // Each scale keeps its random sign, and that centres the integers' lopsided range.
-    uint16_t magnitude = scaleMagnitude(layout.format);
-    for (int64_t block = 0; block < (layout.hasGroups() ? layout.blockCount() : 1); ++block) {
-      uint16_t scales[format::panelRows];
-      uint8_t *place = &panel[layout.scalesOffset(block * layout.blockDepth())];
-      std::memcpy(scales, place, sizeof(scales));
-      for (uint16_t &scale : scales)
-        scale = (scale & 0x8000) | magnitude;
-      std::memcpy(place, scales, sizeof(scales));
-      if (layout.format.hasZeroPoints)
-        std::memset(place + sizeof(scales), layout.zeroPoint(), format::panelRows);
-    }
+  int64_t headers = layout.hasGroups() ? layout.blockCount() : layout.isQuantized() ? 1 : 0;
+  for (int64_t block = 0; block < headers; ++block) {
+    uint8_t *header = &panel[layout.scalesOffset(block * layout.blockDepth())];
+    if (!layout.format.hasSuperblocks || block % layout.blocksInSuperblock() == 0)
+      finishScales(layout.format, header - layout.superblockHeaderBytes(), format::panelRows);
+    if (layout.format.hasSuperblocks)
+      std::memset(header, 1, layout.headerBytes());
+    if (layout.format.hasZeroPoints())
+      std::memset(header + layout.scaleBytes(), layout.zeroPoint(), format::panelRows);
   }
-  int zero = layout.format.bits() == 4 ? 0x88 : layout.format.bits() == 8 ? 0x80 : 0;
+  int zero = layout.hasNibbles() ? 0x88 : layout.isQuantized() ? 0x80 : 0;
   size_t width = layout.isQuantized() ? 1 : format::byteWidth(layout.format.type);
   for (int64_t k = layout.depth; k < layout.blockCount() * layout.blockDepth(); ++k)
     for (int64_t row = 0; row < format::panelRows; ++row)

@@ -132,9 +132,15 @@ Status WeightsFile::readMetadata(const nlohmann::json &metadata, const format::M
     return refuse("has format version ", version, ", and this program reads versions 1 to ",
                   format::weightsVersion);
 
-  std::string differences =
-      format::listDifferences(manifest.fingerprints, formatVersion,
-                              [&](std::string_view key) { return textOf(metadata, key); });
+  auto valueOf = [&](std::string_view key) { return textOf(metadata, key); };
+  std::string differences = format::listDifferences(manifest.fingerprints, formatVersion, valueOf);
+  if (!differences.empty() &&
+      format::differsOnlyInText(manifest.fingerprints, formatVersion, valueOf))
+    return fail(
+        file.name(), " holds the weights of ", valueOf(format::weightsSourceKey),
+        ", which differs from this program's ", manifest.source, " only in: ", differences,
+        "; if its tokenizer was merely saved again, compile it with --tokenizer and the folder of ",
+        manifest.source, ", or else make it a program of its own with `diecast compile --weights`");
   if (!differences.empty())
     return refuse("holds the weights of ", textOf(metadata, format::weightsSourceKey),
                   ", which differs from this program's ", manifest.source, " in: ", differences);

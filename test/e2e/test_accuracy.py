@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from support.marks import long
 from tools.common.accuracy import BIASED, GROUPS, VARIANTS, check, fusions_of, without
 from tools.common.models import Reference, random_ids, read_tensors, write_tensors
 
@@ -41,13 +42,14 @@ def test_decode_fills_pages_by_itself(tiny_model, compiled):
     check(compiled(folder), folder, 2, decoded=130)
 
 
+@pytest.mark.parametrize("each_alone", [False, long(True)])
 @pytest.mark.parametrize("settings", [BIASED, {"family": "qwen3"}], ids=["llama", "qwen3"])
-def test_fusions_off(tiny_model, compiled, diecast, settings):
+def test_fusions_off(tiny_model, compiled, diecast, settings, each_alone):
     fusions = fusions_of(diecast)
     assert "epilogue" in fusions
     folder = tiny_model(**GROUPS["group3"], **settings)
     fused = compiled(folder, "--context", 128).path.read_bytes()
-    for names in [*([name] for name in fusions), fusions]:
+    for names in [[name] for name in fusions] if each_alone else [fusions]:
         print("without", names)
         artifact = compiled(folder, "--context", 128, *without(names))
         assert "epilogue" not in names or artifact.path.read_bytes() != fused

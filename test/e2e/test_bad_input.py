@@ -233,7 +233,7 @@ def test_no_model(refused, tiny_model, tmp_path):
     assert "has no config.json" in refused(tmp_path)
     assert "give its folder" in refused(tiny_model() / "model.safetensors")
     (tmp_path / "model.gguf").write_bytes(b"GGUF")
-    assert "GGUF" in refused(tmp_path / "model.gguf")
+    assert "cut short" in refused(tmp_path / "model.gguf")
     assert "GGUF" in refused(tmp_path)
 
 

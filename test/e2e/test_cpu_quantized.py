@@ -195,7 +195,9 @@ def test_weight_bytes_per_token(tiny_model, for_cpu, tied):
     gains = sum(tensor.numel() for name, tensor in stored.items() if "norm" in name)
     vocabulary, hidden = stored["model.embed_tokens.weight"].shape
     expected = layers * 18 // 32 + vocabulary * hidden * 34 // 32 + 4 * gains
-    found = for_cpu(folder, "--quant", "int4", *SMALL).info()["weight_bytes_per_token"]
+    found = for_cpu(folder, "--quant", "int4", "--group-size", 32, *SMALL).info()[
+        "weight_bytes_per_token"
+    ]
     # Of an untied embedding, a token reads one row.
     assert found == expected if tied else 0 < found - expected <= 2 * hidden
 

@@ -137,7 +137,18 @@ def test_the_head_beside_an_adapter_stays_int8(diecast, tmp_path):
           %logits = arith.addf %own, %added : !logits
           return %logits : !logits
         }""")
-    flags = ("--random-weights", 0, "--quant", "int4", "--stop-after", "llm-quantize", "-o", "-")
+    flags = (
+        "--random-weights",
+        0,
+        "--quant",
+        "int4",
+        "--group-size",
+        32,
+        "--stop-after",
+        "llm-quantize",
+        "-o",
+        "-",
+    )
     text = run(diecast, "compile", tmp_path / "adapter.mlir", *flags).stdout
     formats = dict(re.findall(r'llm.weight "(\w+)".*quantized<(\w+)', text))
     assert formats == {"table": "int8", "down": "int4", "up": "int4"}

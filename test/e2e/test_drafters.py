@@ -177,7 +177,7 @@ def test_a_draft_model_with_other_tokens_is_refused(diecast, talking_model, mode
     ("flags", "words"),
     [
         ("--draft-tokens 3", "add --draft lookup"),
-        ("--draft mtp", "is not supported"),
+        ("--draft mtp", "this llama model has none"),
         ("--draft ./nowhere.json", "--draft takes lookup or a model"),
     ],
 )

@@ -63,7 +63,8 @@ def test_another_batch_and_context(diecast, compiled, tiny_model, tmp_path, sett
 def test_every_released_file(diecast, compiled, tmp_path, path):
     target, format = path.stem.split("-")
     shape = ("--context", 16, *["--tokenizer", STORED / "tokenizer"] * (format == "text"))
-    flags = ("--target", target, *shape, *["--quant", format] * (format == "int4"))
+    quantized = {"int4": ("--quant", "int4", "--group-size", 32), "mixed": ("--quant", "int4")}
+    flags = ("--target", target, *shape, *quantized.get(format, ()))
     if config := {"gptq": GPTQ, "awq": AWQ, "fp8": FP8}.get(format):
         model = source = write_quantized(MODEL, tmp_path, config)[0]
     else:
@@ -104,7 +105,8 @@ def test_in_place_and_refusals(diecast, tiny_model, tmp_path):
         (tiny_model(intermediate_size=200), (), "tensor layout, numeric configuration"),
         (tiny_model(), ("--target", "h100"), "--target cpu"),
         (tiny_model(), ("--dtype", "f32"), "--dtype bf16"),
-        (tiny_model(), ("--quant", "int8"), "int4 with groups of 32"),
+        (tiny_model(), ("--quant", "int8"), "int4 with more bits"),
+        (tiny_model(), ("--tokenizer", STORED / "tokenizer"), "add --tokenizer with the folder of"),
         (tiny_model(), ("--random-weights", 0), "--random-weights"),
         (tiny_model(), ("-o", weights), "would overwrite"),
         (tiny_model(), ("-o", tmp_path / "taken"), "remove it"),

@@ -66,7 +66,7 @@ def test_the_original_is_clean(plan, kernels):
         # ptxas itself sinks these below the wait.
         ("gemv_1536x512", STREAMED, "ld.global.nc.L2::cache_hint", LATE_MATRIX),
         ("gemm_1024x512", *WAIT_FIRST, NO_HEAD_START),
-        ("rows_128", r"prefetch\.global.*", "", NO_HEAD_START),
+        ("gemv_1024x512", r"prefetch\.global.*", "", NO_HEAD_START),
         ("gemv_512x768", WAIT, "", EARLY_OUTPUT),
         ("gemv_512x768", WAIT, "", "a store before the wait"),
         ("commit", WAIT, "", EARLY_OUTPUT),

@@ -12,7 +12,7 @@ from tools.common.programs import run
 from tools.common.sass import disassemble
 from tools.common.shapes import FULL_SIZES, SHAPES, shape
 
-ALWAYS = ("llama-3.1-8b", "qwen3-0.6b")
+ALWAYS = ("llama-3.1-8b",)
 CONFIGS = SHAPES | FULL_SIZES
 
 

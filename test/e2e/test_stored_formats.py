@@ -13,7 +13,7 @@ from tools.common.schedules import read_schedules
 STORED = Path(__file__).resolve().parents[1] / "data" / "stored"
 MODEL = STORED / "model"
 IDS = random_ids(9, 64)
-INT4 = ("--context", 16, "--quant", "int4")
+INT4 = ("--context", 16, "--quant", "int4", "--group-size", 32)
 
 
 def versions(name: str):
@@ -61,3 +61,10 @@ def test_every_schedule_of_an_h100_tuning_is_used(diecast, path):
     stored = {re.sub("^(decode|chunk)", "step", name): fields for name, fields in stored.items()}
     assert read_schedules(diecast, *model, "--tuning", path) == stored
     assert read_schedules(diecast, *model) != stored
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("v*/*-mixed.weights")), ids=lambda p: p.stem)
+def test_mixed_weights(compiled, path):
+    flags = ("--target", path.stem.split("-")[0], "--context", 16, "--quant", "int4")
+    artifact = compiled(MODEL, *flags).simulated("--fast")
+    np.testing.assert_array_equal(artifact.score(IDS, 5, "--weights", path), artifact.score(IDS, 5))

@@ -19,6 +19,7 @@ target_link_libraries(DiecastFuzzing PUBLIC LLVM)
 
 set(runtime ${PROJECT_SOURCE_DIR}/runtime)
 diecast_fuzzer(constraint Constraint.cpp LIBRARIES DiecastGrammar)
+diecast_fuzzer(gguf Gguf.cpp LIBRARIES DiecastGguf DiecastTokenizerCompiler)
 diecast_fuzzer(onnx Onnx.cpp LIBRARIES DiecastOnnx)
 diecast_fuzzer(safetensors Safetensors.cpp LIBRARIES DiecastCheckpoint)
 diecast_fuzzer(template Template.cpp LIBRARIES DiecastChatCompiler DiecastTokenizerCompiler)

@@ -34,6 +34,71 @@ def constraint() -> Iterator[bytes]:
         yield joined({"json": test_schemas.random_schema(rng, 2)}, b"")
 
 
+def gguf() -> Iterator[bytes]:
+    """Headers of each kind of architecture and tokenizer. The fuzzer adds the data."""
+    from tools.common.gguf_files import GgufFile, Tensor
+
+    sizes = {
+        "block_count": 2,
+        "context_length": 8,
+        "embedding_length": 32,
+        "feed_forward_length": [32, 32],
+    }
+    sizes |= {
+        "attention.head_count": 2,
+        "attention.head_count_kv": [1, 2],
+        "rope.dimension_count": 16,
+    }
+    experts = {"expert_count": 2, "expert_used_count": 1, "expert_feed_forward_length": 32}
+    windows = {"attention.sliding_window": 4, "attention.sliding_window_pattern": [True, False]}
+    recurrent = {
+        "ssm.inner_size": 16,
+        "ssm.time_step_rank": 2,
+        "ssm.group_count": 1,
+        "nextn_predict_layers": 1,
+    }
+    yarn = {"rope.scaling.type": "yarn", "rope.scaling.factor": 2.0}
+    own = {
+        "llama": yarn,
+        "falcon": {},
+        "gemma4": windows,
+        "gpt-oss": experts | windows,
+        "qwen35moe": experts | recurrent,
+    }
+    shapes = {
+        "token_embd.weight": ((4, 256), 12),
+        "output.weight": ((4, 256), 14),
+        "blk.0.attn_q.weight": ((32, 32), 7),
+    }
+    shapes |= {
+        "blk.0.ffn_gate_up_exps.weight": ((2, 4, 32), 39),
+        "blk.0.ssm_a": ((2,), 0),
+        "blk.0.ssm_conv1d.weight": ((4, 2), 1),
+    }
+    shapes |= {f"blk.0.ffn_{part}_exps.bias": ((2, 2), 30) for part in ("gate", "up")} | {
+        "rope_freqs.weight": ((8,), 0)
+    }
+    tensors = {name: Tensor(shape, kind, b"") for name, (shape, kind) in shapes.items()}
+    vocabulary = {
+        "tokens": ["<s>", "a", "b", "ab"],
+        "token_type": [3, 1, 1, 1],
+        "scores": [0.0] * 4,
+        "merges": ["a b"],
+        "pre": "qwen2",
+        "bos_token_id": 0,
+    }
+    for family, keys in own.items():
+        for model in ("gpt2", "llama"):
+            all_keys = {"general.architecture": family} | {
+                f"{family}.{key}": value for key, value in (sizes | keys).items()
+            }
+            all_keys |= {
+                f"tokenizer.ggml.{key}": value
+                for key, value in (vocabulary | {"model": model}).items()
+            }
+            yield GgufFile(all_keys, tensors).to_bytes()
+
+
 def onnx() -> Iterator[bytes]:
     """Fused decoders and real exports. Their matrices lie in the file that the fuzzer writes."""
     from compiler.onnx import graphs, producers
@@ -163,5 +228,5 @@ def reply() -> Iterator[bytes]:
 
 SEEDS = {
     seeds.__name__: seeds
-    for seeds in (constraint, onnx, reply, request, safetensors, template, tokenizer, weights)
+    for seeds in (constraint, gguf, onnx, reply, request, safetensors, template, tokenizer, weights)
 }

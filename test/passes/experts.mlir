@@ -12,16 +12,28 @@
 // FUSED: llm.fused_matmul groups(%{{.*}}) : tensor<?x128xf32, #llm.routed<2>>
 // FUSED-COUNT-2: math.fma
 
+// With one token, the route and the sum over the experts are tails of the matmuls before them.
+// RUN: %{h100}='context=8 stop-after=h100-fuse-tails' | FileCheck %s --check-prefix=TAILS
+// TAILS-LABEL: func.func @step1
+// TAILS: llm.route {{.*}}tail
+// TAILS-COUNT-2: llm.fused_matmul groups
+// TAILS: llm.map {{.*}}tail
+// TAILS-LABEL: func.func @step8
+// TAILS-NOT: tail
+
 // A route takes a number from its expert's counter. A tile of the grouped matmul learns its expert
 // from the kernel before, so it can fetch nothing early.
 // RUN: %{h100}='context=8 stop-after=convert-llm-to-tile' | FileCheck %s --check-prefix=H100
+// H100-LABEL: tile.kernel @gemv_4x128
+// H100: tile.last_arrival
+// H100-COUNT-2: tile.reduce max
+// H100-LABEL: tile.kernel @swapped_4x128x128
+// H100: tile.stream {{.*}}late
+// H100: tile.mma
 // H100-LABEL: tile.kernel @route_4
 // H100-COUNT-2: tile.reduce max
 // H100: tile.increment
 // H100: tile.sync
-// H100-LABEL: tile.kernel @swapped_4x128x128
-// H100: tile.stream {{.*}}late
-// H100: tile.mma
 // H100-LABEL: plan.entry @step1
 // H100: rows 512 from ["gate", "up"] [64, 128] {experts = 4 : i64}
 

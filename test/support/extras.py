@@ -10,7 +10,14 @@ from tools.common.programs import run
 # Each set has a folder of its own, since Optimum needs an older transformers than the oracle.
 PACKAGES = {
     "optimum": ["optimum-onnx==0.1.0", "transformers==4.57.6", "accelerate==1.12.0"],
-    "genai": ["onnxruntime-genai==0.18.0", "onnxruntime==1.31.1", "onnx-ir==1.1.0"],
+    "genai": [
+        "onnxruntime-genai==0.18.0",
+        "onnxruntime==1.31.1",
+        "onnx-ir==1.1.0",
+        "accelerate==1.12.0",
+    ],
+    "converter": ["sentencepiece==0.2.1"],
+    "peft": ["peft==0.22.0"],
     "clients": ["openai==3.51.0", "lm-eval[api]==0.4.13"],
     # Without the pin, its torchvision would bring another PyTorch.
     "speculators": ["speculators==0.9.0", "torch==2.10.*"],
@@ -55,13 +62,19 @@ def wheel_files(package: str) -> Path:
     return cached(Path(sys.prefix).with_name(f"wheel-{digest(package)}"), make)
 
 
-def conda_package(package: str) -> Path:
-    """A prefix that holds this package alone. It is installed by the client that ./dev uses."""
+def conda_package(package: str, alone: bool = True) -> Path:
+    """A prefix that holds this package. It is installed by the client that ./dev uses."""
     clients = ("micromamba", "mamba", "conda", Path(sys.prefix).parents[1] / "micromamba")
 
     def make(folder: Path):
         client = next(filter(None, map(shutil.which, clients)))
-        options = ("--yes", "--quiet", "--no-deps", "--override-channels", "--channel=conda-forge")
+        options = (
+            "--yes",
+            "--quiet",
+            *["--no-deps"] * alone,
+            "--override-channels",
+            "--channel=conda-forge",
+        )
         run(client, "create", *options, "--prefix", folder / "prefix", package)
 
     return cached(Path(sys.prefix).with_name(f"conda-{digest(package)}"), make) / "prefix"

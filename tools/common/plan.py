@@ -18,7 +18,7 @@ class Buffer:
     elements: int = 0
     """Of a weight, without its padding."""
     format: str = ""
-    """int4, int8, fp8 or mxfp4 for a quantized matrix."""
+    """The elements of a quantized matrix, such as int4 or fp8."""
     experts: int = 0
     """The matrices in a stack. `bytes` is of them all, and `elements` of one."""
 

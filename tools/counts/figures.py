@@ -139,8 +139,10 @@ def decode_loops(evidence: Evidence, format: str) -> Iterator[tuple[Loop, str]]:
                 yield main_loop(build.kernels[launch.kernel], matrix), launch.kernel
 
 
-def issue_load(evidence: Evidence, format: str) -> Figures:
-    return ((100 * loop.load, kernel) for loop, kernel in decode_loops(evidence, format))
+def issue_load(evidence: Evidence, formats: tuple[str, ...]) -> Figures:
+    for format in formats:
+        for loop, kernel in decode_loops(evidence, format):
+            yield 100 * loop.load, kernel
 
 
 def faults_of(build: Build) -> tuple[float, str]:

@@ -24,7 +24,7 @@ FORMATS = {
     "bf16, with an fp8 cache": ("none", "fp8"),
     "fp8 per channel": ("fp8", "auto"),
     "int8, groups of 32": ("int8", "auto"),
-    "int4, groups of 32": ("int4", "auto"),
+    "int4": ("int4", "auto"),
 }
 
 

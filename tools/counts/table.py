@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from . import families, figures, fp8_cache, serving
 from .evidence import CHUNK, Evidence
 from .figures import Figures
 
-# The head is int8 in every quantized format.
-UNPACKED = ("int4", "fp8", "int8")
+# The mixed int4 has wider matrices too, and the head of fp8 is int8.
+UNPACKED = {"int4": ("int4", "int5", "int6"), "fp8": ("fp8",), "int8": ("int8",)}
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def distinct(title: str, formats: tuple[str, ...], batch: int, most: float) -> C
 
 
 def issuing(format: str) -> Count:
-    measure = partial(figures.issue_load, format=format)
+    measure = partial(figures.issue_load, formats=UNPACKED[format])
     return Count(f"Instructions per weight over budget: {format}", measure, "{:.0f}%", most=100)
 
 
@@ -147,7 +148,7 @@ def tabulate(
 def arithmetic(shapes: Mapping[str, Evidence]) -> list[str]:
     """Of the loop of each format that comes nearest to its limit."""
     lines = []
-    for format in UNPACKED:
+    for format in chain(*UNPACKED.values()):
         loops = [
             (loop, f"{name}, {kernel}")
             for name, evidence in shapes.items()

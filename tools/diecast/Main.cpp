@@ -73,7 +73,9 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
         ->transform(wholeNumber(least, most));
   };
 
-  text("MODEL", options.model, "", "A Hugging Face folder, a hub name or a .onnx file")->required();
+  text("MODEL", options.model, "",
+       "A Hugging Face folder, a hub name, OWNER/NAME:QUANT, or a .gguf or .onnx file")
+      ->required();
   if (writes)
     text("-o,--output", options.output, "OUT", "The file to write")->required();
   text("--revision", options.revision, "NAME", "The hub model's branch, tag or commit");
@@ -97,13 +99,22 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
   std::vector<std::string> quantNames;
   quantNames.reserve(diecast::format::quantTypes.size());
   for (const diecast::format::QuantTypeInfo &info : diecast::format::quantTypes)
-    if (info.hasQuantizer)
+    if (info.isOption)
       quantNames.emplace_back(info.name);
   choice("--quant", options.quant, quantNames, "Quantize the matrices; fp8 is for the H100 only");
   choice("--group-size", options.groupSize, {"32", "64", "128", "channel"},
-         "The quantized weights that share a scale (default: 32, or channel for fp8)");
-  text("--draft", options.draft, "lookup|MODEL|none",
-       "Speculate: from the sequence's own text, or with a draft model or an EAGLE-3 head");
+         "The quantized weights that share a scale (default: 32, or channel for fp8). With this, "
+         "int4 has no matrices of more bits");
+  command
+      .add_option_function<std::string>(
+          "--calibrate", [&options](const std::string &path) { options.calibration = path; },
+          "Quantize against the model's activations on this text, or else on text that it writes")
+      ->type_name("[FILE]")
+      ->expected(0, 1);
+  text("--adapter", options.adapter, "PATH", "Merge this PEFT LoRA, a folder or a hub name");
+  text("--draft", options.draft, "lookup|mtp|MODEL|none",
+       "Speculate: from the sequence's own text, with the checkpoint's MTP layer, or with a draft "
+       "model or an EAGLE-3 head");
   number("--draft-tokens", options.draftTokens, 1, diecast::format::draftsLimit,
          "The most drafts of a sequence in a step (default: 7)");
   number("--random-weights", options.randomWeightsSeed, 0, UINT64_MAX,
@@ -162,8 +173,10 @@ std::vector<const char *> takeGenerateWords(const CLI::App &run, std::vector<con
     if (!option && !hasModel && word.starts_with('-'))
       throw CLI::ValidationError("MODEL must come before " + word);
     (option || !std::exchange(hasModel, true) ? own : others).push_back(words[index]);
-    bool takesValue = option && option->get_expected_min() > 0 && word.find('=') == word.npos;
-    if (takesValue && index + 1 < words.size())
+    if (!option || word.find('=') != word.npos || index + 1 == words.size())
+      continue;
+    if (option->get_expected_min() > 0 ||
+        (option->get_expected_max() > 0 && words[index + 1][0] != '-'))
       own.push_back(words[++index]);
   }
   words = own;

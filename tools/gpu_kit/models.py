@@ -1,5 +1,6 @@
 """The tiny models of stage 1, and the logits that transformers gives for them."""
 
+import json
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from tools.common.dequantized import reference_for, write_dequantized
 from tools.common.eagle import write_head
 from tools.common.families import FAMILIES
 from tools.common.fp8_cache import with_e4m3_cache
+from tools.common.gguf_files import random_llama
 from tools.common.models import (
     logits_of,
     random_ids,
@@ -54,6 +56,8 @@ class TinyModel:
     kv_dtype: str = "auto"
     draft: Literal["none", "lookup", "itself", "head"] = "none"
     has_tokenizer: bool = False
+    in_gguf_blocks: bool = False
+    """Whether its matrices are random blocks of several types, in a GGUF file."""
 
 
 # A schedule for two SMs takes the tiles and clusters that a full-size model gets on 132.
@@ -94,6 +98,12 @@ MODELS = {
     "odd_tiles": TinyModel(sizes(96, 96, 64, 3, 3, head=64), 300, LARGE_TILES),
     "odd_tiles_f16": TinyModel(sizes(96, 96, 64, 3, 3, 64) | VARIANTS["f16"], 300, LARGE_TILES),
     "int4": TinyModel(sizes(256, 1100, 64, 2, 1, head=128), 300, LARGE_TILES, quant="int4"),
+    "int4_uniform": TinyModel(
+        sizes(256, 320, 64, 2, 1, 64) | ONE_LAYER,
+        flags=("--context", 128, "--group-size", 32),
+        quant="int4",
+    ),
+    "gguf_blocks": TinyModel(sizes(256, 256, 64, 2, 1, head=128) | ONE_LAYER, in_gguf_blocks=True),
     "fp8": TinyModel(sizes(256, 1100, 64, 2, 1, head=128), 300, LARGE_TILES, quant="fp8"),
     "int8_splits": TinyModel(sizes(256, 1100, 64, 2, 1, head=64), quant="int8"),
     "desc_act": TinyModel(sizes(256, 320, 64, 2, 1, head=64) | ONE_LAYER, stored_as=DESC_ACT),
@@ -183,6 +193,9 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
         stored = folder
         if model.stored_as:
             stored, folder = write_quantized(folder, Path(temporary), model.stored_as)
+        if model.in_gguf_blocks:
+            config = json.loads((folder / "config.json").read_text())
+            stored = random_llama(folder, config).save(Path(temporary, "model.gguf"))
         head = Path(temporary, "head")
         if model.draft == "head":
             write_head(head, folder, eagle_aux_hidden_state_layer_ids=[0, 1, 1])
@@ -192,7 +205,7 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
             pin_schedules(diecast, given, model.pins, tuning := Path(temporary, "tuning.json"))
             given += ["--tuning", tuning]
         run(diecast, "compile", *given, "-o", artifact)
-        if model.quant != "none":
+        if model.quant != "none" or model.in_gguf_blocks:
             folder = write_dequantized(folder, Path(f"{artifact}.weights"), Path(temporary, "held"))
         vocabulary = len(logits_of(folder, [0])[0])
         ids = random_ids(model.prompt_tokens, vocabulary)

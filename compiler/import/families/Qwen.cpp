@@ -105,7 +105,7 @@ static DecoderConfig readHybrid(const Settings &settings, Defaults defaults) {
   config.norm = NormKind::RMSFromOne;
   config.headNorm = config.outputGate = true;
   config.deltaNet = readDeltaNet(settings, config.layerCount);
-  config.storage.idleParts = {"mtp."};
+  config.hasMtpLayer = true;
   return config;
 }
 

@@ -93,6 +93,17 @@ FailureOr<KernelCall> emitKernel(llm::KernelOpInterface kernel, int64_t smCount,
   return op->emitError() << op->getName() << " has no schedule that makes it a kernel";
 }
 
+plan::WorkAttr workOfKernel(Operation *op) {
+  auto work = op->getAttrOfType<plan::WorkAttr>(plan::workKey);
+  if (!work)
+    return describeWork(op->getContext(), {.tiles = 1});
+  SmallVector<llm::KernelOpInterface> tails = tailsOf(op);
+  int64_t bytes = 0;
+  for (llm::KernelOpInterface tail : tails)
+    bytes += tail->getAttrOfType<plan::WorkAttr>(plan::workKey).getBytes();
+  return tails.empty() ? work : withTails(work, std::ssize(tails), bytes);
+}
+
 struct ConvertToTilePass : impl::ConvertToTileBase<ConvertToTilePass> {
   using ConvertToTileBase::ConvertToTileBase;
 
@@ -100,11 +111,12 @@ struct ConvertToTilePass : impl::ConvertToTileBase<ConvertToTilePass> {
     auto convert = [&](func::FuncOp function, EntryWriter &entry) {
       RecordBuffers buffers(function, entry.op(), context);
       for (auto op : function.getOps<llm::KernelOpInterface>()) {
+        if (isTail(op))
+          continue;
         FailureOr<KernelCall> call = emitKernel(op, smCount, buffers, entry);
         if (failed(call))
           return failure();
-        auto cost = op->getAttrOfType<plan::WorkAttr>(plan::workKey);
-        entry.launch(std::move(*call), cost ? cost : describeWork(&getContext(), {.tiles = 1}));
+        entry.launch(std::move(*call), workOfKernel(op));
       }
       return success();
     };

@@ -13,6 +13,7 @@
 // reads S and never writes it, a rejected draft leaves nothing to undo, and no cut changes a bit.
 #include "passes/h100/kernels/Kernels.h"
 #include "passes/h100/kernels/RowProgram.h"
+#include "passes/kernel/Elements.h"
 #include "passes/kernel/WorkItems.h"
 #include "passes/support/Tensors.h"
 #include "runtime/format/DeviceState.h"
@@ -111,7 +112,7 @@ private:
   }
 
   void appendTokens() {
-    Value keyHead = b.div(item.kvHead, op.getGroupSize());
+    Value keyHead = keyHeadOf(b, op, item.kvHead);
     b.repeat(b.ceilDiv(b.max(b.sub(stop, start), 0), wide.getRows()), [&](Value round) {
       Value first = b.linear(round, wide.getRows(), start);
       Value live = b.sub(stop, first);

@@ -81,9 +81,7 @@ void TileEpilogue::loadDraws() {
     });
     return b.greater(b.create<tile::UniformOp>(b.reduce(tile::ReduceKind::Max, flags)), 0);
   };
-  for (const Adjustment &adjustment : adjustmentsOf(b))
-    isAdjusted.push_back(
-        any([&](ProgramBuilder &, Value slot) { return b.stateFlag(adjustment.flag, slot); }));
+  isAdjusted = any(needsAdjusting);
   isNoisy = any(needsNoise);
 }
 
@@ -169,13 +167,12 @@ void TileEpilogue::draw(Span span, Value sums) {
         b.store(logit[0], b.buffers.of(output), token, index);
         return logit;
       });
-  for (auto [adjustment, isNeeded] : llvm::zip(adjustmentsOf(b), isAdjusted)) {
-    auto adjust = [&](Value token, Value index, ValueRange logit) {
-      return KernelBuilder::Values{adjustment.apply(b, token, index, logit[0])};
-    };
-    logits = b.branch(
-        isNeeded, [&] { return mapElements(span, logits, adjust); }, [&] { return logits; });
-  }
+  // One branch for all three, so that their loads are in flight together.
+  auto adjust = [&](Value token, Value index, ValueRange logit) {
+    return KernelBuilder::Values{adjustLogit(b, token, index, logit[0])};
+  };
+  logits = b.branch(
+      isAdjusted, [&] { return mapElements(span, logits, adjust); }, [&] { return logits; });
   auto enter = [&](Value token, Value index, ValueRange logit) {
     addToArgmax(b, output, token, index, logit[0]);
     return KernelBuilder::Values();

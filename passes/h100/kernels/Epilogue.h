@@ -66,8 +66,8 @@ private:
   /// Empty, or the slots and then their `drawStateFields`.
   KernelBuilder::Values draws;
   mlir::Value factors;
-  /// For each adjustment, whether any of the draws needs it; and whether any needs noise.
-  KernelBuilder::Values isAdjusted;
+  /// Whether any of the draws has a bias, a penalty or a mask, and whether any needs noise.
+  mlir::Value isAdjusted;
   mlir::Value isNoisy;
 };
 

@@ -2,6 +2,8 @@
 
 #include "passes/h100/kernels/KernelBuilder.h"
 
+#include "passes/h100/KernelChoice.h"
+#include "passes/kernel/Dequantize.h"
 #include "passes/support/Tensors.h"
 #include "runtime/format/DeviceState.h"
 
@@ -36,10 +38,15 @@ void KernelBuilder::prefetchVectors(Operation *source) {
     if (type.getRank() == 1 && type.hasStaticShape())
       vectors.insert(parameter(buffers.of(read.getTensor())));
   };
-  source->walk(collect);
-  for (Value result : source->getResults())
-    if (auto side = llm::SideOutputsOp::of(result))
-      side.walk(collect);
+  SmallVector<Operation *> ops{source};
+  if (isa<llm::FusedMatmulOp>(source))
+    llvm::append_range(ops, tailsOf(source));
+  for (Operation *op : ops) {
+    op->walk(collect);
+    for (Value result : op->getResults())
+      if (auto side = llm::SideOutputsOp::of(result))
+        side.walk(collect);
+  }
   if (!vectors.empty())
     when(equal(blockIndex(0), 0), [&] {
       for (Value vector : vectors)
@@ -69,35 +76,45 @@ Value KernelBuilder::read(Value tensor, Value row, Value column) {
   if (!layout.format.isQuantized())
     return ProgramBuilder::read(tensor, row, column);
   Value panels = buffers.packed(weight, {});
-  auto halfWordAt = [&](Value index) {
+  auto halfWordAt = [&](Value index) -> Value {
     Value inPanel = linear(div(column, format::recordDepth), layout.recordBytes() / 2, index);
-    return bitcast(load(panels, div(row, format::recordRows), inPanel), getI16Type());
+    Value half = bitcast(load(panels, div(row, format::recordRows), inPanel), getI16Type());
+    return create<arith::ExtUIOp>(getI32Type(), half);
   };
-  auto widen = [&](Value half) -> Value { return create<arith::ExtUIOp>(getI32Type(), half); };
-  auto asF16 = [&](Value half) { return convert(bitcast(half, getF16Type()), getF32Type()); };
 
   constexpr int64_t lineHalves = format::recordLineBytes / 2;
   Value k = rem(column, format::recordDepth);
   Value rowPair = linear(rem(div(row, 16), 4), 8, rem(row, 8));
   Value side = rem(div(row, 8), 2);
-  Value scaleAt = linear(div(k, layout.groupDepth()), lineHalves, linear(rowPair, 2, side));
+  Value thread = linear(rowPair, 4, div(rem(k, 8), 2));
   Value word = linear(side, layout.rowWords(), div(k, 8 * layout.wordPairs()));
-  Value piece = linear(div(word, 4), format::recordThreads, linear(rowPair, 4, div(rem(k, 8), 2)));
+  Value piece = linear(div(word, 4), format::recordThreads, thread);
   Value half = linear(linear(piece, 4, rem(word, 4)), 2, rem(k, 2));
-  Value stored = widen(halfWordAt(add(half, layout.headerLines() * lineHalves)));
-  Value shift = mul(rem(div(k, 8), layout.wordPairs()), layout.format.bits());
-  Value level = keepBits(shiftRight(stored, shift), (1 << layout.format.bits()) - 1);
+  Value stored = halfWordAt(add(half, layout.headerLines() * lineHalves));
+  Value shift = mul(rem(div(k, 8), layout.wordPairs()), layout.lowBits());
+  Value level = keepBits(shiftRight(stored, shift), (1 << layout.lowBits()) - 1);
+  if (int64_t highBits = layout.format.highBits()) {
+    Value bit = mul(div(k, 8), highBits);
+    Value highWord = linear(linear(thread, 2, side), highBits, div(bit, 16));
+    Value high =
+        halfWordAt(add(linear(highWord, 2, rem(k, 2)), layout.firstHighLine() * lineHalves));
+    level = linear(keepBits(shiftRight(high, rem(bit, 16)), (1 << highBits) - 1), 16, level);
+  }
 
-  Value scale = asF16(halfWordAt(scaleAt));
+  Value scaleAt = linear(div(k, layout.groupDepth()), lineHalves, linear(rowPair, 2, side));
+  Value scaleBits = halfWordAt(scaleAt);
+  Value scale = widenF16Bits(*this, scaleBits);
   if (layout.format.isFp8()) {
     // As an f16, an e4m3 is smaller by just what its scale is larger.
     Value bits = linear(keepBits(level, 0x80), 256, shiftLeft(keepBits(level, 0x7F), 7));
-    return mul(asF16(create<arith::TruncIOp>(getI16Type(), bits)), scale);
+    return mul(widenF16Bits(*this, bits), scale);
   }
-  Value zero = layout.format.hasZeroPoints
-                   ? widen(halfWordAt(add(scaleAt, layout.groupCount() * lineHalves)))
-                   : i32(layout.zeroPoint());
-  return mul(toFloat(sub(level, zero)), scale);
+  auto offset = [&] { return halfWordAt(add(scaleAt, layout.groupCount() * lineHalves)); };
+  return dequantizeLevel(*this, layout.format, level,
+                         {.scale = scale,
+                          .scaleBits = [&] { return scaleBits; },
+                          .zeroPoint = offset,
+                          .minimum = [&] { return widenF16Bits(*this, offset()); }});
 }
 
 RankedTensorType KernelBuilder::tileType(int64_t rows, int64_t columns, tile::LayoutAttr layout) {

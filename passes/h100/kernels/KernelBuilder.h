@@ -17,6 +17,7 @@ public:
   void writeCache(Value cache, const CacheSlot &slot, Value value) override;
   Value read(Value tensor, Value row, Value column) override;
 
+  int64_t warps() { return mlir::cast<tile::KernelOp>(*kernel).getWarpsAttr().getInt(); }
   void markCrowded() { mlir::cast<tile::KernelOp>(body().getParentOp()).setCrowded(true); }
 
   Value blockIndex(int64_t axis) { return create<tile::BlockIndexOp>(axis); }

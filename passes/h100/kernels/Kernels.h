@@ -17,6 +17,12 @@ KernelCall emitCommit(llm::CommitOp op, Buffers &buffers);
 /// Follows the commit in an entry that verifies drafts.
 KernelCall emitAccept(llm::CommitOp op, Buffers &buffers);
 
+// These emit all of an op for one block.
+void computeRowsAlone(KernelBuilder &b, llm::MapOp op, tile::RowScheduleAttr schedule);
+void computeRouteAlone(KernelBuilder &b, llm::RouteOp op);
+/// Ends the kernel of a matmul, with a grid of `x` by `y`. Its last block computes its tails.
+KernelCall finishWithTails(KernelBuilder &b, llm::FusedMatmulOp op, int64_t x, int64_t y = 1);
+
 /// The buffers of a matmul's input in e4m3: two numbers to a word, and a scale for each token.
 struct RoundedInput {
   RoundedInput(llm::FusedMatmulOp op, Buffers &buffers);

@@ -103,7 +103,7 @@ KernelCall emitGemv(llm::FusedMatmulOp op, tile::GemvScheduleAttr schedule, Buff
             finish(firstRow, sum);
         });
   });
-  return b.finish(grid.size());
+  return finishWithTails(b, op, grid.size());
 }
 
 KernelCall emitGemm(llm::FusedMatmulOp op, tile::GemmScheduleAttr schedule, Buffers &buffers) {

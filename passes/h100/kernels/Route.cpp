@@ -38,17 +38,15 @@ private:
 
 class RouteEmitter {
 public:
-  RouteEmitter(llm::RouteOp op, Buffers &buffers)
-      : op(op), b(op, buffers, "route_" + Twine(op.getExpertCount()), routeTileTokens),
-        experts(op.getExpertCount()), choices(op.getChoiceCount()),
-        byWarp(tile::LayoutAttr::get(op.getContext(), 1, 1, tile::warpSize, routeTileTokens, 1)),
-        counts(buffers.counters("routes", experts, 1, b.getI32Type())),
-        chosen(buffers.indices(tokenCapacity(op.getTokens()), 2)),
-        starts(buffers.indices(experts)) {}
+  RouteEmitter(KernelBuilder &b, llm::RouteOp op)
+      : op(op), b(b), warps(b.warps()), experts(op.getExpertCount()), choices(op.getChoiceCount()),
+        byWarp(tile::LayoutAttr::get(op.getContext(), 1, 1, tile::warpSize, warps, 1)),
+        counts(b.buffers.counters("routes", experts, 1, b.getI32Type())),
+        chosen(b.buffers.indices(tokenCapacity(op.getTokens()), 2)),
+        starts(b.buffers.indices(experts)) {}
 
-  KernelCall emit() {
-    int64_t blocks = llvm::divideCeilSigned(tokenCapacity(op.getShares()), routeTileTokens);
-    choose();
+  void emit(Value block, int64_t blocks) {
+    choose(block);
     if (blocks == 1) {
       b.create<tile::SyncOp>();
       sort();
@@ -56,16 +54,14 @@ public:
       Value arrivals = b.parameter(b.buffers.counters("route_blocks", 1, 1, b.getI32Type()));
       b.when(b.create<tile::LastArrivalOp>(arrivals, b.i32(0), b.i32(blocks)), [&] { sort(); });
     }
-    return b.finish(blocks);
   }
 
 private:
   using Element = KernelBuilder::Element;
 
   /// Leaves, for each route, its expert and its number among that expert's routes.
-  void choose() {
-    WarpLanes lanes(b, byWarp, b.mul(b.blockIndex(0), routeTileTokens),
-                    tokenCount(b, op.getShares()));
+  void choose(Value block) {
+    WarpLanes lanes(b, byWarp, b.mul(block, warps), tokenCount(b, op.getShares()));
     lanes.spread(chooseExperts(lanes, op), [&](Value token, Value lane, ValueRange x) {
       Value isChoice = b.less(lane, choices);
       Value expert = b.toInteger(x[0]);
@@ -80,7 +76,7 @@ private:
   void sort() {
     writeGroups();
     b.create<tile::SyncOp>();
-    auto flat = tile::LayoutAttr::get(b.getContext(), 1, 1, tile::warpSize, 1, routeTileTokens);
+    auto flat = tile::LayoutAttr::get(b.getContext(), 1, 1, tile::warpSize, 1, warps);
     b.forEach(b.tileType(1, experts, flat), {},
               [&](Element at) { b.store(b.i32(0), counts, at.column, 0); });
     // A thread's loads of up to 16 routes are in flight together.
@@ -96,7 +92,7 @@ private:
 
   /// A warp sums the counts before an expert, for several experts at a time.
   void writeGroups() {
-    int64_t rows = std::min<int64_t>(llvm::alignTo(experts, routeTileTokens), 8 * routeTileTokens);
+    int64_t rows = std::min<int64_t>(llvm::alignTo(experts, warps), 8 * warps);
     b.repeat(llvm::divideCeilSigned(experts, rows), [&](Value round) {
       Value first = b.mul(round, rows);
       Value left = b.sub(b.i32(experts), first);
@@ -138,7 +134,8 @@ private:
   }
 
   llm::RouteOp op;
-  KernelBuilder b;
+  KernelBuilder &b;
+  int64_t warps;
   int64_t experts;
   int64_t choices;
   tile::LayoutAttr byWarp;
@@ -150,6 +147,13 @@ private:
 
 } // namespace
 
-KernelCall emitRoute(llm::RouteOp op, Buffers &buffers) { return RouteEmitter(op, buffers).emit(); }
+KernelCall emitRoute(llm::RouteOp op, Buffers &buffers) {
+  KernelBuilder b(op, buffers, "route_" + Twine(op.getExpertCount()), routeTileTokens);
+  int64_t blocks = llvm::divideCeilSigned(tokenCapacity(op.getShares()), routeTileTokens);
+  RouteEmitter(b, op).emit(b.blockIndex(0), blocks);
+  return b.finish(blocks);
+}
+
+void computeRouteAlone(KernelBuilder &b, llm::RouteOp op) { RouteEmitter(b, op).emit(b.i32(0), 1); }
 
 } // namespace diecast

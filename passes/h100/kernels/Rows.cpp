@@ -8,22 +8,24 @@ using namespace mlir;
 
 namespace diecast {
 
-KernelCall emitRows(llm::MapOp op, tile::RowScheduleAttr schedule, Buffers &buffers) {
+static int64_t rowTileCount(llm::MapOp op, tile::RowScheduleAttr schedule) {
+  int64_t rows = tokenCapacity(op) * llm::featureCount(op) / op.getType().getShape().back();
+  return llvm::divideCeilSigned(rows, schedule.getLayout().getRows());
+}
+
+static void computeRowTile(KernelBuilder &b, llm::MapOp op, tile::RowScheduleAttr schedule,
+                           Value rowTile, Value columnTile) {
   ArrayRef<int64_t> shape = op.getType().getShape();
   int64_t width = shape.back();
   int64_t rowsPerToken = llm::featureCount(op) / width;
   tile::LayoutAttr layout = schedule.getLayout();
-  KernelBuilder b(op, buffers, "rows_" + Twine(width), layout.getWarps());
-  if (hasTokenPerSequence(op))
-    b.prefetchVectors(op);
-
-  Value firstRow = b.mul(b.blockIndex(0), layout.getRows());
+  Value firstRow = b.mul(rowTile, layout.getRows());
   KernelBuilder::Domain domain(b.tileType(layout.getRows(), schedule.getChunk(), layout),
                                b.sub(b.mul(tokenCount(b, op), rowsPerToken), firstRow));
   auto leadingIndices = [&](Value row) { return rowIndices(b, shape, b.add(firstRow, row)); };
   RowProgram program(b, op.getBody(), domain, leadingIndices);
 
-  Value blockColumn = b.mul(b.blockIndex(1), schedule.getColumns());
+  Value blockColumn = b.mul(columnTile, schedule.getColumns());
   auto side = llm::SideOutputsOp::of(op);
   auto storeChunk = [&](Value iteration, ValueRange sums) -> KernelBuilder::Values {
     Value first = b.linear(iteration, schedule.getChunk(), blockColumn);
@@ -50,11 +52,24 @@ KernelCall emitRows(llm::MapOp op, tile::RowScheduleAttr schedule, Buffers &buff
   if (side) {
     Value total = b.reduce(tile::ReduceKind::Sum, sums[0]);
     b.forEach({total.getType(), domain.rows}, total, [&](KernelBuilder::Element at) {
-      b.store(at.inputs[0], buffers.of(side.getSums()), 0, b.add(firstRow, at.row));
+      b.store(at.inputs[0], b.buffers.of(side.getSums()), 0, b.add(firstRow, at.row));
     });
   }
-  return b.finish(llvm::divideCeilSigned(tokenCapacity(op) * rowsPerToken, layout.getRows()),
-                  llvm::divideCeilSigned(width, schedule.getColumns()));
+}
+
+KernelCall emitRows(llm::MapOp op, tile::RowScheduleAttr schedule, Buffers &buffers) {
+  int64_t width = op.getType().getShape().back();
+  KernelBuilder b(op, buffers, "rows_" + Twine(width), schedule.getLayout().getWarps());
+  if (hasTokenPerSequence(op))
+    b.prefetchVectors(op);
+  Value rowTile = b.blockIndex(0);
+  computeRowTile(b, op, schedule, rowTile, b.blockIndex(1));
+  return b.finish(rowTileCount(op, schedule), llvm::divideCeilSigned(width, schedule.getColumns()));
+}
+
+void computeRowsAlone(KernelBuilder &b, llm::MapOp op, tile::RowScheduleAttr schedule) {
+  b.repeat(rowTileCount(op, schedule),
+           [&](Value rowTile) { computeRowTile(b, op, schedule, rowTile, b.i32(0)); });
 }
 
 } // namespace diecast

@@ -54,7 +54,7 @@ public:
             [&](llm::PartOp part) { epilogue.run(part, tile.rowTile, transposed); });
       });
     });
-    return b.finish(walk.blockCount(), schedule.getSplits());
+    return finishWithTails(b, op, walk.blockCount(), schedule.getSplits());
   }
 
 private:

@@ -244,6 +244,15 @@ Cost estimateDeltaRule(int64_t heads, int64_t tokens, int64_t keySize, int64_t v
                         real(divideCeilSigned(heads, 2 * smCount) * pages) * page)};
 }
 
+plan::WorkAttr withTails(plan::WorkAttr work, int64_t count, int64_t bytes) {
+  // The atomic is one trip, and each tail waits for its first loads.
+  double seconds = card::fenceSeconds + real(1 + count) * card::roundTripSeconds +
+                   real(bytes) / card::Fitted().cacheBytesPerSecond;
+  return plan::WorkAttr::get(
+      work.getContext(), work.getTiles(), work.getBytes() + bytes, work.getOperations(),
+      work.getNanoseconds() + std::llround(seconds * 1e9), work.getSchedule());
+}
+
 plan::WorkAttr describeWork(mlir::MLIRContext *context, const Cost &cost,
                             mlir::Attribute schedule) {
   return plan::WorkAttr::get(context, cost.tiles, cost.bytes, cost.operations,

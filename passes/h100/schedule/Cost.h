@@ -54,4 +54,7 @@ Cost estimate(const AttentionShape &shape, tile::AttentionScheduleAttr schedule,
 plan::WorkAttr describeWork(mlir::MLIRContext *context, const Cost &cost,
                             mlir::Attribute schedule = {});
 
+/// That of a matmul whose last block also computes `count` ops, which move `bytes`.
+plan::WorkAttr withTails(plan::WorkAttr work, int64_t count, int64_t bytes);
+
 } // namespace diecast

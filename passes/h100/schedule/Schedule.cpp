@@ -6,6 +6,7 @@
 #include "passes/h100/schedule/Fit.h"
 #include "passes/h100/schedule/Schedules.h"
 #include "passes/h100/schedule/SumOrder.h"
+#include "passes/h100/schedule/Traffic.h"
 #include "passes/kernel/Attention.h"
 #include "passes/kernel/Parts.h"
 #include "passes/support/Tensors.h"
@@ -18,35 +19,12 @@ namespace diecast {
 
 namespace {
 
-int64_t tokensOf(Operation *op) {
-  return tokenCapacity(op->getResult(0)) / llm::routesPerToken(op->getResult(0));
-}
-
-int64_t bytesOf(Value tensor, int64_t tokens) {
-  RankedTensorType type = llm::typeOf(tensor);
-  int64_t elements = llm::routesPerToken(tensor);
-  for (int64_t size : type.getShape())
-    elements *= ShapedType::isDynamic(size) ? tokens : size;
-  return elements * type.getElementTypeBitWidth() / 8;
-}
-
-/// An op that reads elements is taken to read a tensor whole, but for a table's other rows.
-int64_t bytesReadAndWritten(Operation *op) {
-  int64_t tokens = tokensOf(op);
-  int64_t bytes = 0;
-  for (Value result : op->getResults()) {
-    bytes += bytesOf(result, tokens);
-    if (auto side = llm::SideOutputsOp::of(result))
-      bytes += bytesOf(side.getElements(), tokens) + bytesOf(side.getSums(), tokens);
-  }
-  SetVector<Value> tensors;
-  op->walk([&](llm::ElementOp read) { tensors.insert(skipReshapes(read.getTensor())); });
-  for (Value tensor : tensors) {
-    ArrayRef<int64_t> shape = llm::shapeOf(tensor);
-    int64_t whole = bytesOf(tensor, tokens);
-    bytes += shape.size() > 1 && shape[0] > tokens ? whole / shape[0] * tokens : whole;
-  }
-  return bytes;
+/// Of a matmul of one token.
+int64_t warpsOf(llm::KernelOpInterface matmul) {
+  if (auto gemv = dyn_cast<tile::GemvScheduleAttr>(matmul.getSchedule()))
+    return gemv.getLayout().getWarps();
+  return cast<tile::SwappedScheduleAttr>(matmul.getSchedule()).getRows() / tile::warpgroupRows *
+         tile::warpgroupWarps;
 }
 
 /// Such as "step512/gemm_6144x4096". The head goes by the rows that it takes, so steps share its
@@ -95,9 +73,11 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
       return map.emitError(
           "a reduction over a plain vector cannot be compiled; give it a first axis");
     ArrayRef<int64_t> shape = map.getType().getShape();
-    tile::RowScheduleAttr rows = scheduleRows(
-        &getContext(), {shape.back(), hasFold(map.getBody()) || llm::SideOutputsOp::of(map)});
+    RowShape row{shape.back(), hasFold(map.getBody()) || llm::SideOutputsOp::of(map)};
     int64_t rowCount = tokenCapacity(map) * ShapedType::getNumElements(shape.slice(1).drop_back());
+    tile::RowScheduleAttr rows = isTail(map)
+                                     ? scheduleTail(&getContext(), row, rowCount, warpsOf(host))
+                                     : scheduleRows(&getContext(), row);
     int64_t tiles = llvm::divideCeilSigned(rowCount, rows.getLayout().getRows()) *
                     llvm::divideCeilSigned(shape.back(), rows.getColumns());
     attach(map, rows, estimateCopy(tiles, bytesReadAndWritten(map)));
@@ -133,6 +113,7 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
       chooseFrom("swapped", swappedCandidates);
     else
       chooseFrom("gemm", gemmCandidates);
+    host = matmul;
     return success();
   }
 
@@ -154,8 +135,8 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
   /// Its steps wait for each other: the scores, the counters, the groups and the places.
   LogicalResult schedule(llm::RouteOp route) {
     int64_t tokens = tokensOf(route);
-    Cost cost = estimateCopy(llvm::divideCeilSigned(tokens, routeTileTokens),
-                             bytesReadAndWritten(route) + bytesOf(route.getScores(), tokens));
+    Cost cost =
+        estimateCopy(llvm::divideCeilSigned(tokens, routeTileTokens), bytesReadAndWritten(route));
     cost.seconds += 5 * card::roundTripSeconds;
     route->setAttr(plan::workKey, describeWork(&getContext(), cost));
     return success();
@@ -196,6 +177,8 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
     module->setAttr(plan::schedulesKey, chosen.getDictionary(&getContext()));
   }
 
+  /// The last matmul, whose kernel also runs the tails that follow it.
+  llm::KernelOpInterface host;
   NamedAttrList given;
   NamedAttrList chosen;
 };

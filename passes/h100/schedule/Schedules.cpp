@@ -73,6 +73,19 @@ tile::RowScheduleAttr scheduleRows(MLIRContext *context, const RowShape &shape) 
   return tile::RowScheduleAttr::get(context, layout, columns, iteration);
 }
 
+tile::RowScheduleAttr scheduleTail(MLIRContext *context, const RowShape &shape, int64_t rows,
+                                   int64_t warps) {
+  constexpr int64_t vector = 4;
+  int64_t warpRows = std::min(powerOfTwoAtLeast(rows), warps);
+  auto layout =
+      tile::LayoutAttr::get(context, vector, 1, tile::warpSize, warpRows, warps / warpRows);
+  // More loads in flight would take registers from every block of the matmul.
+  int64_t iteration = layout.getColumns() *
+                      std::min<int64_t>(divideCeilSigned(shape.columns, layout.getColumns()), 2);
+  return tile::RowScheduleAttr::get(context, layout, llvm::alignTo(shape.columns, iteration),
+                                    iteration);
+}
+
 SmallVector<tile::GemvScheduleAttr> gemvCandidates(MLIRContext *context, const MatmulShape &shape,
                                                    int64_t smCount) {
   // A thread is to have all its weights in flight before it waits for the input.

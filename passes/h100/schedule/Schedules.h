@@ -11,6 +11,9 @@ constexpr int64_t h100CandidateLimit = 4;
 MatmulShape matmulShapeOf(llm::FusedMatmulOp matmul);
 
 tile::RowScheduleAttr scheduleRows(mlir::MLIRContext *context, const RowShape &shape);
+/// For a map of `rows` rows that one block of `warps` computes alone.
+tile::RowScheduleAttr scheduleTail(mlir::MLIRContext *context, const RowShape &shape, int64_t rows,
+                                   int64_t warps);
 
 // The schedules worth timing, the expected best first.
 llvm::SmallVector<tile::GemvScheduleAttr> gemvCandidates(mlir::MLIRContext *context,

@@ -126,7 +126,9 @@ def test_fingerprints_are_those_of_format_version_1(tiny_model, compiled, for_cp
     stored = metadata(compiled(folder, *SMALL))
     assert {key: stored[f"diecast.{key}"][:16] for key in VERSION_1} == VERSION_1
     assert (
-        metadata(for_cpu(folder, *SMALL, "--quant", "int4"))["diecast.layout"][:16]
+        metadata(for_cpu(folder, *SMALL, "--quant", "int4", "--group-size", 32))["diecast.layout"][
+            :16
+        ]
         == "719e7a3eb36b604c"
     )
 

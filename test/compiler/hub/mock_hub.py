@@ -1,6 +1,7 @@
 """A model hub on loopback that answers as the real one does, and misbehaves on request."""
 
 import hashlib
+import json
 import ssl
 import threading
 from collections.abc import Callable, Iterable
@@ -128,6 +129,9 @@ class MockHub:
 
     def answer(self, request: Request) -> Reply:
         path = urlsplit(request.path).path
+        if commit := self.refs.get(path.removeprefix(f"/api/models/{MODEL}/revision/")):
+            files = [{"rfilename": name} for name in self.commits[commit]]
+            return Reply(200, {}, json.dumps({"sha": commit, "siblings": files}).encode())
         if not path.startswith(f"/{MODEL}/"):
             return Reply(401, {"X-Error-Code": "RepoNotFound"})
         if self.required_token and request.authorization != f"Bearer {self.required_token}":

@@ -263,10 +263,10 @@ def test_other_uses_of_logits_to_keep_are_refused(llama, refusal, tmp_path, edit
     assert message in refusal(llama.save(tmp_path / "model.onnx"))
 
 
-def test_attention_sinks_are_refused(refusal, tmp_path):
+def test_a_quantized_cache_is_refused(refusal, tmp_path):
     graph = Decoder(grouped(tables={}))
-    graph.nodes("GroupQueryAttention")[0].input.extend(["", "", graph.constant(np.ones(4))])
-    assert "has sinks" in refusal(graph.save(tmp_path / "model.onnx"))
+    graph.nodes("GroupQueryAttention")[0].input.extend(["", "", "", graph.constant(np.ones(1))])
+    assert "a quantized cache" in refusal(graph.save(tmp_path / "model.onnx"))
 
 
 def merge(first: Graph, later: Graph) -> Graph:

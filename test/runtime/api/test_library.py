@@ -195,6 +195,16 @@ def test_what_a_forked_child_inherits_fails_and_does_not_hang(roomy):
     assert (["parent process" in error for error in errors], own) == ([True] * 3, "1")
 
 
+@pytest.mark.parametrize("from_a_file", [False, True])
+def test_compile_passes_calibration_on(diecast, talking_model, tmp_path, from_a_file):
+    calibrate, words = (tmp_path / "a b.txt", "a b.txt") if from_a_file else (True, "--calibrate")
+    quant = "int4" if from_a_file else "fp8"
+    with pytest.raises(package.Error, match=words):
+        package.compile(
+            talking_model, tmp_path / "out", quant=quant, calibrate=calibrate, compiler=diecast
+        )
+
+
 def test_errors(model, library, executable, roomy, diecast, tmp_path):
     cases = {
         '"top_p" must be': lambda: model.generate("a", top_p=2),

@@ -164,6 +164,14 @@ def test_a_fine_tune_may_swap_the_file(reciter, tmp_path):
     assert reciter.run(*GENERATE, "--weights", path).stdout == RECITED
 
 
+def test_a_fine_tune_that_differs_only_in_its_tokenizer_is_told_the_cure(reciter, tmp_path):
+    path = tmp_path / "tuned"
+    for key, has_cure in (("diecast.tokenizer", True), ("diecast.config", False)):
+        path.write_bytes(with_metadata(key, "0" * 32)(reciter.weights.read_bytes()))
+        message = reciter.run(*GENERATE, "--weights", path, status=1).stderr
+        assert ("compile it with --tokenizer" in message) == has_cure
+
+
 def test_tensors_past_4_gib(reciter, tmp_path):
     content = reciter.weights.read_bytes()
     start = 8 + int.from_bytes(content[:8], "little")

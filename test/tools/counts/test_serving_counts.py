@@ -20,7 +20,7 @@ NOTHING = Serving({}, {}, Build(Setting("bf16", SLOTS), faults=["gemm_1: 8 bytes
 @dataclass(frozen=True)
 class Unfused(Setting):
     def flags(self):
-        return *super().flags(), "--disable-fusion", "epilogue"
+        return *super().flags(), "--disable-fusion", "epilogue", "--disable-fusion", "tails"
 
 
 def worst(evidence, title):

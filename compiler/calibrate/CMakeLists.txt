@@ -1,0 +1,3 @@
+diecast_mlir_library(DiecastCalibrate Calibrate.cpp CalibrationText.cpp HostModel.cpp)
+target_link_libraries(DiecastCalibrate PRIVATE
+  DiecastProbe DiecastTarget DiecastTokenizer DiecastWeights)
