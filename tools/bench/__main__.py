@@ -11,7 +11,18 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from . import generation, install, load, machine, position, pretrained, serving, speculation, speed
+from . import (
+    four_bits,
+    generation,
+    install,
+    load,
+    machine,
+    position,
+    pretrained,
+    serving,
+    speculation,
+    speed,
+)
 from .checkpoint import write_checkpoint
 from .engines import Checkpoint, Diecast, Engine, LlamaBench, LlamaCpp, Transformers, Work
 from .options import PEERS, parse
@@ -103,6 +114,36 @@ class Benchmark:
                 jobs += [(entry, work()), *((other, work(generation.BATCH)) for other in batched)]
         return jobs
 
+    def llama_server(self) -> Path:
+        return install.llama_program(self.options.cache, "llama-server", self.options.llama_tools)
+
+    def prepare_contests(self) -> list[tuple[four_bits.Contest, list[Entry]]]:
+        options, contests = self.options, []
+        engines = self.engines(four_bits.CONTEXT, with_peers=True)
+        peers = [engine for engine in engines if isinstance(engine, LlamaCpp | LlamaBench)]
+        for name in four_bits.MODELS:
+            with self.or_skip(f"{Diecast.name} beside Q4_K_M on {name}"):
+                contest = four_bits.Contest(name, self.compiler, options.cache, options.llama_tools)
+                if "kl" in options.parts:
+                    contest.files()
+                contests.append(
+                    (contest, contest.entries(peers) if "gguf" in options.parts else [])
+                )
+        return contests
+
+    def run_contest(self, contest: four_bits.Contest, entries: list[Entry], tuning: Tuning) -> None:
+        options, results = self.options, self.results
+        if entries:
+            work = Work(
+                pretrained.WINDOW, options.new_tokens, options.threads, four_bits.VOCABULARY
+            )
+            results.four_bit_speed[contest.name] = self.time(
+                [(entry, work) for entry in entries], tuning
+            )
+        if "kl" in options.parts:
+            with self.or_skip(f"{Diecast.name} KL divergence on {contest.name}"):
+                results.divergences += contest.divergences(options.threads)
+
     def prepare_servers(self, model: Checkpoint) -> list[serving.Server]:
         """Diecast and llama.cpp in the first format."""
         options, servers = self.options, []
@@ -114,9 +155,7 @@ class Benchmark:
                 servers.append(
                     serving.artifact_server(name, entry.model, threads)
                     if name == Diecast.name
-                    else serving.llama_server(
-                        name, install.llama_server(options.cache), entry.model, threads
-                    )
+                    else serving.llama_server(name, self.llama_server(), entry.model, threads)
                 )
         return servers
 
@@ -129,9 +168,7 @@ class Benchmark:
                 )
                 with self.or_skip(f"{LlamaCpp.name} speculation in {format}"):
                     if LlamaCpp.name in options.engines:
-                        races[-1].add_llama(
-                            options.llama_server or install.llama_server(options.cache)
-                        )
+                        races[-1].add_llama(self.llama_server())
         return races
 
     def measure_position(self, artifact: Path) -> None:
@@ -209,6 +246,7 @@ class Benchmark:
             artifacts = self.prepare(engines, model, options.formats)
         servers = self.prepare_servers(model) if model and "serving" in parts else []
         races = self.prepare_races() if "speculation" in parts else []
+        contests = self.prepare_contests() if parts & {"kl", "gguf"} else []
         if options.prepare:
             return
 
@@ -216,7 +254,7 @@ class Benchmark:
         os.sync()
         # Every program that is started from here on inherits these CPUs.
         os.sched_setaffinity(0, options.cpus)
-        if entries:
+        if entries or "gguf" in parts:
             results.machine = machine.measure(self.peaks)
         if "speed" in parts:
             self.measure_speed(entries, tuning)
@@ -241,6 +279,8 @@ class Benchmark:
             results.serving = serving.measure(
                 servers, options.requests, options.rounds, results.skipped
             )
+        for contest, rivals in contests:
+            self.run_contest(contest, rivals, tuning)
         for race in races:
             with self.or_skip(f"{Diecast.name} speculation in {race.format}"):
                 results.speculation += race.run(options.rounds)

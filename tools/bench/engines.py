@@ -146,9 +146,9 @@ class Diecast(Engine):
             self.batch,
             *self.flags,
         ]
-        if format != "bf16":
-            quant, group = format.split("-")
-            options += ["--quant", quant, "--group-size", group]
+        quant, _, group = format.partition("-")
+        if quant.startswith("int"):
+            options += ["--quant", quant, *(("--group-size", group) if group else ())]
 
         def make(folder: Path) -> None:
             run(self.compiler, "compile", checkpoint.folder, "-o", folder / "model", *options)

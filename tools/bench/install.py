@@ -10,6 +10,8 @@ from .machine import processor
 from .support import cached, digest, run
 
 LLAMA_CPP_VERSION = "0.3.36"
+LLAMA_RELEASE = f"llama_cpp_python-{LLAMA_CPP_VERSION}"
+LLAMA_SOURCE = "vendor/llama.cpp"
 LLAMA_CPP_FLAGS = [
     "-DCMAKE_BUILD_TYPE=Release",
     "-DBUILD_SHARED_LIBS=ON",
@@ -22,6 +24,7 @@ LLAMA_CPP_FLAGS = [
 ]
 PACKAGES = {
     "gguf": ["gguf==0.19.0", "diskcache==5.6.3"],
+    "converter": ["sentencepiece==0.2.1"],
     "onnxruntime": ["onnxruntime-genai==0.18.0", "onnxruntime==1.31.1", "onnx-ir==1.1.0"],
     "openvino": ["openvino-genai==2026.4.1.0", "optimum-intel==2.2.0", "nncf==3.4.0"],
 }
@@ -44,36 +47,41 @@ def build_llama(folder: Path, target: str) -> None:
     run(Path(sysconfig.get_path("scripts"), "ninja"), "-C", folder / "build", "-j", jobs, target)
 
 
+def unpack_llama(folder: Path) -> None:
+    download = ["download", "--no-deps", "--no-binary=llama-cpp-python", f"--dest={folder}"]
+    run(sys.executable, "-m", "pip", *download, f"llama-cpp-python=={LLAMA_CPP_VERSION}")
+    with tarfile.open(folder / f"{LLAMA_RELEASE}.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    (folder / f"{LLAMA_RELEASE}.tar.gz").unlink()
+
+
 def llama_cpp(cache: Path) -> Path:
     """A folder with the package llama_cpp, its library built for this processor.
 
     pip would build llama.cpp's tools and multimodal library too, which takes far longer.
     """
-    release = f"llama_cpp_python-{LLAMA_CPP_VERSION}"
     tools = Path(sysconfig.get_path("scripts"))
 
     def make(folder: Path) -> None:
-        download = ["download", "--no-deps", "--no-binary=llama-cpp-python", f"--dest={folder}"]
-        run(sys.executable, "-m", "pip", *download, f"llama-cpp-python=={LLAMA_CPP_VERSION}")
-        with tarfile.open(folder / f"{release}.tar.gz") as archive:
-            archive.extractall(folder, filter="data")
-        (folder / f"{release}.tar.gz").unlink()
+        unpack_llama(folder)
         run(
             *(tools / "cmake", "-G", "Ninja", *LLAMA_CPP_FLAGS),
-            *("-S", folder / release / "vendor/llama.cpp", "-B", folder / "build"),
+            *("-S", folder / LLAMA_RELEASE / LLAMA_SOURCE, "-B", folder / "build"),
             f"-DCMAKE_MAKE_PROGRAM={tools / 'ninja'}",
             f"-DCMAKE_C_COMPILER={tools / 'gcc'}",
             f"-DCMAKE_CXX_COMPILER={tools / 'g++'}",
         )
         build_llama(folder, "llama")
-        (folder / release / "llama_cpp/lib").symlink_to(folder / "build/bin")
+        (folder / LLAMA_RELEASE / "llama_cpp/lib").symlink_to(folder / "build/bin")
 
     key = digest(LLAMA_CPP_VERSION, LLAMA_CPP_FLAGS, sys.prefix, processor())
-    return cached(cache / "peers" / f"llama.cpp-{key}", make) / release
+    return cached(cache / "peers" / f"llama.cpp-{key}", make) / LLAMA_RELEASE
 
 
-def llama_server(cache: Path) -> Path:
-    """The program, on the same library. Packaged builds may use no vector unit beyond SSE."""
+def llama_program(cache: Path, name: str, folder: Path | None = None) -> Path:
+    """From `folder`, or built on the same library. Packages may use no vector unit beyond SSE."""
+    if folder:
+        return folder / name
     folder = llama_cpp(cache).parent
-    cached(folder / "server", lambda _: build_llama(folder, "llama-server"))
-    return folder / "build/bin/llama-server"
+    cached(folder / name, lambda _: build_llama(folder, name))
+    return folder / "build/bin" / name

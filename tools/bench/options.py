@@ -15,7 +15,10 @@ from .workload import FORMATS, OTHER_FAMILIES, SHAPES
 
 PEERS = (LlamaCpp, OnnxRuntime, OpenVino, Transformers)
 ENGINES = [Diecast.name, *(peer.name for peer in PEERS)]
-PARTS = ["speed", "position", "generation", "startup", "quality", "serving", "speculation"]
+PARTS = [
+    *("speed", "position", "generation", "startup", "quality", "serving", "speculation"),
+    *("kl", "gguf"),
+]
 # A text travels as one argument of `tokenize`, and Linux limits those.
 TEXT_BYTES = 128 * 1024 - 1
 
@@ -79,10 +82,10 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         help="another build of llama.cpp to run as a peer; may be repeated",
     )
     add(
-        "--llama-server",
-        type=program,
-        metavar="PROGRAM",
-        help="the llama-server to speculate with (default: one that is built here)",
+        "--llama-tools",
+        type=Path,
+        metavar="FOLDER",
+        help="has llama-server, llama-quantize and llama-imatrix (default: they are built here)",
     )
     add("--tuning", type=Path, metavar="FILE", help="stores and replays the peers' best settings")
     text = PERPLEXITY_TEXT

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import mean, median, quantiles
 
-from . import load, pretrained, speculation
+from . import four_bits, load, pretrained, speculation
 from .engines import Setting
 from .machine import Machine
 from .results import Results
@@ -143,6 +143,52 @@ def quality_section(results: Results) -> Iterator[str]:
     yield table(["Engine", "Format", "Perplexity", "Over transformers in f32"], rows)
 
 
+def divergence_section(results: Results) -> Iterator[str]:
+    yield "## KL divergence from the unquantized model"
+    yield "Each mean has its standard error."
+    rows = {(row.model, row.format): row for row in results.divergences}
+    lines = []
+    for (model, format), row in rows.items():
+        means = (
+            "{:.4f} ± {:.4f}".format(*four_bits.mean_and_error(runs)) for runs in row.runs.values()
+        )
+        lines.append([model, format, f"{row.file_bytes / 1e6:.1f}", *means])
+        if rival := rows.get((model, four_bits.RIVALS.get(format, ""))):
+            ratios = map(four_bits.ratio_and_error, row.runs.values(), rival.runs.values())
+            lines.append(
+                [
+                    "",
+                    f"over {rival.format}",
+                    "",
+                    *("{:.2f} ± {:.2f}".format(*ratio) for ratio in ratios),
+                ]
+            )
+    yield table(["Model", "Format", "MB", *four_bits.TEXTS], lines)
+
+
+def four_bit_speed_section(results: Results) -> Iterator[str]:
+    for model, all_series in results.four_bit_speed.items():
+        yield f"## {model}: {pretrained.WINDOW} prompt tokens, then {results.new_tokens} new"
+        rows = (
+            [
+                row.format,
+                row.engine,
+                spread(rates(row, "prefill"), 1),
+                spread(rates(row, "decode"), 2),
+                share_of_bandwidth(row),
+            ]
+            for row in all_series
+        )
+        yield table(["Format", "Engine", "Prefill", "Decode", "Weights, of bandwidth"], rows)
+
+
+def share_of_bandwidth(series: Series) -> str:
+    if not series.weight_bytes_per_token:
+        return ""
+    pairs = zip(rates(series, "decode"), series.read_per_s, strict=True)
+    return f"{series.weight_bytes_per_token * median(rate / read for rate, read in pairs):.0%}"
+
+
 def percentiles(seconds: Iterable[float]) -> str:
     cuts = quantiles(seconds, n=100, method="inclusive")
     return " / ".join(f"{cuts[percent - 1] * 1000:.0f}" for percent in (50, 90, 99))
@@ -203,6 +249,9 @@ def markdown(results: Results) -> str:
         blocks.append(table(["Format", "Milliseconds"], rows))
     if results.quality:
         blocks += quality_section(results)
+    if results.divergences:
+        blocks += divergence_section(results)
+    blocks += four_bit_speed_section(results)
     if results.serving:
         blocks += serving_section(results)
     if results.speculation:

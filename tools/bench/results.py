@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from statistics import median
 
+from .four_bits import Divergence
 from .generation import SecondTurn
 from .machine import Machine
 from .position import PositionCost
@@ -40,6 +41,9 @@ class Results:
     startup_seconds: dict[str, list[float]] = field(default_factory=dict)
     quality_tokens: int = 0
     quality: list[Quality] = field(default_factory=list)
+    divergences: list[Divergence] = field(default_factory=list)
+    # By pretrained model, its int4 and its Q4_K_M in each engine.
+    four_bit_speed: dict[str, list[Series]] = field(default_factory=dict)
     serving_format: str = ""
     serving: list[Served] = field(default_factory=list)
     speculation: list[Speculated] = field(default_factory=list)

@@ -88,6 +88,10 @@ class Model:
             watch.token()
         return watch.result(new_tokens)
 
+    def write_logits(self, ids: list[int], output: str) -> None:
+        self.feed([ids], 0, logits_of_all=True)
+        np.save(output, np.stack([self.logits(index) for index in range(len(ids))]))
+
     def loss(self, ids: list[int]) -> float:
         """The summed negative log-likelihood of each id after the first."""
         self.feed([ids], 0, logits_of_all=True)
