@@ -24,7 +24,7 @@ FORMATS = {
     "bf16, with an fp8 cache": ("none", "fp8"),
     "fp8 per channel": ("fp8", "auto"),
     "int8, groups of 32": ("int8", "auto"),
-    "int4": ("int4", "auto"),
+    "int4, groups of 32": ("int4", "auto"),
 }
 
 
@@ -62,7 +62,8 @@ def rows(programs: Path) -> list[list[str]]:
     with tempfile.TemporaryDirectory() as scratch:
         artifact = Artifact(Path(scratch, "model"), programs / "diecast-sim").simulated("--fast")
         for name, (quant, cache) in FORMATS.items():
-            flags = ("--quant", quant, "--kv-dtype", cache, "--context", WINDOW)
+            groups = ("--group-size", 32) * (quant == "int4")
+            flags = ("--quant", quant, *groups, "--kv-dtype", cache, "--context", WINDOW)
             run(programs / "diecast", "compile", folder, "-o", artifact.path, *flags)
             simulated = perplexity_of(ids, partial(simulated_logits, artifact))
             model = dequantized_model(folder, artifact.weights)
