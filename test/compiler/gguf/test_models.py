@@ -40,7 +40,7 @@ ASSUMED = {
         "rope_parameters": FAMILIES["ministral3"]["rope_parameters"]
         | {"mscale": 1.0, "mscale_all_dim": 1.0}
     },
-    "qwen3_moe": {"norm_topk_prob": True},
+    "qwen3_moe": {"norm_topk_prob": True, "mlp_only_layers": []},
     "gemma4_small": {"vocab_size_per_layer_input": 257},
 }
 MODELS = {name: settings | ASSUMED.get(name, {}) | TOKENS for name, settings in FAMILIES.items()}
