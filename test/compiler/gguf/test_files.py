@@ -32,6 +32,11 @@ VOCABULARY = {
 CPU = ("--target", "cpu", "--context", 32)
 
 
+def fail_to_compile(diecast, file, folder):
+    path = file.save(folder / "model.gguf")
+    return run(diecast, "compile", path, *CPU, "-o", folder / "out", status=1)
+
+
 @pytest.fixture
 def file(tiny_model):
     folder = tiny_model(**SHAPE)
@@ -79,15 +84,7 @@ def test_the_tokenizer_template_and_settings_come_from_the_file(file, for_cpu, d
 )
 def test_keys_that_are_refused(file, diecast, tmp_path, keys, words):
     file.keys |= keys
-    result = run(
-        diecast,
-        "compile",
-        file.save(tmp_path / "model.gguf"),
-        *CPU,
-        "-o",
-        tmp_path / "out",
-        status=1,
-    )
+    result = fail_to_compile(diecast, file, tmp_path)
     assert "model.gguf" in result.stderr and words in result.stderr
 
 
@@ -109,19 +106,7 @@ def test_keys_that_are_refused(file, diecast, tmp_path, keys, words):
 )
 def test_tensors_that_are_refused(file, diecast, tmp_path, name, tensor, words):
     file.tensors[name] = tensor
-    assert_refused(
-        run(
-            diecast,
-            "compile",
-            file.save(tmp_path / "model.gguf"),
-            *CPU,
-            "-o",
-            tmp_path / "out",
-            status=1,
-        ),
-        "model.gguf",
-        words,
-    )
+    assert_refused(fail_to_compile(diecast, file, tmp_path), "model.gguf", words)
     assert not list(tmp_path.glob("out*"))
 
 
