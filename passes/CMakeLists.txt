@@ -11,10 +11,13 @@ diecast_mlir_library(
   cpu/Matmul.cpp
   cpu/PanelBuffers.cpp
   cpu/Product.cpp
+  cpu/ProductInput.cpp
+  cpu/ProductWeights.cpp
   cpu/Route.cpp
   cpu/Rows.cpp
   cpu/Schedule.cpp
   cpu/Schedules.cpp
+  cpu/TallProduct.cpp
   cpu/Target.cpp
   cpu/TaskBuilder.cpp
   fuse/FuseElementwise.cpp

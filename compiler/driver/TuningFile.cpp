@@ -27,7 +27,7 @@ struct Field {
 /// Empty if the H100 has no such kernel.
 static std::vector<Field> fieldsOf(llvm::StringRef section, llvm::StringRef kernel) {
   if (!section.starts_with("h100/"))
-    return {{"rows", 1, 16}, {"panels", 1, 4}, {"span", 1, 4096}, {"prefetch", 0, 1 << 16}};
+    return {{"rows", 1, 64}, {"panels", 1, 4}, {"span", 1, 4096}, {"prefetch", 0, 1 << 16}};
   Field rows{"rows", 2, 256}, tokens{"tokens", 8, 160}, stages{"stages", 1, 32};
   Field cluster{"cluster", 1, 4}, blocks{"blocks", 0, 1024}, evicts{"evict_first", 0, 1};
   Field splits{"splits", 1, 64};

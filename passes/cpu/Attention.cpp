@@ -180,31 +180,35 @@ private:
     b.repeat(b.add(b.sub(last, first), 1), [&](Value page) { addPage(b.add(first, page)); });
   }
 
-  /// While the keys are multiplied the values are fetched, and then the next page's keys.
+  /// Each product fetches half of the next page's keys and half of its values. Two streams side by
+  /// side draw a quarter more from memory than one after the other.
   void addPage(Value index) {
     Value firstKey = b.mul(index, format::pageSize);
     Value keys = pageOf(op.getKeys(), index);
     Value values = pageOf(op.getValues(), index);
-    Value nextKeys = pageOf(op.getKeys(), b.min(b.add(index, 1), item.lastPage));
-    auto multiply = [&](Value page, Value ahead, int64_t panels, Rows input, Value depth,
+    Value next = b.min(b.add(index, 1), item.lastPage);
+    std::array nextPages = {pageOf(op.getKeys(), next), pageOf(op.getValues(), next)};
+    auto multiply = [&](Value page, int64_t half, int64_t panels, Rows input, Value depth,
                         int64_t blockDepth, Rows result, bool adds) {
       int64_t pageBytes = format::pageSize / format::panelRows * layout.panelBytes();
       b.repeat(panels, [&](Value panel) {
-        PanelProduct::Panel operand{b.offset(page, panel, pageBytes / panels),
-                                    isBoundByMemory ? b.offset(ahead, panel, pageBytes / panels)
-                                                    : Value()};
+        PanelProduct::Panel operand{b.offset(page, panel, pageBytes / panels)};
+        if (isBoundByMemory)
+          for (Value ahead : nextPages)
+            operand.ahead.push_back(
+                b.offset(b.offset(ahead, half * pageBytes / 2), panel, pageBytes / panels / 2));
         product.multiply({operand, input.start, input.rowBytes, product.inputBytes(blockDepth),
                           b.ceilDiv(depth, blockDepth), blockDepth,
                           b.offset(result.start, panel, format::panelRows * sizeof(float)),
                           result.rowBytes, adds});
       });
     };
-    multiply(keys, values, format::pageSize / format::panelRows, queries, b.i32(heads.size), 8,
+    multiply(keys, /*half=*/0, format::pageSize / format::panelRows, queries, b.i32(heads.size), 8,
              scores, /*adds=*/false);
     b.repeat(rows, [&](Value row) { advance(row, firstKey); });
     // The rest of the page may hold anything, so the product stops at the last key.
     Value written = b.min(b.sub(b.add(lastKey, 1), firstKey), format::pageSize);
-    multiply(values, nextKeys, heads.paddedSize / format::panelRows, weights, written,
+    multiply(values, /*half=*/1, heads.paddedSize / format::panelRows, weights, written,
              layout.sliceDepth(), running, /*adds=*/true);
   }
 

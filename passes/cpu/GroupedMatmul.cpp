@@ -71,18 +71,18 @@ public:
 
 private:
   /// A tile computes all of its rows, and most experts of a small step have one or two. So the tile
-  /// is halved while it still holds the `count` rows.
+  /// is halved while it still holds the `count` rows. A tall one stops at its last row by itself.
   void multiply(TaskBuilder &b, int64_t tileRows, Value first, Value count, Panels panels,
                 Value sums) {
     auto inThisTile = [&] {
-      SmallVector<Value> offsets;
-      for (int64_t index = 0; index < tileRows; ++index) {
+      Value offsets = b.stackMemory(tileRows * int64_t{sizeof(int64_t)});
+      b.repeat(tileRows, [&](Value index) {
         Value row = b.add(first, b.min(b.sub(count, 1), index));
         if (isByToken)
           row = b.load(buffers.of(route.getTokens()), row, 0);
-        offsets.push_back(
-            b.mul(b.create<arith::ExtSIOp>(b.getI64Type(), row), plan::rowBytes(prepared)));
-      }
+        b.storeAt(b.mul(b.create<arith::ExtSIOp>(b.getI64Type(), row), plan::rowBytes(prepared)),
+                  b.offset(offsets, index, sizeof(int64_t)));
+      });
       PanelProduct(b, layout.format, tileRows)
           .multiply({.panels = panels,
                      .input = b.address(prepared, 0, 0),
@@ -92,12 +92,16 @@ private:
                      .blockDepth = blockDepth,
                      .sums = sums,
                      .sumRowBytes = sumRowBytes,
-                     .rowOffsets = offsets});
+                     .rowOffsets = offsets,
+                     .liveRows = count});
     };
     if (tileRows == 1)
       return inThisTile();
-    b.whenElse(b.greater(count, tileRows / 2), inThisTile,
-               [&] { multiply(b, tileRows / 2, first, count, panels, sums); });
+    int64_t fewer = PanelProduct::isTall(layout.format, b.features, tileRows)
+                        ? registerRows(layout.format, b.features)
+                        : tileRows / 2;
+    b.whenElse(b.greater(count, fewer), inThisTile,
+               [&] { multiply(b, fewer, first, count, panels, sums); });
   }
 
   llm::RouteOp route;

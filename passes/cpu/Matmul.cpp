@@ -76,7 +76,7 @@ public:
             .multiply({panels, b.address(prepared, tile, 0), recordBytes, rows * recordBytes,
                        b.i32(blocks), blockDepth, sums, sumRowBytes, /*addsToSums=*/false,
                        hasTokenPerSequence(op.getResult(0)) ? 0 : schedule.getPrefetch(),
-                       corrections, correctionCount});
+                       corrections, correctionCount, /*rowOffsets=*/{}, tileTokens});
       });
     });
     return b.finishTasks(task.grid.size());
@@ -199,8 +199,9 @@ SmallVector<PanelProduct::Panel> MatmulEmitter::panelsFrom(TaskBuilder &b, Value
   for (int64_t index = 0; index < schedule.getPanels(); ++index) {
     Value start =
         b.offset(weights, b.add(first, b.min(b.sub(count, 1), index)), layout.panelBytes());
-    panels.push_back(
-        {start, schedule.getPrefetch() ? b.offset(start, schedule.getPrefetch()) : Value()});
+    panels.push_back({start});
+    if (schedule.getPrefetch())
+      panels.back().ahead = {b.offset(start, schedule.getPrefetch())};
   }
   return panels;
 }

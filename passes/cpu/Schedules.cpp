@@ -2,6 +2,7 @@
 
 #include "passes/cpu/Schedules.h"
 
+#include "passes/cpu/Product.h"
 #include "runtime/format/DeviceState.h"
 
 #include <cmath>
@@ -9,17 +10,16 @@
 using namespace mlir;
 
 namespace diecast {
-namespace {
 
-/// The tokens whose sums fit the registers, beside two vectors of weights. Each token has two
-/// vectors of sums, and quantized weights need integer and float sums at once.
+/// A tall tile has an even number of rows. The sums of 64 fill a quarter of L1.
+static int64_t tallRows(int64_t tokens) { return std::min<int64_t>(tokens / 2 * 2, 64); }
+
 int64_t registerRows(format::WeightFormat format, format::CpuFeatures features) {
+  // Each token has two vectors of sums, and quantized weights need integer and float sums at once.
   if (!format.isQuantized())
     return features.avx512 ? 12 : 6;
   return features.avx512 ? 6 : 4;
 }
-
-} // namespace
 
 SmallVector<plan::TasksAttr> matmulCandidates(MLIRContext *context, int64_t tokens, bool isBatch,
                                               int64_t panels, format::PanelLayout layout,
@@ -48,6 +48,15 @@ SmallVector<plan::TasksAttr> matmulCandidates(MLIRContext *context, int64_t toke
       offer(1, abreast, span, prefetch);
     offer(1, 3 - abreast, span, 2048);
     offer(1, features.avx512 ? 4 : 1, 4 * span, 1024);
+  } else if (int64_t rows = tallRows(tokens); PanelProduct::isTall(layout.format, features, rows)) {
+    // A prompt's later tiles find the weights in L2.
+    int64_t prefetch = isBatch ? 3072 : 0;
+    offer(rows, 1, span, prefetch);
+    offer(rows / 2, 1, span, prefetch);
+    offer(registerRows(layout.format, features), 1, span, prefetch);
+    offer(rows, 1, span, 1536);
+    offer(rows, 1, span / 2, prefetch);
+    offer(rows, 1, span * 2, prefetch);
   } else if (isBatch) {
     // While one tile takes all sequences, arithmetic overlaps with reading the weights. That is
     // worth a few sums in memory.
@@ -80,8 +89,10 @@ SmallVector<plan::TasksAttr> groupedCandidates(MLIRContext *context, int64_t tok
                                                int64_t choices, int64_t panels,
                                                format::PanelLayout layout,
                                                format::CpuFeatures features) {
-  return matmulCandidates(context, std::min(tokens, registerRows(layout.format, features)),
-                          /*isBatch=*/true, choices * panels, layout, features);
+  int64_t rows = tallRows(tokens);
+  if (!PanelProduct::isTall(layout.format, features, rows))
+    rows = std::min(tokens, registerRows(layout.format, features));
+  return matmulCandidates(context, rows, /*isBatch=*/true, choices * panels, layout, features);
 }
 
 plan::WorkAttr estimateMatmul(MLIRContext *context, int64_t tokens, int64_t panels,

@@ -8,6 +8,9 @@ namespace diecast {
 
 constexpr int64_t cpuCandidateLimit = 6;
 
+/// The tokens whose sums fit the registers, beside two vectors of weights.
+int64_t registerRows(format::WeightFormat format, format::CpuFeatures features);
+
 /// The schedules worth timing, the expected best first. In a batch, tokens are of as many
 /// sequences.
 llvm::SmallVector<plan::TasksAttr> matmulCandidates(mlir::MLIRContext *context, int64_t tokens,

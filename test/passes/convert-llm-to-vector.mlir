@@ -39,6 +39,16 @@
 // WORDS-DAG: llvm.x86.avx2.pmadd.ub.sw
 // WORDS-DAG: llvm.x86.avx2.pmadd.wd
 
+// A tall tile stores each block's weights unpacked, and then loops over its rows without a shift.
+// RUN: %{lower} --cpu avx2 --quant int4 --group-size 32 | FileCheck %s --check-prefix=TALL
+// TALL-LABEL: func.func @gemm_128x64
+// TALL: arith.shrui {{.*}} : vector<8xi32>
+// TALL-NOT: pmadd
+// TALL: llvm.store {{.*}} : vector<8xi32>
+// TALL: scf.for
+// TALL-NOT: arith.shrui {{.*}} : vector<8xi32>
+// TALL: llvm.x86.avx2.pmadd.wd
+
 // Only a quantized head looks for outliers in its input. It lists their blocks, and multiplies
 // those a second time.
 // RUN: %{lower} --cpu avx512+vnni --quant int8 | FileCheck %s --check-prefix=OUTLIERS

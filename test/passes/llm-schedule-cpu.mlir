@@ -17,6 +17,11 @@
 // AVX2: llm.fused_matmul {schedule = #plan.tasks<rows = 6,
 // AVX2: llm.attention {{.*}} {schedule = #plan.tasks<rows = 6,
 
+// There, quantized weights are unpacked once for a tall tile.
+// RUN: %layer-after llm-narrow --target cpu --quant int4 | diecast-opt --llm-schedule-cpu | FileCheck %s --check-prefix=TALL
+// TALL-LABEL: @step128
+// TALL: llm.fused_matmul {schedule = #plan.tasks<rows = 64,
+
 // A schedule that the module already names is kept, whatever the candidate.
 // RUN: sed 's/^module {/module attributes {plan.schedules = {gemv_128x64 = {rows = 1, panels = 2, span = 3, prefetch = 77}}} {/' %t \
 // RUN:   | diecast-opt --llm-schedule-cpu=candidate=3 | FileCheck %s --check-prefix=GIVEN

@@ -31,7 +31,7 @@ constexpr double copySeconds = 0.7e-6;
 constexpr double roundTripSeconds = 0.3e-6;
 /// A fence of the GPU's scope waits for the stores before it, and then makes a trip of its own.
 constexpr double fenceSeconds = 2 * roundTripSeconds;
-/// A GEMV's SM gets its share of the bandwidth once it has asked for this much.
+/// An SM gets its share of the bandwidth once it has asked for this much.
 constexpr int64_t saturatingBytes = int64_t{32} * 1024;
 
 /// The initial values are what `./dev counts --fit` gives, and are never edited otherwise.

@@ -36,9 +36,17 @@ void addSwapped(MLIRContext *context, const MatmulShape &shape, int64_t rows, in
     // Fewer blocks than an SM could hold get longer rings, but leave half of it to the next kernel.
     int64_t sharers =
         std::min(residents, std::max<int64_t>(divideCeilSigned(tiles * splits, smCount), 2));
-    int64_t room =
-        tile::sharedBytesLimit / sharers - 2048 - tile::transpositionBytes(rows, tokens, splits);
-    int64_t stageLimit = room / shape.stageBytes(rows, tokens, tileDepth);
+    auto stagesBeside = [&](int64_t blocks) {
+      int64_t room =
+          tile::sharedBytesLimit / blocks - 2048 - tile::transpositionBytes(rows, tokens, splits);
+      return room / shape.stageBytes(rows, tokens, tileDepth);
+    };
+    int64_t stageLimit = stagesBeside(sharers);
+    // But a lone block takes its whole SM if half would keep too few weights in flight.
+    int64_t blocks = tiles * splits;
+    if (blocks <= card::reachableSms(splits, smCount) &&
+        blocks * stageLimit * shape.weightBytes(rows, tileDepth) < smCount * card::saturatingBytes)
+      stageLimit = stagesBeside(1);
     for (int64_t cluster : {4, 2, 1}) {
       bool isWhole = cluster == 1 || (tokenTiles > 1 && tokenTiles % (cluster / 2) == 0);
       if (stageLimit < 2 || !isWhole || smCount < cluster)
