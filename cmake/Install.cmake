@@ -5,7 +5,7 @@
 set_target_properties(diecast diecast-sim PROPERTIES
   INSTALL_RPATH $ORIGIN/../lib INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS diecast diecast-sim DESTINATION bin)
-install(TARGETS DiecastSimDriver LIBRARY DESTINATION lib/diecast-sim)
+install(TARGETS DiecastSimDriver DiecastSimNccl LIBRARY DESTINATION lib/diecast-sim)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/diecast DESTINATION lib)
 install(FILES runtime/api/diecast.h DESTINATION include)
 install(FILES LICENSE DESTINATION share/doc/diecast)

@@ -42,6 +42,7 @@ diecast_mlir_library(
   h100/kernels/Epilogue.cpp
   h100/kernels/KernelBuilder.cpp
   h100/kernels/Matmul.cpp
+  h100/kernels/Peers.cpp
   h100/kernels/RecordBuffers.cpp
   h100/kernels/RoundInput.cpp
   h100/kernels/Route.cpp
@@ -57,6 +58,7 @@ diecast_mlir_library(
   h100/nvvm/ConvertToNVVM.cpp
   h100/nvvm/Maps.cpp
   h100/nvvm/Pages.cpp
+  h100/nvvm/Peers.cpp
   h100/nvvm/Ptx.cpp
   h100/nvvm/Records.cpp
   h100/nvvm/Stores.cpp
@@ -95,6 +97,7 @@ diecast_mlir_library(
   pipelines/Registration.cpp
   pipelines/Stages.cpp
   plan/Buffers.cpp
+  plan/Inboxes.cpp
   plan/PlanMemory.cpp
   quantize/Allocation.cpp
   quantize/Observe.cpp
@@ -102,6 +105,9 @@ diecast_mlir_library(
   recompose/Normalize.cpp
   recompose/Recompose.cpp
   recompose/Specialize.cpp
+  shard/ExpandCollectives.cpp
+  shard/Shard.cpp
+  shard/Slicer.cpp
   support/ScalarBuilder.cpp
   support/Tensors.cpp)
 diecast_tablegen(DiecastPasses Passes.td Passes.h.inc -gen-pass-decls -name Diecast)

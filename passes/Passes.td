@@ -29,6 +29,12 @@ def Observe : Pass<"llm-observe", "::mlir::func::FuncOp"> {
   let dependentDialects = ["::diecast::llm::LLMDialect"];
 }
 
+def Shard : Pass<"llm-shard", "::mlir::func::FuncOp"> {
+  let summary = "Rewrites the model as the share of one of several GPUs (tensor parallelism)";
+  let dependentDialects = ["::diecast::llm::LLMDialect"];
+  let options = [Option<"gpus", "gpus", "int64_t", "1", "1, 2, 4 or 8">];
+}
+
 def Specialize : Pass<"llm-specialize", "::mlir::ModuleOp"> {
   let summary = "Turns @forward, and any @draft, into an entry point for each capacity of step";
   let dependentDialects = ["::diecast::llm::LLMDialect"];
@@ -42,6 +48,11 @@ def Specialize : Pass<"llm-specialize", "::mlir::ModuleOp"> {
     ListOption<"verifying", "verifying", "int64_t", "the capacities of entries that verify">,
     ListOption<"proposing", "proposing", "int64_t", "the same for the entries of @draft">,
   ];
+}
+
+def ExpandCollectives : Pass<"llm-expand-collectives", "::mlir::func::FuncOp"> {
+  let summary = "Turns each collective into exchanges and maps, in the way that suits the entry";
+  let dependentDialects = ["::diecast::llm::LLMDialect"];
 }
 
 def Outline : Pass<"llm-outline", "::mlir::func::FuncOp"> {

@@ -39,9 +39,11 @@ add_library(DiecastRuntime STATIC
   cpu/Processor.cpp
   cpu/Resources.cpp
   cpu/ThreadPool.cpp
+  device/CudaCard.cpp
   device/CudaDevice.cpp
   device/CudaDriver.cpp
   device/CudaGraph.cpp
+  device/Nccl.cpp
   engine/Admission.cpp
   engine/Benchmark.cpp
   engine/Completion.cpp
@@ -71,6 +73,7 @@ add_library(DiecastRuntime STATIC
   support/Mapping.cpp
   support/Terminal.cpp
   weights/RandomWeights.cpp
+  weights/Shards.cpp
   weights/WeightsFile.cpp)
 target_include_directories(DiecastRuntime SYSTEM PRIVATE
   ${DIECAST_CUDA_INCLUDE_DIR} ${DIECAST_JSON_INCLUDE_DIR})

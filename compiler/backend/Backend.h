@@ -48,7 +48,7 @@ llvm::Error runPasses(mlir::ModuleOp module, Stages stages, const BackendOptions
                       llvm::function_ref<void(mlir::Diagnostic &)> onRemark = {});
 
 /// These read a module that has been through the whole pipeline.
-format::Plan exportPlan(mlir::ModuleOp module);
+format::Plan exportPlan(mlir::ModuleOp module, int64_t gpus = 1);
 std::vector<PackedTensor> exportWeights(mlir::ModuleOp module);
 Schedules exportSchedules(mlir::ModuleOp module);
 /// In the order of the plan's entries and launches. For x86 only matmuls have figures.

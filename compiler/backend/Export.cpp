@@ -63,6 +63,14 @@ format::BufferKind kindOf(plan::Role role) {
     return format::BufferKind::Drafts;
   case plan::Role::DraftLogits:
     return format::BufferKind::DraftLogits;
+  case plan::Role::Rank:
+    return format::BufferKind::Rank;
+  case plan::Role::Flags:
+    return format::BufferKind::Flags;
+  case plan::Role::Inbox:
+    return format::BufferKind::Inbox;
+  case plan::Role::ScoreParts:
+    return format::BufferKind::ScoreParts;
   }
   llvm_unreachable("every role is listed");
 }
@@ -72,6 +80,24 @@ format::WorkListShape exportShape(plan::WorkListAttr shape) {
           shape.getTileQueries(), shape.getRangePages(), shape.getLeastRanges(),
           shape.getMostSplits(),  shape.getWorkers(),    shape.getPartials(),
           shape.getFoldsRanges()};
+}
+
+std::optional<format::WeightShard> exportShard(plan::WeightOp op) {
+  plan::ShardAttr shard = op.getShardAttr();
+  if (!shard)
+    return std::nullopt;
+  auto count = [](int64_t number) { return static_cast<uint64_t>(number); };
+  uint64_t sources = shard.getSplitsRows() ? op.getSources().size() : 1;
+  // The shard counts the columns of the buffer's type, and the plan those of a panel in bytes.
+  int64_t columnUnit = columnCount(op) / op.getType().getDimSize(1);
+  return format::WeightShard{.rows = count(shard.getRows()),
+                             .columns = count(shard.getColumns() * columnUnit),
+                             .matrices = op.getExperts().value_or(1),
+                             .splitsRows = shard.getSplitsRows(),
+                             .hasPartners = op.getPair() || op.getSources().size() == 2,
+                             .length = sources * shard.getLength(),
+                             .size = sources * op.getShape()[shard.getSplitsRows() ? 0 : 1],
+                             .copies = count(shard.getCopies())};
 }
 
 std::vector<uint8_t> paddedContent(plan::ConstantOp constant) {
@@ -108,8 +134,15 @@ public:
                           .drafts = static_cast<uint32_t>(step.getDrafts()),
                           .proposes = step.getProposes(),
                           .lag = static_cast<uint32_t>(step.getLag())};
-      for (auto launch : entry.getBody().getOps<plan::LaunchOp>()) {
+      std::vector<format::Transfer> transfers;
+      for (Operation &op : entry.getBody().front()) {
+        if (auto transfer = dyn_cast<plan::TransferOp>(op))
+          transfers.push_back(exportTransfer(transfer));
+        auto launch = dyn_cast<plan::LaunchOp>(op);
+        if (!launch)
+          continue;
         steps.launches.push_back(exportLaunch(launch));
+        steps.launches.back().transfers = std::exchange(transfers, {});
         if (plan::WorkAttr work = launch.getWorkAttr())
           steps.cost += work.getNanoseconds();
       }
@@ -128,7 +161,22 @@ private:
     return launch;
   }
 
+  format::Transfer exportTransfer(plan::TransferOp op) {
+    uint64_t rowBytes = plan::rowBytes(op.getTarget());
+    format::Argument source = exportBuffer(op.getSource());
+    source.offset += op.getFirstRow() * rowBytes;
+    return {source, exportBuffer(op.getTarget()), op.getRows() * rowBytes, op.getAllToAll(),
+            op.getPushed()};
+  }
+
   format::Argument exportArgument(Value value) {
+    if (auto slot = value.getDefiningOp<plan::PeerSlotOp>()) {
+      format::Argument argument = exportBuffer(slot.getBuffer());
+      uint64_t rowBytes = plan::rowBytes(value);
+      argument.slot = {static_cast<uint32_t>(slot.getPeer()), slot.getRows() * rowBytes,
+                       slot.getStandIn() * rowBytes};
+      return argument;
+    }
     auto map = value.getDefiningOp<plan::TensorMapOp>();
     if (!map)
       return exportBuffer(value);
@@ -149,8 +197,11 @@ private:
 
   format::Argument exportBuffer(Value value) {
     return llvm::TypeSwitch<Operation *, format::Argument>(value.getDefiningOp())
-        .Case(
-            [&](plan::WeightOp op) { return cover(format::BufferKind::Weight, op.getName(), op); })
+        .Case([&](plan::WeightOp op) {
+          format::Argument argument = cover(format::BufferKind::Weight, op.getName(), op);
+          result.buffers[argument.buffer].shard = exportShard(op);
+          return argument;
+        })
         .Case([&](plan::StateOp op) {
           format::Argument argument = cover(kindOf(op.getRole()), op.getName(), op);
           result.buffers[argument.buffer].window = static_cast<int64_t>(op.getWindow().value_or(0));
@@ -183,7 +234,13 @@ private:
   /// Makes the named buffer large enough for `value` at `offset`.
   format::Argument cover(format::BufferKind kind, StringRef name, Value value,
                          uint64_t offset = 0) {
-    auto [entry, isNew] = bufferIndices.try_emplace({kind, name.str()}, result.buffers.size());
+    // A GPU may hold a tensor both whole and in part.
+    std::string key = name.str();
+    if (auto weight = value.getDefiningOp<plan::WeightOp>(); weight && weight.getShard())
+      key +=
+          nameOf(ArrayAttr::get(value.getContext(), {weight.getShardAttr(), weight.getShapeAttr()}),
+                 " shard");
+    auto [entry, isNew] = bufferIndices.try_emplace({kind, key}, result.buffers.size());
     if (isNew)
       result.buffers.emplace_back();
     format::Buffer &buffer = result.buffers[entry->second];
@@ -210,7 +267,11 @@ private:
 
 } // namespace
 
-format::Plan exportPlan(ModuleOp module) { return PlanExporter().run(module); }
+format::Plan exportPlan(ModuleOp module, int64_t gpus) {
+  format::Plan plan = PlanExporter().run(module);
+  plan.gpus = static_cast<uint32_t>(gpus);
+  return plan;
+}
 
 Schedules exportSchedules(ModuleOp module) {
   Schedules schedules;
@@ -259,6 +320,12 @@ std::vector<PackedTensor> exportWeights(ModuleOp module) {
       tensor.sourceColumns = op.getShape()[1];
       tensor.experts = static_cast<int64_t>(op.getExperts().value_or(0));
       tensor.pairDistance = static_cast<int64_t>(op.getPair().value_or(0));
+      if (std::optional<format::WeightShard> shard = exportShard(op)) {
+        tensor.rows = static_cast<int64_t>(shard->rows);
+        tensor.columns = static_cast<int64_t>(shard->columns);
+        (shard->splitsRows ? tensor.sourceRows : tensor.sourceColumns) =
+            op.getShardAttr().getLength();
+      }
     }
   }
   return tensors;

@@ -60,10 +60,10 @@ std::string describeMemory(const format::Plan &plan, const format::Manifest &man
   if (!manifest.cpu)
     addRow("rounding", total - weights - cache - workSpace,
            "  as the driver allocates each buffer");
-  addRow("total", total,
-         total > target.deviceMemory().value_or(total)
-             ? ("  more than an 80 GB " + target.title() + " has").str()
-             : "");
+  addRow("total", total);
+  if (std::optional<uint64_t> room = target.deviceMemory())
+    if (std::string shortfall = describeShortfall(manifest, plan, *room); !shortfall.empty())
+      text += llvm::formatv("On an 80 GB {0}, {1}.\n", target.title(), shortfall);
   return text;
 }
 
@@ -84,10 +84,13 @@ llvm::Expected<std::string> check(const CompileOptions &options) {
     return makeError("{0} does not compile:{1}", source.name, list);
   }
   frontend.noteChoices();
+  mlir::ModuleOp lowered = *frontend.model.module;
+  frontend.countWeightBytes(exportWeights(lowered));
   return llvm::formatv(
-      "{0} compiles for the {1}, and needs this much {2}memory:\n{3}", source.name, target.title(),
-      target.deviceMemory() ? "device " : "",
-      describeMemory(exportPlan(*frontend.model.module), frontend.manifest, target));
+      "{0} compiles for the {1}, and needs this much {2}memory{3}:\n{4}", source.name,
+      target.title(), target.deviceMemory() ? "device " : "",
+      options.gpus > 1 ? concat(" on each of ", options.gpus, " GPUs") : "",
+      describeMemory(exportPlan(lowered, options.gpus), frontend.manifest, target));
 }
 
 } // namespace diecast

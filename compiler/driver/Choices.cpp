@@ -10,12 +10,17 @@ static llvm::Expected<std::unique_ptr<Target>> chooseH100(const CompileOptions &
     return makeError("--cpu {0} is for --target cpu; add that, or leave it out", options.cpu);
   if (options.dtype == "f32")
     return makeError("--dtype f32 is not supported on the H100; use bf16 or f16, or --target cpu");
+  if (options.gpus > 1 && options.autotune)
+    return makeError("--autotune times kernels one by one, which several GPUs cannot do; leave it "
+                     "out, or --gpus");
   return makeH100Target(options.smCount.value_or(format::Manifest().smCount));
 }
 
 static llvm::Expected<std::unique_ptr<Target>> chooseCpu(const CompileOptions &options) {
   if (options.smCount)
     return makeError("--sms is for --target h100; the executable takes --threads instead");
+  if (options.gpus > 1)
+    return makeError("--gpus is for --target h100; leave it out");
   if (options.emit == "ptx")
     return makeError("--emit ptx is for --target h100; use --emit llvm");
   if (!options.reportFile.empty())

@@ -6,7 +6,6 @@
 #include "compiler/driver/Frontend.h"
 #include "compiler/driver/Outputs.h"
 #include "compiler/driver/Tuner.h"
-#include "compiler/import/Drafter.h"
 #include "compiler/report/Report.h"
 #include "compiler/weights/Packer.h"
 #include "runtime/format/Footprint.h"
@@ -16,21 +15,6 @@ namespace diecast {
 namespace {
 
 constexpr llvm::StringLiteral importPhase = "import";
-
-void countWeightBytes(llvm::ArrayRef<PackedTensor> tensors, const ImportedModel &model,
-                      format::Manifest &manifest) {
-  for (const PackedTensor &tensor : tensors) {
-    uint64_t bytes = tensor.rows * tensor.rowBytes();
-    const std::string &name = tensor.sources.front();
-    if (name.starts_with(drafterPrefix))
-      continue;
-    uint64_t used = tensor.experts != 0 ? bytes / tensor.experts * model.chosenExperts : bytes;
-    manifest.weightBytesPerToken +=
-        model.lookupTables.contains(name) ? tensor.rowBytes() / tensor.matrixRowsInRow() : used;
-    if (tensor.sourceRows > 1 && !model.tables.contains(name))
-      manifest.layerWeightBytes += bytes;
-  }
-}
 
 void warnOfDearDrafter(const format::Manifest &manifest, const format::Plan &plan) {
   auto drafter = llvm::find_if(plan.entries, [](const auto &entry) { return entry.proposes; });
@@ -173,14 +157,13 @@ private:
     manifest.fingerprints.layout = fingerprintLayout(recipes);
     if (stored)
       DIECAST_CHECK(stored->check(recipes, manifest));
-    countWeightBytes(recipes, frontend.model, manifest);
-    format::Plan plan = exportPlan(module());
+    frontend.countWeightBytes(recipes);
+    format::Plan plan = exportPlan(module(), options.gpus);
     warnOfDearDrafter(manifest, plan);
-    if (uint64_t bytes = leastBytes(manifest, plan), room = target.deviceMemory().value_or(bytes);
-        bytes > room)
-      printNote("warning: the weights and one sequence take {0}, more than an 80 GB {1} has; for "
-                "such a card, {2}",
-                describeBytes(bytes), target.title(), adviseToFit(manifest, plan, room));
+    if (std::optional<uint64_t> room = target.deviceMemory())
+      if (std::string shortfall = describeShortfall(manifest, plan, *room); !shortfall.empty())
+        printNote("{0}on an 80 GB {1}, {2}", leastBytes(manifest, plan) > *room ? "warning: " : "",
+                  target.title(), shortfall);
     if (OutputFile *page = outputs.report())
       DIECAST_CHECK(
           page->write(0, report::render({module(), manifest, plan, frontend.describeMatrices(),
@@ -226,7 +209,7 @@ private:
 } // namespace
 
 static Stages stagesOfAllTargets() {
-  Stages stages = makeH100Target(1)->stages({});
+  Stages stages = makeH100Target(1)->stages({.gpus = 2});
   llvm::move(makeCpuTarget({})->stages({}), std::back_inserter(stages));
   return stages;
 }

@@ -24,6 +24,7 @@ struct CompileOptions {
   std::string target;
   std::string cpu;
   int64_t batch = 1;
+  int64_t gpus = 1;
   std::optional<int64_t> context;
   std::optional<int64_t> smCount;
   std::string dtype = "auto";
@@ -49,7 +50,8 @@ struct CompileOptions {
   int64_t candidate = 0;
 
   bool drafts() const { return !draft.empty() && draft != "none"; }
-  bool hasDraftModel() const { return drafts() && draft != "lookup" && draft != "mtp"; }
+  bool draftsWithMtp() const { return draft == "mtp"; }
+  bool hasDraftModel() const { return drafts() && draft != "lookup" && !draftsWithMtp(); }
   bool emitsText() const { return emit != "exe" && emit != "lib"; }
 };
 

@@ -87,7 +87,7 @@ llvm::Error Frontend::importModel() {
                         .mayShorten = !options.context,
                         .type = format::elementTypeNamed(options.dtype),
                         .willBeQuantized = choices.quantType != format::QuantType::None,
-                        .draftsWithMtp = options.draft == "mtp",
+                        .draftsWithMtp = options.draftsWithMtp(),
                         .packedMatrices = stored ? &stored->matrices : nullptr};
   if (!adapterFolder.empty())
     DIECAST_CHECK(reader->mergeAdapter(adapterFolder));
@@ -190,9 +190,9 @@ void Frontend::describeModel() {
   manifest.batch = options.batch;
   if (options.drafts())
     manifest.drafter = drafter ? asUTF8(drafter->reader->source.name) : options.draft;
-  manifest.draftVocabularySize = drafter                  ? drafter->vocabularySize
-                                 : options.draft == "mtp" ? model.vocabularySize
-                                                          : 0;
+  manifest.draftVocabularySize = drafter                   ? drafter->vocabularySize
+                                 : options.draftsWithMtp() ? model.vocabularySize
+                                                           : 0;
   choices.target->describe(manifest);
   manifest.eosIds = collectEosIds(codec.vocabulary.eosIds);
   manifest.randomWeightsSeed = options.randomWeightsSeed;
@@ -238,6 +238,20 @@ llvm::Error Frontend::describeSampling() {
   return llvm::Error::success();
 }
 
+void Frontend::countWeightBytes(llvm::ArrayRef<PackedTensor> tensors) {
+  for (const PackedTensor &tensor : tensors) {
+    uint64_t bytes = tensor.rows * tensor.rowBytes();
+    const std::string &name = tensor.sources.front();
+    if (name.starts_with(drafterPrefix))
+      continue;
+    uint64_t used = tensor.experts != 0 ? bytes / tensor.experts * model.chosenExperts : bytes;
+    manifest.weightBytesPerToken +=
+        model.lookupTables.contains(name) ? tensor.rowBytes() / tensor.matrixRowsInRow() : used;
+    if (tensor.sourceRows > 1 && !model.tables.contains(name))
+      manifest.layerWeightBytes += bytes;
+  }
+}
+
 std::string Frontend::describeMatrices() const {
   std::string name(manifest.matrices.name());
   if (!manifest.matrices.isQuantized())
@@ -256,6 +270,8 @@ void Frontend::noteChoices() const {
             describeMatrices(), manifest.hasFp8Cache ? ", KV cache in fp8" : "", manifest.context,
             choices.target->variant(),
             codec.vocabulary.blob.empty() ? "; with no tokenizer it works on ids alone" : "");
+  if (options.gpus > 1)
+    printNote("the model is split over {0} GPUs", options.gpus);
   if (!adapterFolder.empty())
     printNote("the adapter {0} is merged into the weights{1}", options.adapter,
               tokenizerFolder() == adapterFolder ? ", and its tokenizer is used" : "");
@@ -273,6 +289,7 @@ BackendOptions Frontend::backendOptions() const {
            .mixesFormats = !stored && choices.mixesFormats,
            .context = manifest.context,
            .batch = manifest.batch,
+           .gpus = options.gpus,
            .tokenCount = manifest.drawnAmong,
            .drafts = choices.drafts,
            .candidate = options.candidate,

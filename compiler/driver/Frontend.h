@@ -22,6 +22,8 @@ public:
 
   /// All that can change the artifact, with the shards of the checkpoint if that is open.
   std::vector<std::string> inputFiles() const;
+  /// Adds the sizes of the packed weights to the manifest.
+  void countWeightBytes(llvm::ArrayRef<PackedTensor> tensors);
   /// Tells the user what is being compiled, and how.
   void noteChoices() const;
   /// Such as "int4 with groups of 32".

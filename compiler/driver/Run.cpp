@@ -32,7 +32,8 @@ bool isHopper(int ordinal) {
 std::string pickTarget(const CompileOptions &options, int device) {
   if (!options.cpu.empty() || options.dtype == "f32")
     return "cpu";
-  bool needsH100 = options.smCount || options.quant == "fp8" || options.kvDtype == "fp8";
+  bool needsH100 =
+      options.smCount || options.gpus > 1 || options.quant == "fp8" || options.kvDtype == "fp8";
   return needsH100 || isHopper(device) ? "h100" : "cpu";
 }
 
@@ -58,21 +59,21 @@ std::string digestOf(llvm::ArrayRef<std::string> words) {
 std::string describeRequest(const CompileOptions &options, const Choices &choices,
                             const ModelSource &source) {
   // Naming every field makes a new option a compile error here, and not a stale artifact.
-  const auto &[model, output, revision, tokenizerFolder, weightsFile, targetName, cpu, batch,
+  const auto &[model, output, revision, tokenizerFolder, weightsFile, targetName, cpu, batch, gpus,
                context, smCount, dtype, kvDtype, quant, groupSize, calibration, adapter, draft,
                draftTokens, emit, stopAfter, reportFile, randomWeightsSeed, disabledFusions,
                ignoredSettings, autotune, tuningFile, candidate] = options;
   std::string digest = digestOf(
       {resolvePath(model), revision, resolvePath(tokenizerFolder), choices.target->variant(), dtype,
        kvDtype,
-       llvm::formatv("{0} {1} {2} {3} {4}", batch, context.value_or(0), quant, choices.groupSize,
-                     candidate),
+       llvm::formatv("{0} {1} {2} {3} {4} {5}", batch, gpus, context.value_or(0), quant,
+                     choices.groupSize, candidate),
        randomWeightsSeed ? std::to_string(*randomWeightsSeed) : "",
        llvm::join(disabledFusions, " "), llvm::join(ignoredSettings, " "),
        autotune ? "autotune" : "", tuningFile,
-       options.hasDraftModel() ? resolvePath(draft)
-       : draft == "mtp"        ? draft
-                               : "",
+       options.hasDraftModel()   ? resolvePath(draft)
+       : options.draftsWithMtp() ? draft
+                                 : "",
        std::to_string(choices.drafts), choices.mixesFormats ? "mixed" : "",
        calibration ? "calibrated " + resolvePath(*calibration) : "", resolvePath(adapter)});
   std::string name = source.name.substr(0, 64);

@@ -42,6 +42,8 @@ std::string describeScalarOp(Operation *op) {
     return element.getTensor() == route.getTokens()   ? "dispatch"
            : element.getTensor() == route.getPlaces() ? "combine"
                                                       : "";
+  if (element && element.getTensor().getDefiningOp<llm::ExchangeOp>())
+    return "receive from the GPUs";
   if (isa<llm::DelayedElementOp>(op))
     return "convolution";
   if (isa<math::RsqrtOp>(op))
@@ -70,7 +72,10 @@ void describeRegion(Region &region, Steps &steps) {
 
 void describeDestination(Attribute destination, Steps &steps) {
   if (destination)
-    steps.emplace_back(isa<llm::CacheAttr>(destination) ? "cache append" : "penalties and draw");
+    steps.emplace_back(isa<llm::CacheAttr>(destination)      ? "cache append"
+                       : isa<llm::PeersAttr>(destination)    ? "send to the GPUs"
+                       : isa<llm::FeaturesAttr>(destination) ? "keep for the drafter"
+                                                             : "penalties and draw");
 }
 
 /// The half of a folded norm that the kernel of its input does.
@@ -133,6 +138,8 @@ void describeLaunches(Operation *op, std::vector<Steps> &launches) {
     describeRegion(rule.getKey(), steps);
     steps.emplace_back("<b>delta rule</b>");
     launches.push_back({llvm::join(steps, " → ")});
+  } else if (isa<llm::BarrierOp>(op)) {
+    launches.push_back({"wait for the other GPUs"});
   } else if (isa<llm::CommitOp>(op)) {
     launches.push_back({"top-k, top-p and min-p → next token"});
   }

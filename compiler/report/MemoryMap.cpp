@@ -27,6 +27,8 @@ std::string holdingOf(const format::Buffer &buffer, const format::Manifest &mani
     return compose("KV cache, for {0} × {1} positions", manifest.batch, manifest.context);
   if (buffer.kind == BufferKind::Arena)
     return "arena of temporaries";
+  if (buffer.kind == BufferKind::Inbox)
+    return "inboxes for the other GPUs";
   if (buffer.kind != BufferKind::Weight)
     return "logits, tables and the sampler's state";
   if (buffer.rows == 1 && buffer.layout == format::WeightLayout::Rows)
@@ -48,7 +50,7 @@ std::vector<Holding> listHoldings(const format::Manifest &manifest, const format
   std::map<std::string, Holding> byName;
   for (const format::Buffer &buffer : plan.buffers) {
     // The first is on the host, and only scoring allocates the second.
-    if (buffer.kind == BufferKind::Results || buffer.kind == BufferKind::Scores)
+    if (buffer.kind == BufferKind::Results || isAllocatedOnFirstUse(buffer.kind))
       continue;
     std::string name = holdingOf(buffer, manifest);
     Holding &holding = byName.try_emplace(name, Holding{name}).first->second;

@@ -100,6 +100,21 @@ def LLM_FeaturesAttr : LLM_Attr<"Features", "features"> {
   }];
 }
 
+def LLM_PeersAttr : LLM_Attr<"Peers", "peers"> {
+  let summary = "Destination: the result is stored in the other GPUs, for its one `llm.exchange`";
+}
+
+def LLM_ShardAttr : LLM_Attr<"Shard", "shard"> {
+  let summary = "Marks a weight as one GPU's piece of a tensor that has `length` along `axis`";
+  let description = [{
+    The pieces have the size of the weight's type, and `copies` GPUs in a row have the same one. Zeros
+    follow the tensor's end. With a size of 64 and 2 copies, ranks 2 and 3 have 64 to 127.
+  }];
+  let parameters = (ins "int64_t":$axis, "int64_t":$length,
+                        DefaultValuedParameter<"int64_t", "1">:$copies);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
 def LLM_QuantType : AttrParameter<"::diecast::format::QuantType", "a name that --quant takes"> {
   let parser = "::diecast::llm::parseQuantType($_parser)";
   let printer = "$_printer << ::diecast::format::nameOf($_self)";
@@ -142,7 +157,7 @@ def LLM_WeightRole : I32EnumAttr<"WeightRole", "what a matrix is in its model",
   let cppNamespace = "::diecast::llm";
 }
 
-def LLM_Destination : AnyAttrOf<[LLM_CacheAttr, LLM_DrawAttr, LLM_FeaturesAttr]>;
+def LLM_Destination : AnyAttrOf<[LLM_CacheAttr, LLM_DrawAttr, LLM_FeaturesAttr, LLM_PeersAttr]>;
 
 // How many positions a query sees, its own among them. Without one, it sees all up to its own.
 def LLM_Window : OptionalAttr<ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<0x7FFFFFFF>]>>;

@@ -12,12 +12,13 @@ def LLM_WeightOp : LLM_Op<"weight", [Pure]> {
         %table = llm.weight "embed_tokens.weight" as embedding : tensor<32000x4096xbf16>
         %gain = llm.weight "norm.weight" : tensor<4096xf32>
   }];
-  let arguments = (ins StrAttr:$name, OptionalAttr<LLM_WeightRole>:$role);
+  let arguments = (ins StrAttr:$name, OptionalAttr<LLM_WeightRole>:$role,
+                       OptionalAttr<LLM_ShardAttr>:$shard);
   let results = (outs StaticShapeTensorOf<[F32, BF16, F16]>:$result);
   let builders = [OpBuilder<(ins "mlir::Type":$type, "llvm::StringRef":$name), [{
-    build($_builder, $_state, type, name, WeightRoleAttr());
+    build($_builder, $_state, type, name, WeightRoleAttr(), ShardAttr());
   }]>];
-  let assemblyFormat = "$name (`as` $role^)? attr-dict `:` type($result)";
+  let assemblyFormat = "$name (`as` $role^)? (`shard` $shard^)? attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
 

@@ -52,6 +52,11 @@ LogicalResult WeightOp::verify() {
   auto takesStack = [](Operation *user) { return isa<GroupedMatmulOp, PartOp>(user); };
   if (shape.size() == 3 && !llvm::all_of(getResult().getUsers(), takesStack))
     return emitOpError("is a stack, which only a grouped matmul takes");
+  if (ShardAttr shard = getShardAttr();
+      shard &&
+      (shard.getAxis() < std::max<int64_t>(std::ssize(shape) - 2, 0) ||
+       shard.getAxis() >= std::ssize(shape) || shard.getLength() < 1 || shard.getCopies() < 1))
+    return emitOpError("can be a shard only of the rows or the columns of a tensor");
   return success();
 }
 
@@ -120,6 +125,28 @@ LogicalResult CombineOp::verify() {
       holdsRoutes(getResult()))
     return emitOpError("takes the rows, the shares and the places of one route to tokens");
   return expectResultShape(*this, shapeOf(getInput()));
+}
+
+LogicalResult AllGatherOp::verify() {
+  if (failed(expectStaticLastAxis(*this)))
+    return failure();
+  if (holdsRoutes(getInput()) ||
+      getType().getDimSize(1) > getGpusAttr().getInt() * shapeOf(getInput())[1])
+    return emitOpError("takes rows of tokens, and gives no more columns than the GPUs have");
+  return expectResultShape(*this, withLastSize(getInput(), getType().getDimSize(1)));
+}
+
+bool ExchangeOp::isPushed() { return isa_and_present<PeersAttr>(destinationOf(getInput())); }
+
+LogicalResult ExchangeOp::verify() {
+  RankedTensorType sent = typeOf(getInput());
+  if (!getType().hasStaticShape() || getType().getDimSize(0) % getGpuCount() != 0 ||
+      getType().getDimSize(1) != sent.getDimSize(1) ||
+      getType().getElementType() != sent.getElementType())
+    return emitOpError("gives a slot of its input's rows for each GPU");
+  if (isPushed() && !getInput().hasOneUse())
+    return emitOpError("must be the only reader of what is stored in the other GPUs");
+  return success();
 }
 
 LogicalResult DelayOp::verify() {

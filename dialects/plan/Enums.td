@@ -9,7 +9,9 @@ def Plan_Role : I32EnumAttr<"Role", "what the runtime does with a buffer", [
     I32EnumAttrCase<"Logits", 6, "logits">, I32EnumAttrCase<"Scores", 7, "scores">,
     I32EnumAttrCase<"Outputs", 8, "outputs">, I32EnumAttrCase<"History", 9, "history">,
     I32EnumAttrCase<"Biases", 10, "biases">, I32EnumAttrCase<"Drafts", 11, "drafts">,
-    I32EnumAttrCase<"DraftLogits", 12, "draft_logits">, I32EnumAttrCase<"Masks", 13, "masks">]> {
+    I32EnumAttrCase<"DraftLogits", 12, "draft_logits">, I32EnumAttrCase<"Masks", 13, "masks">,
+    I32EnumAttrCase<"Rank", 14, "rank">, I32EnumAttrCase<"Flags", 15, "flags">,
+    I32EnumAttrCase<"Inbox", 16, "inbox">, I32EnumAttrCase<"ScoreParts", 17, "score_parts">]> {
   let cppNamespace = "::diecast::plan";
 }
 

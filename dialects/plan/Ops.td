@@ -21,7 +21,7 @@ def Plan_TasksAttr : ScheduleAttr<Plan_Dialect, "Tasks", "tasks", [
     ScheduleField<"prefetch">]> {
   let summary = "The schedule of an x86 matmul or attention";
   let description = [{
-    Registers hold the sums of `rows` tokens or queries with `panels` panels. A matmul's task takes
+    A tile has the sums of `rows` tokens or queries with `panels` panels. A matmul's task takes
     `span` panels, and attention has `span` tasks that share its work list. Weights, and the input
     of several tokens, are prefetched `prefetch` bytes ahead.
   }];
@@ -58,6 +58,18 @@ def Plan_WorkListAttr : AttrDef<Plan_Dialect, "WorkList"> {
                         "int64_t":$tileQueries, "int64_t":$rangePages, "int64_t":$leastRanges,
                         "int64_t":$mostSplits, "int64_t":$workers, "int64_t":$partials,
                         DefaultValuedParameter<"bool", "false">:$foldsRanges);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def Plan_ShardAttr : AttrDef<Plan_Dialect, "Shard"> {
+  let mnemonic = "shard";
+  let summary = "Says of which tensor in the weights file a buffer is one GPU's piece";
+  let description = [{
+    The tensor is packed into `rows` rows of `columns`, from sources that have `length` rows or
+    columns. See `#llm.shard`.
+  }];
+  let parameters = (ins "bool":$splitsRows, "int64_t":$length, "int64_t":$copies, "int64_t":$rows,
+                        "int64_t":$columns);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
@@ -98,7 +110,7 @@ def Plan_WeightOp : Plan_BufferOp<"weight"> {
                        OptionalAttr<I64Attr>:$pair,
                        DefaultValuedAttr<Plan_Layout, "Layout::Rows">:$layout,
                        OptionalAttr<LLM_QuantizedAttr>:$quantized,
-                       OptionalAttr<I64Attr>:$experts);
+                       OptionalAttr<I64Attr>:$experts, OptionalAttr<Plan_ShardAttr>:$shard);
   let assemblyFormat = [{
     $name `rows` $rows `from` $sources $shape (`pair` $pair^)? (`in` $layout^)?
     (`of` $quantized^)? attr-dict `:` type($result)
@@ -138,6 +150,31 @@ def Plan_TensorMapOp : Plan_Op<"tensor_map", [HasParent<"EntryOp">]> {
   let assemblyFormat =
       "$buffer `columns` $columns attr-dict `:` type($buffer) `to` qualified(type($result))";
   let hasVerifier = 1;
+}
+
+def Plan_PeerSlotOp : Plan_Op<"peer_slot", [HasParent<"EntryOp">, SameOperandsAndResultType]> {
+  let summary = "This GPU's slot of `rows` rows in the same buffer of the GPU `peer`";
+  let description = [{
+    Where GPUs cannot reach each other, it is the peer's slot in this GPU's own buffer instead,
+    counted from the row `stand_in`. The same kernels then run, and a transfer moves what they store.
+  }];
+  let arguments = (ins Tile_Buffer:$buffer, I64Attr:$peer, I64Attr:$rows, I64Attr:$stand_in);
+  let results = (outs Tile_Buffer:$result);
+  let assemblyFormat = [{
+    $buffer `of` $peer `rows` $rows `or_from` $stand_in attr-dict `:` type($result)
+  }];
+}
+
+def Plan_TransferOp : Plan_Op<"transfer", [HasParent<"EntryOp">,
+                                           AllTypesMatch<["source", "target"]>]> {
+  let summary = "Has the runtime do an `llm.exchange` of slots of `rows` rows, before the next launch";
+  let description = [{ One that is `pushed` is needed only where GPUs cannot reach each other. }];
+  let arguments = (ins Tile_Buffer:$source, I64Attr:$first_row, Tile_Buffer:$target, I64Attr:$rows,
+                       UnitAttr:$all_to_all, UnitAttr:$pushed);
+  let assemblyFormat = [{
+    (`pushed` $pushed^)? (`all_to_all` $all_to_all^)? $source `from` $first_row `to` $target
+    `rows` $rows attr-dict `:` type($target)
+  }];
 }
 
 def Plan_LaunchOp : Plan_Op<"launch", [HasParent<"EntryOp">,

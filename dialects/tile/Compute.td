@@ -274,6 +274,21 @@ def Tile_LastArrivalOp : Tile_Op<"last_arrival", [Tile_OnChipEffects]> {
   let assemblyFormat = "$counters `[` $index `]` `of` $expected attr-dict `:` type($counters)";
 }
 
+def Tile_MeetPeersOp : Tile_Op<"meet_peers"> {
+  let summary = "Waits until every GPU has got here, and then sees what their earlier kernels stored";
+  let description = [{
+    `flags` has a row for each GPU, and each of `peers` is this GPU's row in the flags of one. The
+    block writes `epoch` to those, unless another block has, and waits until its own flags all
+    have that. So no block waits for one of its own GPU. After `seconds` it traps.
+  }];
+  let arguments = (ins I32:$epoch, Tile_Buffer:$flags, Variadic<Tile_Buffer>:$peers,
+                       I64Attr:$seconds);
+  let assemblyFormat = [{
+    $epoch `in` $flags `signals` `(` $peers `)` `within` $seconds attr-dict `:` type($flags) `,`
+    type($peers)
+  }];
+}
+
 def Tile_StreamOp : Tile_Op<"stream", [RecursiveMemoryEffects]> {
   let summary = "A loop over operand tiles that may be fetched up to `stages` iterations ahead";
   let description = [{

@@ -10,14 +10,15 @@ namespace diecast {
 
 Value PanelBuffers::packed(ValueRange weights, IntegerAttr pair) {
   RankedTensorType matrix = llm::typeOf(weights.front());
-  auto [features, depth] = weightShape(weights.front());
-  format::PanelLayout layout(llm::weightFormatOf(matrix), depth);
+  format::WeightFormat stored = llm::weightFormatOf(matrix);
   Builder b(matrix.getContext());
-  Type element = layout.isQuantized() ? b.getI8Type() : matrix.getElementType();
-  int64_t rows = features * std::ssize(weights);
-  return weight(weights, pair, llvm::divideCeilSigned(rows, format::panelRows),
-                layout.panelBytes() * 8 / element.getIntOrFloatBitWidth(), element,
-                plan::Layout::Panels);
+  Type element = stored.isQuantized() ? b.getI8Type() : matrix.getElementType();
+  auto packing = [&](int64_t rows, int64_t depth) {
+    return std::pair<int64_t, int64_t>(llvm::divideCeilSigned(rows, format::panelRows),
+                                       format::PanelLayout(stored, depth).panelBytes() * 8 /
+                                           element.getIntOrFloatBitWidth());
+  };
+  return weight(weights, pair, packing, element, plan::Layout::Panels);
 }
 
 int64_t PanelBuffers::paddedHeadSize(Value cache) {

@@ -32,6 +32,8 @@ Refusal readSource(llm::FusedMatmulOp matmul, llm::MapOp map, Source &source) {
     return leftToOthers;
   if (hasFold(map.getBody()))
     return "its reader reduces a row, of which a block has only a part";
+  if (!exchangesReadBy(map).empty())
+    return "its reader waits for the other GPUs";
   if (!isReadOnlyBy(matmul.getResult(0), map.getBody()))
     return "several kernels read it";
   source = {matmul, matmul.getPartOps().front().getWeights().front()};

@@ -271,7 +271,7 @@ LogicalResult checkOnlyAttentionSeesCaches(Operation &op) {
 
 /// Refuses valid IR that the rules above would give a wrong meaning, or none.
 LogicalResult checkSupported(Operation &op) {
-  if (isa<llm::CommitOp, llm::ObserveOp, func::ReturnOp>(op))
+  if (isa<llm::CommitOp, llm::ObserveOp, llm::BarrierOp, func::ReturnOp>(op))
     return success();
   if (op.getNumResults() == 0 ||
       !llvm::all_of(op.getResultTypes(), llvm::IsaPred<RankedTensorType>))

@@ -61,6 +61,15 @@ void keepFeature(ProgramBuilder &b, Value tensor, ValueRange indices, Value valu
           featureRow(b, b.slotOf(token), position), indices[1], isWanted);
 }
 
+void sendToPeers(ProgramBuilder &b, llm::ExchangeOp exchange, ValueRange at, Value value) {
+  int64_t rows = exchange.getSlotRows();
+  for (auto [peer, slot] : llvm::enumerate(b.buffers.peerSlots(exchange)))
+    if (exchange.getAllToAll())
+      b.store(value, slot, b.rem(at[0], rows), at[1], b.equal(b.div(at[0], rows), peer));
+    else
+      b.store(value, slot, at[0], at[1]);
+}
+
 /// A function's arguments are the ids and, for a drafter, the features.
 Value readArgument(ProgramBuilder &b, BlockArgument argument, ValueRange indices) {
   Value token = indices[0];
@@ -94,6 +103,8 @@ Value translate(ProgramBuilder &b, Value value, IRMapping &mapping) {
     mapping.map(value, readDelayed(b, delayed, operands));
   } else if (isa<llm::PositionOp>(op)) {
     mapping.map(value, b.positionOf(operands[0]));
+  } else if (isa<llm::RankOp>(op)) {
+    mapping.map(value, b.load(b.buffers.rank(), 0, 0));
   } else if (isa<llm::OutputTokenOp>(op)) {
     mapping.map(value, b.outputToken(operands[0]));
   } else if (auto pair = dyn_cast<llm::PairOp>(op)) {
@@ -120,6 +131,8 @@ void storeElement(ProgramBuilder &b, Value tensor, ValueRange indices, Value val
   if (isa_and_present<llm::FeaturesAttr>(destination))
     return keepFeature(b, tensor, indices, value);
   SmallVector<Value> at = place(b, tensor, indices);
+  if (isa_and_present<llm::PeersAttr>(destination))
+    return sendToPeers(b, cast<llm::ExchangeOp>(*tensor.user_begin()), at, value);
   b.store(value, b.buffers.of(tensor), at[0], at[1]);
   if (isa_and_present<llm::DrawAttr>(destination))
     addToArgmax(b, tensor, at[0], at[1], adjustLogit(b, at[0], at[1], value));

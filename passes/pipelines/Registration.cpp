@@ -29,8 +29,12 @@ struct SharedFlags : PassPipelineOptions<Derived> {
 
 struct H100Flags : SharedFlags<H100Flags> {
   Flag<int64_t> smCount{*this, "sms", desc("SMs to tune for"), init(132)};
+  Flag<int64_t> gpus{*this, "gpus", desc("1, 2, 4 or 8"), init(1)};
 
-  Stages stages(const PipelineOptions &options) const { return h100Stages(options, smCount); }
+  Stages stages(PipelineOptions options) const {
+    options.gpus = gpus;
+    return h100Stages(options, smCount);
+  }
 };
 
 struct CpuFlags : SharedFlags<CpuFlags> {

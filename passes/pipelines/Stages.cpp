@@ -50,7 +50,11 @@ Stages sharedStages(const PipelineOptions &options, const StepSizes &sizes,
       {std::string(nameOf(options.quantType)), options.groupSize, options.mixesFormats})});
   if (options.observedTokens != 0)
     stages.push_back({createObserve()});
+  if (options.gpus > 1)
+    stages.push_back({createShard({options.gpus})});
   stages.push_back({createSpecialize(chooseCapacities(options, sizes))});
+  if (options.gpus > 1)
+    stages.push_back({createExpandCollectives()});
   stages.push_back({createOutline()});
   stages.push_back({createFuseElementwise(), "elementwise"});
   stages.push_back({createFuseEpilogue(), "epilogue"});

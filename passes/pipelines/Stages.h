@@ -20,6 +20,7 @@ struct PipelineOptions {
   int64_t observedTokens = 0;
   int64_t context = 4096;
   int64_t batch = 1;
+  int64_t gpus = 1;
   /// Ids from this one up are never sampled; 0 allows the whole vocabulary.
   int64_t tokenCount = 0;
   /// The most drafts that a sequence can have in a step. With none, no entry verifies.

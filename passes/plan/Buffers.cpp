@@ -2,6 +2,7 @@
 
 #include "passes/plan/Buffers.h"
 
+#include "passes/plan/Inboxes.h"
 #include "passes/support/Tensors.h"
 
 using namespace mlir;
@@ -31,7 +32,8 @@ std::pair<int64_t, int64_t> matrixShape(ShapedType type) {
 Buffers::Buffers(func::FuncOp function, plan::EntryOp entry, int64_t context)
     : builder(ImplicitLocOpBuilder::atBlockEnd(entry.getLoc(), &entry.getBody().front())),
       step(entry.getStep()), context(context), function(function),
-      returned(skipReshapes(function.front().getTerminator()->getOperand(0))) {
+      returned(skipReshapes(function.front().getTerminator()->getOperand(0))),
+      inboxes(assignInboxes(function.front())) {
   for (auto other : function->getParentOfType<ModuleOp>().getOps<func::FuncOp>()) {
     auto capacities = other->getAttrOfType<llm::EntryAttr>(llm::EntryAttr::key);
     if (!capacities)
@@ -55,6 +57,8 @@ Value Buffers::allocate(Value tensor) {
     return rowMajorWeight(tensor, {});
   if (DenseElementsAttr values; matchPattern(tensor, m_Constant(&values)))
     return constant(values);
+  if (auto exchange = tensor.getDefiningOp<llm::ExchangeOp>())
+    return received(exchange);
 
   Type element = getElementTypeOrSelf(tensor);
   if (auto slot = dyn_cast_if_present<llm::CacheAttr>(llm::destinationOf(tensor))) {
@@ -125,8 +129,8 @@ std::pair<int64_t, int64_t> Buffers::weightShape(Value weight) {
   return matrixShape(type.clone(type.getShape().take_back(std::min<int64_t>(type.getRank(), 2))));
 }
 
-Value Buffers::weight(ValueRange sources, IntegerAttr pair, int64_t rows, int64_t columns,
-                      Type element, plan::Layout layout) {
+Value Buffers::weight(ValueRange sources, IntegerAttr pair, Packing packing, Type element,
+                      plan::Layout layout) {
   auto names = llvm::map_to_vector(
       sources, [](Value source) { return source.getDefiningOp<llm::WeightOp>().getName(); });
   std::string name = llvm::join(names, "+");
@@ -134,30 +138,44 @@ Value Buffers::weight(ValueRange sources, IntegerAttr pair, int64_t rows, int64_
     name += ":pair" + std::to_string(pair.getInt());
   if (layout != plan::Layout::Rows)
     name += ":panels";
-  Value &buffer = byName["weight " + name];
+  RankedTensorType source = llm::typeOf(sources.front());
+  llm::ShardAttr piece = sources.front().getDefiningOp<llm::WeightOp>().getShardAttr();
+  Value &buffer = byWeight[{builder.getStringAttr(name), source, piece}];
   if (buffer)
     return buffer;
 
   auto [sourceRows, sourceColumns] = weightShape(sources.front());
   IntegerAttr experts;
-  if (ArrayRef<int64_t> shape = llm::shapeOf(sources.front()); shape.size() == 3) {
-    experts = builder.getI64IntegerAttr(shape[0]);
-    rows *= shape[0];
+  if (source.getRank() == 3)
+    experts = builder.getI64IntegerAttr(source.getDimSize(0));
+  auto pack = [&](int64_t rows, int64_t columns) {
+    std::pair packed = packing(rows * std::ssize(sources), columns);
+    packed.first *= experts ? experts.getInt() : 1;
+    return packed;
+  };
+  plan::ShardAttr shard;
+  if (piece) {
+    bool splitsRows = piece.getAxis() + 1 < source.getRank();
+    auto [rows, columns] =
+        splitsRows ? pack(piece.getLength(), sourceColumns) : pack(sourceRows, piece.getLength());
+    shard = plan::ShardAttr::get(builder.getContext(), splitsRows, piece.getLength(),
+                                 piece.getCopies(), rows, columns);
   }
+  auto [rows, columns] = pack(sourceRows, sourceColumns);
   Type type = matrixType(columns, element, tile::ConstantAttr::get(builder.getContext()));
-  return buffer = builder.create<plan::WeightOp>(
-             type, name, rows, builder.getStrArrayAttr(names),
-             ArrayRef<int64_t>{sourceRows, sourceColumns}, pair, layout,
-             llm::quantizationOf(llm::typeOf(sources.front())), experts);
+  return buffer =
+             builder.create<plan::WeightOp>(type, name, rows, builder.getStrArrayAttr(names),
+                                            ArrayRef<int64_t>{sourceRows, sourceColumns}, pair,
+                                            layout, llm::quantizationOf(source), experts, shard);
 }
 
 Value Buffers::rowMajorWeight(ValueRange sources, IntegerAttr pair) {
   RankedTensorType source = llm::typeOf(sources.front());
-  auto [rows, columns] = weightShape(sources.front());
-  int64_t packedRows =
-      source.getRank() == 1 ? 1 : llvm::divideCeilSigned(rows * std::ssize(sources), 16) * 16;
-  return weight(sources, pair, packedRows, paddedColumns(columns), source.getElementType(),
-                plan::Layout::Rows);
+  auto packing = [&](int64_t rows, int64_t columns) {
+    return std::pair(source.getRank() == 1 ? 1 : llvm::divideCeilSigned(rows, 16) * 16,
+                     paddedColumns(columns));
+  };
+  return weight(sources, pair, packing, source.getElementType(), plan::Layout::Rows);
 }
 
 Value Buffers::packed(ValueRange weights, IntegerAttr pair) {
@@ -272,6 +290,56 @@ Value Buffers::tokenIds() {
 Value Buffers::counters(StringRef name, int64_t rows, int64_t columns, Type element) {
   return state(plan::Role::Counters, (name + Twine(rows)).str(), rows,
                matrixType(columns, element));
+}
+
+Value Buffers::rank() {
+  return state(plan::Role::Rank, "rank", 1,
+               matrixType(1, builder.getI32Type(), tile::ConstantAttr::get(builder.getContext())));
+}
+
+Value Buffers::epoch() {
+  return state(plan::Role::Flags, "epoch", 1, matrixType(1, builder.getI32Type()));
+}
+
+/// Each row is a sector of its own.
+Value Buffers::newFlags(int64_t gpus) {
+  return state(plan::Role::Flags, "flags" + std::to_string(handshakes++), gpus,
+               matrixType(8, builder.getI32Type()));
+}
+
+/// An inbox has its slots twice. The second ones stand in for those of peers that are out of reach.
+Value Buffers::received(llm::ExchangeOp exchange) {
+  auto [rows, columns] = matrixShape(exchange.getType());
+  Type element = exchange.getType().getElementType();
+  Type type = matrixType(paddedColumns(columns), element);
+  if (exchange.isPushed())
+    return builder.create<plan::StateOp>(type, plan::Role::Inbox,
+                                         "inbox" + std::to_string(inboxes.at(exchange)), 2 * rows,
+                                         IntegerAttr());
+  if (step.getScores() && llvm::is_contained(exchangesReadBy(returned.getDefiningOp()), exchange) &&
+      !byName.contains("score_parts"))
+    return state(plan::Role::ScoreParts, "score_parts", rows, type);
+  return scratch(rows, columns, element);
+}
+
+ArrayRef<Value> Buffers::peerSlots(Value buffer, int64_t gpus, int64_t rows, int64_t standIn) {
+  SmallVector<Value> &known = slotsOfPeers[buffer];
+  while (std::ssize(known) < gpus)
+    known.push_back(builder.create<plan::PeerSlotOp>(buffer, known.size(), rows, standIn));
+  return known;
+}
+
+ArrayRef<Value> Buffers::peerSlots(llm::ExchangeOp exchange) {
+  return peerSlots(of(exchange), exchange.getGpuCount(), exchange.getSlotRows(),
+                   exchange.getType().getDimSize(0));
+}
+
+void Buffers::transfer(llm::ExchangeOp exchange) {
+  bool isPushed = exchange.isPushed();
+  Value target = of(exchange);
+  Value source = isPushed ? target : of(exchange.getInput());
+  builder.create<plan::TransferOp>(source, isPushed ? exchange.getType().getDimSize(0) : 0, target,
+                                   exchange.getSlotRows(), exchange.getAllToAll(), isPushed);
 }
 
 } // namespace diecast

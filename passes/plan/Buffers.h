@@ -72,13 +72,28 @@ public:
   mlir::Value tokenIds();
   mlir::Value counters(llvm::StringRef name, int64_t rows, int64_t columns, mlir::Type element);
 
+  // These are for several GPUs.
+  mlir::Value rank();
+  /// Counts the steps that have pushed. A handshake writes it to its flags.
+  mlir::Value epoch();
+  /// Those of the entry's next handshake: a row for each GPU.
+  mlir::Value newFlags(int64_t gpus);
+  /// This GPU's slot of `rows` rows in the `buffer` of each GPU; see `plan.peer_slot`.
+  llvm::ArrayRef<mlir::Value> peerSlots(mlir::Value buffer, int64_t gpus, int64_t rows,
+                                        int64_t standIn);
+  llvm::ArrayRef<mlir::Value> peerSlots(llm::ExchangeOp exchange);
+  /// Tells the runtime of an exchange, before the launch that follows.
+  void transfer(llm::ExchangeOp exchange);
+
 protected:
   virtual mlir::Value cache(mlir::Value tensor, llvm::StringRef name);
   /// The rows and columns of a weight, or of each matrix in a stack.
   static std::pair<int64_t, int64_t> weightShape(mlir::Value weight);
-  /// In a stack, each matrix has `rows` rows.
-  mlir::Value weight(mlir::ValueRange sources, mlir::IntegerAttr pair, int64_t rows,
-                     int64_t columns, mlir::Type element, plan::Layout layout);
+  /// Takes the rows of all sources together and their columns, to those of the buffer.
+  using Packing = llvm::function_ref<std::pair<int64_t, int64_t>(int64_t rows, int64_t columns)>;
+  /// In a stack, each matrix is packed by itself.
+  mlir::Value weight(mlir::ValueRange sources, mlir::IntegerAttr pair, Packing packing,
+                     mlir::Type element, plan::Layout layout);
   mlir::Value state(plan::Role role, llvm::StringRef name, int64_t rows, mlir::Type type,
                     mlir::IntegerAttr window = {});
   /// The most positions of `cache` that a query sees; null for the whole context.
@@ -86,6 +101,7 @@ protected:
 
 private:
   mlir::Value allocate(mlir::Value tensor);
+  mlir::Value received(llm::ExchangeOp exchange);
   std::string cacheName(int64_t number) const;
   mlir::Value rowMajorWeight(mlir::ValueRange sources, mlir::IntegerAttr pair);
   mlir::Value constant(mlir::DenseElementsAttr values);
@@ -102,7 +118,12 @@ private:
   mlir::Value returned;
   llvm::DenseMap<mlir::Value, mlir::Value> byTensor;
   llvm::StringMap<mlir::Value> byName;
+  /// By name, type and shard, since a GPU may hold a tensor both whole and in part.
+  llvm::DenseMap<std::tuple<mlir::Attribute, mlir::Type, mlir::Attribute>, mlir::Value> byWeight;
   llvm::DenseMap<mlir::Attribute, mlir::Value> workLists;
+  llvm::DenseMap<mlir::Operation *, int64_t> inboxes;
+  llvm::DenseMap<mlir::Value, llvm::SmallVector<mlir::Value>> slotsOfPeers;
+  int64_t handshakes = 0;
 };
 
 } // namespace diecast

@@ -1,7 +1,8 @@
 // Places an entry's temporaries in the arena.
 //
 // A buffer lives from the first launch that takes it to the last. That holds although kernels
-// overlap, because none stores anything until all before it have finished.
+// overlap, because none stores anything until all before it have finished. A transfer counts as
+// a part of the launch that follows it.
 
 #include "passes/Passes.h"
 #include "runtime/format/Plan.h"
@@ -16,7 +17,12 @@ namespace {
 
 SmallVector<plan::ScratchOp> temporariesOf(plan::LaunchOp launch) {
   SmallVector<plan::ScratchOp> temporaries;
-  for (Value argument : launch.getArguments()) {
+  SmallVector<Value> arguments(launch.getArguments());
+  for (Operation *op = launch->getPrevNode(); op && !isa<plan::LaunchOp>(op);
+       op = op->getPrevNode())
+    if (isa<plan::TransferOp>(op))
+      llvm::append_range(arguments, op->getOperands());
+  for (Value argument : arguments) {
     if (auto map = argument.getDefiningOp<plan::TensorMapOp>())
       argument = map.getBuffer();
     if (auto scratch = argument.getDefiningOp<plan::ScratchOp>())

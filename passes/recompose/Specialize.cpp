@@ -73,7 +73,8 @@ LogicalResult checkModel(func::FuncOp model, int64_t context, Type features) {
       return failure();
   llvm::StringMap<Type> weights;
   for (auto weight : model.getOps<llm::WeightOp>())
-    if (weights.try_emplace(weight.getName(), weight.getType()).first->second != weight.getType())
+    if (!weight.getShard() &&
+        weights.try_emplace(weight.getName(), weight.getType()).first->second != weight.getType())
       return weight.emitError() << "the weight " << weight.getNameAttr() << " has two types";
   return success();
 }
@@ -92,6 +93,9 @@ Value outputsOf(ScalarBuilder &b, Value tensor, int64_t capacity, IRMapping &kno
   if (auto matmul = dyn_cast_if_present<llm::MatmulOp>(op)) {
     Value input = b.create<llm::SelectOutputsOp>(typeFor(matmul.getLhs()), matmul.getLhs());
     outputs = b.create<llm::MatmulOp>(typeFor(tensor), input, matmul.getRhs());
+  } else if (auto gather = dyn_cast_if_present<llm::AllGatherOp>(op)) {
+    Value piece = outputsOf(b, gather.getInput(), capacity, known);
+    outputs = b.create<llm::AllGatherOp>(typeFor(tensor), piece, gather.getGpus());
   } else if (isElementwise(op) && llvm::all_of(op->getOperands(), [](Value operand) {
                return operand.getDefiningOp() != nullptr;
              })) {

@@ -48,6 +48,23 @@ Value plainRead(Region &region) {
 
 bool hasFold(Region &region) { return !region.getOps<llm::FoldOp>().empty(); }
 
+SmallVector<llm::ExchangeOp> exchangesReadBy(Operation *op) {
+  SetVector<llm::ExchangeOp, SmallVector<llm::ExchangeOp>> exchanges;
+  op->walk([&](llm::ElementOp read) {
+    if (auto exchange = skipReshapes(read.getTensor()).getDefiningOp<llm::ExchangeOp>())
+      exchanges.insert(exchange);
+  });
+  return exchanges.takeVector();
+}
+
+SmallVector<llm::ExchangeOp> exchangesAwaitedBy(Operation *op) {
+  return llvm::filter_to_vector(exchangesReadBy(op), [&](llm::ExchangeOp exchange) {
+    return llvm::none_of(readersOf(exchange), [&](Operation *read) {
+      return op->getBlock()->findAncestorOpInBlock(*read)->isBeforeInBlock(op);
+    });
+  });
+}
+
 llm::EntryAttr entryOf(Operation *op) {
   return op->getParentOfType<func::FuncOp>()->getAttrOfType<llm::EntryAttr>(llm::EntryAttr::key);
 }

@@ -18,6 +18,9 @@ llvm::SmallVector<mlir::Operation *> readersOf(mlir::Value tensor);
 /// The tensor that a region reads at its own indices and yields unchanged; null if it does more.
 mlir::Value plainRead(mlir::Region &region);
 bool hasFold(mlir::Region &region);
+/// The exchanges whose results an op reads, and those of them that no op before it reads.
+llvm::SmallVector<llm::ExchangeOp> exchangesReadBy(mlir::Operation *op);
+llvm::SmallVector<llm::ExchangeOp> exchangesAwaitedBy(mlir::Operation *op);
 
 llm::EntryAttr entryOf(mlir::Operation *op);
 /// The most rows that the first axis of an activation can have.

@@ -81,7 +81,9 @@ Result<DiecastModel *> openModel(const DiecastOptions &options) {
   auto model = std::make_unique<DiecastModel>();
   Arguments &arguments = model->arguments;
   arguments.command = Command::Serve;
-  arguments.device = options.device;
+  // A number that is too large to be a GPU is refused when the first is opened.
+  for (uint32_t rank = 0; rank < ownPayload().plan.gpus; ++rank)
+    arguments.devices.push_back(static_cast<int>(options.device + rank));
   arguments.reusesPrefixes = options.noPrefixReuse == 0;
   if (options.threads != 0)
     arguments.threadCount = options.threads;

@@ -80,6 +80,21 @@ Status readIds(Arguments &arguments, std::string_view text) {
   return ok();
 }
 
+Status readDevices(Arguments &arguments, std::string_view text) {
+  std::vector<int> devices;
+  for (size_t start = 0; start <= text.size();) {
+    size_t end = std::min(text.find(',', start), text.size());
+    int device = 0;
+    if (!readInteger<int>(text.substr(start, end - start), 0, device) ||
+        std::ranges::count(devices, device) != 0)
+      return fail("a whole number from 0, or different ones with commas between them");
+    devices.push_back(device);
+    start = end + 1;
+  }
+  arguments.devices = std::move(devices);
+  return ok();
+}
+
 Status readLogFormat(Arguments &arguments, std::string_view text) {
   constexpr std::string_view names[] = {"text", "json", "none"};
   const std::string_view *found = std::ranges::find(names, text);
@@ -349,8 +364,7 @@ constexpr OptionInfo optionTable[] = {
      [](Arguments &to, std::string_view text) { return assign(to.weightsPath, text); }},
     {"--no-verify", "", inModelRuns, "start sooner, without testing the weights' checksums",
      [](Arguments &to, std::string_view) { return assign(to.verifiesWeights, false); }},
-    {"--device", "N", inModelRuns, "which GPU to use (default: 0)",
-     [](Arguments &to, std::string_view text) { return readInteger<int>(text, 0, to.device); }},
+    {"--device", "N[,N...]", inModelRuns, "which GPUs to use (default: the first)", readDevices},
     {"--threads", "N", inModelRuns, "threads of the CPU target (default: one for each core)",
      [](Arguments &to, std::string_view text) {
        return readInteger<int>(text, 1, to.threadCount, 1024);

@@ -84,8 +84,11 @@ struct Arguments {
   bool reusesPrefixes = true;
   bool neverDrafts = false;
   bool alwaysDrafts = false;
-  int device = 0;
+  /// The GPU of each rank, if they are named.
+  std::vector<int> devices;
   std::optional<int> threadCount;
+
+  int firstDevice() const { return devices.empty() ? 0 : devices.front(); }
 };
 
 /// `words` follow the program's name. Any error is one of usage.

@@ -5,6 +5,8 @@
 #include "runtime/format/Footprint.h"
 #include "runtime/support/Text.h"
 
+#include <set>
+
 namespace diecast::runtime {
 
 static Field describeGroupSize(const format::Manifest &manifest) {
@@ -21,9 +23,10 @@ Record describeModel(const format::Payload &payload) {
   const format::Plan &plan = payload.plan;
 
   uint64_t weightBytes = 0;
+  std::set<std::string_view> tensors;
   for (const format::Buffer &buffer : plan.buffers)
-    if (buffer.kind == format::BufferKind::Weight)
-      weightBytes += tensorBytes(buffer);
+    if (buffer.kind == format::BufferKind::Weight && tensors.insert(buffer.name).second)
+      weightBytes += tensorBytes(wholeTensorOf(buffer));
   uint64_t cacheBytes = bytesPerSequence(manifest, plan) * manifest.batch;
 
   std::vector<uint32_t> buckets;
@@ -67,7 +70,7 @@ Record describeModel(const format::Payload &payload) {
   };
   record.insert(record.end(), rest.begin(), rest.end());
   if (!manifest.cpu)
-    record.push_back({"sms", manifest.smCount});
+    record.insert(record.end(), {{"sms", manifest.smCount}, {"gpus", int64_t{plan.gpus}}});
   if (!manifest.drafter.empty())
     record.insert(record.end(), {{"draft", manifest.drafter}, {"draft_tokens", plan.mostDrafts()}});
   if (manifest.randomWeightsSeed)

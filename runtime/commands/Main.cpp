@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <fcntl.h>
 #include <unistd.h>
@@ -56,6 +57,8 @@ static void prepareProcess() {
   for (int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
     if (fcntl(descriptor, F_GETFD) < 0)
       open("/dev/null", O_RDONLY);
+  // Results go straight to the descriptor. NCCL logs through this stream, and must not mix in.
+  stdout = stderr;
 }
 
 static Status writeProfile(const Profile &profile, const std::string &path) {

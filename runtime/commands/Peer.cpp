@@ -77,8 +77,12 @@ Result<std::unique_ptr<Peer>> Peer::start(const std::string &path, const Session
 Status Peer::spawn(const Session &session, const File &input, const File &output) {
   const Arguments &arguments = session.arguments;
   std::string threads = concat("--threads=", arguments.threadCount.value_or(0));
-  std::string device = concat("--device=", arguments.device);
-  std::vector<const char *> words = {answers.name().c_str(), "score", "--peer", device.c_str()};
+  std::string devices;
+  for (int device : arguments.devices)
+    devices += concat(devices.empty() ? "--device=" : ",", device);
+  std::vector<const char *> words = {answers.name().c_str(), "score", "--peer"};
+  if (!devices.empty())
+    words.push_back(devices.c_str());
   if (arguments.threadCount)
     words.push_back(threads.c_str());
   words.push_back(nullptr);

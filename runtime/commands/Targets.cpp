@@ -7,7 +7,9 @@
 #include "runtime/device/CudaDevice.h"
 #include "runtime/support/Text.h"
 
+#include <algorithm>
 #include <charconv>
+#include <numeric>
 
 // The compiler defines one of these, under its name in Payload.h or Cpu.h.
 extern "C" const uint8_t diecastFatbin[];
@@ -26,17 +28,38 @@ static Result<std::optional<int>> readCarveOut() {
   return std::optional(percent);
 }
 
-static Result<std::unique_ptr<Device>> openGpu(const format::Payload &, const Arguments &arguments,
-                                               Profile *profile) {
+/// With --against, each of the two artifacts takes as many of the named GPUs as it needs.
+static Result<std::vector<int>> chooseGpus(const Arguments &arguments, size_t count) {
+  std::vector<int> ordinals = arguments.devices;
+  bool isShared = arguments.againstPath || arguments.peer;
+  if (!ordinals.empty() && (isShared ? ordinals.size() < count : ordinals.size() != count))
+    return fail("--device names ", ordinals.size(), ", but this program was compiled for ", count,
+                count == 1 ? " GPU" : " GPUs", "; name that many, or compile it with other --gpus");
+  ordinals.resize(count);
+  if (arguments.devices.empty())
+    std::iota(ordinals.begin(), ordinals.end(), 0);
+  return ordinals;
+}
+
+static Result<std::unique_ptr<Device>> openGpu(const format::Payload &payload,
+                                               const Arguments &arguments, Profile *profile) {
   std::string_view pdl = environmentValue("DIECAST_PDL");
   if (!pdl.empty() && pdl != "0" && pdl != "1")
     return fail("DIECAST_PDL is '", pdl, "'; set it to 0 or 1");
+  std::string_view collectives = environmentValue("DIECAST_COLLECTIVES");
+  if (!collectives.empty() && collectives != "auto" && collectives != "nccl")
+    return fail("DIECAST_COLLECTIVES is '", collectives, "'; set it to auto or nccl");
+  auto ordinals = chooseGpus(arguments, payload.plan.gpus);
+  DIECAST_TRY(ordinals);
+  if (profile && ordinals->size() > 1)
+    return fail("a profile times kernels one by one, which several GPUs cannot do; unset "
+                "DIECAST_PROFILE");
   auto carveOut = readCarveOut();
   DIECAST_TRY(carveOut);
   if (arguments.threadCount && !arguments.againstPath && !arguments.peer)
     note("--threads has no effect on a model that runs on the GPU");
-  auto device = openCudaDevice(
-      diecastFatbin, {arguments.device, /*dependentLaunch=*/pdl != "0", *carveOut, profile});
+  auto device = openCudaDevice(diecastFatbin, {*ordinals, /*pushes=*/collectives != "nccl",
+                                               /*dependentLaunch=*/pdl != "0", *carveOut, profile});
   if (device && profile && (*device)->isSimulated())
     return fail("diecast-sim says nothing about time; unset DIECAST_PROFILE, or run on an H100");
   return device;
@@ -45,8 +68,9 @@ static Result<std::unique_ptr<Device>> openGpu(const format::Payload &, const Ar
 static Result<std::unique_ptr<Device>> openCpu(const format::Payload &payload,
                                                const Arguments &arguments, Profile *profile) {
   // With --against, --device and --threads are for whichever of the two artifacts can use them.
-  if (arguments.device != 0 && !arguments.againstPath && !arguments.peer)
-    return fail("there is no device ", arguments.device,
+  if (std::ranges::any_of(arguments.devices, std::identity()) && !arguments.againstPath &&
+      !arguments.peer)
+    return fail("there is no device ", std::ranges::max(arguments.devices),
                 ": this program runs on the CPU; leave --device out");
   Processor processor = Processor::detect();
   if (Status disabled = processor.disable(environmentValue("DIECAST_CPU_DISABLE")); !disabled)

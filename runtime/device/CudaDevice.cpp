@@ -1,34 +1,39 @@
-// The CUDA device: one stream, graphs as programs, events as markers, and pinned memory for copies.
+// Several GPUs as one device. Each has every buffer and runs every launch, and they hold the same
+// sampler state and draw the same tokens. So the engine deals with the first, and the others
+// follow.
 #include "runtime/device/CudaDevice.h"
 
-#include "runtime/device/CudaDriver.h"
-#include "runtime/device/CudaGraph.h"
+#include "runtime/device/CudaCard.h"
+#include "runtime/device/Nccl.h"
+#include "runtime/format/DeviceState.h"
 #include "runtime/support/Text.h"
 
-#include <algorithm>
-#include <array>
-#include <cstring>
-#include <vector>
+#include <map>
 
 namespace diecast::runtime {
 namespace {
 
-class CudaDevice final : public Device {
+/// A kernel gives up sooner, and says which GPU waited. NCCL's kernels never do.
+constexpr std::chrono::seconds longestWait(2 * format::handshakeLimitSeconds);
+
+class CudaGroup final : public Device {
 public:
-  CudaDevice(const CudaDriver &driver, const CudaOptions &options)
-      : driver(driver), options(options) {}
-  CudaDevice(const CudaDevice &) = delete;
-  CudaDevice &operator=(const CudaDevice &) = delete;
-  ~CudaDevice() override;
+  CudaGroup() = default;
+  CudaGroup(const CudaGroup &) = delete;
+  CudaGroup &operator=(const CudaGroup &) = delete;
+  ~CudaGroup() override;
 
-  Status select();
-  Status start(const void *fatbin);
+  Status open(const CudaDriver &driver, const void *fatbin, const CudaOptions &options);
 
-  std::string name() const override { return deviceName; }
+  std::string name() const override {
+    return concat("each of ", cards.size(), " ", cards[0]->name());
+  }
   Result<uint64_t> freeMemory() override;
   Result<DeviceAddress> allocate(uint64_t bytes) override;
   Result<SharedMemory> allocateShared(uint64_t bytes) override;
   Status upload(DeviceAddress target, uint64_t bytes, const UploadSource &source) override;
+  Status uploadToRank(uint32_t rank, DeviceAddress target, uint64_t bytes,
+                      const UploadSource &source) override;
   Status download(DeviceAddress source, std::span<uint8_t> target) override;
   Result<Program> prepare(const format::Plan &plan, const format::Entry &entry,
                           std::span<const Placement> placements) override;
@@ -37,239 +42,293 @@ public:
   Status wait(Marker marker) override;
 
 private:
-  /// Pinned memory that copies pass through. The host fills one slab while the GPU reads the other.
-  struct Slab {
-    uint8_t *bytes = nullptr;
-    /// Follows the last copy that uses the slab.
-    CUevent drained = nullptr;
+  struct BoundTransfer {
+    std::vector<Nccl::Part> ranks;
+    uint64_t slotBytes;
+    bool isAllToAll;
   };
-  static constexpr size_t slabBytes = size_t{16} << 20;
-
-  struct Graph {
-    CUgraphExec executable = nullptr;
-    /// For a profile: the kernel of each launch, and the events on either side of each.
-    std::vector<std::string> kernels;
-    std::vector<CUevent> timestamps;
+  /// Some transfers, and then a graph on each GPU of the launches up to the next transfer.
+  struct Stretch {
+    std::vector<BoundTransfer> transfers;
+    std::vector<Program> graphs;
   };
 
-  Result<CUevent> createEvent(CUevent_flags flags = CU_EVENT_DISABLE_TIMING);
-  /// Waits for `graph`, since its next launch would overwrite the events.
-  Status addToProfile(const Graph &graph, Phase phase) const;
-  Result<void *> allocatePinned(uint64_t bytes, unsigned flags);
-  /// Up to `bytes` of pinned memory that no queued copy uses.
-  Result<std::span<uint8_t>> stage(uint64_t bytes);
+  /// Runs `body` for each rank in turn, in its context.
+  Status onEach(const std::function<Status(CudaCard &, uint32_t rank)> &body);
+  Status finish();
+  Status connect(const CudaOptions &options);
+  Status warmUp();
+  Status queue(const BoundTransfer &transfer);
+  /// Where a rank has what the first has at `address`.
+  DeviceAddress addressOn(uint32_t rank, DeviceAddress address) const;
+  bool needs(const format::Transfer &transfer) const { return !transfer.isPushed || !pushes; }
+  Result<Stretch> prepareStretch(const format::Plan &plan, std::span<const format::Launch> launches,
+                                 std::span<const Placement> placements);
+  /// Makes the offsets of slots those of one rank.
+  void bindSlots(format::Entry &entry, uint32_t rank, std::span<const Placement> placements) const;
 
-  /// Work is asynchronous, so a kernel's fault surfaces in whichever call comes next.
-  Status checkQueue(CUresult result) const { return driver.check(result, "run the model"); }
-
-  CudaDriver driver;
-  CudaOptions options;
-  CUdevice device = 0;
-  std::string deviceName;
-  CUcontext context = nullptr;
-  CUmodule module = nullptr;
-  CUstream stream = nullptr;
-
-  std::vector<CUdeviceptr> allocations;
-  std::vector<void *> pinnedAllocations;
-  std::vector<CUevent> events;
-  std::vector<Graph> graphs;
-
-  std::array<Slab, 2> slabs;
-  size_t slabUsed = 0;
-  std::array<CUevent, liveMarkerCount> markers{};
-  uint64_t markerCount = 0;
+  std::vector<std::unique_ptr<CudaCard>> cards;
+  std::unique_ptr<Nccl> nccl;
+  std::chrono::seconds patience = longestWait;
+  bool pushes = false;
+  bool hasLaunched = false;
+  bool hasFailed = false;
+  /// Each allocation's address on all ranks, by that on the first.
+  std::map<DeviceAddress, std::vector<DeviceAddress>> allocations;
+  std::vector<std::vector<Stretch>> programs;
 };
 
-CudaDevice::~CudaDevice() {
-  if (!context)
-    return;
-  if (stream) {
-    driver.cuStreamSynchronize(stream);
-    driver.cuStreamDestroy_v2(stream);
+/// No GPU frees its memory while another may store into it.
+CudaGroup::~CudaGroup() {
+  if (nccl && (hasFailed || !finish())) {
+    nccl->abandon();
+    for (const auto &card : cards)
+      std::ignore = card->activate() && card->finish();
   }
-  std::ranges::for_each(graphs, driver.cuGraphExecDestroy, &Graph::executable);
-  std::ranges::for_each(events, driver.cuEventDestroy_v2);
-  std::ranges::for_each(allocations, driver.cuMemFree_v2);
-  std::ranges::for_each(pinnedAllocations, driver.cuMemFreeHost);
-  if (module)
-    driver.cuModuleUnload(module);
-  driver.cuDevicePrimaryCtxRelease_v2(device);
 }
 
-Status CudaDevice::select() {
-  std::string action = concat("query GPU ", options.ordinal);
+Status CudaGroup::open(const CudaDriver &driver, const void *fatbin, const CudaOptions &options) {
   int count = 0;
-  DIECAST_TRY(driver.check(driver.cuDeviceGetCount(&count), action));
-  if (options.ordinal >= count)
-    return fail("there is no GPU ", options.ordinal, ": the driver sees ", count,
-                "; pass a --device below that, or check CUDA_VISIBLE_DEVICES");
-  DIECAST_TRY(driver.check(driver.cuDeviceGet(&device, options.ordinal), action));
-
-  char text[256] = {};
-  DIECAST_TRY(driver.check(driver.cuDeviceGetName(text, sizeof(text) - 1, device), action));
-  deviceName = text;
-
-  int major = 0;
-  int minor = 0;
-  DIECAST_TRY(driver.check(
-      driver.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device),
-      action));
-  DIECAST_TRY(driver.check(
-      driver.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device),
-      action));
-  // Code for sm_90a runs on no other generation, not even a later one.
-  if (major != 9 || minor != 0)
-    return fail("GPU ", options.ordinal, " (", deviceName, ") has compute capability ", major, ".",
-                minor, ", and this program needs 9.0; run it on an H100 or H200",
-                count > 1 ? ", which --device selects" : "");
-  return ok();
-}
-
-Status CudaDevice::start(const void *fatbin) {
-  std::string action = concat("open GPU ", options.ordinal);
-  DIECAST_TRY(driver.check(driver.cuDevicePrimaryCtxRetain(&context, device), action));
-  DIECAST_TRY(driver.check(driver.cuCtxSetCurrent(context), action));
-  DIECAST_TRY(driver.check(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), action));
-  DIECAST_TRY(driver.check(driver.cuModuleLoadData(&module, fatbin), "load the kernels"));
-
-  for (CUevent &marker : markers) {
-    auto event = createEvent();
-    DIECAST_TRY(event);
-    marker = *event;
+  DIECAST_TRY(driver.check(driver.cuDeviceGetCount(&count), "count the GPUs"));
+  if (std::ssize(options.ordinals) > count)
+    return fail("this program needs ", options.ordinals.size(), " GPUs, and the driver sees ",
+                count, "; check CUDA_VISIBLE_DEVICES, or compile it with fewer --gpus");
+  // One thread launches for all GPUs, and the first launch cannot end before the last has begun.
+  if (environmentValue("CUDA_LAUNCH_BLOCKING") == "1")
+    return fail("several GPUs would wait for each other forever with CUDA_LAUNCH_BLOCKING=1; "
+                "unset it");
+  for (int ordinal : options.ordinals)
+    DIECAST_TRY(cards.emplace_back(std::make_unique<CudaCard>(driver, options, ordinal))->select());
+  for (const auto &card : cards) {
+    DIECAST_TRY(card->start(fatbin));
+    card->keepWaiting = [this](std::chrono::steady_clock::duration waited) -> Status {
+      if (waited > patience) {
+        // The waits of the shutdown need not be as long again.
+        patience = std::chrono::seconds(1);
+        return fail("the GPUs have not finished a step in ", longestWait.count(),
+                    " s; check nvidia-smi, and run with NCCL_DEBUG=WARN to see why");
+      }
+      // The GPU that is awaited may itself be waiting for one that has failed.
+      if (waited > std::chrono::seconds(1))
+        for (const auto &other : cards)
+          DIECAST_TRY(other->checkForFault());
+      return nccl->checkProgress();
+    };
   }
-  for (Slab &slab : slabs) {
-    auto bytes = allocatePinned(slabBytes, 0);
-    DIECAST_TRY(bytes);
-    auto event = createEvent();
-    DIECAST_TRY(event);
-    slab = {static_cast<uint8_t *>(*bytes), *event};
-  }
-  return ok();
+  return connect(options);
 }
 
-Result<CUevent> CudaDevice::createEvent(CUevent_flags flags) {
-  CUevent event = nullptr;
-  DIECAST_TRY(driver.check(driver.cuEventCreate(&event, flags), "create an event"));
-  return events.emplace_back(event);
+Status CudaGroup::connect(const CudaOptions &options) {
+  auto withEachPeer = [&](auto body) {
+    return onEach([&](CudaCard &card, uint32_t) -> Status {
+      for (const auto &peer : cards)
+        if (peer.get() != &card)
+          DIECAST_TRY(body(card, *peer));
+      return ok();
+    });
+  };
+  pushes = options.pushes;
+  DIECAST_TRY(withEachPeer([&](CudaCard &card, CudaCard &peer) {
+    Result<bool> can = card.canReach(peer);
+    pushes &= can && *can;
+    return can;
+  }));
+  if (pushes)
+    DIECAST_TRY(withEachPeer([](CudaCard &card, CudaCard &peer) { return card.reach(peer); }));
+  auto joined = Nccl::open(options.ordinals);
+  DIECAST_TRY(joined);
+  nccl = std::move(*joined);
+  return warmUp();
 }
 
-Result<void *> CudaDevice::allocatePinned(uint64_t bytes, unsigned flags) {
-  void *memory = nullptr;
-  DIECAST_TRY(
-      driver.check(driver.cuMemHostAlloc(&memory, bytes, flags), "allocate pinned host memory"));
-  return pinnedAllocations.emplace_back(memory);
+/// NCCL takes its buffers at the first transfer of each kind. That must come before the KV cache
+/// takes the free memory.
+Status CudaGroup::warmUp() {
+  constexpr uint64_t slotBytes = 64 << 10;
+  uint64_t half = cards.size() * slotBytes;
+  auto buffer = allocate(2 * half);
+  DIECAST_TRY(buffer);
+  std::vector<Nccl::Part> ranks;
+  ranks.reserve(cards.size());
+  for (uint32_t rank = 0; rank < cards.size(); ++rank)
+    ranks.push_back(
+        {addressOn(rank, *buffer), addressOn(rank, *buffer) + half, cards[rank]->queue()});
+  for (bool isAllToAll : {false, true})
+    DIECAST_TRY(queue({ranks, slotBytes, isAllToAll}));
+  return finish();
 }
 
-Result<uint64_t> CudaDevice::freeMemory() {
-  size_t free = 0;
-  size_t total = 0;
-  DIECAST_TRY(driver.check(driver.cuMemGetInfo_v2(&free, &total), "query device memory"));
-  return uint64_t{free};
+Status CudaGroup::queue(const BoundTransfer &transfer) {
+  Status queued = nccl->queue(transfer.ranks, transfer.slotBytes, transfer.isAllToAll);
+  hasFailed |= !queued;
+  return queued;
 }
 
-Result<DeviceAddress> CudaDevice::allocate(uint64_t bytes) {
-  // The driver refuses an empty allocation.
-  CUdeviceptr address = 0;
-  DIECAST_TRY(driver.check(driver.cuMemAlloc_v2(&address, std::max<uint64_t>(bytes, 1)),
-                           concat("allocate ", describeBytes(bytes), " of device memory")));
-  return DeviceAddress{allocations.emplace_back(address)};
-}
-
-Result<SharedMemory> CudaDevice::allocateShared(uint64_t bytes) {
-  auto host = allocatePinned(bytes, CU_MEMHOSTALLOC_DEVICEMAP);
-  DIECAST_TRY(host);
-  CUdeviceptr address = 0;
-  DIECAST_TRY(driver.check(driver.cuMemHostGetDevicePointer_v2(&address, *host, 0),
-                           "map host memory into the GPU"));
-  return SharedMemory{*host, address};
-}
-
-Result<std::span<uint8_t>> CudaDevice::stage(uint64_t bytes) {
-  if (slabUsed == slabBytes) {
-    DIECAST_TRY(checkQueue(driver.cuEventRecord(slabs[0].drained, stream)));
-    std::swap(slabs[0], slabs[1]);
-    // An event that was never recorded counts as done.
-    DIECAST_TRY(checkQueue(driver.cuEventSynchronize(slabs[0].drained)));
-    slabUsed = 0;
-  }
-  std::span part(slabs[0].bytes + slabUsed, std::min(bytes, slabBytes - slabUsed));
-  constexpr size_t alignment = format::bufferAlignment;
-  slabUsed += (part.size() + alignment - 1) / alignment * alignment;
-  return part;
-}
-
-Status CudaDevice::upload(DeviceAddress target, uint64_t bytes, const UploadSource &source) {
-  for (uint64_t done = 0; done < bytes;) {
-    auto part = stage(bytes - done);
-    DIECAST_TRY(part);
-    DIECAST_TRY(source(done, *part));
-    DIECAST_TRY(
-        checkQueue(driver.cuMemcpyHtoDAsync_v2(target + done, part->data(), part->size(), stream)));
-    done += part->size();
+Status CudaGroup::onEach(const std::function<Status(CudaCard &, uint32_t)> &body) {
+  for (uint32_t rank = 0; rank < cards.size(); ++rank) {
+    Status status = cards[rank]->activate();
+    if (status)
+      status = body(*cards[rank], rank);
+    hasFailed |= !status;
+    DIECAST_TRY(status);
   }
   return ok();
 }
 
-Status CudaDevice::download(DeviceAddress source, std::span<uint8_t> target) {
-  for (uint64_t done = 0; done < target.size();) {
-    auto part = stage(target.size() - done);
-    DIECAST_TRY(part);
-    DIECAST_TRY(
-        checkQueue(driver.cuMemcpyDtoHAsync_v2(part->data(), source + done, part->size(), stream)));
-    DIECAST_TRY(checkQueue(driver.cuStreamSynchronize(stream)));
-    std::memcpy(target.data() + done, part->data(), part->size());
-    done += part->size();
-  }
-  return ok();
+Status CudaGroup::finish() {
+  return onEach([](CudaCard &card, uint32_t) { return card.finish(); });
 }
 
-Result<Device::Program> CudaDevice::prepare(const format::Plan &plan, const format::Entry &entry,
-                                            std::span<const Placement> placements) {
-  Graph graph;
-  if (options.profile) {
-    for (const format::Launch &launch : entry.launches)
-      graph.kernels.push_back(plan.kernels[launch.kernel].name);
-    while (graph.timestamps.size() <= graph.kernels.size()) {
-      auto event = createEvent(CU_EVENT_DEFAULT);
-      DIECAST_TRY(event);
-      graph.timestamps.push_back(*event);
+DeviceAddress CudaGroup::addressOn(uint32_t rank, DeviceAddress address) const {
+  const auto &[start, starts] = *std::prev(allocations.upper_bound(address));
+  return starts[rank] + (address - start);
+}
+
+Result<uint64_t> CudaGroup::freeMemory() {
+  uint64_t least = UINT64_MAX;
+  DIECAST_TRY(onEach([&](CudaCard &card, uint32_t) -> Status {
+    auto free = card.freeMemory();
+    DIECAST_TRY(free);
+    least = std::min(least, *free);
+    return ok();
+  }));
+  return least;
+}
+
+Result<DeviceAddress> CudaGroup::allocate(uint64_t bytes) {
+  std::vector<DeviceAddress> starts;
+  DIECAST_TRY(onEach([&](CudaCard &card, uint32_t) -> Status {
+    auto address = card.allocate(bytes);
+    DIECAST_TRY(address);
+    starts.push_back(*address);
+    return ok();
+  }));
+  allocations[starts[0]] = starts;
+  return starts[0];
+}
+
+Result<SharedMemory> CudaGroup::allocateShared(uint64_t bytes) {
+  SharedMemory first;
+  std::vector<DeviceAddress> starts;
+  DIECAST_TRY(onEach([&](CudaCard &card, uint32_t rank) -> Status {
+    auto shared = card.allocateShared(bytes);
+    DIECAST_TRY(shared);
+    first = rank == 0 ? *shared : first;
+    starts.push_back(shared->address);
+    return ok();
+  }));
+  allocations[first.address] = starts;
+  return first;
+}
+
+Status CudaGroup::upload(DeviceAddress target, uint64_t bytes, const UploadSource &source) {
+  return onEach([&](CudaCard &card, uint32_t rank) {
+    return card.upload(addressOn(rank, target), bytes, source);
+  });
+}
+
+Status CudaGroup::uploadToRank(uint32_t rank, DeviceAddress target, uint64_t bytes,
+                               const UploadSource &source) {
+  DIECAST_TRY(cards[rank]->activate());
+  return cards[rank]->upload(addressOn(rank, target), bytes, source);
+}
+
+Status CudaGroup::download(DeviceAddress source, std::span<uint8_t> target) {
+  DIECAST_TRY(finish());
+  DIECAST_TRY(cards[0]->activate());
+  return cards[0]->download(source, target);
+}
+
+void CudaGroup::bindSlots(format::Entry &entry, uint32_t rank,
+                          std::span<const Placement> placements) const {
+  for (format::Launch &launch : entry.launches)
+    for (format::Argument &argument : launch.arguments) {
+      if (!argument.slot)
+        continue;
+      auto [peer, bytes, standIn] = *argument.slot;
+      DeviceAddress first = placements[argument.buffer].address;
+      argument.offset += pushes ? addressOn(peer, first) - addressOn(rank, first) + rank * bytes
+                                : standIn + peer * bytes;
+    }
+}
+
+Result<CudaGroup::Stretch> CudaGroup::prepareStretch(const format::Plan &plan,
+                                                     std::span<const format::Launch> launches,
+                                                     std::span<const Placement> placements) {
+  Stretch stretch;
+  for (const format::Transfer &transfer : launches[0].transfers) {
+    if (!needs(transfer))
+      continue;
+    stretch.transfers.push_back({{}, transfer.slotBytes, transfer.isAllToAll});
+    for (uint32_t rank = 0; rank < cards.size(); ++rank) {
+      auto at = [&](const format::Argument &place) {
+        return addressOn(rank, placements[place.buffer].address) + place.offset;
+      };
+      stretch.transfers.back().ranks.push_back(
+          {at(transfer.source), at(transfer.target), cards[rank]->queue()});
     }
   }
-  GraphBuilder builder{driver, module, plan, placements, options};
-  auto executable = builder.build(entry, graph.timestamps);
-  DIECAST_TRY(executable);
-  graph.executable = *executable;
-  graphs.push_back(std::move(graph));
-  return static_cast<Program>(graphs.size() - 1);
+  DIECAST_TRY(onEach([&](CudaCard &card, uint32_t rank) -> Status {
+    format::Entry own{.launches = {launches.begin(), launches.end()}};
+    bindSlots(own, rank, placements);
+    std::vector<Placement> ownPlacements(placements.size());
+    for (const format::Launch &launch : launches)
+      for (const format::Argument &argument : launch.arguments) {
+        auto [address, pages] = placements[argument.buffer];
+        ownPlacements[argument.buffer] = {addressOn(rank, address), pages};
+      }
+    auto graph = card.prepare(plan, own, ownPlacements);
+    DIECAST_TRY(graph);
+    stretch.graphs.push_back(*graph);
+    return ok();
+  }));
+  return stretch;
 }
 
-Status CudaDevice::launch(Program program, Phase phase) {
-  const Graph &graph = graphs[static_cast<size_t>(program)];
-  DIECAST_TRY(checkQueue(driver.cuGraphLaunch(graph.executable, stream)));
-  return options.profile ? addToProfile(graph, phase) : ok();
+Result<Device::Program> CudaGroup::prepare(const format::Plan &plan, const format::Entry &entry,
+                                           std::span<const Placement> placements) {
+  auto followsTransfer = [&](const format::Launch &launch) {
+    return std::ranges::any_of(launch.transfers, [&](const auto &each) { return needs(each); });
+  };
+  std::vector<Stretch> stretches;
+  for (auto first = entry.launches.begin(); first != entry.launches.end();) {
+    auto last = std::find_if(first + 1, entry.launches.end(), followsTransfer);
+    auto stretch = prepareStretch(plan, {first, last}, placements);
+    DIECAST_TRY(stretch);
+    stretches.push_back(std::move(*stretch));
+    first = last;
+  }
+  programs.push_back(std::move(stretches));
+  return static_cast<Program>(programs.size() - 1);
 }
 
-Status CudaDevice::addToProfile(const Graph &graph, Phase phase) const {
-  DIECAST_TRY(checkQueue(driver.cuStreamSynchronize(stream)));
-  for (size_t index = 0; index < graph.kernels.size(); ++index) {
-    float milliseconds = 0;
-    DIECAST_TRY(driver.check(driver.cuEventElapsedTime(&milliseconds, graph.timestamps[index],
-                                                       graph.timestamps[index + 1]),
-                             "time a kernel"));
-    (*options.profile)[phase][graph.kernels[index]].add(milliseconds * 1e-3);
+Status CudaGroup::launch(Program program, Phase phase) {
+  // A GPU's flags must have been zeroed before another writes them.
+  if (!std::exchange(hasLaunched, true))
+    DIECAST_TRY(finish());
+  for (const Stretch &stretch : programs[static_cast<size_t>(program)]) {
+    for (const BoundTransfer &transfer : stretch.transfers)
+      DIECAST_TRY(queue(transfer));
+    DIECAST_TRY(onEach(
+        [&](CudaCard &card, uint32_t rank) { return card.launch(stretch.graphs[rank], phase); }));
   }
   return ok();
 }
 
-Result<Device::Marker> CudaDevice::mark() {
-  DIECAST_TRY(checkQueue(driver.cuEventRecord(markers[markerCount % liveMarkerCount], stream)));
-  return static_cast<Marker>(markerCount++);
+/// All cards count their markers alike.
+Result<Device::Marker> CudaGroup::mark() {
+  Marker marker = {};
+  DIECAST_TRY(onEach([&](CudaCard &card, uint32_t) -> Status {
+    auto own = card.mark();
+    DIECAST_TRY(own);
+    marker = *own;
+    return ok();
+  }));
+  return marker;
 }
 
-Status CudaDevice::wait(Marker marker) {
-  return checkQueue(
-      driver.cuEventSynchronize(markers[static_cast<uint64_t>(marker) % liveMarkerCount]));
+Status CudaGroup::wait(Marker marker) {
+  return onEach([&](CudaCard &card, uint32_t) { return card.wait(marker); });
 }
 
 } // namespace
@@ -277,10 +336,15 @@ Status CudaDevice::wait(Marker marker) {
 Result<std::unique_ptr<Device>> openCudaDevice(const void *fatbin, const CudaOptions &options) {
   auto driver = CudaDriver::load();
   DIECAST_TRY(driver);
-  auto device = std::make_unique<CudaDevice>(*driver, options);
-  DIECAST_TRY(device->select());
-  DIECAST_TRY(device->start(fatbin));
-  return std::unique_ptr<Device>(std::move(device));
+  if (options.ordinals.size() > 1) {
+    auto group = std::make_unique<CudaGroup>();
+    DIECAST_TRY(group->open(*driver, fatbin, options));
+    return std::unique_ptr<Device>(std::move(group));
+  }
+  auto card = std::make_unique<CudaCard>(*driver, options, options.ordinals[0]);
+  DIECAST_TRY(card->select());
+  DIECAST_TRY(card->start(fatbin));
+  return std::unique_ptr<Device>(std::move(card));
 }
 
 } // namespace diecast::runtime

@@ -1,4 +1,4 @@
-// An H100, reached through the CUDA driver.
+// One H100 or several, reached through the CUDA driver.
 #pragma once
 
 #include "runtime/device/Device.h"
@@ -10,7 +10,10 @@
 namespace diecast::runtime {
 
 struct CudaOptions {
-  int ordinal = 0;
+  /// The GPU of each rank.
+  std::vector<int> ordinals = {0};
+  /// Whether kernels store into other GPUs where those are in reach. Otherwise NCCL moves it all.
+  bool pushes = true;
   /// Whether a kernel may start beside the one before it (programmatic dependent launch).
   bool dependentLaunch = true;
   /// The percentage of an SM's shared memory that every kernel asks for. Without it, the driver
@@ -20,7 +23,7 @@ struct CudaOptions {
   Profile *profile = nullptr;
 };
 
-/// Opens a GPU and loads `fatbin` on it. The device is for use by the calling thread.
+/// Opens the GPUs and loads `fatbin` on each. The device is for use by the calling thread.
 Result<std::unique_ptr<Device>> openCudaDevice(const void *fatbin, const CudaOptions &options);
 
 } // namespace diecast::runtime

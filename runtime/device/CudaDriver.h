@@ -9,7 +9,9 @@
 // Each name is the exported symbol, with its version: the bare names keep older signatures. None
 // may be newer than CUDA 12.4.
 #define DIECAST_CUDA_FUNCTIONS(X)                                                                  \
+  X(cuCtxEnablePeerAccess)                                                                         \
   X(cuCtxSetCurrent)                                                                               \
+  X(cuDeviceCanAccessPeer)                                                                         \
   X(cuDeviceGet)                                                                                   \
   X(cuDeviceGetAttribute)                                                                          \
   X(cuDeviceGetCount)                                                                              \
@@ -19,6 +21,7 @@
   X(cuEventCreate)                                                                                 \
   X(cuEventDestroy_v2)                                                                             \
   X(cuEventElapsedTime)                                                                            \
+  X(cuEventQuery)                                                                                  \
   X(cuEventRecord)                                                                                 \
   X(cuEventSynchronize)                                                                            \
   X(cuFuncSetAttribute)                                                                            \

@@ -59,6 +59,11 @@ public:
 
   /// Queues a copy to the device. `source` is not used after the call.
   virtual Status upload(DeviceAddress target, uint64_t bytes, const UploadSource &source) = 0;
+  /// The same for one of a plan's GPUs. `upload` gives all of them the same bytes.
+  virtual Status uploadToRank(uint32_t, DeviceAddress target, uint64_t bytes,
+                              const UploadSource &source) {
+    return upload(target, bytes, source);
+  }
   /// Waits for all queued work, then copies from the device.
   virtual Status download(DeviceAddress source, std::span<uint8_t> target) = 0;
 

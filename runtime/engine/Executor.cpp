@@ -2,6 +2,7 @@
 #include "runtime/engine/Executor.h"
 
 #include "runtime/support/Text.h"
+#include "runtime/weights/Shards.h"
 
 #include <algorithm>
 #include <cstring>
@@ -14,14 +15,14 @@ using format::BufferKind;
 /// One thread copies out of the page cache at a fraction of the speed of the bus, so several share
 /// a large part.
 static Status readInParallel(const WeightSource &weights, const format::Buffer &weight,
-                             uint64_t offset, std::span<uint8_t> part) {
+                             uint32_t rank, uint64_t offset, std::span<uint8_t> part) {
   constexpr size_t shareBytes = size_t{4} << 20;
   std::vector<std::future<Status>> helpers;
   for (; part.size() > shareBytes; offset += shareBytes, part = part.subspan(shareBytes))
     helpers.push_back(std::async(std::launch::async | std::launch::deferred, [&, offset, part] {
-      return weights.read(weight, offset, part.first(shareBytes));
+      return readShard(weights, weight, rank, offset, part.first(shareBytes));
     }));
-  DIECAST_TRY(weights.read(weight, offset, part));
+  DIECAST_TRY(readShard(weights, weight, rank, offset, part));
   for (std::future<Status> &helper : helpers)
     DIECAST_TRY(helper.get());
   return ok();
@@ -38,7 +39,7 @@ Status Executor::load(std::span<const format::PoolSize> pools) {
       DIECAST_TRY(mapped);
       placements[index].address = reinterpret_cast<DeviceAddress>(*mapped);
     }
-    if (placements[index].address == 0 && buffer.kind != BufferKind::Scores) {
+    if (placements[index].address == 0 && !isAllocatedOnFirstUse(buffer.kind)) {
       auto pool =
           std::ranges::find(pools, buffer.window, [](auto &each) { return each.retention.window; });
       DIECAST_TRY(
@@ -71,10 +72,20 @@ Status Executor::fill(size_t index) {
   const format::Buffer &buffer = plan.buffers[index];
   switch (buffer.kind) {
   case BufferKind::Weight:
-    return device.upload(placements[index].address, tensorBytes(buffer),
-                         [&](uint64_t offset, std::span<uint8_t> part) {
-                           return readInParallel(weights, buffer, offset, part);
-                         });
+    for (uint32_t rank = 0; rank < plan.gpus; ++rank)
+      DIECAST_TRY(device.uploadToRank(rank, placements[index].address, tensorBytes(buffer),
+                                      [&](uint64_t offset, std::span<uint8_t> part) {
+                                        return readInParallel(weights, buffer, rank, offset, part);
+                                      }));
+    return ok();
+  case BufferKind::Rank:
+    for (uint32_t rank = 0; rank < plan.gpus; ++rank)
+      DIECAST_TRY(device.uploadToRank(rank, placements[index].address, sizeof(rank),
+                                      [&](uint64_t, std::span<uint8_t> part) {
+                                        std::memcpy(part.data(), &rank, sizeof(rank));
+                                        return ok();
+                                      }));
+    return ok();
   case BufferKind::Constant:
     return writeBytes(index, buffer.content.data(), buffer.content.size());
   // Past the end of a short step, these must still name ids, slots and pages.
@@ -85,6 +96,7 @@ Status Executor::fill(size_t index) {
   case BufferKind::PageTables:
   case BufferKind::Counters:
   case BufferKind::Masks:
+  case BufferKind::Flags:
     return writeBytes(index, std::vector<uint8_t>(buffer.bytes).data(), buffer.bytes);
   default:
     return ok();

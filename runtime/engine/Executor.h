@@ -17,8 +17,8 @@ public:
   Executor(const format::Plan &plan, Device &device, WeightSource &weights)
       : plan(plan), device(device), weights(weights), placements(plan.buffers.size()) {}
 
-  /// Allocates all buffers but Scores, with its pool's pages in each cache, and then fills them.
-  /// On the host, weights are used where they lie.
+  /// Allocates all buffers but those of scoring, with its pool's pages in each cache, and then
+  /// fills them. On the host, weights are used where they lie.
   Status load(std::span<const format::PoolSize> pools);
 
   /// The head starts at the first launch that reads the Masks, and the body is all before it.

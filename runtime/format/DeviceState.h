@@ -136,4 +136,7 @@ struct StepResult {
 constexpr int32_t resultRingSteps = 4;
 constexpr int64_t resultRingSize(int64_t drafts) { return resultRingSteps * (1 + drafts); }
 
+/// A kernel that has waited this long for another GPU ends with an error.
+constexpr int64_t handshakeLimitSeconds = 30;
+
 } // namespace diecast::format

@@ -21,7 +21,7 @@ uint64_t bytesPerPage(const Plan &plan) {
 }
 
 static bool isFixed(const Buffer &buffer) {
-  return buffer.kind != BufferKind::Cache && buffer.kind != BufferKind::Scores &&
+  return buffer.kind != BufferKind::Cache && !isAllocatedOnFirstUse(buffer.kind) &&
          buffer.kind != BufferKind::Results;
 }
 
@@ -107,11 +107,19 @@ std::string adviseToFit(const Manifest &manifest, const Plan &plan, uint64_t ava
   };
   if (int64_t context = longestContext(manifest, plan, available); context > 0)
     offer("--context ", context);
+  uint64_t ownLayerBytes = manifest.layerWeightBytes / plan.gpus;
+  // The head and the cache shrink too, which leaves room for what the exchanges take.
+  for (uint64_t gpus = 2 * uint64_t{plan.gpus}; !manifest.cpu && gpus <= 8; gpus *= 2)
+    if (leastBytes(manifest, plan) + manifest.layerWeightBytes / gpus <=
+        available + ownLayerBytes) {
+      offer("--gpus ", gpus);
+      break;
+    }
 
   // A scale for each 32 weights adds half a bit, and int4's finer matrices a quarter.
   auto bits = static_cast<double>(manifest.matrices.bits());
   auto fitsIn = [&](double newBits) {
-    double saved = static_cast<double>(manifest.layerWeightBytes) * (1 - (newBits + 0.5) / bits);
+    double saved = static_cast<double>(ownLayerBytes) * (1 - (newBits + 0.5) / bits);
     return saved > 0 && leastBytes(manifest, plan) - static_cast<uint64_t>(saved) <= available;
   };
   if (fitsIn(8))
@@ -125,6 +133,20 @@ std::string adviseToFit(const Manifest &manifest, const Plan &plan, uint64_t ava
     offer("--kv-dtype fp8");
   return options.empty() ? "compile a smaller model, or combine --quant with a smaller --context"
                          : "compile it with " + options;
+}
+
+std::string describeShortfall(const Manifest &manifest, const Plan &plan, uint64_t available) {
+  if (uint64_t least = leastBytes(manifest, plan); least > available)
+    return concat("the model does not fit: its weights and one sequence take ",
+                  describeBytes(least), "; ", adviseToFit(manifest, plan, available));
+  int64_t sequences = manifest.batch;
+  while (allocatedBytes(manifest, plan, sequences) > available)
+    --sequences;
+  if (sequences == manifest.batch)
+    return "";
+  return concat("the model fits, with a smaller KV cache: at most ", sequences, " of the ",
+                manifest.batch,
+                " sequences can fill the context at once, and others wait their turn");
 }
 
 } // namespace diecast::format

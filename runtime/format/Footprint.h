@@ -1,4 +1,4 @@
-// How much device memory a plan takes. The compiler and the runtime both tell users of it.
+// How much memory a plan takes on each device. The compiler and the runtime both tell users of it.
 #pragma once
 
 #include "runtime/format/Manifest.h"
@@ -37,5 +37,9 @@ uint64_t leastBytes(const Manifest &manifest, const Plan &plan);
 
 /// The options that would bring `leastBytes` within `available`, as a remedy.
 std::string adviseToFit(const Manifest &manifest, const Plan &plan, uint64_t available);
+
+/// Says that the model does not fit and what would, or that its KV cache will hold less than a
+/// whole batch. It is empty if all fits.
+std::string describeShortfall(const Manifest &manifest, const Plan &plan, uint64_t available);
 
 } // namespace diecast::format

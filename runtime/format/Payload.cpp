@@ -53,10 +53,15 @@ void visitFields(WorkListShape &record, auto &visit) {
         partials, foldsRanges);
 }
 
+void visitFields(WeightShard &record, auto &visit) {
+  auto &[rows, columns, matrices, splitsRows, hasPartners, length, size, copies] = record;
+  visit(rows, columns, matrices, splitsRows, hasPartners, length, size, copies);
+}
+
 void visitFields(Buffer &record, auto &visit) {
-  auto &[kind, name, bytes, rows, columns, format, layout, depth, content, window, workList] =
-      record;
-  visit(kind, name, bytes, rows, columns, format, layout, depth, content, window, workList);
+  auto &[kind, name, bytes, rows, columns, format, layout, depth, content, window, workList,
+         shard] = record;
+  visit(kind, name, bytes, rows, columns, format, layout, depth, content, window, workList, shard);
 }
 
 void visitFields(TensorMap &record, auto &visit) {
@@ -64,9 +69,19 @@ void visitFields(TensorMap &record, auto &visit) {
   visit(type, rows, columns, rowBytes, boxRows, boxColumns);
 }
 
+void visitFields(PeerSlot &record, auto &visit) {
+  auto &[peer, bytes, standIn] = record;
+  visit(peer, bytes, standIn);
+}
+
 void visitFields(Argument &record, auto &visit) {
-  auto &[buffer, offset, map] = record;
-  visit(buffer, offset, map);
+  auto &[buffer, offset, map, slot] = record;
+  visit(buffer, offset, map, slot);
+}
+
+void visitFields(Transfer &record, auto &visit) {
+  auto &[source, target, slotBytes, isAllToAll, isPushed] = record;
+  visit(source, target, slotBytes, isAllToAll, isPushed);
 }
 
 void visitFields(Kernel &record, auto &visit) {
@@ -75,8 +90,8 @@ void visitFields(Kernel &record, auto &visit) {
 }
 
 void visitFields(Launch &record, auto &visit) {
-  auto &[kernel, grid, arguments] = record;
-  visit(kernel, grid[0], grid[1], grid[2], arguments);
+  auto &[kernel, grid, arguments, transfers] = record;
+  visit(kernel, grid[0], grid[1], grid[2], arguments, transfers);
 }
 
 void visitFields(Entry &record, auto &visit) {
@@ -85,8 +100,8 @@ void visitFields(Entry &record, auto &visit) {
 }
 
 void visitFields(Plan &record, auto &visit) {
-  auto &[buffers, kernels, entries] = record;
-  visit(buffers, kernels, entries);
+  auto &[buffers, kernels, entries, gpus] = record;
+  visit(buffers, kernels, entries, gpus);
 }
 
 void visitFields(Payload &record, auto &visit) {

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace diecast::format {
@@ -51,6 +52,34 @@ enum class BufferKind : uint8_t {
   Drafts,
   /// f32 [outputs, columns]: the logits that the drafter drew from.
   DraftLogits,
+  /// One i32: the index of the GPU among those of the model.
+  Rank,
+  /// Zeroed once, and then written by the handshakes between GPUs.
+  Flags,
+  /// What other GPUs store into. Starts with any content.
+  Inbox,
+  /// The Scores as the GPUs send them to each other. Also allocated on first use.
+  ScoreParts,
+};
+
+constexpr bool isAllocatedOnFirstUse(BufferKind kind) {
+  return kind == BufferKind::Scores || kind == BufferKind::ScoreParts;
+}
+
+/// Says of which tensor in the weights file a Weight is one GPU's piece. The GPU of rank r has
+/// `size` rows or columns of each matrix, from r / copies * size on, and zeros from `length` on.
+struct WeightShard {
+  /// Of the whole tensor, as a Buffer counts them.
+  uint64_t rows = 0;
+  uint64_t columns = 0;
+  /// More than one in a stack of experts.
+  uint64_t matrices = 1;
+  bool splitsRows = false;
+  /// Whether rows come in partners that lie eight apart. Both count.
+  bool hasPartners = false;
+  uint64_t length = 0;
+  uint64_t size = 0;
+  uint64_t copies = 1;
 };
 
 /// How an attention kernel wants its work cut up; see `#plan.work_list` for the fields.
@@ -84,7 +113,19 @@ struct Buffer {
   /// more positions of these caches, its own among them.
   int64_t window = 0;
   std::optional<WorkListShape> workList;
+  std::optional<WeightShard> shard = {};
 };
+
+/// The tensor of the weights file that a Weight is, or is a piece of.
+inline Buffer wholeTensorOf(Buffer weight) {
+  if (std::optional<WeightShard> shard = std::exchange(weight.shard, std::nullopt)) {
+    weight.bytes = weight.bytes / (weight.rows * weight.columns) * shard->rows * shard->columns;
+    weight.rows = shard->rows;
+    weight.columns = shard->columns;
+    weight.depth = shard->splitsRows || weight.depth == 0 ? weight.depth : shard->length;
+  }
+  return weight;
+}
 
 /// A tiled TMA map over a row-major matrix: 128-byte swizzle, zeros outside the matrix.
 struct TensorMap {
@@ -97,11 +138,31 @@ struct TensorMap {
   uint32_t boxColumns = 0;
 };
 
+/// Makes an argument this GPU's slot in the buffer of `peer`. Where GPUs cannot reach each other,
+/// it is the peer's slot in this GPU's own buffer instead, counted from `standIn` bytes.
+struct PeerSlot {
+  uint32_t peer = 0;
+  uint64_t bytes = 0;
+  uint64_t standIn = 0;
+};
+
 /// A kernel parameter: an address inside a buffer or, by value, a tensor map over that address.
 struct Argument {
   uint32_t buffer = 0;
   uint64_t offset = 0;
   std::optional<TensorMap> map;
+  std::optional<PeerSlot> slot = {};
+};
+
+/// Fills slot r of each GPU's target from the source of rank r: from its start or, if `isAllToAll`,
+/// from its slot of the receiver's rank.
+struct Transfer {
+  Argument source;
+  Argument target;
+  uint64_t slotBytes = 0;
+  bool isAllToAll = false;
+  /// Whether kernels have done this already, if the GPUs reach each other.
+  bool isPushed = false;
 };
 
 struct Kernel {
@@ -115,6 +176,8 @@ struct Launch {
   uint32_t kernel = 0;
   std::array<uint32_t, 3> grid = {1, 1, 1};
   std::vector<Argument> arguments;
+  /// These run after all earlier launches have ended, and before this one starts.
+  std::vector<Transfer> transfers = {};
 };
 
 /// A chain of launches that runs one step. Each launch may start early, by programmatic dependent
@@ -147,6 +210,8 @@ struct Plan {
   std::vector<Kernel> kernels;
   /// By rising capacity, among those that draw, that score, that verify and that propose.
   std::vector<Entry> entries;
+  /// Each of them has all the buffers, and runs all the launches.
+  uint32_t gpus = 1;
 
   /// The most drafts that a sequence can have in a step.
   int64_t mostDrafts() const { return entries.empty() ? 0 : entries.back().drafts; }

@@ -163,8 +163,8 @@ Status WeightsFile::locate(const nlohmann::json &header, const format::Buffer &w
   if ((*range)[1] > fileBytes - dataStart)
     return refuse("is cut short: its ", fileBytes, " bytes end before the tensor ", weight.name,
                   " does");
-  starts[weight.name] = dataStart + (*range)[0];
-  if (formatVersion >= format::firstVersionWithChecksums) {
+  bool isNew = starts.try_emplace(weight.name, dataStart + (*range)[0]).second;
+  if (isNew && formatVersion >= format::firstVersionWithChecksums) {
     checksums.push_back({weight.name, textOf(memberOf(header, "__metadata__"),
                                              concat(format::weightsChecksumPrefix, weight.name))});
     checkedRanges.push_back({starts[weight.name], tensorBytes(weight)});
@@ -228,7 +228,7 @@ Result<std::unique_ptr<WeightSource>> openWeightsFile(const std::string &path,
   DIECAST_TRY(weights->readMetadata(memberOf(*header, "__metadata__"), manifest));
   for (const format::Buffer &buffer : plan.buffers)
     if (buffer.kind == format::BufferKind::Weight)
-      DIECAST_TRY(weights->locate(*header, buffer));
+      DIECAST_TRY(weights->locate(*header, wholeTensorOf(buffer)));
   return std::unique_ptr<WeightSource>(std::move(weights));
 }
 

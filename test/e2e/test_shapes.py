@@ -71,9 +71,11 @@ def test_the_largest_ladder_shape_just_fits_a_card(diecast, program, tmp_path):
     assert "warning" not in notes
     assert taken <= 80_500
     notes, _ = notes_and_mebibytes()
-    advice = re.search(r"warning: .* 80 GB .* with (--context \d+) or (--quant fp8) or", notes)
+    advice = re.search(
+        r"warning: .* 80 GB .* with (--context \d+) or (--gpus 2) or (--quant fp8) or", notes
+    )
     refusal = run(program("diecast-sim"), "--", executable, "generate", "--ids", 1, status=1).stderr
-    assert re.search(r"too little device memory.*--context \d+ or --quant fp8", refusal)
+    assert re.search(r"too little device memory.*--context \d+ or --gpus 2 or --quant fp8", refusal)
     for option in advice.groups():
         assert "warning" not in notes_and_mebibytes(*option.split())[0]
 

@@ -45,7 +45,7 @@ def test_autotune_stores_what_it_chose_and_keeps_the_rest(tiny_model, for_cpu, t
     assert replayed.path.read_bytes() == tuned.path.read_bytes()
 
 
-@pytest.mark.parametrize("values", [(1, 3, 4096, 65536), (16, 2, 3, 1)])
+@pytest.mark.parametrize("values", [(1, 3, 4096, 65536), (16, 2, 3, 1), (4, 1, 1, 0)])
 @pytest.mark.parametrize("cpu", ["avx2", "avx512+vnni"])
 def test_no_schedule_changes_a_bit(tiny_model, for_cpu, tmp_path, cpu, values):
     schedule = dict(zip(SCHEDULE, values, strict=True))

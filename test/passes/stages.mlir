@@ -6,6 +6,10 @@
 // RUN: %layer-after convert-llm-to-vector --target cpu --quant int4 %{parses-back}
 // RUN: %layer-after convert-kernels-to-llvm --target cpu --quant int4 %{parses-back}
 
+// RUN: %layer-after llm-shard --gpus 2 %{parses-back}
+// RUN: %layer-after llm-expand-collectives --gpus 4 %{parses-back}
+// RUN: %layer-after plan-memory --gpus 2 %{parses-back}
+
 // RUN: %layer-after convert-llm-to-tile --quant int4 %{parses-back}
 // RUN: %layer-after llm-normalize %{parses-back}
 // RUN: %layer-after llm-recompose %{parses-back}

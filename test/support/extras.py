@@ -25,6 +25,7 @@ PACKAGES = {
         *("openai==3.51.0", "anthropic==2.10.0", "guidellm==0.8.1"),
         *("langchain==1.5.0", "langchain-openai==1.7.4"),
     ],
+    "deployment": ["vllm-router==0.1.17", "kubernetes-validate==1.37.0"],
     "quantizers": ["llmcompressor==0.15.0", "auto-round==0.16.1", "nvidia-modelopt==0.49.0"],
     # The first still writes groups in activation order, and the second zero points of 0.
     "old-quantizers": ["llmcompressor==0.10.0.4", "auto-round==0.10.2"],

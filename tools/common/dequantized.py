@@ -1,5 +1,6 @@
 """What a quantized H100 artifact is held to: transformers on the weights that its file holds."""
 
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +19,14 @@ def write_dequantized(folder: Path, weights: Path, destination: Path) -> Path:
     """A copy of the checkpoint, with what the weights file's matrices stand for."""
     tensors = {name: tensor.float() for name, tensor in read_tensors(folder).items()}
     for name, matrix in read_matrices(weights).items():
-        tensors[name] = torch.tensor(matrix.values, dtype=torch.float32).contiguous()
+        values = torch.tensor(matrix.values, dtype=torch.float32).contiguous()
+        if view := re.fullmatch(r"(.*)\[(\d+):(\d+)(?:%(\d+))?]", name):
+            # The matrix is some rows of a tensor, or some of each period of its rows.
+            whole = tensors[view[1]]
+            places = torch.arange(len(whole)) % int(view[4] or len(whole))
+            whole[(int(view[2]) <= places) & (places < int(view[3]))] = values
+        else:
+            tensors[name] = values
     write_tensors(shutil.copytree(folder, destination), tensors)
     return Path(destination)
 

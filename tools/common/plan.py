@@ -32,6 +32,8 @@ class Launch:
     """Units of work, of which a persistent block takes several."""
     decodes: bool = False
     """Whether a full step of its entry has one token of each sequence."""
+    exchanges: tuple[str, ...] = ()
+    """Who moves each message from other GPUs that it waits for: "kernel" or "host"."""
 
 
 def stored_bytes(text: str) -> int:
@@ -54,10 +56,12 @@ def is_decoding(entry: str) -> bool:
     return tokens == sequences
 
 
-def read_launch(text: str, buffers: dict[str, Buffer], decodes: bool) -> Launch:
+def read_launch(
+    text: str, buffers: dict[str, Buffer], decodes: bool, exchanges: list[str]
+) -> Launch:
     name, arguments, tiles = find(r"^@(\w+) .*?\((.*?)\).*?<tiles = (\d+)", text).groups()
     used = [buffers[argument] for argument in arguments.split(", ")]
-    return Launch(name, used, int(tiles), decodes)
+    return Launch(name, used, int(tiles), decodes, tuple(exchanges))
 
 
 def read_plan(diecast: Path, *model: object) -> dict[str, list[Launch]]:
@@ -65,13 +69,17 @@ def read_plan(diecast: Path, *model: object) -> dict[str, list[Launch]]:
     text = run(diecast, "compile", *model, "-o", "-", "--stop-after", "plan-memory").stdout
     entries: dict[str, list[Launch]] = {}
     buffers: dict[str, Buffer] = {}
+    exchanges: list[str] = []
     for value, op, rest in re.findall(r"^ *(?:(%\w+) = )?plan\.(\w+) (.*)", text, re.MULTILINE):
         if op == "entry":
             launches: list[Launch] = []
             entries[rest.split()[0][1:]] = launches
             decodes = is_decoding(rest)
         elif op == "launch":
-            launches.append(read_launch(rest, buffers, decodes))
+            launches.append(read_launch(rest, buffers, decodes, exchanges))
+            exchanges.clear()
+        elif op == "transfer":
+            exchanges.append("kernel" if rest.startswith("pushed") else "host")
         elif op == "tensor_map":
             buffers[value] = buffers[rest.split()[0]]
         elif op == "weight":

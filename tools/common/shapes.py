@@ -64,6 +64,7 @@ SHAPES = {
 
 # The other families. A key that is left out has the family's default.
 FULL_SIZES: dict[str, dict[str, Any]] = {
+    "llama-3.3-70b": shape(80, 8192, 28672, 64, 8, 128256, 131072, **llama3(8.0)),
     "mistral-7b": {"model_type": "mistral"},
     "qwen2.5-7b": shape(28, 3584, 18944, 28, 4, 152064, 32768, model_type="qwen2"),
     "falcon-7b": {"model_type": "falcon"},

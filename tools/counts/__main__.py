@@ -10,15 +10,23 @@ from typing import Any
 from tools.bench.support import Unavailable
 from tools.common.shapes import FULL_SIZES, SHAPES
 
-from . import families, fit, fp8_cache, loops, published, serving, throughput
+from . import families, fit, fp8_cache, loops, published, serving, several_gpus, throughput
 from .evidence import FORMATS, PLANNED, SIMULATED, Cut, Evidence
-from .table import CACHE_COUNTS, FAMILY_COUNTS, SERVING_COUNTS, arithmetic, markdown, tabulate
+from .table import (
+    CACHE_COUNTS,
+    FAMILY_COUNTS,
+    GPU_COUNTS,
+    SERVING_COUNTS,
+    arithmetic,
+    markdown,
+    tabulate,
+)
 
 PROGRAMS = Path(__file__).resolve().parents[2] / "build/bin"
 CONFIGS = SHAPES | {name: FULL_SIZES[name] for name in ("falcon-7b", *families.FAMILIES)}
 LLAMAS = ["llama-3.2-1b", "llama-3.1-8b"]
 USUAL = [*LLAMAS, "falcon-7b", *(n for n in SHAPES if "ladder" in n), *families.FAMILIES]
-TABLES = ("kernels", "serving", "cache", "families", "throughput")
+TABLES = ("kernels", "serving", "cache", "families", "gpus", "throughput")
 
 
 def gather(config: dict[str, Any], sms: int, jobs: int, programs: Path = PROGRAMS) -> Evidence:
@@ -86,6 +94,17 @@ def show_families(names: list[str], sms: int) -> list[str]:
     return misses
 
 
+def show_gpus(sms: int) -> list[str]:
+    print(f"counts: planning {several_gpus.SHAPE} on several GPUs", file=sys.stderr)
+    with tempfile.TemporaryDirectory() as folder:
+        cut = Cut(PROGRAMS, Path(folder), FULL_SIZES[several_gpus.SHAPE], sms)
+        whole = several_gpus.plan_steps(cut, 1)
+        splits = [several_gpus.gather(cut, gpus, whole) for gpus in several_gpus.PUBLISHED]
+    table, misses = tabulate({f"{split.gpus} GPUs": split for split in splits}, GPU_COUNTS)
+    print(*table, "", *markdown(several_gpus.estimates(splits)), "", sep="\n")
+    return misses
+
+
 def show_throughput(sms: int) -> None:
     rows = throughput.rows(PROGRAMS, CONFIGS[throughput.SHAPE], sms)
     print("Output tokens/s of", throughput.SHAPE, "with", *throughput.FLAGS)
@@ -107,6 +126,8 @@ def show_tables(arguments: argparse.Namespace) -> int:
         misses += show_cache(served, arguments.sms)
     if "families" in tables and (others := [name for name in names if name not in dense]):
         misses += show_families(others, arguments.sms)
+    if "gpus" in tables and not arguments.shapes:
+        misses += show_gpus(arguments.sms)
     if "throughput" in tables and throughput.SHAPE in names:
         show_throughput(arguments.sms)
     print("These are counts and estimates, not timings; see docs/h100.md and docs/estimates.md.")
@@ -132,6 +153,8 @@ def read_arguments() -> argparse.Namespace:
         parser.error("--format picks a column of the serving table; add --only serving")
     if arguments.only == "throughput" and set(arguments.shapes) - {throughput.SHAPE}:
         parser.error(f"throughput is estimated for {throughput.SHAPE} alone; give no shape")
+    if arguments.only == "gpus" and arguments.shapes:
+        parser.error(f"that table is for {several_gpus.SHAPE} alone; give no shape")
     if arguments.only in ("serving", "cache") and set(arguments.shapes) - set(LLAMAS):
         parser.error(f"that table is for {' and '.join(LLAMAS)}; give one of those, or no shape")
     for name in arguments.shapes:

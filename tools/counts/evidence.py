@@ -26,10 +26,12 @@ class Setting:
     format: str
     batch: int
     cache: str = "auto"
+    gpus: int = 1
 
     def flags(self) -> tuple[object, ...]:
         quant = "none" if self.format == "bf16" else self.format
-        return "--quant", quant, "--batch", self.batch, "--kv-dtype", self.cache
+        sizes = "--batch", self.batch, "--gpus", self.gpus
+        return "--quant", quant, "--kv-dtype", self.cache, *sizes
 
     def __str__(self) -> str:
         return f"{self.format}, batch {self.batch}"

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from . import families, figures, fp8_cache, serving
+from . import families, figures, fp8_cache, serving, several_gpus
 from .evidence import CHUNK, Evidence
 from .figures import Figures
 
@@ -116,6 +116,12 @@ FAMILY_COUNTS = [
         most=0,
     ),
     Count("Spills, stack frames, C75xx notes", families.slow_code, "{:.0f}", most=0),
+]
+
+GPU_COUNTS = [
+    Count("Weights that a GPU reads, over 1/N", several_gpus.share_of_weights, "{:.3f}", most=1.05),
+    Count("Collectives in a layer", several_gpus.collectives, "{:.0f}", most=2),
+    Count("Transfers by the host in a step", several_gpus.host_transfers, "{:.0f}", most=0),
 ]
 
 

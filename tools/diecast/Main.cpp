@@ -89,6 +89,8 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
         return name == "native" ? "" : llvm::toString(diecast::parseCpu(name).takeError());
       });
   number("--batch", options.batch, 1, 1024, "Sequences decoded together");
+  number("--gpus", options.gpus, 1, 8, "Split the model over this many H100s of one machine")
+      ->check(CLI::IsMember({1, 2, 4, 8}));
   number("--context", options.context, 1, INT32_MAX,
          "Positions per sequence (default: the model's limit, at most 4096)");
   number("--sms", options.smCount, 1, 1024, "The SM count to tune for (default: 132)");
@@ -252,7 +254,7 @@ int main(int argc, char **argv) {
       generateWords = takeGenerateWords(*run, words);
     program.parse(static_cast<int>(words.size()), words.data());
     if (run->parsed())
-      device = checkGenerateWords(generateWords).device;
+      device = checkGenerateWords(generateWords).firstDevice();
     else if (!compile->parsed() && !check->parsed())
       throw CLI::RequiredError("a command, such as `diecast run MODEL PROMPT`,");
   } catch (const CLI::ParseError &error) {

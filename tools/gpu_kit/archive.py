@@ -15,7 +15,7 @@ from tools.common.programs import run
 from .batches import record_truncations
 from .calibration import Calibration, pack_calibration
 from .card.support import Failed, note
-from .models import TinyModel, batch_series, pack_model
+from .models import TinyModel, batch_series, on_one_gpu, pack_model
 from .serving import Workload, pack_serving
 from .shapes import pack_drafting, pack_shape, split_name
 from .tuning import pack_candidates
@@ -83,7 +83,8 @@ def pack(
         kit = Path(temporary, NAME).resolve()
         copy_sources(kit)
         manifest: dict[str, Any] = {
-            "models": list(models),
+            "models": on_one_gpu(models),
+            "split": [name for name, model in models.items() if model.gpus > 1],
             "shapes": {},
             "serving": {},
             "tuning": {},

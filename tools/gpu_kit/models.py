@@ -58,6 +58,7 @@ class TinyModel:
     has_tokenizer: bool = False
     in_gguf_blocks: bool = False
     """Whether its matrices are random blocks of several types, in a GGUF file."""
+    gpus: int = 1
 
 
 # A schedule for two SMs takes the tiles and clusters that a full-size model gets on 132.
@@ -73,6 +74,7 @@ SHORT_PROMPTS = (1, 2, 3, 5, 1, 4, 2)
 TWO_GROUPS = Batching(12, (3, 40, 1, 17, 9))
 DRAFTING = Batching(3, (125, 58, 1, 250), ("speculation",))
 SQUARE = {"tokens": 128, "cluster": 4, "blocks": 4, "stages": 2}
+EIGHT_HEADS = sizes(128, 192, 600, heads=8, kv_heads=2, head=32)
 # The first four also run under the sanitizer's slow tools.
 MODELS = {
     "plain": TinyModel({}),
@@ -171,7 +173,19 @@ MODELS = {
     "batch_256_fp8": TinyModel(
         sizes(256, 256, 96, 2, 1, head=128), quant="fp8", batch=Batching(256, SHORT_PROMPTS)
     ),
+    "experts_on_2": TinyModel(FAMILIES["qwen3_moe"] | SMALL, gpus=2),
+    # This prompt is too long to be pushed.
+    "dense_on_4": TinyModel(
+        EIGHT_HEADS | ONE_LAYER | {"max_position_embeddings": 640}, 600, ("--context", 640), gpus=4
+    ),
+    "deltanet_on_8": TinyModel(
+        FAMILIES["qwen3_5"] | EIGHT_HEADS | {"linear_num_value_heads": 8}, gpus=8
+    ),
 }
+
+
+def on_one_gpu(models: Mapping[str, TinyModel]) -> list[str]:
+    return [name for name, model in models.items() if model.gpus == 1]
 
 
 def batch_series(models: Mapping[str, TinyModel]) -> dict[str, tuple[str, ...]]:
@@ -200,7 +214,7 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
         if model.draft == "head":
             write_head(head, folder, eagle_aux_hidden_state_layer_ids=[0, 1, 1])
         draft = {"itself": stored, "head": head}.get(model.draft, model.draft)
-        given = [stored, *flags, *model.flags, "--draft", draft]
+        given = [stored, *flags, *model.flags, "--draft", draft, "--gpus", model.gpus]
         if model.pins:
             pin_schedules(diecast, given, model.pins, tuning := Path(temporary, "tuning.json"))
             given += ["--tuning", tuning]

@@ -21,6 +21,8 @@ add_library(DiecastSimDriver SHARED
   driver/HostPolling.cpp
   driver/Image.cpp
   driver/Modules.cpp
+  driver/Nccl.cpp
+  driver/Queues.cpp
   driver/Streams.cpp
   driver/Unsupported.cpp
   isa/Addressing.cpp
@@ -46,6 +48,7 @@ add_library(DiecastSimDriver SHARED
   machine/Device.cpp
   machine/Forms.cpp
   machine/Memory.cpp
+  machine/Peers.cpp
   machine/Races.cpp
   machine/Reads.cpp
   machine/Transfer.cpp
@@ -64,5 +67,12 @@ target_link_options(DiecastSimDriver PRIVATE -static-libstdc++ -static-libgcc -W
 set_target_properties(DiecastSimDriver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/diecast-sim)
 
+# The driver has NCCL's calls too, so this libnccl.so.2 only has to depend on it.
+file(CONFIGURE OUTPUT NcclLibrary.cpp CONTENT "")
+add_library(DiecastSimNccl SHARED ${CMAKE_CURRENT_BINARY_DIR}/NcclLibrary.cpp)
+target_link_libraries(DiecastSimNccl PRIVATE -nostdlib -Wl,--no-as-needed DiecastSimDriver)
+set_target_properties(DiecastSimNccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2 SKIP_BUILD_RPATH ON
+  EXPORT_COMPILE_COMMANDS OFF LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/diecast-sim)
+
 add_executable(diecast-sim Main.cpp Report.cpp)
-add_dependencies(diecast-sim DiecastSimDriver)
+add_dependencies(diecast-sim DiecastSimDriver DiecastSimNccl)

@@ -19,7 +19,7 @@ namespace {
 enum ExitStatus : uint8_t { Success, Failure, Usage, Hazard };
 
 constexpr const char *help =
-    R"(usage: diecast-sim [--report FILE.json] [--seed N] [--sms 132] [--fast] -- PROGRAM ARGS...
+    R"(usage: diecast-sim [--report FILE.json] [--seed N] [--sms 132] [--gpus 1] [--fast] -- PROGRAM ARGS...
 
 Runs a program that uses the CUDA driver API on a simulated H100, and checks its kernels.
 It says nothing about how fast they would run.
@@ -29,6 +29,7 @@ It says nothing about how fast they would run.
                  2 and 3, and at random from 4; a dependent launch starts early with an
                  even seed, and late with an odd one
   --sms N        the number of SMs, 1 to 1024 (default 132)
+  --gpus N       the number of cards, 1 to 16, each with its own memory (default 1)
   --fast         skip the checks for races, busy ranges and proxy fences
   --help, --version
 
@@ -80,6 +81,8 @@ Arguments parseArguments(char **next) {
       passNumber(seedVariable, option, value(), 0, UINT64_MAX);
     else if (option == "--sms")
       passNumber(smsVariable, option, value(), 1, maxSmCount);
+    else if (option == "--gpus")
+      passNumber(cardsVariable, option, value(), 1, maxCardCount);
     else if (option == "--report")
       arguments.report = value();
     else

@@ -13,10 +13,12 @@ namespace diecast::sim {
 constexpr const char *journalVariable = "DIECAST_SIM_JOURNAL";
 constexpr const char *seedVariable = "DIECAST_SIM_SEED";
 constexpr const char *smsVariable = "DIECAST_SIM_SMS";
+constexpr const char *cardsVariable = "DIECAST_SIM_DEVICE_COUNT";
 constexpr const char *fastVariable = "DIECAST_SIM_FAST";
 constexpr const char *countingVariable = "DIECAST_SIM_COUNTING";
 
 constexpr uint32_t maxSmCount = 1024;
+constexpr uint32_t maxCardCount = 16;
 
 /// A journal line is one of these words. The last three are followed by a kernel's name, and then
 /// by its residents and KernelCounts, by an address and its ReadCounts, or by the form.

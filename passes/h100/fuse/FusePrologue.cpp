@@ -14,6 +14,8 @@ namespace diecast {
 namespace {
 
 Refusal refusePrologue(llm::KernelOpInterface kernel, llm::MapOp producer) {
+  if (!exchangesReadBy(producer).empty())
+    return "it waits for the other GPUs";
   if (auto attention = dyn_cast<llm::AttentionOp>(kernel.getOperation());
       attention && attention.getType().getDimSize(2) > AttentionShape::sliceLimit &&
       !isView(producer))

@@ -32,7 +32,8 @@ struct FuseTailsPass : impl::FuseTailsBase<FuseTailsPass> {
     for (auto op : getOperation().getOps<llm::KernelOpInterface>()) {
       // The head may be launched apart from the layers, and starts where the masks are read.
       bool qualifies = followsMatmul && isa<llm::MapOp, llm::RouteOp>(op.getOperation()) &&
-                       !isa_and_present<llm::DrawAttr>(op.getDestinationOf(0));
+                       !isa_and_present<llm::DrawAttr>(op.getDestinationOf(0)) &&
+                       exchangesReadBy(op).empty();
       if (qualifies && isSmallEnoughForOneBlock(op))
         op->setAttr(tailKey, UnitAttr::get(&getContext()));
       else if (qualifies)

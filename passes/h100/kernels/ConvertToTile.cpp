@@ -42,6 +42,10 @@ FailureOr<KernelCall> emitKernel(llm::KernelOpInterface kernel, int64_t smCount,
   for (OpResult result : op->getResults())
     if (!storesSideOutputs(kernel, result))
       return op->emitError("its kernel cannot store these side outputs");
+  if (!isa<llm::MapOp>(op) && !exchangesReadBy(op).empty())
+    return op->emitError("only a map can wait for the other GPUs; leave out --gpus");
+  if (auto barrier = dyn_cast<llm::BarrierOp>(op))
+    return emitBarrier(barrier, buffers);
   if (auto commit = dyn_cast<llm::CommitOp>(op)) {
     if (!buffers.entry().verifies())
       return emitCommit(commit, buffers);
@@ -97,6 +101,8 @@ plan::WorkAttr workOfKernel(Operation *op) {
   auto work = op->getAttrOfType<plan::WorkAttr>(plan::workKey);
   if (!work)
     return describeWork(op->getContext(), {.tiles = 1});
+  for (llm::ExchangeOp exchange : exchangesAwaitedBy(op))
+    work = withExchange(work, exchange);
   SmallVector<llm::KernelOpInterface> tails = tailsOf(op);
   int64_t bytes = 0;
   for (llm::KernelOpInterface tail : tails)
@@ -111,7 +117,7 @@ struct ConvertToTilePass : impl::ConvertToTileBase<ConvertToTilePass> {
     auto convert = [&](func::FuncOp function, EntryWriter &entry) {
       RecordBuffers buffers(function, entry.op(), context);
       for (auto op : function.getOps<llm::KernelOpInterface>()) {
-        if (isTail(op))
+        if (isTail(op) || isa<llm::ExchangeOp>(op.getOperation()))
           continue;
         FailureOr<KernelCall> call = emitKernel(op, smCount, buffers, entry);
         if (failed(call))

@@ -16,6 +16,9 @@ KernelCall emitDeltaRule(llm::DeltaRuleOp op, int64_t smCount, Buffers &buffers)
 KernelCall emitCommit(llm::CommitOp op, Buffers &buffers);
 /// Follows the commit in an entry that verifies drafts.
 KernelCall emitAccept(llm::CommitOp op, Buffers &buffers);
+KernelCall emitBarrier(llm::BarrierOp op, Buffers &buffers);
+/// Starts the kernel of a map that is the first to read some exchanges.
+void awaitExchanges(KernelBuilder &b, llm::MapOp op);
 
 // These emit all of an op for one block.
 void computeRowsAlone(KernelBuilder &b, llm::MapOp op, tile::RowScheduleAttr schedule);

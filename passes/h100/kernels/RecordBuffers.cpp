@@ -8,13 +8,14 @@ namespace diecast {
 
 Value RecordBuffers::packed(ValueRange weights, IntegerAttr pair) {
   RankedTensorType matrix = llm::typeOf(weights.front());
-  auto [features, depth] = weightShape(weights.front());
-  format::RecordLayout layout(llm::weightFormatOf(matrix), depth);
-  if (!layout.format.isQuantized())
+  format::WeightFormat stored = llm::weightFormatOf(matrix);
+  if (!stored.isQuantized())
     return Buffers::packed(weights, pair);
-  int64_t rows = features * std::ssize(weights);
-  return weight(weights, pair, llvm::divideCeilSigned(rows, format::recordRows),
-                layout.panelBytes() / 2, matrix.getElementType(), plan::Layout::Records);
+  auto packing = [&](int64_t rows, int64_t depth) {
+    return std::pair(llvm::divideCeilSigned(rows, format::recordRows),
+                     format::RecordLayout(stored, depth).panelBytes() / 2);
+  };
+  return weight(weights, pair, packing, matrix.getElementType(), plan::Layout::Records);
 }
 
 } // namespace diecast

@@ -62,6 +62,7 @@ KernelCall emitRows(llm::MapOp op, tile::RowScheduleAttr schedule, Buffers &buff
   KernelBuilder b(op, buffers, "rows_" + Twine(width), schedule.getLayout().getWarps());
   if (hasTokenPerSequence(op))
     b.prefetchVectors(op);
+  awaitExchanges(b, op);
   Value rowTile = b.blockIndex(0);
   computeRowTile(b, op, schedule, rowTile, b.blockIndex(1));
   return b.finish(rowTileCount(op, schedule), llvm::divideCeilSigned(width, schedule.getColumns()));

@@ -160,6 +160,7 @@ struct ConvertToNVVMPass : impl::ConvertToNVVMBase<ConvertToNVVMPass> {
     addRecordLowerings(lowerings);
     addTransposeLowerings(lowerings);
     addPageLowerings(lowerings);
+    addPeerLowerings(lowerings);
     addStoreLowerings(lowerings);
     addAsyncLowerings(lowerings);
     // A choice among buffers or tensor maps is one among pointers.

@@ -119,6 +119,7 @@ mlir::Value globalAddress(ThreadBuilder &b, mlir::Value buffer, mlir::Value row,
 void addMapLowerings(Lowerings &lowerings);
 void addCollectiveLowerings(Lowerings &lowerings);
 void addRecordLowerings(Lowerings &lowerings);
+void addPeerLowerings(Lowerings &lowerings);
 void addPageLowerings(Lowerings &lowerings);
 void addTransposeLowerings(Lowerings &lowerings);
 void addStoreLowerings(Lowerings &lowerings);

@@ -42,6 +42,13 @@ void store(ScalarBuilder &b, StringRef space, Value address, ValueRange elements
   }
 }
 
+Value loadWord(ScalarBuilder &b, StringRef qualifiers, Value address, Type type) {
+  Assembly code(b);
+  code.output(type);
+  code.input(address);
+  return code.emit(("ld." + qualifiers + ".b32 $0, [$1];").str()).front();
+}
+
 Value shuffle(ScalarBuilder &b, NVVM::ShflKind kind, Value value, int64_t lane) {
   Value allLanes = b.i32(-1);
   Value offset = b.i32(lane);
@@ -187,11 +194,32 @@ void prefetch(ScalarBuilder &b, Value address) {
   instruction(b, "prefetch.global.L2 [$0];", address);
 }
 
-Value loadShared(ScalarBuilder &b, Value address, Type type) {
+Value loadRelaxed(ScalarBuilder &b, Value address) {
+  return loadWord(b, "relaxed.gpu.global", address, b.getI32Type());
+}
+
+void storeRelaxed(ScalarBuilder &b, Value address, Value value) {
+  instruction(b, "st.relaxed.gpu.global.b32 [$0], $1;", {address, value});
+}
+
+Value loadAcquire(ScalarBuilder &b, Value address) {
+  return loadWord(b, "acquire.sys.global", address, b.getI32Type());
+}
+
+void storeRelease(ScalarBuilder &b, Value address, Value value) {
+  instruction(b, "st.release.sys.global.b32 [$0], $1;", {address, value});
+}
+
+Value nanoseconds(ScalarBuilder &b) {
   Assembly code(b);
-  code.output(type);
-  code.input(address);
-  return code.emit("ld.shared.b32 $0, [$1];").front();
+  code.output(b.getI64Type());
+  return code.emit("mov.u64 $0, %globaltimer;").front();
+}
+
+void trap(ScalarBuilder &b, Value condition) { instruction(b, "trap;", {}, condition); }
+
+Value loadShared(ScalarBuilder &b, Value address, Type type) {
+  return loadWord(b, "shared", address, type);
 }
 
 Values loadSharedWords(ScalarBuilder &b, Value address, int64_t count) {

@@ -46,6 +46,16 @@ Value atomicCount(ScalarBuilder &b, Value address, Value condition);
 Value atomicIncrement(ScalarBuilder &b, Value address, Value limit);
 void prefetch(ScalarBuilder &b, Value address);
 
+// Flags of i32. The first two have the GPU's scope, and the others the system's.
+Value loadRelaxed(ScalarBuilder &b, Value address);
+void storeRelaxed(ScalarBuilder &b, Value address, Value value);
+Value loadAcquire(ScalarBuilder &b, Value address);
+void storeRelease(ScalarBuilder &b, Value address, Value value);
+/// The GPU's clock, as an i64.
+Value nanoseconds(ScalarBuilder &b);
+/// Ends the kernel, with an error for the host.
+void trap(ScalarBuilder &b, Value condition);
+
 // Shared memory.
 Value loadShared(ScalarBuilder &b, Value address, mlir::Type type);
 Values loadSharedWords(ScalarBuilder &b, Value address, int64_t count);

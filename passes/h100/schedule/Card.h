@@ -31,6 +31,12 @@ constexpr double copySeconds = 0.7e-6;
 constexpr double roundTripSeconds = 0.3e-6;
 /// A fence of the GPU's scope waits for the stores before it, and then makes a trip of its own.
 constexpr double fenceSeconds = 2 * roundTripSeconds;
+/// NVLink, in one direction, from the data sheet.
+constexpr double linkBytesPerSecond = 450e9;
+/// From a GPU's store to a flag until its peer has seen it, with the fences on both sides.
+constexpr double handshakeSeconds = 2e-6;
+/// What a call of NCCL adds to a step beyond its bytes.
+constexpr double transferSeconds = 10e-6;
 /// An SM gets its share of the bandwidth once it has asked for this much.
 constexpr int64_t saturatingBytes = int64_t{32} * 1024;
 

@@ -253,6 +253,20 @@ plan::WorkAttr withTails(plan::WorkAttr work, int64_t count, int64_t bytes) {
       work.getNanoseconds() + std::llround(seconds * 1e9), work.getSchedule());
 }
 
+double exchangeSeconds(int64_t receivedBytes, bool isPushed) {
+  return (isPushed ? card::handshakeSeconds : card::transferSeconds) +
+         real(receivedBytes) / card::linkBytesPerSecond;
+}
+
+plan::WorkAttr withExchange(plan::WorkAttr work, llm::ExchangeOp exchange) {
+  int64_t bytes =
+      exchange.getType().getNumElements() * exchange.getType().getElementTypeBitWidth() / 8;
+  double seconds = exchangeSeconds(bytes - bytes / exchange.getGpuCount(), exchange.isPushed());
+  return plan::WorkAttr::get(
+      work.getContext(), work.getTiles(), work.getBytes(), work.getOperations(),
+      work.getNanoseconds() + std::llround(seconds * 1e9), work.getSchedule());
+}
+
 plan::WorkAttr describeWork(mlir::MLIRContext *context, const Cost &cost,
                             mlir::Attribute schedule) {
   return plan::WorkAttr::get(context, cost.tiles, cost.bytes, cost.operations,

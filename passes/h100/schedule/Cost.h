@@ -56,5 +56,9 @@ plan::WorkAttr describeWork(mlir::MLIRContext *context, const Cost &cost,
 
 /// That of a matmul whose last block also computes `count` ops, which move `bytes`.
 plan::WorkAttr withTails(plan::WorkAttr work, int64_t count, int64_t bytes);
+/// What a GPU waits for these bytes from the others.
+double exchangeSeconds(int64_t receivedBytes, bool isPushed);
+/// That of a kernel which first waits for an exchange.
+plan::WorkAttr withExchange(plan::WorkAttr work, llm::ExchangeOp exchange);
 
 } // namespace diecast

@@ -158,7 +158,8 @@ struct SchedulePass : impl::ScheduleBase<SchedulePass> {
                      .Case<llm::MapOp, llm::FusedMatmulOp, llm::AppendE4M3Op, llm::AttentionOp,
                            llm::RouteOp, llm::DeltaRuleOp>(
                          [&](auto kernel) { return schedule(kernel); })
-                     .Case([](llm::CommitOp) { return success(); })
+                     .Case<llm::CommitOp, llm::ExchangeOp, llm::BarrierOp>(
+                         [](auto) { return success(); })
                      .Default([](Operation *other) {
                        return other->emitOpError("has no schedule for the H100");
                      })))

@@ -10,7 +10,7 @@ import torch
 from compiler.hub.mock_hub import MODEL, MockHub
 from tools.common.models import edit_json, read_tensors, write_tensors, write_tokenizer
 from tools.common.programs import run
-from tools.common.shapes import SHAPES
+from tools.common.shapes import FULL_SIZES, SHAPES
 
 UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 QUICK = ("--target", "cpu", "--context", 100)
@@ -47,7 +47,18 @@ def test_a_config_without_weights(check, tmp_path, name, parameters, fits):
     result = check(tmp_path)
     assert "not checked" in result.stderr
     assert memory(result)["weights"] == pytest.approx(2 * parameters, rel=0.01)
-    assert ("more than an 80 GB H100" in result.stdout) != fits
+    assert ("On an 80 GB H100, the model does not fit" in result.stdout) != fits
+
+
+@pytest.mark.long
+def test_the_advice_for_a_model_that_outgrows_a_card(check, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(FULL_SIZES["llama-3.3-70b"]))
+    assert re.search("does not fit: .*--gpus 2 or --quant fp8", check(tmp_path).stdout)
+    halved = check(tmp_path, "--gpus", 2)
+    assert "80 GB" not in halved.stdout
+    assert memory(halved)["weights"] == pytest.approx(70.6e9 + 1.05e9, rel=0.01)
+    batched = check(tmp_path, "--gpus", 2, "--batch", 64).stdout
+    assert re.search(r"fits, with a smaller KV cache: at most \d+ of the 64 sequences", batched)
 
 
 def test_the_cache_of_a_batch_and_of_a_window(tiny_model, check):

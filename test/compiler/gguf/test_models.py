@@ -189,6 +189,13 @@ def test_quantized_experts_and_deltanet(converted, for_each_target, for_cpu, tmp
 
 
 @pytest.mark.long
+def test_deltanet_on_two_cards(converted, compiled):
+    """A GGUF file has the value heads in another order than the checkpoint."""
+    folder, file = converted("qwen3_5_moe", "bf16")
+    check(compiled(file, "--gpus", 2, "--context", 64).simulated("--fast", "--gpus", 2), folder, 20)
+
+
+@pytest.mark.long
 def test_the_mtp_layer(own_model, for_cpu, tmp_path):
     folder = own_model(**QWEN3_5 | TOKENS)
     write_mtp_layer(folder)

@@ -638,3 +638,40 @@ func.func @tooFewSpans(%x: tensor<?x64xf32>) {
   }
   return
 }
+
+// -----
+
+func.func @shardOfExperts() {
+  // expected-error @+1 {{can be a shard only of the rows or the columns of a tensor}}
+  %0 = llm.weight "w" shard <axis = 0, length = 4> : tensor<2x8x8xbf16>
+  return
+}
+
+// -----
+
+func.func @gatherOfTooManyColumns(%x: tensor<?x64xf32>) {
+  // expected-error @+1 {{gives no more columns than the GPUs have}}
+  %0 = llm.all_gather %x over 2 : tensor<?x64xf32> to tensor<?x129xf32>
+  return
+}
+
+// -----
+
+func.func @unequalSlots(%x: tensor<?x64xf32>) {
+  // expected-error @+1 {{gives a slot of its input's rows for each GPU}}
+  %0 = llm.exchange %x over 4 : tensor<?x64xf32> to tensor<6x64xf32>
+  return
+}
+
+// -----
+
+func.func @secondReaderOfAPush(%x: tensor<?x64xf32>) -> tensor<?x64xf32> {
+  %sent = llm.map : tensor<?x64xf32> into #llm.peers {
+  ^bb0(%token: i32, %feature: i32):
+    %element = llm.element %x[%token, %feature] : tensor<?x64xf32>
+    llm.yield %element
+  }
+  // expected-error @+1 {{must be the only reader of what is stored in the other GPUs}}
+  %0 = llm.exchange %sent over 2 : tensor<?x64xf32> to tensor<2x64xf32>
+  return %sent : tensor<?x64xf32>
+}

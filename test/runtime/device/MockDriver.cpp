@@ -5,6 +5,7 @@
 //   MOCK_LOG=FILE   gets the name of each call
 //   MOCK_FAIL=N     fails the call on line N of that log
 //   MOCK_HANG=1     never finishes a graph with a programmatic edge
+//   MOCK_STUCK=1    never says that a queried event is ready, once a graph has been launched
 //   MOCK_CLOCK=shared  adds a microsecond for each KiB of a kernel's shared memory
 //   MOCK_PTX=FILE   is loaded in place of the program's own kernels
 #include "runtime/device/CudaDriver.h"
@@ -61,6 +62,8 @@ public:
     // CUDA 13 aligns the type to 128 bytes.
     if (name == "cuTensorMapEncodeTiled" && words[0] % 128 != 0)
       return CUDA_ERROR_INVALID_VALUE;
+    if (name == "cuEventQuery" && isBusy && std::getenv("MOCK_STUCK"))
+      return CUDA_ERROR_NOT_READY;
     while (name == "cuGraphLaunch" && overlaps && std::getenv("MOCK_HANG"))
       pause();
 
@@ -153,3 +156,15 @@ DIECAST_CUDA_FUNCTIONS(DIECAST_INTERCEPT)
 DIECAST_INTERCEPT(cuDriverGetVersion)
 // The GPU kit asks this of the machine.
 DIECAST_INTERCEPT(cuDeviceTotalMem_v2)
+// The simulator's libnccl.so.2 finds its calls in whatever is libcuda.so.1.
+DIECAST_INTERCEPT(ncclAllGather)
+DIECAST_INTERCEPT(ncclCommAbort)
+DIECAST_INTERCEPT(ncclCommDestroy)
+DIECAST_INTERCEPT(ncclCommGetAsyncError)
+DIECAST_INTERCEPT(ncclCommInitAll)
+DIECAST_INTERCEPT(ncclGetVersion)
+DIECAST_INTERCEPT(ncclGroupEnd)
+DIECAST_INTERCEPT(ncclGroupStart)
+DIECAST_INTERCEPT(ncclRecv)
+DIECAST_INTERCEPT(ncclSend)
+extern "C" const char *ncclGetErrorString(int) { return "a mock's error"; }

@@ -106,9 +106,10 @@ class Server:
 
 @contextlib.contextmanager
 def serving(
-    artifact: Artifact, *flags: Any, status: int = 0, ulimit: str = "", **variables: Any
+    artifact: Artifact, *flags: Any, status: int | None = 0, ulimit: str = "", **variables: Any
 ) -> Iterator[Server]:
-    """Stops the server with SIGTERM, unless it has ended, and expects `status`."""
+    """Stops the server with SIGTERM, unless it has ended, and expects `status`. With a status of
+    None, it kills the server."""
     simulator = [artifact.simulator, "--fast", "--"] if artifact.simulator else []
     command = [*simulator, artifact.path, "serve", "--port", 0, "--threads", 1, *flags]
     if ulimit:
@@ -129,8 +130,9 @@ def serving(
                 assert line, notes
                 notes += line
             yield Server(process, int(found[1]))
-            process.terminate()
-            assert process.wait() == status, process.stderr.read()
+            if status is not None:
+                process.terminate()
+                assert process.wait() == status, process.stderr.read()
         finally:
             watchdog.cancel()
             process.kill()

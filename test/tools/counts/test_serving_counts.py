@@ -7,11 +7,11 @@ import pytest
 
 from tools.common.sass import Instruction
 from tools.common.shapes import SHAPES, shape
-from tools.counts import fp8_cache, serving
+from tools.counts import fp8_cache, serving, several_gpus
 from tools.counts.evidence import Build, Cut, Setting, matmuls
 from tools.counts.fp8_cache import Fp8Cache
 from tools.counts.serving import SLOTS, Serving
-from tools.counts.table import CACHE_COUNTS, SERVING_COUNTS, tabulate
+from tools.counts.table import CACHE_COUNTS, GPU_COUNTS, SERVING_COUNTS, tabulate
 
 TINY = shape(4, 512, 1024, 8, 4, 8192, 4096)
 NOTHING = Serving({}, {}, Build(Setting("bf16", SLOTS), faults=["gemm_1: 8 bytes stack frame"]))
@@ -128,3 +128,13 @@ def test_a_longer_loop_over_the_cache_is_a_miss(diecast, tmp_path):
         if one.name not in ("BRA", "QGMMA"):
             kernel.instructions[one.address // 16] = replace(one, opcode="MUFU.EX2")
     assert not worst(cache, "Instructions per cache byte")[1]
+
+
+@pytest.mark.long
+def test_the_counts_of_several_gpus(program, tmp_path):
+    cut = Cut(program("diecast-estimate").parent, tmp_path, TINY, 132)
+    whole = several_gpus.plan_steps(cut, 1)
+    split = several_gpus.gather(cut, 2, whole)
+    assert [next(count.measure(split))[0] for count in GPU_COUNTS[1:]] == [2, 0]
+    assert tabulate({"2": split}, GPU_COUNTS)[1] == []
+    assert "over 1/N: 2.000" in tabulate({"2": replace(split, steps=whole)}, GPU_COUNTS)[1][0]

@@ -125,3 +125,19 @@ def test_a_fault_in_a_constraint_fails(diecast, diecast_sim, tmp_path):
     kit.run("--only", "1/constraints/constrained")
     wrap(kit.folder / "models/constrained", EDIT.format('answers[2]["text"] += "a"'))
     assert "does not match" in failure_of(kit, "1/constraints/constrained")
+
+
+@pytest.mark.long
+def test_several_gpus_run_where_there_are_enough(diecast, diecast_sim, tmp_path):
+    from tools.gpu_kit.archive import pack
+    from tools.gpu_kit.models import MODELS
+
+    archive, job = tmp_path / "kit.tar.xz", "1/several_gpus/experts_on_2"
+    pack(archive, diecast, {"experts_on_2": MODELS["experts_on_2"]}, {}, {}, [], {}, [])
+    folder = unpack(archive, tmp_path)
+    for gpus, status in ((1, "skipped"), (2, "passed")):
+        kit = Kit(folder, tmp_path / f"{gpus}.json", (diecast_sim, "--fast", "--gpus", gpus, "--"))
+        kit.run("--only", job)
+        assert kit.statuses()[job] == status
+    wrap(folder / "models/experts_on_2", 'output += " " * ("DIECAST_COLLECTIVES" in os.environ)')
+    assert "NCCL changes" in failure_of(kit, job)

@@ -12,14 +12,15 @@ import pytest
 from support.marks import long
 from tools.common.shapes import SHAPES
 from tools.gpu_kit.card import jobs, main, plan, results
-from tools.gpu_kit.models import MODELS, batch_series
+from tools.gpu_kit.models import MODELS, batch_series, on_one_gpu
 from tools.gpu_kit.serving import SERVED
 from tools.gpu_kit.shapes import DRAFTED, QUANTIZED, TUNED, workloads
 
 # A job's limit grows with the weights, so each shape here fills an H100.
 MANIFEST = {
     "kit": {"diecast": "diecast", "commit": "none"},
-    "models": list(MODELS),
+    "models": on_one_gpu(MODELS),
+    "split": ["dense_on_4"],
     "batches": batch_series(MODELS),
     "calibration": [{"name": "kernel", "file": "kernel.pickle"}],
     "shapes": {
@@ -143,7 +144,7 @@ def test_the_default_run_has_every_job_and_starts_with_correctness(machine):
     order = names()
     assert sorted(order) == sorted(names(*"12345"))
     landmarks = [
-        f"1/pdl_on/{list(MODELS)[-1]}",
+        f"1/pdl_on/{on_one_gpu(MODELS)[-1]}",
         "1/batch/long_and_short",
         "1/preemption/gemma3",
         "1/racecheck/plain",

@@ -221,7 +221,7 @@ def test_the_whole_kit(diecast_sim, tmp_path):
     run(sys.executable, "-m", "tools.gpu_kit", archive, env=environment)
     assert archive.stat().st_size < 50_000_000
     kit = Kit(unpack(archive, tmp_path), tmp_path / "results.json")
-    replace(kit, prefix=(diecast_sim, "--")).run(1)
+    replace(kit, prefix=(diecast_sim, "--gpus", 8, "--")).run(1)
     assert all("check/" in name for name, found in kit.statuses().items() if found != "passed")
     assert kit.outcomes()["1/batch/batch_1024"]["figures"]["most_running"] > 512
 

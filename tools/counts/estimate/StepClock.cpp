@@ -61,8 +61,12 @@ LaunchGroup StepClock::groupFor(plan::WorkAttr work, Operation *op, const format
     return {.kind = LaunchGroup::Attention, .work = price};
   }
   int64_t capacity = outputs ? entry.sequences : entry.tokens;
+  double waits = 0;
+  for (const format::Transfer &transfer : launch.transfers)
+    waits +=
+        exchangeSeconds(static_cast<int64_t>(transfer.slotBytes) * (gpus - 1), transfer.isPushed);
   return {.work = [=](const runtime::Step &step) {
-    return estimateCopy(1, work.getBytes() * liveRows(step, outputs) / capacity).seconds;
+    return waits + estimateCopy(1, work.getBytes() * liveRows(step, outputs) / capacity).seconds;
   }};
 }
 
@@ -82,6 +86,8 @@ llvm::Error StepClock::load(const llvm::json::Value &question) {
     scheduled->walk([&](llm::KernelOpInterface op) {
       if (Attribute work = op->getAttr(plan::workKey))
         ops.try_emplace(work, op);
+      if (auto exchange = dyn_cast<llm::ExchangeOp>(*op))
+        gpus = exchange.getGpuCount();
     });
   if (ops.empty())
     return makeError("the module has no schedules; give what --stop-after llm-schedule prints");
@@ -100,7 +106,7 @@ llvm::Error StepClock::load(const llvm::json::Value &question) {
     b.create<func::FuncOp>(kernel.getLoc(), kernel.getName(), b.getFunctionType({}, {}));
     kernel.erase();
   }
-  plan = exportPlan(*planned);
+  plan = exportPlan(*planned, gpus);
 
   for (auto [entry, entryOp] : llvm::zip_equal(plan.entries, planned->getOps<plan::EntryOp>())) {
     PricedEntry &prices = entries.emplace_back();

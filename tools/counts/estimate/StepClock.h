@@ -48,6 +48,7 @@ private:
 
   mlir::MLIRContext attributes{mlir::MLIRContext::Threading::DISABLED};
   int64_t smCount = 0;
+  int64_t gpus = 1;
   std::vector<PricedEntry> entries;
 };
 

@@ -27,6 +27,7 @@ def describe_gpu() -> Figures:
         raise OSError(f"cuInit gave CUDA error {error}")
     device = ask("cuDeviceGet", ctypes.c_int(), 0)
     return {
+        "gpus": ask("cuDeviceGetCount", ctypes.c_int()),
         "gpu": ask("cuDeviceGetName", ctypes.create_string_buffer(256), 255, device).decode(),
         "sms": ask("cuDeviceGetAttribute", ctypes.c_int(), MULTIPROCESSOR_COUNT, device),
         "memory_bytes": ask("cuDeviceTotalMem_v2", ctypes.c_size_t(), device),

@@ -32,6 +32,7 @@ def priorities(autotuned: Sequence[str]) -> list[str]:
         "1/preemption/*",
         "1/speculation/*",
         "1/constraints/*",
+        "1/several_gpus/*",
         "1/calibration/*",
         "1/*check/plain",
         "1/memcheck/mixed",

@@ -27,6 +27,8 @@ def correctness(manifest: Manifest) -> Iterator[Job]:
             yield Job(f"1/speculation/{model}", "speculation.check_speculation", [path], 40)
         if "constraints" in series:
             yield Job(f"1/constraints/{model}", "constraints.check_constraints", [model], 40)
+    for model in manifest["split"]:
+        yield Job(f"1/several_gpus/{model}", "several_gpus.check_collectives", [model], 120)
     for case in manifest["calibration"]:
         yield Job(f"1/calibration/{case['name']}", "calibration.replay", [case["file"]], 15, "cuda")
     for index, model in enumerate(models):

@@ -13,7 +13,7 @@ uint64_t addressOfHost(const void *pointer) { return reinterpret_cast<uint64_t>(
 
 /// The bytes of a range of global memory. `name` is the driver call that asks.
 uint8_t *storageOf(Driver &driver, const char *name, uint64_t address, uint64_t bytes) {
-  const Memory &memory = driver.device.memory;
+  const Memory &memory = driver.memory;
   const Allocation *allocation = memory.find(address, bytes);
   if (!allocation)
     throw Fault{FaultKind::Address, concat(name, ": ", memory.describeMiss(address, bytes))};
@@ -22,7 +22,7 @@ uint8_t *storageOf(Driver &driver, const char *name, uint64_t address, uint64_t 
 
 /// Whether host memory is pinned, in which case the whole range must be.
 bool isPinned(Driver &driver, const char *name, const void *host, uint64_t bytes) {
-  return driver.device.memory.find(addressOfHost(host), 1) &&
+  return driver.memory.find(addressOfHost(host), 1) &&
          storageOf(driver, name, addressOfHost(host), bytes);
 }
 
@@ -30,7 +30,7 @@ bool isPinned(Driver &driver, const char *name, const void *host, uint64_t bytes
 void enqueueAction(Driver &driver, CUstream stream, bool waits, std::function<void()> action) {
   driver.enqueue(driver.stream(stream), {.action = std::move(action)});
   if (waits)
-    driver.wait(Driver::endOf(driver.stream(stream)));
+    driver.wait(driver.endOf(driver.stream(stream)));
 }
 
 CUresult copyToDevice(CUdeviceptr to, const void *from, size_t bytes, CUstream stream, bool waits) {
@@ -67,7 +67,7 @@ CUresult fillDevice(CUdeviceptr address, uint32_t value, unsigned width, size_t 
     if (count > 0 && storageOf(driver, "cuMemset", address, count * width))
       enqueueAction(driver, stream, false, [=, &driver] {
         storageOf(driver, "cuMemset", address, count * width);
-        driver.device.memory.fill(address, count * width, value, width);
+        driver.memory.fill(address, count * width, value, width);
       });
   });
 }
@@ -109,7 +109,7 @@ CUresult copyRows(const CUDA_MEMCPY2D &copy, CUstream stream, bool waits) {
 
 uint64_t allocateMemory(Driver &driver, Allocation::Kind kind, uint64_t bytes) {
   require(bytes > 0);
-  uint64_t address = driver.device.memory.allocate(kind, bytes);
+  uint64_t address = driver.memory.allocate(currentCard(), kind, bytes);
   require(address != 0, CUDA_ERROR_OUT_OF_MEMORY);
   return address;
 }
@@ -117,13 +117,13 @@ uint64_t allocateMemory(Driver &driver, Allocation::Kind kind, uint64_t bytes) {
 CUresult releaseMemory(Allocation::Kind kind, uint64_t address) {
   return call([&](Driver &driver) {
     driver.waitForAll();
-    require(address == 0 || driver.device.memory.release(kind, address));
+    require(address == 0 || driver.memory.release(kind, address));
     driver.mapped.erase(address);
   });
 }
 
 void mapForDevice(Driver &driver, const void *host) {
-  const Allocation *allocation = driver.device.memory.find(addressOfHost(host), 1);
+  const Allocation *allocation = driver.memory.find(addressOfHost(host), 1);
   require(allocation);
   // Registered memory shares its pages with other data, so it cannot be watched.
   if (allocation->kind == Allocation::Pinned) {
@@ -141,8 +141,8 @@ void requireOfMap(bool condition, const char *rule) {
 
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
   return call([&](Driver &driver) {
-    *free = driver.device.memory.freeBytes();
-    *total = driver.device.memory.totalBytes();
+    *free = driver.memory.freeBytes(currentCard());
+    *total = driver.memory.totalBytes();
   });
 }
 
@@ -160,7 +160,7 @@ CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
 
 CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *bytes, CUdeviceptr address) {
   return call([&](Driver &driver) {
-    const Allocation *allocation = driver.device.memory.find(address, 1);
+    const Allocation *allocation = driver.memory.find(address, 1);
     require(allocation, CUDA_ERROR_NOT_FOUND);
     if (start)
       *start = allocation->address;
@@ -171,7 +171,7 @@ CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *bytes, CUdeviceptr add
 
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
   return call([&](Driver &driver) {
-    const Allocation *allocation = driver.device.memory.find(address, 1);
+    const Allocation *allocation = driver.memory.find(address, 1);
     require(allocation);
     if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
       *static_cast<CUdeviceptr *>(value) = address;
@@ -195,8 +195,8 @@ CUresult cuMemAllocHost(void **pointer, size_t bytes) { return cuMemHostAlloc(po
 
 CUresult cuMemHostRegister(void *pointer, size_t bytes, unsigned) {
   return call([&](Driver &driver) {
-    require(pointer && bytes > 0 && !driver.device.memory.find(addressOfHost(pointer), 1));
-    driver.device.memory.registerHost(pointer, bytes);
+    require(pointer && bytes > 0 && !driver.memory.find(addressOfHost(pointer), 1));
+    driver.memory.registerHost(currentCard(), pointer, bytes);
   });
 }
 
@@ -211,10 +211,10 @@ CUresult cuMemFree(CUdeviceptr address) { return releaseMemory(Allocation::Devic
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   return call([&](Driver &driver) {
-    const Allocation *allocation = driver.device.memory.find(address, 1);
+    const Allocation *allocation = driver.memory.find(address, 1);
     require(allocation && allocation->address == address && isOnDevice(address));
     enqueueAction(driver, stream, false, [=, &driver] {
-      if (!driver.device.memory.release(Allocation::Device, address))
+      if (!driver.memory.release(Allocation::Device, address))
         throw Fault{FaultKind::Address,
                     concat("cuMemFreeAsync: ", hex(address), " is freed twice")};
     });

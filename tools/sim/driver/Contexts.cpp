@@ -1,5 +1,4 @@
-// Driver calls for initialisation, devices, contexts and errors. Every device number and every
-// context stands for the one simulated GPU.
+// Driver calls for initialisation, devices, contexts, peers and errors.
 #include "tools/sim/driver/Driver.h"
 
 #include <cstdio>
@@ -8,7 +7,6 @@ using namespace diecast::sim;
 
 namespace {
 
-constexpr uintptr_t firstContext = 0xC0000;
 CUcontext contextOf(CUdevice device) { return reinterpret_cast<CUcontext>(firstContext + device); }
 
 CUresult onDevice(CUdevice device, const std::function<void(Driver &)> &body) {
@@ -20,12 +18,14 @@ CUresult onDevice(CUdevice device, const std::function<void(Driver &)> &body) {
       Needs::Init);
 }
 
-void releaseContext(Driver &driver) {
-  require(driver.contextReferences > 0, CUDA_ERROR_INVALID_CONTEXT);
-  if (--driver.contextReferences == 0 && driver.stickyError == CUDA_SUCCESS) {
+void releaseContext(Driver &driver, unsigned card) {
+  require(card < driver.cards.size() && driver.contextReferences[card] > 0,
+          CUDA_ERROR_INVALID_CONTEXT);
+  if (--driver.contextReferences[card] == 0 && driver.stickyError == CUDA_SUCCESS) {
     driver.waitForAll();
-    driver.device.memory.releaseAll();
-    driver.mapped.clear();
+    driver.memory.releaseAll(card);
+    std::erase_if(driver.mapped, [&](uint64_t address) { return !driver.memory.find(address, 1); });
+    driver.cards[card].enabledPeers = 0;
   }
 }
 
@@ -36,7 +36,7 @@ int deviceAttribute(const Driver &driver, CUdevice_attribute attribute) {
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
     return driver.minorCapability;
   case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
-    return driver.device.options.smCount;
+    return driver.options.smCount;
   case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
     return warpSize;
   case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
@@ -108,6 +108,8 @@ CUresult describeError(CUresult code, const char **text, bool wantsName) {
       DIECAST_SIM_ERROR(CUDA_ERROR_ILLEGAL_ADDRESS, "an address was out of bounds"),
       DIECAST_SIM_ERROR(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "a resource limit was exceeded"),
       DIECAST_SIM_ERROR(CUDA_ERROR_MISALIGNED_ADDRESS, "an address was misaligned"),
+      DIECAST_SIM_ERROR(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "these GPUs cannot reach each other"),
+      DIECAST_SIM_ERROR(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, "peer access is enabled already"),
       DIECAST_SIM_ERROR(CUDA_ERROR_LAUNCH_FAILED, "a rule of the hardware was broken"),
       DIECAST_SIM_ERROR(CUDA_ERROR_NOT_PERMITTED, "a host function cannot call the driver"),
       DIECAST_SIM_ERROR(CUDA_ERROR_NOT_SUPPORTED, "the simulator does not support this")};
@@ -160,7 +162,7 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
 }
 
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
-  return onDevice(device, [&](Driver &driver) { *bytes = driver.device.memory.totalBytes(); });
+  return onDevice(device, [&](Driver &driver) { *bytes = driver.memory.totalBytes(); });
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
@@ -169,17 +171,19 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   return onDevice(device, [&](Driver &driver) {
-    ++driver.contextReferences;
+    ++driver.contextReferences[device];
     *context = contextOf(device);
   });
 }
 
-CUresult cuDevicePrimaryCtxRelease(CUdevice device) { return onDevice(device, releaseContext); }
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+  return onDevice(device, [&](Driver &driver) { releaseContext(driver, device); });
+}
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
   return onDevice(device, [&](Driver &driver) {
     *flags = 0;
-    *active = driver.contextReferences > 0;
+    *active = driver.contextReferences[device] > 0;
   });
 }
 
@@ -191,7 +195,7 @@ CUresult cuCtxCreate(CUcontext *context, unsigned, CUdevice device) {
 CUresult cuCtxDestroy(CUcontext context) {
   if (!contextStack().empty() && contextStack().back() == context)
     contextStack().pop_back();
-  return call(releaseContext, Needs::Init);
+  return call([&](Driver &driver) { releaseContext(driver, cardOf(context)); }, Needs::Init);
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
@@ -225,9 +229,28 @@ CUresult cuCtxGetCurrent(CUcontext *context) {
 }
 
 CUresult cuCtxGetDevice(CUdevice *device) {
-  return call([&](Driver &) {
-    *device = reinterpret_cast<uintptr_t>(contextStack().back()) - firstContext;
-  });
+  return call([&](Driver &) { *device = currentCard(); });
 }
 
 CUresult cuCtxSynchronize() { return call(&Driver::waitForAll); }
+
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
+  return onDevice(device, [&](Driver &driver) {
+    require(peer >= 0 && peer < driver.deviceCount, CUDA_ERROR_INVALID_DEVICE);
+    *can = driver.hasPeerAccess && peer != device;
+  });
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
+  return call([&](Driver &driver) {
+    unsigned card = cardOf(peer);
+    require(flags == 0);
+    require(card < driver.cards.size() && card != currentCard() &&
+                driver.contextReferences[card] > 0,
+            CUDA_ERROR_INVALID_CONTEXT);
+    require(driver.hasPeerAccess, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+    uint32_t &enabled = driver.cards[currentCard()].enabledPeers;
+    require(!(enabled >> card & 1), CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+    enabled |= 1U << card;
+  });
+}

@@ -1,4 +1,4 @@
-// Reads the settings, runs queued work when the host waits, and reports to `diecast-sim`.
+// Reads the settings, guards each call, and reports to `diecast-sim`.
 #include "tools/sim/driver/Driver.h"
 
 #include <algorithm>
@@ -28,6 +28,7 @@ Options readOptions() {
   Options defaults;
   return {.seed = setting(seedVariable, defaults.seed),
           .smCount = std::clamp(setting(smsVariable, defaults.smCount), 1U, maxSmCount),
+          .cardCount = std::clamp(setting(cardsVariable, 1U), 1U, maxCardCount),
           .memoryBytes = setting("DIECAST_SIM_MEMORY", defaults.memoryBytes),
           .checkRaces = !setting(fastVariable, 0),
           .reports = setting(countingVariable, 0) != 0};
@@ -41,111 +42,22 @@ void announce(const Fault &fault) {
 
 } // namespace
 
-bool Marker::isReached() const { return !stream || stream->done >= position; }
-
 Driver::Driver()
-    : device(readOptions()), version(setting("DIECAST_SIM_DRIVER_VERSION", 12040)),
-      deviceCount(setting("DIECAST_SIM_DEVICE_COUNT", 1)), defaultStream(createStream(false)) {
+    : Machine(readOptions()), version(setting("DIECAST_SIM_DRIVER_VERSION", 12040)),
+      deviceCount(std::min<int>(setting(cardsVariable, 1), maxCardCount)),
+      hasPeerAccess(setting("DIECAST_SIM_PEER_ACCESS", 1) != 0) {
+  for (unsigned card = 0; card < options.cardCount; ++card) {
+    cards.emplace_back(*this, card);
+    defaultStreams.push_back(createStream(card, /*blocking=*/false));
+  }
   int tenths =
       static_cast<int>(std::min(setting("DIECAST_SIM_COMPUTE_CAPABILITY", 9.0), 1e3) * 10 + 0.25);
   majorCapability = tenths / 10;
   minorCapability = tenths % 10;
 }
 
-const std::shared_ptr<Stream> &Driver::stream(CUstream handle) const {
-  bool isDefault = !handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
-  return isDefault ? defaultStream : streams[handle];
-}
-
-std::shared_ptr<Stream> Driver::createStream(bool blocking) {
-  std::erase_if(allStreams, [](const auto &stream) {
-    return stream.use_count() == 1 && stream->queue.empty();
-  });
-  allStreams.push_back(std::make_shared<Stream>());
-  allStreams.back()->blocking = blocking;
-  return allStreams.back();
-}
-
-Marker Driver::endOf(const std::shared_ptr<Stream> &stream) {
-  return {stream, stream->done + stream->queue.size()};
-}
-
-void Driver::enqueue(const std::shared_ptr<Stream> &stream, Work work) {
-  for (const std::shared_ptr<Stream> &other : allStreams)
-    if (!other->queue.empty() &&
-        (stream == defaultStream ? other->blocking : stream->blocking && other == defaultStream))
-      stream->queue.push_back({.awaited = endOf(other)});
-  stream->queue.push_back(std::move(work));
-}
-
-void Driver::runUpTo(const Marker &marker) {
-  while (!marker.isReached()) {
-    std::deque<Work> &queue = marker.stream->queue;
-    std::vector<const Launch *> chain;
-    for (size_t index = 0; index < marker.position - marker.stream->done && queue[index].launch &&
-                           (index == 0 || queue[index].launch->programmatic);
-         ++index)
-      chain.push_back(queue[index].launch.get());
-    if (!chain.empty())
-      device.run(chain);
-    else if (queue.front().action)
-      queue.front().action();
-    else
-      runUpTo(queue.front().awaited);
-    size_t count = std::max<size_t>(chain.size(), 1);
-    queue.erase(queue.begin(), queue.begin() + count);
-    marker.stream->done += count;
-  }
-}
-
-void Driver::wait(std::span<const Marker> markers) {
-  if (std::ranges::all_of(markers, &Marker::isReached))
-    return;
-  for (const Marker &marker : markers)
-    runUpTo(marker);
-  endWait();
-}
-
-void Driver::endWait() {
-  if (isIdle() && device.options.reports)
-    record(entry::drain);
-  recordCounts();
-}
-
-bool Driver::isIdle() const {
-  return std::ranges::all_of(allStreams, [](const auto &stream) { return stream->queue.empty(); });
-}
-
-void Driver::runUntilChanged(uint64_t address) {
-  const Allocation allocation = *device.memory.find(address, 1);
-  // The width of the host's load is unknown. If a neighbour changes, the host just polls on.
-  size_t bytes = std::min<uint64_t>(8, allocation.address + allocation.bytes - address);
-  std::vector<uint8_t> before(allocation.at(address), allocation.at(address) + bytes);
-  device.polledByHost = address;
-  for (size_t turn = 0;
-       !isIdle() && std::equal(before.begin(), before.end(), allocation.at(address)); ++turn)
-    if (const auto &stream = allStreams[turn % allStreams.size()]; !stream->queue.empty())
-      runUpTo({stream, stream->done + 1});
-  device.polledByHost = 0;
-  endWait();
-}
-
-void Driver::waitForAll() {
-  std::vector<Marker> ends;
-  std::ranges::transform(allStreams, std::back_inserter(ends), endOf);
-  wait(ends);
-}
-
-void Driver::query(const Marker &marker) {
-  if (!marker.isReached() && marker.stream->queried < marker.position) {
-    marker.stream->queried = marker.position;
-    throw DriverError{CUDA_ERROR_NOT_READY};
-  }
-  wait(marker);
-}
-
 void Driver::recordCounts() {
-  for (const auto &[name, row] : std::exchange(device.rows, {})) {
+  for (const auto &[name, row] : std::exchange(rows, {})) {
     std::string lines = concat(entry::kernel, " ", name, " ", row.residents);
     for (uint64_t count : row.counts)
       lines += concat(" ", count);
@@ -203,7 +115,8 @@ CUresult call(const std::function<void(Driver &)> &body, Needs needs) {
     ++driver->calls;
     require(needs == Needs::Nothing || driver->initialized, CUDA_ERROR_NOT_INITIALIZED);
     if (needs == Needs::Context) {
-      require(!contextStack().empty() && driver->contextReferences > 0, CUDA_ERROR_INVALID_CONTEXT);
+      require(!contextStack().empty() && driver->contextReferences[currentCard()] > 0,
+              CUDA_ERROR_INVALID_CONTEXT);
       require(driver->stickyError == CUDA_SUCCESS, driver->stickyError);
     }
     body(*driver);

@@ -49,6 +49,8 @@ struct Stream;
 struct Marker {
   std::shared_ptr<Stream> stream;
   uint64_t position = 0;
+  /// With several cards, what is known of them all at that point, once it is reached.
+  std::shared_ptr<PeerView> view = nullptr;
 
   bool isReached() const;
 };
@@ -58,11 +60,18 @@ struct Work {
   std::shared_ptr<const Launch> launch = nullptr;
   std::function<void()> action = nullptr;
   Marker awaited = {};
+  /// What the host knew of the cards when it queued this.
+  PeerView known = {};
 };
 
 struct Stream {
   std::deque<Work> queue;
   uint64_t done = 0;
+  unsigned card = 0;
+  /// How many launches at the front of the queue its card is running.
+  size_t running = 0;
+  /// The views of markers that it has yet to reach, in order.
+  std::deque<std::pair<uint64_t, std::shared_ptr<PeerView>>> dueViews;
   /// Whether it is ordered with the default stream.
   bool blocking = false;
   /// The position that a query last found not ready.
@@ -72,6 +81,7 @@ struct Stream {
 struct Event {
   Marker marker;
   bool keepsTime = false;
+  unsigned card = 0;
 };
 
 struct Module {
@@ -94,15 +104,15 @@ struct Graph {
   std::vector<CUgraphNode> handles;
 };
 
-class Driver {
+class Driver : public Machine {
 public:
   Driver();
 
   const std::shared_ptr<Stream> &stream(CUstream handle) const;
-  std::shared_ptr<Stream> createStream(bool blocking);
+  std::shared_ptr<Stream> createStream(unsigned card, bool blocking);
   /// Queues work. Nothing runs until the host waits for it.
   void enqueue(const std::shared_ptr<Stream> &stream, Work work);
-  static Marker endOf(const std::shared_ptr<Stream> &stream);
+  Marker endOf(const std::shared_ptr<Stream> &stream) const;
   /// Runs as little as it can to reach the markers.
   void wait(std::span<const Marker> markers);
   void wait(const Marker &marker) { wait({&marker, 1}); }
@@ -116,12 +126,13 @@ public:
   /// Prints a fault, notes it for `diecast-sim`, and returns the error that is now sticky.
   CUresult report(const Fault &fault);
 
-  Device device;
+  std::deque<Device> cards;
   int version, deviceCount;
+  bool hasPeerAccess;
   int majorCapability = 9, minorCapability = 0;
   bool initialized = false;
   CUresult stickyError = CUDA_SUCCESS;
-  unsigned contextReferences = 0;
+  std::array<unsigned, maxCardCount> contextReferences{};
   uint64_t calls = 0;
   /// The pinned allocations that the program has mapped for the device.
   std::set<uint64_t> mapped;
@@ -135,12 +146,23 @@ public:
   Handles<CUgraphExec, std::vector<Work>> executables;
 
 private:
+  /// Does some of a stream's work before the marker. Returns false if that has to wait.
+  bool advance(const Marker &marker);
+  void endWork(Stream &stream, size_t count);
+  /// Lets the other streams run, as far as they can or at random.
+  bool advanceOthers(const Marker &marker);
+  /// Lets time pass if some thread is waiting for that, and else reports a deadlock.
+  void endStall();
   void runUpTo(const Marker &marker);
   void endWait();
   void recordCounts();
 
   std::vector<std::shared_ptr<Stream>> allStreams;
-  std::shared_ptr<Stream> defaultStream;
+  /// One for each card.
+  std::vector<std::shared_ptr<Stream>> defaultStreams;
+  PeerView knownToHost;
+  /// The time at which the host began to wait.
+  uint64_t waitStart = 0;
 };
 
 /// Appends a line to the journal of `diecast-sim`, if there is one.
@@ -148,6 +170,12 @@ void record(const std::string &line);
 
 /// The contexts that this thread has made current; the last one is.
 std::vector<CUcontext> &contextStack();
+/// Each card has one context.
+constexpr uintptr_t firstContext = 0xC0000;
+inline unsigned cardOf(CUcontext context) {
+  return reinterpret_cast<uintptr_t>(context) - firstContext;
+}
+inline unsigned currentCard() { return cardOf(contextStack().back()); }
 
 enum class Needs : uint8_t { Nothing, Init, Context };
 

@@ -71,7 +71,7 @@ uint64_t lookForRead(const Driver &driver) {
       break;
     Probe::Range &range = probe.ranges[count++];
     range.start = address;
-    range.bytes = alignUp(driver.device.memory.find(address, 1)->bytes, getpagesize());
+    range.bytes = alignUp(driver.memory.find(address, 1)->bytes, getpagesize());
     protect(range, PROT_NONE);
   }
   for (unsigned waited = 0; waited < millisecondsPerProbe && !probe.sighting; ++waited)
@@ -93,8 +93,7 @@ uint64_t lookForRead(const Driver &driver) {
           if (std::exchange(lastCall, driver.calls) + 1 != driver.calls || driver.isIdle())
             return sightings.clear();
           uint64_t address = lookForRead(driver);
-          isPolled =
-              driver.device.memory.find(address, 1) && ++sightings[address] >= sightingsOfAPoll;
+          isPolled = driver.memory.find(address, 1) && ++sightings[address] >= sightingsOfAPoll;
           if (isPolled) {
             sightings.clear();
             require(driver.stickyError == CUDA_SUCCESS, driver.stickyError);

@@ -16,7 +16,7 @@ GlobalAddresses allocateGlobals(Memory &memory, const ptx::Module &syntax, Modul
   for (const ptx::Variable &variable : syntax.variables) {
     if (variable.space != Space::Global || variable.bytes == 0)
       continue;
-    uint64_t address = memory.allocate(Allocation::Device, variable.bytes);
+    uint64_t address = memory.allocate(currentCard(), Allocation::Device, variable.bytes);
     require(address != 0, CUDA_ERROR_OUT_OF_MEMORY);
     memory.fill(address, variable.bytes, 0, 1);
     std::ranges::copy(variable.initializer, memory.find(address, 1)->storage);
@@ -56,10 +56,11 @@ CUresult cuModuleLoadData(CUmodule *handle, const void *data) {
     auto module = std::make_shared<Module>();
     module->text = std::move(image.ptx);
     ptx::Module syntax = ptx::parse(module->text);
-    GlobalAddresses globals = allocateGlobals(driver.device.memory, syntax, *module);
+    GlobalAddresses globals = allocateGlobals(driver.memory, syntax, *module);
     for (const ptx::Entry &entry : syntax.entries) {
       Kernel &kernel = module->kernels[std::string(entry.name)] =
           Decoder::decode(syntax, entry, globals);
+      kernel.card = currentCard();
       if (auto found = image.registerCounts.find(entry.name); found != image.registerCounts.end())
         kernel.registersPerThread = std::max(found->second, 1U);
       // A kernel keeps its module alive, for the launches and graphs that outlast the handle.
@@ -93,7 +94,7 @@ CUresult cuModuleUnload(CUmodule handle) {
     for (const auto &[name, function] : driver.modules[handle]->functions)
       driver.functions.remove(function);
     for (const auto &[name, range] : driver.modules[handle]->variables)
-      driver.device.memory.release(Allocation::Device, range.first);
+      driver.memory.release(Allocation::Device, range.first);
     driver.modules.remove(handle);
   });
 }

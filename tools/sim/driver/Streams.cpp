@@ -13,6 +13,7 @@ namespace {
 Launch makeLaunch(Driver &driver, CUfunction function, Dim3 grid, Dim3 block, uint32_t sharedBytes,
                   void **arguments, void **extra) {
   const std::shared_ptr<Kernel> &kernel = driver.functions[function];
+  require(kernel->card == currentCard(), CUDA_ERROR_INVALID_HANDLE);
   Launch launch{kernel, grid, block, sharedBytes, std::vector<uint8_t>(kernel->parameterBytes)};
   launch.explicitCluster = kernel->requiredCluster;
   if (arguments) {
@@ -98,7 +99,8 @@ void addEdge(Graph::Node &from, Graph::Node &to, bool programmatic) {
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
   return call([&](Driver &driver) {
-    *stream = driver.streams.add(driver.createStream(!(flags & CU_STREAM_NON_BLOCKING)));
+    *stream =
+        driver.streams.add(driver.createStream(currentCard(), !(flags & CU_STREAM_NON_BLOCKING)));
   });
 }
 
@@ -134,11 +136,11 @@ CUresult cuStreamDestroy(CUstream stream) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  return call([&](Driver &driver) { driver.wait(Driver::endOf(driver.stream(stream))); });
+  return call([&](Driver &driver) { driver.wait(driver.endOf(driver.stream(stream))); });
 }
 
 CUresult cuStreamQuery(CUstream stream) {
-  return call([&](Driver &driver) { driver.query(Driver::endOf(driver.stream(stream))); });
+  return call([&](Driver &driver) { driver.query(driver.endOf(driver.stream(stream))); });
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
@@ -149,8 +151,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
   return call([&](Driver &driver) {
-    *event =
-        driver.events.add(std::make_shared<Event>(Event{{}, !(flags & CU_EVENT_DISABLE_TIMING)}));
+    *event = driver.events.add(
+        std::make_shared<Event>(Event{{}, !(flags & CU_EVENT_DISABLE_TIMING), currentCard()}));
   });
 }
 
@@ -159,8 +161,10 @@ CUresult cuEventDestroy(CUevent event) {
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
-  return call(
-      [&](Driver &driver) { driver.events[event]->marker = Driver::endOf(driver.stream(stream)); });
+  return call([&](Driver &driver) {
+    require(driver.events[event]->card == driver.stream(stream)->card, CUDA_ERROR_INVALID_HANDLE);
+    driver.events[event]->marker = driver.endOf(driver.stream(stream));
+  });
 }
 
 CUresult cuEventSynchronize(CUevent event) {
@@ -203,7 +207,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
       else
         applyAttribute(*launch, id, value);
     }
-    validate(*launch, driver.device.options.smCount);
+    validate(*launch, driver.options.smCount);
     driver.enqueue(driver.stream(config->hStream), {launch});
   });
 }
@@ -220,8 +224,8 @@ CUresult cuOccupancyMaxActiveClusters(int *count, CUfunction function,
     uint64_t threads = volume({config->blockDimX, config->blockDimY, config->blockDimZ});
     require(threads > 0 && threads <= limits::threadsPerBlock && launch.explicitCluster &&
             launch.clusterBlocks() > 0);
-    *count = occupancy(*launch.kernel, threads, config->sharedMemBytes) *
-             driver.device.options.smCount / launch.clusterBlocks();
+    *count = occupancy(*launch.kernel, threads, config->sharedMemBytes) * driver.options.smCount /
+             launch.clusterBlocks();
   });
 }
 
@@ -301,7 +305,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
     if (flags)
       refuseCall("cuGraphInstantiateWithFlags with flags");
     for (const Graph::Node &node : driver.graphs[graph]->nodes)
-      validate(node.launch, driver.device.options.smCount);
+      validate(node.launch, driver.options.smCount);
     *executable =
         driver.executables.add(std::make_shared<std::vector<Work>>(flatten(*driver.graphs[graph])));
   });
@@ -319,7 +323,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   return call([&](Driver &driver) {
     for (const Work &work : *driver.executables[executable])
       driver.enqueue(driver.stream(stream), work);
-    if (driver.device.options.reports)
+    if (driver.options.reports)
       record(entry::graphLaunch);
   });
 }

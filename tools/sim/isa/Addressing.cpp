@@ -79,9 +79,10 @@ bool resolveRange(Warp &warp, const Instruction &instruction, Mask mask, uint32_
              end <= block.sharedEnd) {
     storage = block.shared(start);
   } else if (space == Space::Global) {
-    const Allocation *allocation = grid.device.memory.find(start, spread + bytes);
-    if (!allocation || (block.races && (intent != Intent::Read || instruction.semantics.strong ||
-                                        !grid.device.history.ignoresReads(*allocation))))
+    const Allocation *allocation = grid.device.machine.memory.find(start, spread + bytes);
+    if (!allocation || allocation->isOnPeerOf(grid.device.index) ||
+        (block.races && (intent != Intent::Read || instruction.semantics.strong ||
+                         !grid.device.history.ignoresReads(*allocation))))
       return false;
     storage = allocation->at(start);
     grid.counts[intent == Intent::Read ? BytesRead : BytesWritten] += std::popcount(mask) * bytes;

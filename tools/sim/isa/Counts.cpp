@@ -44,7 +44,7 @@ void countGlobal(Grid &grid, const Request &request, bool reads, bool writes) {
   const Allocation *allocation = nullptr;
   for (uint64_t sector : touched.first(reads ? sectors : 0)) {
     if (!allocation || !allocation->contains(sector * sectorBytes, 1))
-      allocation = grid.device.memory.find(sector * sectorBytes, 1);
+      allocation = grid.device.machine.memory.find(sector * sectorBytes, 1);
     if (allocation)
       grid.reads->countSectors(*allocation, 1);
   }

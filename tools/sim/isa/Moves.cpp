@@ -83,6 +83,15 @@ Flow readClock(Warp &warp, const Instruction &instruction, Mask mask) {
   return Flow::Next;
 }
 
+/// The time stands still while anything else moves, so a bounded wait ends only in a deadlock.
+Flow readTimer(Warp &warp, const Instruction &instruction, Mask mask) {
+  Machine &machine = warp.block->grid.device.machine;
+  machine.isClockWatched = true;
+  for (unsigned lane : Lanes{mask})
+    warp.write(instruction.operands[0], lane, machine.nanoseconds);
+  return Flow::Next;
+}
+
 void decodeMov(Decoder &decoder) {
   Type type = decoder.takeType();
   if (decoder.argument(0).values.size() > 1)
@@ -91,7 +100,7 @@ void decodeMov(Decoder &decoder) {
     return decodePack(decoder, type);
   if (std::string_view name = decoder.argument(1).values[0].name;
       name == "%clock" || name == "%clock64" || name == "%globaltimer") {
-    decoder.emit(readClock, {decoder.destination(0, type)});
+    decoder.emit(name == "%globaltimer" ? readTimer : readClock, {decoder.destination(0, type)});
     return;
   }
   Operand from = decoder.source(1, type), to = decoder.destination(0, type);

@@ -122,7 +122,7 @@ void validate(const Launch &launch, uint32_t smCount) {
 
 Grid::Grid(Device &device, const Launch &launch, uint32_t id)
     : device(device), launch(launch), kernel(*launch.kernel), id(id),
-      blockCount(volume(launch.grid)),
+      serial(device.endedGrids() + id), blockCount(volume(launch.grid)),
       forms(device.options.reports ? std::make_unique<Forms>(kernel) : nullptr),
       reads(device.options.reports ? std::make_unique<Reads>() : nullptr) {}
 
@@ -155,23 +155,42 @@ void Device::shuffleClusters(Grid &grid) {
   while (std::gcd(grid.clusterStride, count) != 1);
 }
 
-void Device::run(std::span<const Launch *const> launches) {
-  chain.clear();
+void Device::start(std::span<const Launch *const> launches) {
   history.clear();
+  views = {view};
   oldest = starting = occupied = 0;
   for (const Launch *launch : launches)
     shuffleClusters(chain.emplace_back(*this, *launch, chain.size()));
-  schedule();
-  chain.clear();
 }
 
-void Device::schedule() {
-  while (oldest < chain.size()) {
+bool Device::run() {
+  for (bool moved = false; oldest < chain.size(); moved = true) {
+    if (moved && options.cardCount > 1 && options.timing() == Timing::Random && random() % 8 == 0)
+      return true;
     if (chain[oldest].isComplete())
       ++oldest;
     else if (!startCluster() && !resumeClusters())
-      chain[oldest].resident.front()->reportDeadlock();
+      return moved;
   }
+  view = viewAfter(chain.size());
+  gridsBeforeChain += chain.size();
+  chain.clear();
+  return true;
+}
+
+void Device::reportDeadlock() const { chain[oldest].resident.front()->reportDeadlock(); }
+
+const PeerView &Device::viewAfter(uint32_t grids) {
+  if (options.cardCount == 1)
+    return view;
+  while (views.size() <= grids) {
+    const Grid &ended = chain[views.size() - 1];
+    PeerView next = views.back();
+    next.join(ended.acquiredFromPeers);
+    next.join(PeerView::ofGrids(index, ended.serial + 1));
+    views.push_back(next);
+  }
+  return views[grids];
 }
 
 bool Device::startCluster() {
@@ -240,7 +259,7 @@ void Device::retire(Grid &grid) {
     return;
   grid.counts[Launches] = 1;
   grid.counts[Blocks] = grid.blockCount;
-  KernelRow &row = rows[grid.kernel.name];
+  KernelRow &row = machine.rows[grid.kernel.name];
   std::ranges::transform(row.counts, grid.counts, row.counts.begin(), std::plus{});
   row.residents = occupancy(grid.kernel, volume(grid.launch.block), grid.launch.dynamicSharedBytes);
   std::exchange(grid.reads, nullptr)->addTo(row);

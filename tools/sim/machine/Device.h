@@ -1,4 +1,4 @@
-// The simulated GPU, and the grids that run on it.
+// The simulated GPUs, and the grids that run on them.
 #pragma once
 
 #include "tools/sim/Protocol.h"
@@ -35,6 +35,7 @@ enum class Timing : uint8_t { Late, Early, Random };
 struct Options {
   uint64_t seed = 0;
   uint32_t smCount = 132;
+  uint32_t cardCount = 1;
   /// What an idle 80 GB card has free once a program has opened it.
   uint64_t memoryBytes = uint64_t{80'548} << 20;
   bool checkRaces = true;
@@ -72,6 +73,21 @@ uint32_t occupancy(const Kernel &kernel, uint32_t threads, uint32_t dynamicShare
 Dim3 delinearize(const Dim3 &size, uint64_t number);
 std::string format(const Dim3 &size);
 
+/// What the cards share.
+struct Machine {
+  explicit Machine(const Options &options) : options(options), memory(options.memoryBytes) {}
+
+  const Options options;
+  Memory memory;
+  PeerHistory peerHistory;
+  /// What `%globaltimer` gives. It moves only when nothing else does.
+  uint64_t nanoseconds = 0;
+  /// Whether a thread has read it since it moved.
+  bool isClockWatched = false;
+  /// By kernel name, since the caller last emptied it.
+  std::map<std::string, KernelRow> rows;
+};
+
 class Device;
 struct Cluster;
 
@@ -93,6 +109,9 @@ struct Grid {
   const Kernel &kernel;
   /// Its place in the chain of launches that may overlap.
   uint32_t id;
+  /// Its place among all grids of its card.
+  uint64_t serial;
+  PeerView acquiredFromPeers;
   uint64_t blockCount;
   uint64_t started = 0, signalled = 0, finished = 0;
   /// The n-th cluster to start is number firstCluster + n * clusterStride, modulo their count.
@@ -112,11 +131,21 @@ struct Grid {
 
 class Device {
 public:
-  explicit Device(const Options &options)
-      : options(options), memory(options.memoryBytes), randomState(options.seed) {}
+  Device(Machine &machine, unsigned index)
+      : machine(machine), options(machine.options), index(index),
+        randomState(options.seed + index) {}
 
-  /// Runs launches to completion. Each but the first is programmatic, so they may overlap.
-  void run(std::span<const Launch *const> launches);
+  /// Takes on a chain of launches. Each but the first is programmatic, so they may overlap.
+  void start(std::span<const Launch *const> launches);
+  bool isBusy() const { return !chain.empty(); }
+  /// Runs the chain until it ends, stalls or lets another card have a turn. Returns whether
+  /// anything happened.
+  bool run();
+  [[noreturn]] void reportDeadlock() const;
+
+  /// What is known of all cards once the chain's first grids have ended, this many.
+  const PeerView &viewAfter(uint32_t grids);
+  uint64_t endedGrids() const { return gridsBeforeChain; }
 
   const Grid &grid(uint32_t id) const { return chain[id]; }
   /// Whether a block of this grid should stop at its signal, to let the next grid get ahead of it.
@@ -127,17 +156,19 @@ public:
     return options.timing() == Timing::Random ? random() & 1 : options.timing() == Timing::Early;
   }
 
-  const Options options;
-  Memory memory;
+  Machine &machine;
+  const Options &options;
+  const unsigned index;
+  /// A bit for each card whose memory it may use.
+  uint32_t enabledPeers = 0;
+  /// What is known of all cards between chains.
+  PeerView view;
   GlobalHistory history;
   /// The address of mapped memory that the host is reading over and over, or 0.
   uint64_t polledByHost = 0;
-  /// By kernel name, since the caller last emptied it.
-  std::map<std::string, KernelRow> rows;
 
 private:
   bool startsEarly() const { return options.seed % 2 == 0; }
-  void schedule();
   void shuffleClusters(Grid &grid);
   bool startCluster();
   bool resumeClusters();
@@ -145,6 +176,9 @@ private:
   void retire(Grid &grid);
 
   std::deque<Grid> chain;
+  uint64_t gridsBeforeChain = 0;
+  /// What `viewAfter` has given so far.
+  std::deque<PeerView> views;
   /// The first grid that is not complete, and the first with blocks left to start.
   size_t oldest = 0, starting = 0;
   /// The share of the SMs that resident blocks hold.

@@ -153,6 +153,8 @@ struct Kernel {
   };
 
   std::string name;
+  /// The card that it was loaded on.
+  unsigned card = 0;
   std::vector<Instruction> code;
   /// The PTX opcode that each instruction came from, for reports.
   std::vector<std::string_view> opcodes;

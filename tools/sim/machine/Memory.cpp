@@ -43,7 +43,8 @@ void poison(void *start, size_t bytes) {
 }
 
 Memory::~Memory() {
-  releaseAll();
+  for (unsigned card = 0; card < maxCardCount; ++card)
+    releaseAll(card);
   if (poisonFile >= 0)
     close(poisonFile);
 }
@@ -69,37 +70,39 @@ uint8_t *Memory::mapPoison(uint64_t bytes) {
   return start;
 }
 
-uint64_t Memory::freeBytes() const {
+uint64_t Memory::freeBytes(unsigned card) const {
+  const auto &used = usedOn[card];
   return capacity - used[false] - alignUp(used[true], blockBytes);
 }
 
-bool Memory::hasRoomFor(uint64_t bytes) const {
+bool Memory::hasRoomFor(unsigned card, uint64_t bytes) const {
+  const auto &used = usedOn[card];
   if (!sharesBlocks(bytes))
-    return bytes <= freeBytes() && chargedBytes(bytes) <= freeBytes();
+    return bytes <= freeBytes(card) && chargedBytes(bytes) <= freeBytes(card);
   return used[false] + alignUp(used[true] + chargedBytes(bytes), blockBytes) <= capacity;
 }
 
-uint64_t Memory::allocate(Allocation::Kind kind, uint64_t bytes) {
+uint64_t Memory::allocate(unsigned card, Allocation::Kind kind, uint64_t bytes) {
   bool onDevice = kind == Allocation::Device;
-  if (onDevice && !hasRoomFor(bytes))
+  if (onDevice && !hasRoomFor(card, bytes))
     return 0;
   uint8_t *storage = mapPoison(bytes);
   if (!storage)
     return 0;
   uint64_t address = onDevice ? nextAddress : reinterpret_cast<uint64_t>(storage);
   if (onDevice) {
-    used[sharesBlocks(bytes)] += chargedBytes(bytes);
+    usedOn[card][sharesBlocks(bytes)] += chargedBytes(bytes);
     // The gap keeps an overrun out of the next allocation. The driver promises alignment to 256
     // bytes, so there is never more.
     nextAddress += chargedBytes(bytes) + (uint64_t{1} << 32);
   }
-  insert({kind, address, bytes, storage});
+  insert({kind, address, bytes, storage, card});
   return address;
 }
 
-void Memory::registerHost(void *start, uint64_t bytes) {
+void Memory::registerHost(unsigned card, void *start, uint64_t bytes) {
   insert({Allocation::Registered, reinterpret_cast<uint64_t>(start), bytes,
-          static_cast<uint8_t *>(start)});
+          static_cast<uint8_t *>(start), card});
 }
 
 void Memory::insert(const Allocation &allocation) {
@@ -113,16 +116,17 @@ bool Memory::release(Allocation::Kind kind, uint64_t address) {
   if (!allocation || allocation->address != address || allocation->kind != kind)
     return false;
   if (kind == Allocation::Device)
-    used[sharesBlocks(allocation->bytes)] -= chargedBytes(allocation->bytes);
+    usedOn[allocation->card][sharesBlocks(allocation->bytes)] -= chargedBytes(allocation->bytes);
   if (kind != Allocation::Registered)
     munmap(allocation->storage, allocation->bytes);
   allocations.erase(allocations.begin() + (allocation - allocations.data()));
   return true;
 }
 
-void Memory::releaseAll() {
-  while (!allocations.empty())
-    release(allocations.back().kind, allocations.back().address);
+void Memory::releaseAll(unsigned card) {
+  for (size_t index = allocations.size(); index-- > 0;)
+    if (allocations[index].card == card)
+      release(allocations[index].kind, allocations[index].address);
 }
 
 const Allocation *Memory::nearestBelow(uint64_t address) const {

@@ -1,5 +1,8 @@
-// Global memory: device allocations and the host memory that the device can reach.
+// Global memory: the allocations of all cards in one address space, and the host memory that they
+// can reach.
 #pragma once
+
+#include "tools/sim/Protocol.h"
 
 #include <array>
 #include <cstddef>
@@ -16,7 +19,12 @@ struct Allocation {
   uint64_t address;
   uint64_t bytes;
   uint8_t *storage;
+  /// The card whose context made it.
+  unsigned card;
+  /// Whether a kernel of another card has touched it.
+  mutable bool isShared = false;
 
+  bool isOnPeerOf(unsigned other) const { return kind == Device && card != other; }
   bool contains(uint64_t start, uint64_t size) const {
     return start - address <= bytes && size <= bytes - (start - address);
   }
@@ -36,11 +44,11 @@ public:
   ~Memory();
 
   /// Returns the address of poisoned memory, or 0 if there is no room.
-  uint64_t allocate(Allocation::Kind kind, uint64_t bytes);
-  void registerHost(void *start, uint64_t bytes);
+  uint64_t allocate(unsigned card, Allocation::Kind kind, uint64_t bytes);
+  void registerHost(unsigned card, void *start, uint64_t bytes);
   /// Returns whether an allocation of that kind started at the address.
   bool release(Allocation::Kind kind, uint64_t address);
-  void releaseAll();
+  void releaseAll(unsigned card);
 
   /// The allocation that holds the whole range, if any does.
   const Allocation *find(uint64_t address, uint64_t bytes) const;
@@ -50,10 +58,10 @@ public:
   void fill(uint64_t address, uint64_t bytes, uint32_t value, unsigned width);
 
   uint64_t totalBytes() const { return capacity; }
-  uint64_t freeBytes() const;
+  uint64_t freeBytes(unsigned card) const;
 
 private:
-  bool hasRoomFor(uint64_t bytes) const;
+  bool hasRoomFor(unsigned card, uint64_t bytes) const;
   uint8_t *mapPoison(uint64_t bytes);
   const Allocation *nearestBelow(uint64_t address) const;
   void insert(const Allocation &allocation);
@@ -61,8 +69,8 @@ private:
   /// Sorted by address.
   std::vector<Allocation> allocations;
   uint64_t capacity;
-  /// By large allocations, and by the small ones that share blocks.
-  std::array<uint64_t, 2> used{};
+  /// On each card, by large allocations and by the small ones that share blocks.
+  std::array<std::array<uint64_t, 2>, maxCardCount> usedOn{};
   /// Addresses are never reused, so a stale pointer always faults.
   uint64_t nextAddress = firstDeviceAddress;
   int poisonFile = -1;

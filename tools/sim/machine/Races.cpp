@@ -74,16 +74,6 @@ PastAccess remember(const Access &access) {
           .strong = access.instruction.semantics.strong};
 }
 
-/// Calls `visit(address, mask of bytes)` for each cell that a range touches.
-template <typename Visit>
-void forEachCell(uint64_t start, uint64_t end, Visit visit) {
-  while (start < end) {
-    uint64_t size = std::min(end - start, cellBytes - start % cellBytes);
-    visit(start, ((1U << size) - 1) << (start % cellBytes));
-    start += size;
-  }
-}
-
 /// Bounds the reads of some bytes, which pile up because they do not conflict with each other.
 void forgetOldestRead(Cell &cell, uint16_t bytes) {
   auto isRead = [&](const PastAccess &past) { return !past.writes && (past.bytes & bytes); };
@@ -231,12 +221,14 @@ void Clock::join(const Clock &other) {
   acquired.join(other.acquired);
   reached.join(other.reached);
   joinViews(foreign, other.foreign);
+  peers.join(other.peers);
   waited |= other.waited;
 }
 
 bool GlobalHistory::ignoresReads(const Allocation &allocation) const {
   auto found = usages.find(allocation.address);
-  return found != usages.end() && found->second.reads.size() == listedReadsKept;
+  return !allocation.isShared && found != usages.end() &&
+         found->second.reads.size() == listedReadsKept;
 }
 
 Cell &GlobalHistory::cell(uint64_t number) {
@@ -250,6 +242,8 @@ void GlobalHistory::access(const Access &access, const Allocation &allocation, u
   if (access.writes && allocation.kind != Allocation::Device &&
       access.warp.block->grid.device.polledByHost)
     writeUnderPolling(access, address, bytes);
+  if (allocation.isShared)
+    access.warp.block->grid.device.machine.peerHistory.access(access, address, bytes);
   auto &[written, reads] = usages[allocation.address];
   if (!written && !access.writes) {
     PastAccess read = remember(access);
@@ -375,9 +369,13 @@ void RaceChecker::fence(const Warp &warp, Semantics semantics) {
   if (semantics.acquire) {
     clocks.current.join(clocks.observed);
     take(warp, semantics.scope);
+    if (semantics.scope == Scope::System)
+      acquireFromPeers(warp, clocks.observedOfPeers);
   }
   if (!semantics.release)
     return;
+  if (semantics.scope == Scope::System)
+    clocks.fencedForPeers = offerToPeers(warp);
   offer(warp, semantics.scope);
   if (semantics.scope >= Scope::Device)
     clocks.fencedForDevice = clocks.current;
@@ -392,11 +390,14 @@ void RaceChecker::synchronize(const Warp &warp, Semantics semantics, Space space
   ReleaseLog *log = space == Space::Global && semantics.scope >= Scope::Device
                         ? &grid.device.history.releases(grid.id, address)
                         : nullptr;
+  if (space == Space::Global && grid.device.options.cardCount > 1)
+    synchronizeWithPeers(warp, semantics, address, reads, writes);
   if (reads) {
     observe(warp, semantics, local);
     if (Clock &into = semantics.acquire ? clocks.current : clocks.observed; log && log->length) {
       joinViews(into.foreign, {{log, log->length}});
       joinViews(into.foreign, log->inherited);
+      into.peers.join(log->peers);
     }
   }
   if (!writes)
@@ -405,8 +406,39 @@ void RaceChecker::synchronize(const Warp &warp, Semantics semantics, Space space
   if (log && published.done[warp.agent]) {
     log->byCluster[warp.block->number / cells.size()].push_back({log->length++, published.done});
     joinViews(log->inherited, published.foreign);
+    log->peers.join(published.peers);
   }
   signal(warp, semantics, local);
+}
+
+void RaceChecker::acquireFromPeers(const Warp &warp, const PeerView &view) {
+  clock(warp).peers.join(view);
+  warp.block->grid.acquiredFromPeers.join(view);
+}
+
+PeerView RaceChecker::offerToPeers(const Warp &warp) {
+  const Grid &grid = warp.block->grid;
+  PeerView view = grid.device.viewAfter(grid.horizon(clock(warp).waited));
+  view.join(clock(warp).peers);
+  view.join(PeerView::ofCluster(grid.device.index, grid.serial, warp.block->number / cells.size(),
+                                clock(warp).done));
+  return view;
+}
+
+/// An address offers all that has ever been released through it.
+void RaceChecker::synchronizeWithPeers(const Warp &warp, Semantics semantics, uint64_t address,
+                                       bool reads, bool writes) {
+  WarpClocks &clocks = warps[warp.agent];
+  auto &releases = warp.block->grid.device.machine.peerHistory.releases;
+  bool isWide = semantics.scope == Scope::System;
+  if (auto found = releases.find(address); reads && isWide && found != releases.end()) {
+    if (semantics.acquire)
+      acquireFromPeers(warp, found->second);
+    else
+      clocks.observedOfPeers.join(found->second);
+  }
+  if (writes && isWide)
+    releases[address].join(semantics.release ? offerToPeers(warp) : clocks.fencedForPeers);
 }
 
 void RaceChecker::accessShared(const Block &owner, const Access &access, uint32_t address,

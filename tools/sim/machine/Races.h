@@ -13,6 +13,7 @@
 
 #include "tools/sim/machine/Kernel.h"
 #include "tools/sim/machine/Memory.h"
+#include "tools/sim/machine/Peers.h"
 
 #include <memory>
 #include <span>
@@ -22,26 +23,6 @@ namespace diecast::sim {
 
 struct Block;
 struct ReleaseLog;
-
-/// The warps of a cluster are its first agents.
-using Agent = uint16_t;
-
-struct Stamp {
-  Agent agent = 0;
-  uint32_t time = 0;
-};
-
-/// A time for each agent of one cluster.
-class Times {
-public:
-  uint32_t operator[](Agent agent) const { return agent < times.size() ? times[agent] : 0; }
-  bool covers(Stamp stamp) const { return (*this)[stamp.agent] >= stamp.time; }
-  void raise(Stamp stamp);
-  void join(const Times &other);
-
-private:
-  std::vector<uint32_t> times;
-};
 
 /// The first so many releases of each log.
 using ReleaseViews = std::vector<std::pair<const ReleaseLog *, uint32_t>>;
@@ -57,6 +38,8 @@ struct Clock {
   Times reached;
   /// What is known of other clusters.
   ReleaseViews foreign;
+  /// What has been acquired from other cards since the grid started.
+  PeerView peers;
   /// Whether a `griddepcontrol.wait` has returned.
   bool waited = false;
 
@@ -75,6 +58,7 @@ struct ReleaseLog {
   std::unordered_map<uint32_t, std::vector<Release>> byCluster;
   /// What the releasing warps had themselves acquired.
   ReleaseViews inherited;
+  PeerView peers;
 };
 
 enum class Engine : uint8_t { Thread, Copy, BulkCopy, Wgmma, BarrierInit, AsyncStore };
@@ -104,6 +88,16 @@ struct PastAccess {
 };
 using Cell = std::vector<PastAccess>;
 constexpr unsigned cellBytes = 16;
+
+/// Calls `visit(address, mask of bytes)` for each cell that a range touches.
+template <typename Visit>
+void forEachCell(uint64_t start, uint64_t end, Visit visit) {
+  while (start < end) {
+    uint64_t size = std::min(end - start, cellBytes - start % cellBytes);
+    visit(start, ((1U << size) - 1) << (start % cellBytes));
+    start += size;
+  }
+}
 
 /// The accesses to global memory since the device was last idle.
 class GlobalHistory {
@@ -170,9 +164,16 @@ private:
     Clock fencedForBlock, fencedForDevice;
     /// What relaxed reads have seen, which the next fence acquires.
     Clock observed;
+    /// The same two, for the system's scope.
+    PeerView fencedForPeers, observedOfPeers;
   };
 
   void tick(const Warp &warp);
+  void synchronizeWithPeers(const Warp &warp, Semantics semantics, uint64_t address, bool reads,
+                            bool writes);
+  void acquireFromPeers(const Warp &warp, const PeerView &view);
+  /// All that the warp has done and knows, as another card may learn it.
+  PeerView offerToPeers(const Warp &warp);
   /// What a release, and an acquire, do beyond the block.
   void offer(const Warp &warp, Scope scope);
   void take(const Warp &warp, Scope scope);

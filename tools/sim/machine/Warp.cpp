@@ -217,10 +217,19 @@ void Warp::checkAlignment(const Instruction &instruction, unsigned lane, uint64_
 
 const Allocation &Warp::findGlobal(const Instruction &instruction, unsigned lane, uint64_t address,
                                    uint64_t bytes) const {
-  const Memory &memory = block->grid.device.memory;
+  const Device &device = block->grid.device;
+  const Memory &memory = device.machine.memory;
   const Allocation *allocation = memory.find(address, bytes);
   if (!allocation)
     fail(instruction, lane, memory.describeMiss(address, bytes), FaultKind::Address);
+  if (allocation->isOnPeerOf(device.index)) {
+    if (!(device.enabledPeers >> allocation->card & 1))
+      fail(instruction, lane,
+           concat(hex(address), " is on GPU ", allocation->card, ", and GPU ", device.index,
+                  " has not enabled peer access to that"),
+           FaultKind::Address);
+    allocation->isShared = true;
+  }
   return *allocation;
 }
 
