@@ -1,6 +1,6 @@
 # What `cmake --install` copies. The programs find all of it from their own path.
 
-# The shared libraries of MLIR and the rest are in the prefix, or else where the build found them.
+# The shared libraries, such as libcurl, are in the prefix, or else where the build found them.
 # Were the path set only when installing, CMake would pad it with empty entries, which mean ".".
 set_target_properties(diecast diecast-sim PROPERTIES
   INSTALL_RPATH $ORIGIN/../lib INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)

@@ -7,10 +7,19 @@ if(NOT LLVM_VERSION_MAJOR EQUAL 21)
                       "Run ./dev build, or point MLIR_DIR at MLIR 21.")
 endif()
 
+# The programs take what they use from the static libraries, which is a quarter of the shared ones.
+# The packages' own targets would bring the shared LLVM in as well. lld needs them in no order.
+file(GLOB llvm_archives ${LLVM_LIBRARY_DIR}/libLLVM*.a)
+file(GLOB mlir_archives ${LLVM_LIBRARY_DIR}/libMLIR*.a)
+add_library(DiecastLLVM INTERFACE)
+target_link_libraries(DiecastLLVM INTERFACE
+  ${llvm_archives} ZLIB::ZLIB zstd::libzstd_shared Threads::Threads ${CMAKE_DL_LIBS} rt)
+target_link_options(DiecastLLVM INTERFACE LINKER:--gc-sections)
+
 add_library(DiecastMLIR INTERFACE)
 target_include_directories(DiecastMLIR SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
-target_link_libraries(DiecastMLIR INTERFACE MLIR LLVM Threads::Threads)
-# The heavy work happens inside the shared MLIR and LLVM, so -O1 costs no speed and builds faster.
+target_link_libraries(DiecastMLIR INTERFACE ${mlir_archives} DiecastLLVM)
+# The heavy work happens inside MLIR and LLVM, so -O1 costs no speed and builds faster.
 target_compile_options(DiecastMLIR INTERFACE -O1 -UNDEBUG -Wno-unused-parameter)
 
 file(CONFIGURE OUTPUT Precompiled.cpp CONTENT "")

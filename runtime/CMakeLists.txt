@@ -14,6 +14,12 @@ add_subdirectory(grammar)
 add_library(DiecastFormat STATIC format/Checksum.cpp format/Footprint.cpp format/Payload.cpp)
 target_include_directories(DiecastFormat SYSTEM PRIVATE ${DIECAST_XXHASH_INCLUDE_DIR})
 
+find_path(DIECAST_LIBEDIT_PREFIX lib/libedit.a REQUIRED)
+add_library(DiecastTerminal STATIC support/Termcap.cpp support/Terminal.cpp)
+target_include_directories(DiecastTerminal SYSTEM PRIVATE ${DIECAST_LIBEDIT_PREFIX}/include)
+target_compile_options(DiecastTerminal PRIVATE -Os)
+target_link_libraries(DiecastTerminal PRIVATE ${DIECAST_LIBEDIT_PREFIX}/lib/libedit.a)
+
 add_library(DiecastRuntime STATIC
   commands/Answers.cpp
   commands/Arguments.cpp
@@ -71,7 +77,6 @@ add_library(DiecastRuntime STATIC
   support/File.cpp
   support/LineReader.cpp
   support/Mapping.cpp
-  support/Terminal.cpp
   weights/RandomWeights.cpp
   weights/Shards.cpp
   weights/WeightsFile.cpp)
@@ -79,7 +84,8 @@ target_include_directories(DiecastRuntime SYSTEM PRIVATE
   ${DIECAST_CUDA_INCLUDE_DIR} ${DIECAST_JSON_INCLUDE_DIR})
 # The kernels do the work, so size counts for more than speed here.
 target_compile_options(DiecastRuntime PRIVATE -Os)
-target_link_libraries(DiecastRuntime PUBLIC DiecastChat DiecastFormat DiecastGrammar DiecastTokenizer)
+target_link_libraries(DiecastRuntime
+  PUBLIC DiecastChat DiecastFormat DiecastGrammar DiecastTerminal DiecastTokenizer)
 
 add_library(DiecastProbe STATIC probe/Probe.cpp)
 target_link_libraries(DiecastProbe PRIVATE DiecastRuntime)

@@ -10,5 +10,6 @@ add_library(DiecastArtifact STATIC
   Ptxas.cpp)
 target_include_directories(DiecastArtifact SYSTEM PRIVATE ${LLD_INCLUDE_DIRS})
 target_compile_definitions(DiecastArtifact PRIVATE DIECAST_BUILD_PTXAS="${DIECAST_PTXAS}")
-target_link_libraries(DiecastArtifact PUBLIC DiecastMLIR PRIVATE DiecastFormat DiecastLz4 lldELF)
+target_link_libraries(DiecastArtifact PUBLIC DiecastMLIR
+  PRIVATE DiecastFormat DiecastLz4 $<TARGET_FILE:lldELF> $<TARGET_FILE:lldCommon>)
 add_dependencies(DiecastArtifact DiecastLinkInputs)

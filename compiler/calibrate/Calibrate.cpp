@@ -7,8 +7,6 @@
 #include "compiler/support/ProgressBar.h"
 #include "dialects/plan/Ops.h"
 
-#include "llvm/Support/Process.h"
-
 namespace diecast {
 namespace {
 
@@ -58,7 +56,7 @@ public:
              },
          .inspect =
              [&](size_t index, std::span<const void *const> arguments) {
-               bar.update(index, launches.size());
+               bar.update("calibrating", index, launches.size());
                return toStatus(measure(launches[index], arguments));
              }});
     return status ? llvm::Error::success() : llvm::createStringError(status.error().message);
@@ -87,7 +85,7 @@ private:
   /// Up to the last that observes.
   llvm::SmallVector<plan::LaunchOp> launches;
   llvm::StringMap<const PackedTensor *> recipesByName, recipesBySource;
-  ProgressBar bar{llvm::sys::Process::StandardErrIsDisplayed()};
+  ProgressBar bar;
 };
 
 } // namespace

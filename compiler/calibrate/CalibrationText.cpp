@@ -9,7 +9,6 @@
 #include "runtime/tokenizer/Tokenizer.h"
 
 #include "llvm/Support/JSON.h"
-#include "llvm/Support/Process.h"
 
 #include <random>
 
@@ -109,10 +108,10 @@ llvm::Expected<runtime::TokenRuns> writeCalibrationText(mlir::ModuleOp imported,
   if (!scratch)
     return scratch.takeError();
   DIECAST_CHECK(packWeights(model->recipes, checkpoint, manifest, *scratch));
-  ProgressBar bar(llvm::sys::Process::StandardErrIsDisplayed());
+  ProgressBar bar;
   auto windows = runtime::continuePrompts(
       manifest, model->plan, model->kernels.get(), scratch->draftPath(), prompts,
-      [&](size_t tokens) { bar.update(tokens, windowCount * manifest.context); });
+      [&](size_t tokens) { bar.update("writing a text", tokens, windowCount * manifest.context); });
   if (!windows)
     return makeError("--calibrate could not write its text: {0}", windows.error().message);
   return std::move(*windows);

@@ -7,6 +7,7 @@
 #include "compiler/driver/Outputs.h"
 #include "compiler/driver/Tuner.h"
 #include "compiler/report/Report.h"
+#include "compiler/support/ProgressBar.h"
 #include "compiler/weights/Packer.h"
 #include "runtime/format/Footprint.h"
 #include "runtime/support/Text.h"
@@ -131,6 +132,8 @@ private:
           report::describeFusions(module(), target.stages(backend), backend).moveInto(fusions));
     if (!options.emitsText())
       imported = module().clone();
+    ProgressBar bar;
+    bar.announce("running the passes");
     DIECAST_CHECK(target.lower(module(), backend));
     stopwatch.endPhase("passes");
     tuner.noteUntuned(module());
@@ -150,6 +153,8 @@ private:
 
   llvm::Error writeArtifact() {
     MachineCode code;
+    ProgressBar bar;
+    bar.announce("generating code");
     DIECAST_CHECK(
         target.emitCode(frontend.model.module, *imported, backend, stopwatch).moveInto(code));
     std::vector<PackedTensor> recipes = exportWeights(module());

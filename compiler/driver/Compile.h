@@ -23,6 +23,7 @@ struct CompileOptions {
   /// Empty is the H100, except to `prepareRun` and with `weightsFile`.
   std::string target;
   std::string cpu;
+  /// 0 has `prepareRun` choose one for a server.
   int64_t batch = 1;
   int64_t gpus = 1;
   std::optional<int64_t> context;

@@ -34,6 +34,9 @@ public:
   /// Asks for e4m3 caches in a module, if the manifest has them.
   void markCacheType(mlir::ModuleOp module) const;
 
+  static constexpr int64_t usualContext = 4096;
+  /// Without --context, that is the model's limit or this.
+  int64_t mostDefaultContext = usualContext;
   std::unique_ptr<ModelReader> reader;
   /// From `readSettings` on, if --draft names a model.
   std::optional<DraftReader> drafter;

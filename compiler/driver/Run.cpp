@@ -4,6 +4,7 @@
 #include "compiler/artifact/Installation.h"
 #include "compiler/driver/ArtifactCache.h"
 #include "compiler/driver/Frontend.h"
+#include "compiler/driver/Sizing.h"
 #include "compiler/support/Failure.h"
 #include "compiler/weights/Packer.h"
 #include "runtime/device/CudaDriver.h"
@@ -146,6 +147,8 @@ llvm::Expected<std::string> prepareRun(CompileOptions options, int device) {
     DIECAST_CHECK(fetchSources(options, choices, *source, drafter));
   }
   return cache->obtain(keyOf(options, choices, *source, drafter), [&](const std::string &path) {
+    // The free memory is no part of the key, or an artifact would be compiled again and again.
+    DIECAST_CHECK(chooseSizes(options, *source));
     options.output = path;
     return compile(options, *source);
   });

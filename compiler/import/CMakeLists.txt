@@ -5,7 +5,7 @@ add_library(DiecastCheckpoint STATIC
   TensorReader.cpp)
 target_include_directories(DiecastCheckpoint SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS}
   PRIVATE ${ONIGURUMA_INCLUDE_DIR})
-target_link_libraries(DiecastCheckpoint PUBLIC LLVM PRIVATE ${ONIGURUMA_LIBRARY})
+target_link_libraries(DiecastCheckpoint PUBLIC DiecastLLVM PRIVATE ${ONIGURUMA_LIBRARY})
 
 diecast_mlir_library(DiecastImport
   Activations.cpp AttentionBlock.cpp BlockWeights.cpp CacheScales.cpp Config.cpp Decoder.cpp

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Process.h"
 
 #include <chrono>
 
@@ -9,7 +10,8 @@ namespace diecast {
 
 class ProgressBar {
 public:
-  explicit ProgressBar(bool isShown) : isShown(isShown) {}
+  explicit ProgressBar(bool isShown = llvm::sys::Process::StandardErrIsDisplayed())
+      : isShown(isShown) {}
   ProgressBar(const ProgressBar &) = delete;
   ProgressBar &operator=(const ProgressBar &) = delete;
   ~ProgressBar() { erase(); }
@@ -32,10 +34,18 @@ public:
                                   describe(std::chrono::duration<double>(now - began).count()));
   }
 
-  void update(uint64_t done, uint64_t total) {
+  void update(llvm::StringRef activity, uint64_t done, uint64_t total) {
     update(done, total, [&](double seconds) {
-      return done == 0 ? "" : llvm::formatv("{0:F0} s left", seconds / done * (total - done)).str();
+      if (done == 0)
+        return activity.str();
+      return llvm::formatv("{0}, {1:F0} s left", activity, seconds / done * (total - done)).str();
     });
+  }
+
+  /// For work of unknown length. The cursor stays in front, so that a note overwrites this.
+  void announce(llvm::StringRef activity) const {
+    if (isShown)
+      llvm::errs() << "\r" << activity << "...\033[K\r";
   }
 
 private:

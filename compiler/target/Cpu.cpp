@@ -76,6 +76,7 @@ public:
   std::string variant() const override { return spell(features); }
   void describe(format::Manifest &manifest) const override { manifest.cpu = features; }
   std::optional<uint64_t> deviceMemory() const override { return std::nullopt; }
+  int64_t servingBatch() const override { return 16; }
   bool supports(format::QuantType type) const override { return type != format::QuantType::Fp8; }
   Stages stages(const PipelineOptions &options) const override {
     return cpuStages(options, features);

@@ -59,6 +59,7 @@ public:
   std::string variant() const override { return "h100/" + std::to_string(smCount); }
   void describe(format::Manifest &manifest) const override { manifest.smCount = smCount; }
   std::optional<uint64_t> deviceMemory() const override { return format::h100MemoryBytes; }
+  int64_t servingBatch() const override { return 256; }
   bool supports(format::QuantType) const override { return true; }
   /// A record is half a superblock, and only e2m1 has a codebook that shifts can look up.
   format::WeightFormat adopt(format::WeightFormat stored) const override {

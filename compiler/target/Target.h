@@ -20,6 +20,8 @@ public:
   virtual void describe(format::Manifest &manifest) const = 0;
   /// The memory of the usual device, unless the model runs in that of the host.
   virtual std::optional<uint64_t> deviceMemory() const = 0;
+  /// The batch of a server that has memory to spare.
+  virtual int64_t servingBatch() const = 0;
   virtual bool supports(format::QuantType type) const = 0;
   /// The format in which it keeps the numbers of a checkpoint's matrix.
   virtual format::WeightFormat adopt(format::WeightFormat stored) const { return stored; }

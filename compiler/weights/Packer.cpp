@@ -4,6 +4,7 @@
 #include "compiler/import/Elements.h"
 #include "compiler/support/Failure.h"
 #include "compiler/support/Parallel.h"
+#include "compiler/support/ProgressBar.h"
 #include "compiler/weights/TensorPacker.h"
 #include "runtime/format/Checksum.h"
 
@@ -12,6 +13,7 @@
 #include "llvm/Support/BLAKE3.h"
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/JSON.h"
+#include "llvm/Support/Process.h"
 
 namespace diecast {
 namespace {
@@ -114,10 +116,15 @@ std::vector<Chunk> cutIntoChunks(llvm::ArrayRef<PlacedTensor> tensors,
 
 llvm::Error
 writeTensors(llvm::ArrayRef<PlacedTensor> tensors, const Checkpoint &checkpoint, bool refusesNaN,
-             llvm::function_ref<llvm::Error(uint64_t offset, llvm::StringRef bytes)> write) {
+             llvm::function_ref<llvm::Error(uint64_t offset, llvm::StringRef bytes)> write,
+             bool showsProgress = false) {
   std::vector<Chunk> chunks = cutIntoChunks(tensors, checkpoint);
+  ProgressBar bar(showsProgress);
+  bar.update("packing", 0, 1);
   std::vector<TensorPacker> packers(workerCount(), TensorPacker(checkpoint, refusesNaN));
   return forEachInParallel(chunks.size(), [&](size_t index, int worker) {
+    if (worker == 0)
+      bar.update("packing", index, chunks.size());
     auto [tensor, first, end] = chunks[index];
     auto bytes = packers[worker].pack(tensor->recipe, first, end, tensor->measured);
     return bytes ? write(tensor->offset + first * tensor->recipe.rowBytes(), *bytes)
@@ -131,10 +138,11 @@ llvm::Error fillFile(llvm::ArrayRef<PackedTensor> tensors, const FileLayout &lay
   // Rounding activations to integers could turn any tensor's NaN into a number.
   bool isQuantized =
       llvm::any_of(tensors, [](const PackedTensor &tensor) { return tensor.format.isQuantized(); });
-  auto write = [&](llvm::ArrayRef<PlacedTensor> some) {
-    return writeTensors(some, checkpoint, isQuantized, [&](uint64_t offset, llvm::StringRef bytes) {
+  auto write = [&](llvm::ArrayRef<PlacedTensor> some, bool showsProgress) {
+    auto toFile = [&](uint64_t offset, llvm::StringRef bytes) {
       return output.write(offset, bytes);
-    });
+    };
+    return writeTensors(some, checkpoint, isQuantized, toFile, showsProgress);
   };
   std::vector<PlacedTensor> unwritten;
   for (auto [tensor, offset] : llvm::zip_equal(tensors, layout.offsets))
@@ -145,11 +153,11 @@ llvm::Error fillFile(llvm::ArrayRef<PackedTensor> tensors, const FileLayout &lay
       if ((tensor.measured = costs.lookup(tensor.recipe.sources.front())))
         ready.push_back(tensor);
     std::erase_if(unwritten, [](const PlacedTensor &tensor) { return tensor.measured; });
-    return write(ready);
+    return write(ready, /*showsProgress=*/false);
   };
   if (calibrate)
     DIECAST_CHECK(calibrate(writeMeasured));
-  return write(unwritten);
+  return write(unwritten, llvm::sys::Process::StandardErrIsDisplayed());
 }
 
 llvm::Expected<std::vector<std::string>> checksumTensors(llvm::ArrayRef<PackedTensor> tensors,

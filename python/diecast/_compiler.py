@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
+from diecast import _programs
 from diecast._library import Error, StrPath
 
 
@@ -17,7 +18,8 @@ def compile(
     *,
     target: Literal["h100", "cpu"] | None = None,
     batch: int | None = None,
-    context: int | None = None,
+    gpus: int | None = None,
+    context: int | str | None = None,
     dtype: Literal["auto", "bf16", "f16", "f32"] | None = None,
     kv_dtype: Literal["auto", "fp8", "16bit"] | None = None,
     quant: Literal["none", "fp8", "int8", "int4"] | None = None,
@@ -40,18 +42,20 @@ def compile(
 ) -> Path:
     """Writes `output`, by default a library for `load`, and its weights beside it.
 
-    The keywords are the command's options. `compiler` is the `diecast` program: by default that of
-    this Python's environment, or else the first on PATH.
+    The keywords are the command's options. `compiler` is the `diecast` program: by default the one
+    that came with this package, or else the first on PATH.
     """
-    compiler = (
-        compiler or shutil.which("diecast", path=Path(sys.prefix, "bin")) or shutil.which("diecast")
-    )
+    variables = None
+    if not compiler and _programs.FOLDER.exists():
+        compiler, variables = _programs.FOLDER / "diecast", _programs.environment()
+    compiler = compiler or shutil.which("diecast")
     if not compiler:
         raise Error("cannot find the diecast program; put it on PATH, or pass it as compiler=")
     options = {
         "output": output,
         "target": target,
         "batch": batch,
+        "gpus": gpus,
         "context": context,
         "dtype": dtype,
         "kv-dtype": kv_dtype,
@@ -79,7 +83,9 @@ def compile(
     words += [f"--ignore-setting={key}" for key in keys]
     words += ["--calibrate"] * (calibrate is True) + ["--autotune"] * autotune
     command = [compiler, "compile", *words, "--", model]
-    result = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
+    result = subprocess.run(
+        command, env=variables, stderr=subprocess.PIPE, text=True, errors="replace"
+    )
     if result.returncode != 0:
         raise Error(result.stderr.strip() or f"{compiler} ended with status {result.returncode}")
     sys.stderr.write(result.stderr)

@@ -6,9 +6,9 @@ import operator
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, Self, TypedDict, TypeVar, Unpack, cast
+from typing import Any, Literal, Protocol, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 from diecast._library import Api, Chunk, Error, Lock, Options, StrPath, api_of
 
@@ -129,6 +129,13 @@ def _refuse_bytes(value: _T) -> _T:
     return value
 
 
+def _is_list_of_prompts(value: object) -> bool:
+    """A list of token ids is one prompt, also if those are scalars of NumPy or PyTorch."""
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    return isinstance(value[0], Sequence) or getattr(value[0], "ndim", 0) > 0
+
+
 def _spell_constraint(request: dict[str, Any]) -> None:
     """Turns the keywords that a file of prompts lacks into those that it has."""
     if hasattr(described := request.get("response_format"), "model_json_schema"):
@@ -166,9 +173,21 @@ class Model:
                 if count <= len(ids):
                     return list(ids[:count])
 
-    def generate(self, prompt: Prompt, **settings: Unpack[Settings]) -> Completion:
-        """Continues raw text, or token ids."""
-        return self.stream(prompt, **settings).result()
+    # A str is a sequence of str too, and the first form wins for it.
+    @overload
+    def generate(self, prompt: Prompt, **settings: Unpack[Settings]) -> Completion: ...  # type: ignore[overload-overlap]
+    @overload
+    def generate(
+        self, prompt: Sequence[Prompt], **settings: Unpack[Settings]
+    ) -> list[Completion]: ...
+    def generate(self, prompt: Any, **settings: Unpack[Settings]) -> Completion | list[Completion]:
+        """Continues raw text, or token ids. A list of such prompts shares the batch, and gives a
+        list of completions in the same order."""
+        if not _is_list_of_prompts(prompt):
+            return self.stream(prompt, **settings).result()
+        with ExitStack() as running:
+            streams = [running.enter_context(self.stream(one, **settings)) for one in prompt]
+            return [stream.result() for stream in streams]
 
     def chat(self, messages: str | Messages, **settings: Unpack[Settings]) -> Completion:
         """Answers a conversation. A string is one message of the user."""

@@ -385,7 +385,16 @@ constexpr OptionInfo optionTable[] = {
      [](Arguments &to, std::string_view) { return assign(to.version, true); }},
 };
 
+constexpr std::string_view compilerOptions[] = {
+    "--adapter",  "--autotune", "--batch",          "--calibrate",
+    "--context",  "--cpu",      "--draft",          "--draft-tokens",
+    "--dtype",    "--gpus",     "--group-size",     "--ignore-setting",
+    "--kv-dtype", "--quant",    "--random-weights", "--revision",
+    "--sms",      "--target",   "--tokenizer",      "--tuning"};
+
 Error refuseName(std::string_view kind, std::string_view name) {
+  if (std::ranges::count(compilerOptions, name) != 0)
+    return fail(name, " is fixed when a model is compiled; run `diecast compile` again with it");
   return fail("unknown ", kind, " '", name, "'",
               kind == "option" ? "; put -- before a prompt that starts with a dash" : "");
 }

@@ -11,6 +11,14 @@
 namespace diecast::runtime {
 namespace {
 
+constexpr const char *chatHelp = R"(  /clear           start a new conversation
+  /exit, Ctrl-D    leave
+  Ctrl-C           stop an answer
+  Alt-Enter        start another line of the message; pasted lines stay together too
+  Up, Down, Ctrl-R go through earlier messages, or search them
+  Left, Right, Home, End, Ctrl-W, Ctrl-U and Ctrl-K edit as in a shell
+)";
+
 /// While one of these lives, Ctrl-C only raises a flag.
 class InterruptCatcher {
 public:
@@ -98,15 +106,21 @@ Status Conversation::answer(CheckedRequest request) {
 
 Status Conversation::run(std::optional<Terminal> &terminal) {
   if (terminal)
-    note("Ctrl-C stops an answer, /clear starts afresh, and Ctrl-D leaves");
+    note("/help lists the commands and keys, and Ctrl-D leaves");
   LineReader input(File::standardInput());
   size_t refused = 0;
   while (true) {
-    auto read = terminal ? terminal->next("> ") : input.next();
+    Result<std::optional<LineReader::Line>> read = terminal ? terminal->next() : input.next();
     DIECAST_TRY(read);
     if (!*read)
       break;
     LineReader::Line &line = **read;
+    if (terminal && line && *line == "/exit")
+      return ok();
+    if (terminal && line && *line == "/help") {
+      std::fputs(chatHelp, stderr);
+      continue;
+    }
     if (line && *line == "/clear") {
       messages = openingMessages(arguments);
       continue;

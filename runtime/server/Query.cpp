@@ -48,6 +48,12 @@ constexpr std::pair<std::string_view, std::string_view> idleValues[] = {
     {"modalities", R"(["text"])"},
     {"suffix", R"("")"},
     {"best_of", "1"},
+    // vllm-router adds these to what it passes on.
+    {"include_reasoning", "true"},
+    {"separate_reasoning", "true"},
+    {"stream_reasoning", "true"},
+    {"no_stop_trim", "false"},
+    {"return_hidden_states", "false"},
 };
 
 /// Copying and comparing parsed values recurses.

@@ -115,7 +115,8 @@ Status runServe(Session &session) {
   DIECAST_TRY(acceptor);
   bool isV6 = arguments.host.find(':') != std::string::npos;
   note(concat("serving ", completions.model().text(), " at http://", isV6 ? "[" : "",
-              arguments.host, isV6 ? "]:" : ":", (*http)->port(), "/v1"));
+              arguments.host, isV6 ? "]:" : ":", (*http)->port(), "/v1, with a batch of ",
+              session.manifest.batch, " and a context of ", session.manifest.context));
 
   alarm.await();
   if (arguments.drainDelay > 0 && (*service)->health()) {

@@ -1,13 +1,14 @@
-// Reads lines of any length from the terminal on the standard input.
+// Reads messages from the terminal on the standard input, with editing and a history.
 #pragma once
 
 #include "runtime/support/LineReader.h"
 
+#include <memory>
+
 namespace diecast {
 
 /// A terminal's own line mode drops all of a line past 4,095 bytes. While this lives, that mode is
-/// off, also for text that is pasted ahead, and its editing keys are handled here. There may be
-/// only one at a time.
+/// off, also for text that is pasted ahead. There may be only one at a time.
 class Terminal {
 public:
   Terminal();
@@ -15,24 +16,15 @@ public:
   Terminal &operator=(const Terminal &) = delete;
   ~Terminal();
 
-  /// Shows `prompt` until a line is entered that is not blank. Nothing after Ctrl-D.
-  Result<std::optional<LineReader::Line>> next(std::string_view prompt);
+  /// Prompts until a message is entered that is not blank. Nothing after Ctrl-D.
+  std::optional<LineReader::Line> next();
 
   /// Gives the terminal its own modes back, if they were changed. A signal handler may call this.
   static void restore();
 
 private:
-  /// Nothing at the end of the input.
-  Result<std::optional<char>> nextKey();
-  void edit(char key);
-  void eraseCharacter();
-  void flushEcho();
-
-  std::string keys;
-  size_t keysUsed = 0;
-  std::string line;
-  bool isTooLong = false;
-  std::string echo;
+  struct Editor;
+  std::unique_ptr<Editor> editor;
 };
 
 } // namespace diecast

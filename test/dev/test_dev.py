@@ -28,7 +28,11 @@ class Checkout:
     def __init__(self, home: Path):
         self.home, self.root = home, home / "a checkout"
         self.root.mkdir()
-        for name in ["dev", "environment.yml", "environment-server.yml", "environment-test.yml"]:
+        for name in [
+            "dev",
+            "environment.yml",
+            *(f"environment-{it}.yml" for it in ("editor", "server", "test")),
+        ]:
             shutil.copy(ROOT / name, self.root)
         (self.root / "cmake").mkdir()
         shutil.copy(ROOT / "cmake/xgrammar.txt", self.root / "cmake")

@@ -129,7 +129,10 @@ def test_each_family_from_the_weights_file_of_one_card(tiny_model, compiled, nam
 WIDE = {"head_dim": 64, "linear_value_head_dim": 32, "linear_num_key_heads": 4}
 QUANTIZED = {
     "hybrid": MODELS["hybrid"] | WIDE | {"intermediate_size": 300},
-    "mixture": FAMILIES["gpt_oss"] | HEADS | {"head_dim": 64, "intermediate_size": 352},
+    # Every token takes all experts, so rounding changes no route and no row may be far off.
+    "mixture": FAMILIES["gpt_oss"]
+    | HEADS
+    | {"head_dim": 64, "intermediate_size": 352, "num_local_experts": 2},
 }
 
 

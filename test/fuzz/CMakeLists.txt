@@ -15,7 +15,7 @@ endfunction()
 
 add_library(DiecastFuzzing OBJECT EXCLUDE_FROM_ALL Fuzzing.cpp Mutators.cpp)
 target_include_directories(DiecastFuzzing SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
-target_link_libraries(DiecastFuzzing PUBLIC LLVM)
+target_link_libraries(DiecastFuzzing PUBLIC DiecastLLVM)
 
 set(runtime ${PROJECT_SOURCE_DIR}/runtime)
 diecast_fuzzer(constraint Constraint.cpp LIBRARIES DiecastGrammar)

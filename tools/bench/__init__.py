@@ -1,1 +1,1 @@
-"""The benchmark behind ./dev bench; docs/benchmarks.md describes its method."""
+"""The benchmark behind ./dev bench; docs/internals/measuring.md describes its method."""

@@ -20,11 +20,15 @@ MODELS = ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "ibm-granite/granite-3.1-1b-a40
 # All were written after the models were trained.
 TEXTS = {
     "story": Path(__file__).with_name("story.txt"),
-    "manual": ROOT / "docs/simulator.md",
+    "manual": Path(__file__).with_name("manual.txt"),
     "code": ROOT / "runtime/engine/KvCache.cpp",
 }
 # The start of each goes into the text that both engines calibrate on.
-CALIBRATION_TEXTS = (PERPLEXITY_TEXT, ROOT / "docs/serving.md", ROOT / "tools/bench/report.py")
+CALIBRATION_TEXTS = (
+    PERPLEXITY_TEXT,
+    Path(__file__).with_name("calibration.txt"),
+    ROOT / "tools/bench/report.py",
+)
 CALIBRATION_CHARACTERS = 10_500
 WINDOWS = 3
 # Neighbouring tokens have like errors, so a standard error is taken over runs of this many.

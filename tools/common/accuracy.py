@@ -75,8 +75,8 @@ def check(
 
 
 def fusions_of(diecast: Path) -> list[str]:
-    listing = run(diecast, "compile", "--help").stdout
-    return find(r"--disable-fusion \S*\{(.*?)\}", listing)[1].split(",")
+    refusal = run(diecast, "compile", "--disable-fusion", "?", status=2).stderr
+    return find(r"\{(.*?)\}", refusal)[1].split(",")
 
 
 def without(fusions: Iterable[str]) -> list[str]:

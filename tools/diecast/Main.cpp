@@ -54,10 +54,18 @@ CLI::Validator wholeNumber(uint64_t least, uint64_t most) {
   return {check, ""};
 }
 
-/// `run` has all the options of `compile` but those about what to write, and `check` lacks tuning
-/// too.
+/// Turns 32k into 32768.
+std::string expandKibi(const std::string &text) {
+  uint32_t count = 0;
+  auto [end, fault] = std::from_chars(text.data(), text.data() + text.size(), count);
+  bool isKibi = fault == std::errc() && llvm::StringRef(end).equals_insensitive("k");
+  return isKibi ? std::to_string(uint64_t{count} * 1024) : text;
+}
+
+/// The commands that start a model have all the options of `compile` but those about what to write,
+/// and `check` lacks tuning too.
 void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
-  bool writes = command.get_name() == "compile";
+  bool writes = command.get_name() == "compile", starts = !writes && command.get_name() != "check";
   CLI::Validator notEmpty([](std::string &text) { return text.empty() ? "it is empty" : ""; }, "");
   auto text = [&](const char *name, std::string &value, const char *kind, const char *help) {
     return command.add_option(name, value, help)->type_name(kind)->check(notEmpty);
@@ -81,18 +89,23 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
   text("--revision", options.revision, "NAME", "The hub model's branch, tag or commit");
   text("--tokenizer", options.tokenizerFolder, "DIR", "Take the tokenizer from this folder");
   choice("--target", options.target, {"h100", "cpu"},
-         command.get_name() == "run" ? "The device (default: h100 if there is one)"
-                                     : "The device (default: h100)");
+         starts ? "The device (default: h100 if there is one)" : "The device (default: h100)");
   text("--cpu", options.cpu, "native|avx2[+vnni]|avx512[+vnni][+bf16]",
        "The instructions for --target cpu (default: native)")
       ->check([](const std::string &name) {
         return name == "native" ? "" : llvm::toString(diecast::parseCpu(name).takeError());
       });
-  number("--batch", options.batch, 1, 1024, "Sequences decoded together");
+  number("--batch", options.batch, 1, 1024,
+         command.get_name() == "serve"
+             ? "Sequences decoded together (default: what suits the device)"
+             : "Sequences decoded together (default: 1)");
   number("--gpus", options.gpus, 1, 8, "Split the model over this many H100s of one machine")
       ->check(CLI::IsMember({1, 2, 4, 8}));
   number("--context", options.context, 1, INT32_MAX,
-         "Positions per sequence (default: the model's limit, at most 4096)");
+         starts
+             ? "Positions per sequence, such as 32k (default: the model's limit, if memory allows)"
+             : "Positions per sequence, such as 32k (default: the model's limit, at most 4096)")
+      ->transform(expandKibi);
   number("--sms", options.smCount, 1, 1024, "The SM count to tune for (default: 132)");
   choice("--dtype", options.dtype, {"auto", "bf16", "f16", "f32"},
          "The type of the matrices and the KV cache; auto keeps a 16-bit checkpoint's own");
@@ -122,9 +135,10 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
   number("--random-weights", options.randomWeightsSeed, 0, UINT64_MAX,
          "Read and write no weights: the executable makes its own. MODEL may be a config file")
       ->type_name("SEED");
-  choice("--disable-fusion", options.disabledFusions, diecast::optionalFusions(),
-         "Leave out one fusion; may be repeated")
-      ->allow_extra_args(false);
+  // Options without a group are for work on Diecast itself, and are not in the help.
+  choice("--disable-fusion", options.disabledFusions, diecast::optionalFusions(), "")
+      ->allow_extra_args(false)
+      ->group("");
   command
       .add_option("--ignore-setting", options.ignoredSettings,
                   "Leave out these keys of generation_config.json; may be repeated")
@@ -143,14 +157,12 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
 
   text("--weights", options.weightsFile, "FILE",
        "Build for this weights file, in its formats, and pack nothing");
-  // For the tests and the GPU kit, and so not in the help.
   number("--candidate", options.candidate, 0, 15, "")->group("");
   choice("--emit", options.emit, {"exe", "lib", "ptx", "llvm", "mlir"},
          "What OUT holds (default: exe). For text, -o - is stdout");
   text("--report", options.reportFile, "FILE.html",
        "For the H100: write a page on the kernels, their fusions, the memory and the roofline");
-  choice("--stop-after", options.stopAfter, diecast::stoppingPoints(),
-         "Write the MLIR as it is after this pass");
+  choice("--stop-after", options.stopAfter, diecast::stoppingPoints(), "")->group("");
   command.callback([&command, &options] {
     if (options.stopAfter.empty())
       return;
@@ -161,16 +173,18 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
   });
 }
 
-/// Takes what is for `generate` out of the command line of `run`. CLI11 never sees those words,
-/// since a prompt must arrive byte for byte.
-std::vector<const char *> takeGenerateWords(const CLI::App &run, std::vector<const char *> &words) {
-  std::vector<const char *> own = {words[0], words[1]}, others = {"generate"};
+/// Takes what is for the executable out of the command line. CLI11 never sees those words, since a
+/// prompt must arrive byte for byte.
+std::vector<const char *> takeArtifactWords(const CLI::App &command,
+                                            std::vector<const char *> &words) {
+  std::vector<const char *> own = {words[0], words[1]};
+  std::vector<const char *> others = {command.get_name() == "run" ? "generate" : words[1]};
   bool hasModel = false, optionsEnded = false;
   for (size_t index = own.size(); index < words.size(); ++index) {
     std::string word = words[index];
     optionsEnded |= word == "--";
     const CLI::Option *option = word.starts_with('-') && !optionsEnded
-                                    ? run.get_option_no_throw(word.substr(0, word.find('=')))
+                                    ? command.get_option_no_throw(word.substr(0, word.find('=')))
                                     : nullptr;
     if (!option && !hasModel && word.starts_with('-'))
       throw CLI::ValidationError("MODEL must come before " + word);
@@ -186,12 +200,12 @@ std::vector<const char *> takeGenerateWords(const CLI::App &run, std::vector<con
 }
 
 /// Parses as the executable will, so that a slip is found before a download and a compilation.
-/// Without a prompt, the command becomes chat.
-diecast::runtime::Arguments checkGenerateWords(std::vector<const char *> &words) {
+/// Without a prompt, `generate` becomes `chat`.
+diecast::runtime::Arguments checkArtifactWords(std::vector<const char *> &words) {
   std::vector<const char *> prompted = words;
   prompted.insert(prompted.begin() + 1, {"prompt", "--chat"});
   auto probe = diecast::runtime::parseArguments(prompted);
-  if (probe && probe->prompts.size() == 1)
+  if (probe && probe->command == diecast::runtime::Command::Generate && probe->prompts.size() == 1)
     words.front() = "chat";
   auto arguments = diecast::runtime::parseArguments(words);
   if (!arguments)
@@ -200,8 +214,8 @@ diecast::runtime::Arguments checkGenerateWords(std::vector<const char *> &words)
 }
 
 /// Returns only if it fails.
-llvm::Error compileAndGenerate(const diecast::CompileOptions &options, int device,
-                               std::vector<const char *> words) {
+llvm::Error compileAndStart(const diecast::CompileOptions &options, int device,
+                            std::vector<const char *> words) {
   std::string executable;
   DIECAST_CHECK(diecast::prepareRun(options, device).moveInto(executable));
   words.insert(words.begin(), executable.c_str());
@@ -232,39 +246,50 @@ int main(int argc, char **argv) {
     return std::string("diecast: error: ") + error.what() + "; see --help\n";
   });
   diecast::CompileOptions options;
-  CLI::App *compile =
-      program.add_subcommand("compile", "Write the executable OUT and its weights, OUT.weights");
-  declareOptions(*compile, options);
-  CLI::App *run = program.add_subcommand(
-      "run", "Compile for this machine into a cache, then continue PROMPT or, with none, chat");
-  declareOptions(*run, options);
+  auto addCommand = [&](const char *name, const char *summary) {
+    CLI::App *command = program.add_subcommand(name, summary);
+    declareOptions(*command, options);
+    return command;
+  };
+  CLI::App *chat = addCommand("chat", "Talk to MODEL");
+  chat->footer("After MODEL, the options of the executable's chat command may be given too, such "
+               "as --system TEXT and --temperature T.");
+  CLI::App *serve = addCommand("serve", "Answer the clients of OpenAI's and Anthropic's APIs");
+  serve->footer("After MODEL, the options of the executable's serve command may be given too, such "
+                "as --host ADDRESS, --port N and --model-name NAME.");
+  CLI::App *run = addCommand("run", "Continue PROMPT or, with none, chat");
   run->usage("diecast run MODEL [PROMPT] [OPTIONS]");
   run->footer(
       "After MODEL, any option of the executable's generate or chat command may be given too, such "
       "as --max-tokens N, --temperature T, --seed N, --stop TEXT, --threads N and --json.");
-  CLI::App *check = program.add_subcommand(
+  addCommand("compile", "Write the executable OUT and its weights, OUT.weights");
+  CLI::App *check = addCommand(
       "check", "Say whether MODEL compiles and what memory it needs, without reading its weights");
-  declareOptions(*check, options);
+  program.footer(
+      "chat, serve and run compile MODEL for this machine into a cache, and then start it.");
   program.require_subcommand(0, 1);
 
-  std::vector<const char *> words(argv, argv + argc), generateWords;
+  std::vector<const char *> words(argv, argv + argc), artifactWords;
   int device = 0;
   try {
-    if (argc > 1 && words[1] == run->get_name())
-      generateWords = takeGenerateWords(*run, words);
+    for (CLI::App *command : {chat, serve, run})
+      if (argc > 1 && words[1] == command->get_name())
+        artifactWords = takeArtifactWords(*command, words);
     program.parse(static_cast<int>(words.size()), words.data());
-    if (run->parsed())
-      device = checkGenerateWords(generateWords).firstDevice();
-    else if (!compile->parsed() && !check->parsed())
-      throw CLI::RequiredError("a command, such as `diecast run MODEL PROMPT`,");
+    if (program.get_subcommands().empty())
+      throw CLI::RequiredError("a command, such as `diecast chat MODEL`,");
+    if (!artifactWords.empty())
+      device = checkArtifactWords(artifactWords).firstDevice();
+    if (serve->parsed() && serve->count("--batch") == 0)
+      options.batch = 0;
   } catch (const CLI::ParseError &error) {
     return program.exit(error) == 0 ? 0 : statusUsage;
   }
 
   int status = 0;
-  if (llvm::Error failed = run->parsed()     ? compileAndGenerate(options, device, generateWords)
-                           : check->parsed() ? checkAndReport(options)
-                                             : diecast::compile(options)) {
+  if (llvm::Error failed = !artifactWords.empty() ? compileAndStart(options, device, artifactWords)
+                           : check->parsed()      ? checkAndReport(options)
+                                                  : diecast::compile(options)) {
     llvm::errs() << "diecast: error: " << llvm::toString(std::move(failed)) << "\n";
     status = statusFailure;
   }

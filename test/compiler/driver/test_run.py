@@ -3,13 +3,17 @@
 import fcntl
 import json
 import os
+import re
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from runtime.server.harness import TEXT, Server
 from tools.common import models
 from tools.common.programs import run
+from tools.common.shapes import shape
 
 SMALL = ("--context", 128)
 GREEDY = ("--temperature", 0, "--max-tokens", 6, "--ignore-eos", "--json")
@@ -163,6 +167,58 @@ def test_without_a_prompt_it_chats(runner, own_model):
     command = (*runner.command, "run", folder, *flags, "--system", "a")
     answer = run(*command, env=runner.environment, input="b\n").stdout
     assert answer == runner(folder, "ab", *flags).stdout
+
+
+def test_chat_takes_a_document_beyond_the_usual_context(runner, talking_model):
+    command = (*runner.command, "chat", talking_model, "--max-tokens", 2)
+    result = run(*command, env=runner.environment, input="word " * 1000)
+    assert "context 131072" in result.stderr
+    assert re.search(r" 50\d\d prompt tokens", result.stderr)
+
+
+def test_serve_picks_sizes_and_says_them(runner, talking_model):
+    command = map(str, (*runner.command, "serve", talking_model, "--port", 0, "--context", "2k"))
+    streams = {"stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(list(command), env=runner.environment, **streams) as process:
+        try:
+            line = next(line for line in process.stderr if "serving" in line)
+            assert "with a batch of 16 and a context of 2048" in line
+            server = Server(process, int(re.search(r":(\d+)/v1", line)[1]))
+            assert server.ask(TEXT, {"prompt": "a", "max_tokens": 1})["choices"]
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+@pytest.mark.long
+def test_the_sizes_follow_the_memory(runner, tmp_path):
+    """A position takes 1 MiB here, and the weights leave about 76 GiB of the card."""
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(shape(16, 1024, 256, 128, 128, 256, 131072, head_dim=128)))
+    words = ("serve", config, "--random-weights", 0, "--target", "h100", "--port", 0)
+    run(*runner.command, *words, env=runner.environment, status=1)
+    (entry,) = runner.entries()
+    info = json.loads(run(entry / "model", "info", "--json").stdout)
+    assert (info["context"], info["batch"]) == (32768, 64)
+
+
+def test_an_artifact_knows_the_options_of_the_compiler(diecast, for_cpu, tiny_model):
+    usage = run(diecast, "run", "--help").stdout.split("After MODEL")[0]
+    names = set(re.findall(r"(?m)^ +(--[a-z-]+)", usage))
+    assert {"--batch", "--quant"} <= names
+    artifact = for_cpu(tiny_model(tokenizer=True), *SMALL)
+    for name in names:
+        refusal = artifact.run("generate", "a", name, 1, status=2).stderr
+        assert f"{name} is fixed when a model is compiled; run `diecast compile` again" in refusal
+    assert not re.search("llm-|--disable-fusion", run(diecast, "compile", "--help").stdout)
+
+
+def test_a_terminal_shows_the_progress_of_packing(diecast, tiny_model, tmp_path):
+    master, slave = os.openpty()
+    words = (diecast, "compile", tiny_model(), "--target=cpu", "--context=16", "-o", tmp_path / "a")
+    with open(master, "rb", 0) as screen, open(slave, "wb") as terminal:
+        subprocess.run(words, stderr=terminal, check=True)
+        assert re.search(rb"(?s)generating code.*\] +\d+%  packing", screen.read(4096))
 
 
 def test_a_cache_that_cannot_be_made(runner, tiny_model):

@@ -42,7 +42,7 @@ def large_text() -> str:
     """About 4 MB: English prose, the project's sources and pages, and mixed text."""
     root = Path(__file__).resolve().parents[3]
     files = [PERPLEXITY_TEXT]
-    for pattern in ("docs/*.md", "compiler/*/*.cpp", "passes/*/*.cpp", "tools/*/*.py"):
+    for pattern in ("docs/**/*.md", "compiler/*/*.cpp", "passes/*/*.cpp", "tools/*/*.py"):
         files += sorted(root.glob(pattern))
     return "".join(file.read_text() for file in files) + mixed_text(random.Random(2), 400_000)
 

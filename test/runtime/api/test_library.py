@@ -10,6 +10,7 @@ from typing import Literal
 
 import diecast as package
 import pydantic
+import numpy as np
 import pytest
 import tokenizers
 
@@ -127,6 +128,14 @@ def test_threads_share_a_model(model, executable):
     with ThreadPoolExecutor(8) as pool:
         found = list(pool.map(lambda line: model.generate(**line).ids, lines))
     assert found == [answer["ids"] for answer in executable.answers(lines, "--no-prefix-reuse")]
+
+
+def test_a_list_of_prompts(model):
+    prompts = ["a" * length for length in range(1, 20)] + [[5, 6], np.array([7, 8])]
+    alone = [model.generate(prompt, **SAMPLED) for prompt in prompts]
+    assert model.generate(prompts, **SAMPLED) == alone
+    assert model.generate(prompts[-1:], **SAMPLED) == alone[-1:]
+    assert model.generate(list(prompts[-1]), **SAMPLED) == alone[-1]
 
 
 def test_a_stream_that_is_cancelled_dropped_or_closed(roomy):

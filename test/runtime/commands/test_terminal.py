@@ -14,6 +14,7 @@ import pytest
 
 # It only turns a hang into a failure.
 PATIENCE = 300
+UP, RIGHT, LEFT, HOME, END, DELETE = (f"\x1b[{key}" for key in ("A", "C", "D", "H", "F", "3~"))
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +48,11 @@ class Screen:
         self.shown = self.shown[found.end() :]
         return found
 
+    def sends(self, keys):
+        """The message that the keys make. It must start with ?, which the template quotes."""
+        found = self.exchange(keys.encode(), rb"(?s)conversation: (.*?) \(/clear")
+        return found[1].decode().replace("\r\n", "\n")
+
 
 @contextlib.contextmanager
 def chatting(artifact):
@@ -61,7 +67,11 @@ def chatting(artifact):
     modes = termios.tcgetattr(slave)
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
     with subprocess.Popen(
-        [artifact.path, "chat"], **streams, start_new_session=True, preexec_fn=adopt_terminal
+        [artifact.path, "chat"],
+        **streams,
+        env={},
+        start_new_session=True,
+        preexec_fn=adopt_terminal,
     ) as process:
         try:
             screen = Screen(master, process)
@@ -83,9 +93,25 @@ def test_long_lines_that_are_pasted_together(artifact):
         assert screen.process.wait(PATIENCE) == 0
 
 
+@pytest.mark.parametrize("ending", ["\r", "\n", "\r\n"])
+def test_a_paste_of_many_lines_is_one_message(artifact, ending):
+    lines = [f"\tline {number}, é" * (number % 9) for number in range(400)]
+    size = len("\n".join(lines).encode())
+    assert size > 20_000
+    with chatting(artifact) as screen:
+        keys = f"\x1b[200~{ending.join(lines)}\x1b[201~ and more\r".encode()
+        found = screen.exchange(keys, rb"out: (\d+) prompt tokens")
+        assert int(found[1]) == size + len(" and more>")
+        screen.exchange(b"/exit\r", b"")
+        assert screen.process.wait(PATIENCE) == 0
+
+
 def test_editing_keys(artifact):
     with chatting(artifact) as screen:
-        keys = "gone\x15\x7f?one twö\x7fo three \x17four\r".encode()
-        assert screen.exchange(keys, rb"conversation: (.*) \(")[1] == b"?one two four"
-        screen.exchange(b"\x03", b"interrupted")
+        assert screen.sends("gone\x15\x7f?one twö\x7fo three \x17four\r") == "?one two four"
+        assert screen.sends(f"né 語{LEFT * 3}{DELETE}ä{HOME}?{RIGHT}\t{END}!\r") == "?n\tä 語!"
+        assert screen.sends(f"{UP}{UP} five\r") == "?one two four five"
+        assert screen.sends("?a\x1b\rb\r") == "?a\nb"
+        screen.exchange(b"/help\r", b"Alt-Enter")
+        screen.exchange(b"\x03", rb"\[\?2004l\s*interrupted")
         assert screen.process.wait(PATIENCE) == 1

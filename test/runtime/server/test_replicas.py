@@ -6,6 +6,7 @@ import random
 import signal
 import socket
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -93,10 +94,12 @@ def message(seed, length=300):
 
 
 def test_no_request_fails_while_each_replica_restarts(fleet):
+    stopped = threading.Event()
+
     def restart_each():
         for index in range(3):
             fleet.restart(index)
-            eventually(lambda index=index: fleet.finished()[index] > 0)
+            eventually(lambda index=index: stopped.is_set() or fleet.finished()[index] > 0)
 
     def send(client):
         count = 0
@@ -108,7 +111,10 @@ def test_no_request_fails_while_each_replica_restarts(fleet):
 
     with ThreadPoolExecutor(5) as pool:
         restarts = pool.submit(restart_each)
-        print(sum(pool.map(send, range(4))), "requests")
+        try:
+            print(sum(pool.map(send, range(4))), "requests")
+        finally:
+            stopped.set()
         restarts.result()
 
 

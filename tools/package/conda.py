@@ -1,24 +1,18 @@
-"""Makes the compiler's conda package and the Python wheel, for ./dev package."""
+"""Writes a conda channel with one package, of a staged installation."""
 
-import argparse
 import hashlib
 import json
 import re
-import subprocess
-import sys
 import tarfile
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
+from .stage import output_of, records_of
+
+ROOT = Path(__file__).resolve().parents[2]
 # The later releases of these C libraries keep their ABI. Any other is pinned to its version.
 STABLE = {"libcurl", "libgcc", "libstdcxx", "libzlib", "openssl"}
-
-
-def output_of(*command: str | Path) -> str:
-    return subprocess.check_output(command, text=True)
 
 
 def dependencies(programs: list[Path], toolchain: Path) -> list[str]:
@@ -27,11 +21,9 @@ def dependencies(programs: list[Path], toolchain: Path) -> list[str]:
     for program in programs:
         wanted |= {f"lib/{it}" for it in output_of("patchelf", "--print-needed", program).split()}
     found = ["__glibc >=2.28"]
-    for path in sorted(toolchain.glob("conda-meta/*.json")):
-        record = json.loads(path.read_text())
-        name, version = record["name"], record["version"]
+    for name, record in records_of([toolchain]).items():
         if wanted.intersection(record["files"]):
-            found.append(f"{name} {'>=' if name in STABLE else '=='}{version}")
+            found.append(f"{name} {'>=' if name in STABLE else '=='}{record['version']}")
     return found
 
 
@@ -51,9 +43,6 @@ def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 def write_channel(stage: Path, toolchain: Path, channel: Path) -> Path:
     programs = sorted(stage.glob("bin/*"))
-    for program in programs:
-        output_of("patchelf", "--set-rpath", "$ORIGIN/../lib", program)
-    output_of("patchelf", "--remove-rpath", stage / "lib/diecast-sim/libcuda.so.1")
     version = re.findall(r"Diecast VERSION ([0-9.]+)", (ROOT / "CMakeLists.txt").read_text())[0]
     files = [describe(path, stage) for path in sorted(stage.rglob("*")) if path.is_file()]
     # A client that has cached one build must not take it for another.
@@ -64,8 +53,9 @@ def write_channel(stage: Path, toolchain: Path, channel: Path) -> Path:
         "build": build,
         "build_number": 0,
         "subdir": "linux-64",
-        # The link inputs are glibc's and GCC's.
-        "license": "Apache-2.0 AND LGPL-2.1-or-later AND GPL-3.0-or-later WITH GCC-exception-3.1",
+        # The others are those of what is linked in, and of glibc's and GCC's link inputs.
+        "license": "Apache-2.0 AND Apache-2.0 WITH LLVM-exception AND BSD-2-Clause AND MIT "
+        "AND BSD-3-Clause AND LGPL-2.1-or-later AND GPL-3.0-or-later WITH GCC-exception-3.1",
         "timestamp": int(time.time() * 1000),
         "depends": dependencies(programs, toolchain),
     }
@@ -86,21 +76,3 @@ def write_channel(stage: Path, toolchain: Path, channel: Path) -> Path:
         listing = {"info": {"subdir": subdir}, "packages": packages}
         (channel / subdir / "repodata.json").write_text(json.dumps(listing))
     return package
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev package")
-    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--toolchain", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("folder", type=Path, nargs="?", default=ROOT / "build/dist")
-    arguments = parser.parse_args()
-    folder = arguments.folder.resolve()
-    with tempfile.TemporaryDirectory() as stage:
-        output_of("cmake", "--install", arguments.build, "--prefix", stage, "--strip")
-        print(write_channel(Path(stage), arguments.toolchain, folder), flush=True)
-    wheel = [sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={folder}"]
-    subprocess.run(wheel, cwd=ROOT, check=True)
-
-
-if __name__ == "__main__":
-    main()

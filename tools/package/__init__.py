@@ -1,0 +1,1 @@
+"""Makes the Python wheel and the conda package."""

@@ -1,0 +1,65 @@
+"""Installs the build into a folder that needs no toolchain, with the licences of what is in it."""
+
+import json
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+# The conda packages whose code is inside the programs, or among the inputs of an artifact's link.
+LINKED_IN = (
+    *("llvmdev", "mlir", "lld", "lz4-c-static", "oniguruma", "nlohmann_json", "cli11", "xxhash"),
+    *("cpp-httplib", "libedit", "libgcc", "libstdcxx", "sysroot_linux-64"),
+)
+
+Record = dict[str, Any]
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.check_output(command, text=True)
+
+
+def records_of(environments: Sequence[Path]) -> dict[str, Record]:
+    """Of the installed conda packages, by name. Those of a later environment win."""
+    paths = (path for one in environments for path in sorted(one.glob("conda-meta/*.json")))
+    return {record["name"]: record for record in (json.loads(it.read_text()) for it in paths)}
+
+
+def copy_licences(stage: Path, records: Iterable[Record]) -> None:
+    for record in records:
+        source = Path(record["extracted_package_dir"], "info/licenses")
+        # GCC's libraries install theirs instead.
+        if not source.is_dir():
+            source = Path(record["extracted_package_dir"], "share/licenses")
+        if not source.is_dir():
+            raise SystemExit(
+                f"package: error: the licence of {record['name']} is not in {source}; delete the "
+                "folder `environments` of Diecast's cache, so that ./dev fetches the packages again"
+            )
+        shutil.copytree(source, stage / "share/doc/diecast" / record["name"], dirs_exist_ok=True)
+
+
+def install(build: Path, stage: Path, records: dict[str, Record]) -> None:
+    """The programs then look for shared libraries in the stage's lib/."""
+    output_of("cmake", "--install", build, "--prefix", stage, "--strip")
+    for program in stage.glob("bin/*"):
+        output_of("patchelf", "--set-rpath", "$ORIGIN/../lib", program)
+    output_of("patchelf", "--remove-rpath", stage / "lib/diecast-sim/libcuda.so.1")
+    copy_licences(stage, (records[name] for name in LINKED_IN))
+
+
+def add_libraries(build: Path, stage: Path, toolchain: Path, records: dict[str, Record]) -> None:
+    """Those that the programs take from the toolchain, which is all but glibc."""
+    listing = output_of("ldd", *(build / "bin" / it.name for it in stage.glob("bin/*")))
+    found = dict(re.findall(r"(\S+) => (.*) \(", listing))
+    names = {name for name, path in found.items() if Path(path).resolve().is_relative_to(toolchain)}
+    for name in names:
+        copy = shutil.copy(found[name], stage / "lib" / name)
+        output_of("llvm-strip", "--strip-debug", copy)
+    files = {f"lib/{name}" for name in names}
+    copy_licences(stage, (one for one in records.values() if files.intersection(one["files"])))
+    # A wheel cannot hold links, and only a linker wants these.
+    for link in [path for path in stage.rglob("*") if path.is_symlink()]:
+        link.unlink()
