@@ -14,7 +14,7 @@
 
 namespace diecast {
 
-/// How a kernel is cut up, in the fields that docs/formats.md lists for tuning files.
+/// How a kernel is cut up, in the fields that docs/internals/formats.md lists for tuning files.
 using Schedule = std::map<std::string, int64_t>;
 /// By kernel name, without the number that ends it: "gemv_2048x8192". For the H100 the
 /// entry comes first: "step512/gemm_2048x8192".

@@ -1,4 +1,4 @@
-// The file in which `--tuning` keeps schedules; docs/formats.md describes it.
+// The file in which `--tuning` keeps schedules; docs/internals/formats.md describes it.
 #pragma once
 
 #include "compiler/backend/Backend.h"

@@ -25,13 +25,13 @@ code { font: 12px ui-monospace, monospace }
 .wide { overflow-x: auto }
 table { border-collapse: collapse; font-size: 13px }
 details table { width: 100% }
-th, td { padding: 5px 8px; border-bottom: 1px solid var(--line); text-align: left;
+th, td { padding: 5px 6px; border-bottom: 1px solid var(--line); text-align: left;
   vertical-align: top }
 th { vertical-align: bottom; font-weight: 600 }
 .n { text-align: right; font-variant-numeric: tabular-nums }
 td.n { white-space: nowrap }
-td ul { margin: 0; padding: 0; list-style: none; min-width: 22em }
-td small { display: block; min-width: 17em; font-size: 11px; line-height: 1.3 }
+td ul { margin: 0; padding: 0; list-style: none; min-width: 15em }
+td small { display: block; min-width: 14em; font-size: 11px; line-height: 1.3 }
 td li { padding-left: 1em; text-indent: -1em }
 .share { display: block; min-width: 72px;
   background: linear-gradient(to left, var(--tint) var(--part), transparent var(--part)) }
@@ -79,10 +79,11 @@ std::string render(const Compiled &model) {
   return compose("<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
                  "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
                  "<title>{0}: Diecast report</title>\n<style>{1}</style>\n</head>\n<body>\n"
-                 "<h1>{0}</h1>\n<p>{2} in {3}, batch {4}, context {5}, for an H100 of {6} SMs. "
+                 "<h1>{0}</h1>\n<p>{2} in {3}, batch {4}, context {5}, for {7} of {6} SMs. "
                  "Compiled by Diecast " DIECAST_VERSION ".</p>\n",
                  escape(manifest.name), styleSheet, escape(manifest.family), escape(model.matrices),
-                 manifest.batch, manifest.context, manifest.smCount) +
+                 manifest.batch, manifest.context, manifest.smCount,
+                 model.plan.gpus == 1 ? "an H100" : compose("each of {0} H100s", model.plan.gpus)) +
          compose("<p class=\"note\"><b>Every time and speed on this page is an estimate</b> of the "
                  "compiler's cost model. None was measured. Bytes and operations are that model's "
                  "counts for a full step, with decode at position {0}.</p>\n",

@@ -1,5 +1,5 @@
-// The formats come from the descriptions that docs/formats.md lists. The fingerprints then prove
-// that the model and the options lead to the very layout that the file has.
+// The formats come from the descriptions that docs/internals/formats.md lists. The fingerprints
+// then prove that the model and the options lead to the very layout that the file has.
 #include "compiler/weights/StoredWeights.h"
 
 #include "compiler/import/Safetensors.h"

@@ -78,6 +78,12 @@ def test_an_installation_can_be_moved(diecast, talking_model, tmp_path):
     check_prefix(prefix, talking_model, tmp_path)
 
 
+@pytest.mark.long
+def test_dev_install(talking_model, tmp_path):
+    run(ROOT / "dev", "install", tmp_path / "prefix")
+    check_prefix(tmp_path / "prefix", talking_model, tmp_path)
+
+
 @pytest.fixture(scope="module")
 def packages(tmp_path_factory):
     run(ROOT / "dev", "package", folder := tmp_path_factory.mktemp("dist"))

@@ -52,7 +52,8 @@ def program(text: str) -> Path:
 def parse(words: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="./dev bench",
-        description="Measures Diecast's x86 target beside other engines; see docs/internals/measuring.md.",
+        description="Measures Diecast's x86 target beside other engines; see "
+        "docs/internals/measuring.md.",
     )
     add = parser.add_argument
     # ./dev passes these two.

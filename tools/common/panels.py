@@ -1,4 +1,4 @@
-"""Reads the matrices back from a weights file, by docs/formats.md and nothing else."""
+"""Reads the matrices back from a weights file, by docs/internals/formats.md and nothing else."""
 
 import json
 from dataclasses import dataclass, fields

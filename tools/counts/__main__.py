@@ -130,7 +130,7 @@ def show_tables(arguments: argparse.Namespace) -> int:
         misses += show_gpus(arguments.sms)
     if "throughput" in tables and throughput.SHAPE in names:
         show_throughput(arguments.sms)
-    print("These are counts and estimates, not timings; see docs/h100.md and docs/estimates.md.")
+    print("These are counts and estimates, not timings; see docs/internals/h100.md.")
     if misses:
         print("\nMisses:", *misses, sep="\n  ")
     return 1 if misses else 0

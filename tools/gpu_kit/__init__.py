@@ -1,1 +1,1 @@
-"""Packs the archive that checks and measures Diecast on a GPU; see docs/gpu-kit.md."""
+"""Packs the archive that checks and measures Diecast on a GPU; see docs/internals/gpu-kit.md."""

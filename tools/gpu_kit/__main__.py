@@ -32,7 +32,9 @@ def main() -> int:
     except (Failed, AssertionError, OSError) as error:
         note(f"error: {error}")
         return 1
-    note(f"wrote {output.stat().st_size / 1e6:.1f} MB; docs/gpu-kit.md says how to run it")
+    note(
+        f"wrote {output.stat().st_size / 1e6:.1f} MB; docs/internals/gpu-kit.md says how to run it"
+    )
     print(output)
     return 0
 

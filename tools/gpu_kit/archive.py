@@ -44,7 +44,7 @@ def copy_sources(kit: Path) -> None:
     (kit / "tools/common").mkdir(parents=True)
     for name in ("tools/__init__.py", "tools/common/__init__.py", "tools/common/cuda.py"):
         shutil.copy(ROOT / name, kit / name)
-    shutil.copy(ROOT / "docs/gpu-kit.md", kit / "README.md")
+    shutil.copy(ROOT / "docs/internals/gpu-kit.md", kit / "README.md")
     shutil.copy(ROOT / "LICENSE", kit)
     (kit / "run.py").write_text(SCRIPT)
     (kit / "run.py").chmod(0o755)

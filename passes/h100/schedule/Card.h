@@ -1,5 +1,5 @@
-// The H100 SXM, as the cost model sees it. docs/estimates.md says where each figure comes from.
-// None was measured with Diecast's kernels.
+// The H100 SXM, as the cost model sees it. docs/internals/estimates.md says where each figure comes
+// from. None was measured with Diecast's kernels.
 #pragma once
 
 #include <algorithm>

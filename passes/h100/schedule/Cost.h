@@ -1,4 +1,4 @@
-// The analytic cost model of the H100's kernels. docs/estimates.md describes it.
+// The analytic cost model of the H100's kernels. docs/internals/estimates.md describes it.
 #pragma once
 
 #include "dialects/plan/Ops.h"

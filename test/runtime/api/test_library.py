@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 import diecast as package
-import pydantic
 import numpy as np
+import pydantic
 import pytest
 import tokenizers
 
