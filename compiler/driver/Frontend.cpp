@@ -35,7 +35,8 @@ llvm::Error Frontend::chooseContext() {
   // Positions are f32 in RoPE, which counts exactly up to here.
   constexpr int64_t longestContext = 1 << 24;
   int64_t limit = std::min(settings.positionLimit.value_or(longestContext), longestContext);
-  manifest.context = options.context.value_or(std::min(limit, mostDefaultContext));
+  manifest.context = options.context.value_or(
+      std::min(limit, settings.positionLimit && prefersWholeContext ? limit : usualContext));
   const std::string &reason = settings.limitReason;
   if (manifest.context > limit)
     return makeError("--context {0} is more than the {1} positions that {2} allows{3}",

@@ -35,8 +35,8 @@ public:
   void markCacheType(mlir::ModuleOp module) const;
 
   static constexpr int64_t usualContext = 4096;
-  /// Without --context, that is the model's limit or this.
-  int64_t mostDefaultContext = usualContext;
+  /// Without --context, whether a model that states its limit gets all of that.
+  bool prefersWholeContext = false;
   std::unique_ptr<ModelReader> reader;
   /// From `readSettings` on, if --draft names a model.
   std::optional<DraftReader> drafter;

@@ -18,7 +18,7 @@ llvm::Error chooseSizes(CompileOptions &options, const ModelSource &source) {
   Choices choices;
   DIECAST_CHECK(readChoices(alone).moveInto(choices));
   Frontend frontend(alone, choices, source);
-  frontend.mostDefaultContext = INT64_MAX;
+  frontend.prefersWholeContext = true;
   DIECAST_CHECK(frontend.readSettings());
   format::Manifest &manifest = frontend.manifest;
   if (manifest.context <= Frontend::usualContext && options.batch != 0)

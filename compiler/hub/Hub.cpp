@@ -22,7 +22,6 @@ namespace {
 using llvm::StringRef;
 
 constexpr const char *configFile = "config.json";
-constexpr const char *adapterFile = adapterConfigFile;
 constexpr const char *weightsFile = "model.safetensors";
 constexpr const char *indexFile = "model.safetensors.index.json";
 
@@ -42,13 +41,14 @@ public:
       : snapshot(std::move(start)), client(environment),
         cache(environment.cacheFolder, snapshot.name) {}
 
-  /// `description` is the file that says what the repository holds: `configFile` or `adapterFile`.
+  /// `description` is the file that says what the repository holds: `configFile` or
+  /// `adapterConfigFile`.
   llvm::Expected<Snapshot> fetchConfiguration(const std::string &revision,
                                               const std::string &description) {
     DIECAST_CHECK(resolve(revision, description));
     snapshot.folder = cache.snapshotFolder(snapshot.commit);
     DIECAST_CHECK(require(description));
-    if (description == adapterFile)
+    if (description == adapterConfigFile)
       DIECAST_CHECK(require(adapterWeightsFile));
     for (const std::string &file : listUnknownFiles())
       DIECAST_CHECK(fetch(file).takeError());
@@ -196,8 +196,8 @@ private:
                              revision, snapshot.name, environment.cacheFolder);
 
     // With a whole copy to fall back on, one try is enough.
-    bool isWhole =
-        cached && listUnknownFiles().empty() && (description == adapterFile || hasCachedWeights());
+    bool isWhole = cached && listUnknownFiles().empty() &&
+                   (description == adapterConfigFile || hasCachedWeights());
     Response response =
         isWhole ? client.head(urlOf(revision, description)) : ask(revision, description);
     std::string commit = response.headers.lookup("x-repo-commit");
@@ -206,10 +206,11 @@ private:
       return llvm::Error::success();
     }
     bool lacksFile = response.headers.lookup("x-error-code") == "EntryNotFound";
-    if (lacksFile && description == adapterFile)
+    if (lacksFile && description == adapterConfigFile)
       return makeError("{0} has no {1}, so it is no adapter; check --adapter", snapshot.name,
-                       adapterFile);
-    if (lacksFile || (response.status == 404 && !cached && isFound(ask(revision, adapterFile))))
+                       adapterConfigFile);
+    if (lacksFile ||
+        (response.status == 404 && !cached && isFound(ask(revision, adapterConfigFile))))
       return explainMissingConfig(revision);
     llvm::Error refusal = explain(response, revision);
     if (!cached)
@@ -301,7 +302,7 @@ private:
   }
 
   llvm::Error explainMissingConfig(StringRef revision) {
-    if (isFound(ask(revision, adapterFile)))
+    if (isFound(ask(revision, adapterConfigFile)))
       return makeError(
           "{0} is a LoRA adapter, not a whole model; compile its base model with --adapter {0}",
           snapshot.name);
@@ -355,7 +356,7 @@ llvm::Expected<Snapshot> fetchConfiguration(StringRef name, StringRef revision) 
 
 llvm::Expected<Snapshot> fetchAdapter(StringRef name) {
   auto checked = checkNames(name, "");
-  return checked ? Repository({name.str()}).fetchConfiguration(*checked, adapterFile)
+  return checked ? Repository({name.str()}).fetchConfiguration(*checked, adapterConfigFile)
                  : checked.takeError();
 }
 

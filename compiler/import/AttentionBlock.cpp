@@ -48,7 +48,7 @@ Tensor DecoderBuilder::softmax(Tensor scores, const std::string &name) {
     return scores.softmax();
   Tensor sinks = weight(name + ".sinks", {config.headCount});
   locate(name);
-  return scores.softmaxBeside(sinks);
+  return scores.softmax(&sinks);
 }
 
 /// Takes `count` heads, which follow `earlier` ones where one tensor holds them all.

@@ -81,17 +81,15 @@ public:
 
   // These work along the last axis.
   Tensor reduce(llm::ReduceKind kind) const { return make<llm::ReduceOp>(endingIn(1), ir, kind); }
-  Tensor softmax() const {
-    Tensor powers = (*this - reduce(llm::ReduceKind::Max)).apply<mlir::math::ExpOp>();
-    return powers / powers.reduce(llm::ReduceKind::Sum);
-  }
-  /// Of [heads, tokens, positions], with one more score for each head.
-  Tensor softmaxBeside(Tensor sinks) const {
+  /// With sinks, this is [heads, tokens, positions], and each head has one more score.
+  Tensor softmax(const Tensor *sinks = nullptr) const {
     Tensor largest = reduce(llm::ReduceKind::Max);
     Tensor powers = (*this - largest).apply<mlir::math::ExpOp>();
     Tensor sum = powers.reduce(llm::ReduceKind::Sum);
-    sinks = sinks.reshape({sinks.lastSize(), 1, 1}).broadcast(sum.shape());
-    return powers / (sum + (sinks - largest).apply<mlir::math::ExpOp>());
+    if (!sinks)
+      return powers / sum;
+    Tensor scores = sinks->reshape({sinks->lastSize(), 1, 1}).broadcast(sum.shape());
+    return powers / (sum + (scores - largest).apply<mlir::math::ExpOp>());
   }
   Tensor slice(int64_t offset, int64_t size) const {
     return make<llm::SliceOp>(endingIn(size), ir, offset);

@@ -144,7 +144,8 @@ static Tensor softmaxBesideSinks(Emitter &emitter, Tensor rows, const Data &sink
   const Stored *stored = sinks.as<Stored>();
   if (!stored || featuresOf(sinks.view.flat()) != heads)
     refuse("needs a stored sink for each of its {0} heads", heads);
-  return rows.softmaxBeside(emitter.weights.vector(*stored, sinks.view.offset, sinks.view.flat()));
+  Tensor scores = emitter.weights.vector(*stored, sinks.view.offset, sinks.view.flat());
+  return rows.softmax(&scores);
 }
 
 Data softmaxOfScores(Translation &state, const Data &data, const std::optional<Data> &sinks) {

@@ -3,14 +3,20 @@ A spill fails the compilation."""
 
 import json
 import re
+import subprocess
+import time
+from pathlib import Path
 
 import pytest
+import torch
+import transformers
 
 from e2e.machine_rules import find_faults
 from tools.common.plan import read_plan
 from tools.common.programs import run
 from tools.common.sass import disassemble
 from tools.common.shapes import FULL_SIZES, SHAPES, shape
+from tools.counts.families import FAMILIES
 
 ALWAYS = ("llama-3.1-8b",)
 CONFIGS = SHAPES | FULL_SIZES
@@ -78,6 +84,42 @@ def test_the_largest_ladder_shape_just_fits_a_card(diecast, program, tmp_path):
     assert re.search(r"too little device memory.*--context \d+ or --gpus 2 or --quant fp8", refusal)
     for option in advice.groups():
         assert "warning" not in notes_and_mebibytes(*option.split())[0]
+
+
+def write_hollow_checkpoint(config, folder):
+    """It has the tensors of transformers' model, as zeros that take no room on the disk."""
+    settings = transformers.AutoConfig.for_model(**config)
+    settings.save_pretrained(folder)
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(settings)
+    header, size = {}, 0
+    for name, tensor in model.state_dict().items():
+        start, size = size, size + 2 * tensor.numel()
+        header[name] = {"dtype": "BF16", "shape": tensor.shape, "data_offsets": [start, size]}
+    text = json.dumps(header).encode()
+    with open(folder / "model.safetensors", "wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(file.tell() + size)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", FAMILIES)
+def test_packing_takes_little_heap(diecast, tmp_path, name):
+    kinds = list(FAMILIES[name].layer_types)
+    config = CONFIGS[name] | {"num_hidden_layers": len(kinds), "layer_types": kinds}
+    config.pop("quantization_config", None)
+    write_hollow_checkpoint(config, tmp_path)
+    command = [diecast, "compile", tmp_path, "--context=64", "-o", tmp_path / "out"]
+    peak = 0
+    with subprocess.Popen(command) as process:
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak = max([peak, *map(int, re.findall(r"RssAnon:\s*(\d+)", status))])
+            time.sleep(0.01)
+    assert process.returncode == 0
+    (tmp_path / "out.weights").unlink()
+    print(peak // 1024, "MiB")
+    assert 0 < peak * 1024 < 1e9
 
 
 @pytest.mark.long

@@ -322,7 +322,8 @@ KernelCall emitAttention(llm::AttentionOp op, tile::AttentionScheduleAttr schedu
   int64_t blocks = smCount * shape.residentBlocks(schedule.getQueries());
   KernelBuilder b(op, buffers, shape.kernelName(), layout.getWarps());
   // The widest output takes half of the registers, and a norm of many queries much of the rest.
-  bool normsMany = !hasTokenPerSequence(op) && !op.getQuery().getOps<llm::FoldOp>().empty();
+  bool normsMany = (!hasTokenPerSequence(op) || tokenCapacity(op) * op.getGroupSize() > 32) &&
+                   !op.getQuery().getOps<llm::FoldOp>().empty();
   if (shape.slices() > 1 || (shape.width() == AttentionShape::sliceLimit && normsMany))
     b.markCrowded();
   if (hasTokenPerSequence(op))
