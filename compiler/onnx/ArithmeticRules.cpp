@@ -229,8 +229,9 @@ void translateSoftmax(Step &step) {
   int64_t axis = resolveAxis(step.node.integer("axis", step.node.opset < 13 ? 1 : -1), last + 1);
   if (axis != last && (step.node.opset < 13 || input.as<Scores>()))
     refuse("works along another axis than the last, which is not supported");
-  step.give(input.as<Scores>() ? softmaxOfScores(step.state, input)
-                               : alongAxis(step, input, axis, std::mem_fn(&Tensor::softmax)));
+  step.give(input.as<Scores>()
+                ? softmaxOfScores(step.state, input)
+                : alongAxis(step, input, axis, [](Tensor rows) { return rows.softmax(); }));
 }
 
 Tensor meanOfRows(Tensor x) { return x.reduce(llm::ReduceKind::Sum) / x.lastSize(); }
