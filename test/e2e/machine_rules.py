@@ -36,7 +36,10 @@ def launch_faults(launch, accesses, outputs):
         is_urgent = buffer.kind == "matrix" or (
             buffer.kind in ("vector", "bias") and launch.decodes
         )
-        if is_urgent and not starts_early:
+        # Which experts to fetch, only an earlier kernel's route says.
+        if buffer.experts and any(access.phases != {"late"} for access in own):
+            yield "an expert is fetched before the wait", f"parameter {index}"
+        if is_urgent and not starts_early and not buffer.experts:
             yield "nothing of a weight is fetched before the wait", f"parameter {index}"
 
 
