@@ -83,7 +83,7 @@ def test_runs_at_the_same_time_install_once(checkout):
     for process in processes:
         process.communicate(timeout=60)
         assert process.returncode == 0
-    assert len(checkout.calls("conda")) == 2
+    assert len(checkout.calls("conda")) == 3
     assert len(checkout.calls("pip")) == 1
     assert [call.split()[-1] for call in checkout.calls("ninja")] == ["a-target"] * 3
 
@@ -91,7 +91,7 @@ def test_runs_at_the_same_time_install_once(checkout):
 def test_only_a_change_of_packages_installs_again(checkout):
     file = checkout.root / "environment.yml"
     original = file.read_text()
-    for addition, installs in [("", 2), ("# A remark.\n", 2), ("  - zstd\n", 3), ("", 3)]:
+    for addition, installs in [("", 3), ("# A remark.\n", 3), ("  - zstd\n", 4), ("", 4)]:
         file.write_text(original + addition)
         checkout.run("build")
         assert len(checkout.calls("conda")) == installs
@@ -100,7 +100,7 @@ def test_only_a_change_of_packages_installs_again(checkout):
 def test_a_failed_install_is_not_used(checkout):
     assert "cannot install environment" in checkout.run("build", status=1, failing="conda")
     checkout.run("build")
-    assert len(checkout.calls("conda")) == 3
+    assert len(checkout.calls("conda")) == 4
 
 
 def test_xgrammar_is_fetched_by_its_hash(checkout):
@@ -121,7 +121,7 @@ def test_micromamba_is_fetched_and_checked(bare):
     checksum = hashlib.sha256(INSTALLER.encode()).hexdigest()
     bare.add_script("release/micromamba-linux-64.sha256", checksum)
     bare.run("build")
-    assert len(bare.calls("micromamba")) == 2
+    assert len(bare.calls("micromamba")) == 3
 
 
 @pytest.mark.parametrize("failing", ["", "ninja", "ctest", "python"])

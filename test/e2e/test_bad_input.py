@@ -210,7 +210,7 @@ def test_tensor(own_model, refused, name, tensor, message):
         ("--revision main", 1, "is a local path"),
         ("--tokenizer /nowhere", 1, "--tokenizer /nowhere"),
         ("--batch 0", 2, "--batch"),
-        ("--context 4k", 2, "--context"),
+        ("--context 4x", 2, "--context"),
         ("--random-weights -1", 2, "--random-weights"),
         ("--target tpu", 2, "--target"),
         ("--quant int3", 2, "--quant"),

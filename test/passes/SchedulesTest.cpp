@@ -150,15 +150,19 @@ TEST_F(Schedules, SwappedTilesFitAnSmAndNoSplitIsEmpty) {
     shape.draws = trial % 2 == 0;
     shape.recordBytes = std::array{0, 5, 9}[trial % 3] * 1024;
     SCOPED_TRACE(describe(shape));
-    for (auto schedule : checked(shape, swappedCandidates(&context, shape, size(8)))) {
+    int64_t smCount = size(8);
+    for (auto schedule : checked(shape, swappedCandidates(&context, shape, smCount))) {
       int64_t tokens = schedule.getTokens();
+      int64_t blocks =
+          shape.tokenTiles(tokens) * shape.rowTiles(schedule.getRows()) * schedule.getSplits();
       EXPECT_EQ(tokens % 8, 0) << "the columns of a wgmma";
       EXPECT_TRUE(shape.tokens > 64 || tokens >= shape.tokens) << "weights are requested once";
       EXPECT_GE(schedule.getStages(), 2) << "a stage is released one step late";
       int64_t weightBytes = shape.recordBytes ? schedule.getRows() / 64 * shape.recordBytes
                                               : schedule.getRows() * schedule.getTileDepth() * 2;
       EXPECT_LE(schedule.getStages() * (weightBytes + tokens * schedule.getTileDepth() * 2),
-                tileBytesLimit / (tokens <= 64 ? 2 : 1));
+                tileBytesLimit / (tokens <= 64 && blocks > smCount ? 2 : 1))
+          << "small tiles share an SM, unless each can have its own";
       EXPECT_LE(schedule.getSplits(), divideCeilSigned(shape.depth, schedule.getTileDepth()));
     }
   }

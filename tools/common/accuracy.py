@@ -75,7 +75,7 @@ def check(
 
 
 def fusions_of(diecast: Path) -> list[str]:
-    refusal = run(diecast, "compile", "--disable-fusion", "?", status=2).stderr
+    refusal = run(diecast, "check", "model", "--disable-fusion", "?", status=2).stderr
     return find(r"\{(.*?)\}", refusal)[1].split(",")
 
 

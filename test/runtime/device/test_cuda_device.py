@@ -67,8 +67,8 @@ def test_any_call_may_fail(mocked, tmp_path):
     _, calls = mocked(DIECAST_PROFILE=profile)
     assert_all_released(calls)
     profile.unlink()
-    # The last wait belongs to the destructor, which has nobody to tell.
-    calls = calls[: calls.index("cuStreamDestroy_v2") - 1]
+    # The two calls before that belong to the destructor too, which has nobody to tell.
+    calls = calls[: calls.index("cuStreamDestroy_v2") - 2]
     last_lines = {name: line for line, name in enumerate(calls, 1)}
     for name in last_lines.keys() - RELEASES.values():
         for line in {calls.index(name) + 1, last_lines[name]}:
