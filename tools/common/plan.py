@@ -43,7 +43,9 @@ def stored_bytes(text: str) -> int:
 
 def read_weight(text: str) -> Buffer:
     name, sources, rows, depth = find(r'^"(.*?)" .*? \[(".*")\] \[(\d+), (\d+)\]', text).groups()
-    kind = "bias" if ".bias" in name else "vector" if rows == "1" else "matrix"
+    # Like a bias, DeltaNet's decays and a layer's scale give an epilogue one number.
+    is_bias = re.search(r"[._]bias|A_log", name) or rows == depth == "1"
+    kind = "bias" if is_bias else "vector" if rows == "1" else "matrix"
     quantized = re.search(r"in records of <(\w+)", text)
     format = quantized[1] if quantized else ""
     elements = len(sources.split('", "')) * int(rows) * int(depth)

@@ -20,6 +20,7 @@ PARAMETERS_ADDRESS = 0x198
 KINDS = {"LDG": "load", "UTMALDG": "copy", "CCTL": "prefetch"}
 KINDS |= dict.fromkeys(["STG", "REDG", "ATOMG", "UTMASTG"], "store")
 # Global accesses and jumps that nothing here follows.
+BEYOND_ARITHMETIC = "ACQBULK|BRA|EXIT|LD|ST|ATOM|RED|UTMA|UBLK|SYNCS|BAR"
 UNKNOWN = re.compile(r"(LD|ST|ATOM|RED|LDGSTS|UBLK\w+|UTMAREDG|BRXU?|JM[PX]U?|CALL|RET)$")
 NO_SCOREBOARD = 7
 
@@ -171,6 +172,12 @@ class Kernel:
         jump = [int(instruction.operands[-1], 16) // 16] if instruction.name == "BRA" else []
         return jump + [index + 1] * goes_on
 
+    def skips_wait(self, branch: int) -> bool:
+        """ptxas may put some arithmetic between a branch and the wait that it jumps over."""
+        skipped = self.instructions[branch + 1 : self.successors(branch)[0]]
+        stops = (one.name for one in skipped if re.match(BEYOND_ARITHMETIC, one.name))
+        return self.instructions[branch + 1].name == "ACQBULK" or next(stops, "") == "ACQBULK"
+
     def step(self, index: int, before: State) -> State:
         instruction, state = self.instructions[index], before.copy()
         branches = instruction.name == "BRA" and instruction.is_conditional
@@ -178,7 +185,7 @@ class Kernel:
             state.phases = frozenset(["late"])
         elif instruction.name == "ACQBULK":
             state.phases = frozenset(["late", "excused"])
-        elif branches and self.instructions[index + 1].name == "ACQBULK":
+        elif branches and self.skips_wait(index):
             state.phases = frozenset("excused" if p == "early" else p for p in state.phases)
 
         values = [operand for operand in instruction.operands if not is_predicate(operand)]

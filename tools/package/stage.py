@@ -46,7 +46,7 @@ def install(build: Path, stage: Path, records: dict[str, Record]) -> None:
     output_of("cmake", "--install", build, "--prefix", stage, "--strip")
     for program in stage.glob("bin/*"):
         output_of("patchelf", "--set-rpath", "$ORIGIN/../lib", program)
-    output_of("patchelf", "--remove-rpath", stage / "lib/diecast-sim/libcuda.so.1")
+    output_of("patchelf", "--remove-rpath", *stage.glob("lib/diecast-sim/*.so.*"))
     copy_licences(stage, (records[name] for name in LINKED_IN))
 
 
