@@ -238,6 +238,7 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
         prefill=model.prompt_tokens,
         exact=reference.exact.astype(np.float32),
         bf16_norms=np.linalg.norm(errors, axis=1),
+        rounds_routes=reference.rounds_routes,
         bf16_peaks=np.abs(errors).max(axis=1),
         **batch,
     )

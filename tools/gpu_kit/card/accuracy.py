@@ -23,6 +23,8 @@ class Model:
         """The project's accuracy rule, for prefill and decode apart, and a looser one by row."""
         exact, own = self.stored["exact"].astype(np.float64), self.stored["bf16_norms"]
         errors, norms = np.linalg.norm(found - exact, axis=1), np.linalg.norm(exact, axis=1)
+        if self.stored["rounds_routes"]:
+            return self.check_typical_rows(errors / norms, own / norms)
         wrong = np.flatnonzero(~(errors / norms <= 3 * (own / norms).max()))
         if wrong.size:
             raise Failed(
@@ -37,6 +39,24 @@ class Model:
             if ratio > 1.5:
                 raise Failed(f"the error of {phase} is {ratio:.2f} times that of bf16 itself")
             figures[f"{phase}_error_over_bf16"] = round(ratio, 3)
+        return figures
+
+    def check_typical_rows(self, errors: Any, own: Any) -> Figures:
+        """The rule for a mixture of experts, where rounding can change a row's route."""
+        typical, figures = np.median(own), {}
+        for phase, rows in (
+            ("prefill", errors[: self.prefill]),
+            ("decode", errors[self.prefill :]),
+        ):
+            ratio = float(np.median(rows) / typical)
+            if not ratio <= 1.5:
+                raise Failed(
+                    f"the median error of {phase} is {ratio:.2f} times that of bf16 itself"
+                )
+            figures[f"{phase}_error_over_bf16"] = round(ratio, 3)
+        outliers, allowed = (np.count_nonzero(~(one <= 3 * typical)) for one in (errors, own))
+        if outliers > allowed:
+            raise Failed(f"{outliers} rows are far off, and {allowed} for bf16 itself")
         return figures
 
     def check_generation(self, pdl: bool) -> None:
