@@ -26,6 +26,9 @@ file(CONFIGURE OUTPUT Precompiled.cpp CONTENT "")
 add_library(DiecastPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
 target_link_libraries(DiecastPrecompiled PRIVATE DiecastMLIR)
 target_precompile_headers(DiecastPrecompiled PRIVATE ${PROJECT_SOURCE_DIR}/cmake/Precompiled.h)
+# A precompiled header names its sources by their full paths, so it must not come from a compiler
+# cache that other checkouts share.
+set_target_properties(DiecastPrecompiled PROPERTIES CXX_COMPILER_LAUNCHER "")
 
 # diecast_mlir_library(<name> <sources>...): a static library over MLIR's precompiled headers.
 function(diecast_mlir_library name)

@@ -39,6 +39,9 @@ def check_wheel(package: Path | str, model: Path, folder: Path) -> Path:
     assert not re.search("not found|environments/toolchain", libraries)
     licences = {path.parts[-2] for path in bundle.glob("share/doc/diecast/*/*")}
     assert {"mlir", "libedit", "libcurl", "openssl", "oniguruma", "xgrammar"} <= licences
+    assert (bundle / "share/doc/diecast/libgcc/GPL-3.0.txt").exists()
+    for library in bundle.glob("lib/*.so*"):
+        assert b"environments/toolchain" not in library.read_bytes(), library
     check_prefix(prefix, model, folder)
     script = (
         "import diecast, sys;"
@@ -68,6 +71,12 @@ def check_first_answer(prefix: Path, folder: Path):
             assert "Paris" in run(python_with("clients"), "-c", script, address).stdout
         finally:
             server.terminate()
+
+
+def test_the_precompiled_header_never_comes_from_another_checkout(diecast):
+    commands = run("ninja", "-C", diecast.parents[1], "-t", "commands", "DiecastPrecompiled").stdout
+    (command,) = (line for line in commands.splitlines() if "-emit-pch" in line)
+    assert "ccache" not in command.split()[0]
 
 
 def test_an_installation_can_be_moved(diecast, talking_model, tmp_path):

@@ -14,6 +14,9 @@ LINKED_IN = (
     *("cpp-httplib", "libedit", "libgcc", "libstdcxx", "sysroot_linux-64"),
 )
 
+# Their own licence is an exception to the GPL, whose text their packages leave out.
+GCC_LIBRARIES = ("libgcc", "libstdcxx")
+
 Record = dict[str, Any]
 
 
@@ -48,6 +51,22 @@ def install(build: Path, stage: Path, records: dict[str, Record]) -> None:
         output_of("patchelf", "--set-rpath", "$ORIGIN/../lib", program)
     output_of("patchelf", "--remove-rpath", *stage.glob("lib/diecast-sim/*.so.*"))
     copy_licences(stage, (records[name] for name in LINKED_IN))
+    for name in GCC_LIBRARIES:
+        shutil.copy(Path(__file__).with_name("GPL-3.0.txt"), stage / "share/doc/diecast" / name)
+
+
+def forget_prefix(library: Path, prefix: Path) -> None:
+    """Points a library's default paths away from the builder's folder.
+
+    OpenSSL and Kerberos load settings and plug-ins from there, and on another machine anybody might
+    be able to make that folder. Only root can make the new one. Each string keeps its length.
+    """
+    old = bytes(prefix)
+
+    def shorten(string: re.Match[bytes]) -> bytes:
+        return string[0].replace(old, b"/opt/diecast").ljust(len(string[0]), b"\0")
+
+    library.write_bytes(re.sub(re.escape(old) + rb"[^\0]*", shorten, library.read_bytes()))
 
 
 def add_libraries(build: Path, stage: Path, toolchain: Path, records: dict[str, Record]) -> None:
@@ -58,6 +77,7 @@ def add_libraries(build: Path, stage: Path, toolchain: Path, records: dict[str, 
     for name in names:
         copy = shutil.copy(found[name], stage / "lib" / name)
         output_of("llvm-strip", "--strip-debug", copy)
+        forget_prefix(Path(copy), toolchain)
     files = {f"lib/{name}" for name in names}
     copy_licences(stage, (one for one in records.values() if files.intersection(one["files"])))
     # A wheel cannot hold links, and only a linker wants these.
