@@ -42,7 +42,7 @@ llvm::Error Frontend::chooseContext() {
     return makeError("--context {0} is more than the {1} positions that {2} allows{3}",
                      manifest.context, limit, settings.limitedBy,
                      reason.empty() ? "" : ": " + reason);
-  if (!reason.empty() && !options.context)
+  if (!reason.empty() && manifest.context == limit)
     printNote("the context is capped at {0}: {1}", limit, reason);
   return llvm::Error::success();
 }

@@ -6,6 +6,8 @@
 #include "runtime/cpu/Resources.h"
 #include "runtime/format/Footprint.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 #include <bit>
 
 namespace diecast {
@@ -13,6 +15,7 @@ namespace diecast {
 llvm::Error chooseSizes(CompileOptions &options, const ModelSource &source) {
   if (options.context && options.batch != 0)
     return llvm::Error::success();
+  llvm::SaveAndRestore muted(notesAreMuted, true);
   CompileOptions alone = options;
   alone.batch = 1;
   Choices choices;

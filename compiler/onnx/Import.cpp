@@ -73,10 +73,11 @@ private:
       return translate(context, model, request);
     } catch (const Refusal &refusal) {
       int64_t works = Prober::shortestContext, fails = request.context;
-      std::optional<Translated> longest =
-          refusal.mayBeLength && works < fails ? attempt(works) : std::nullopt;
-      if (!longest)
+      if (!refusal.mayBeLength || works >= fails)
         throw;
+      // What fails at any length is the real fault, which a short table would otherwise hide.
+      std::optional<Translated> longest =
+          translate(context, model, {works, request.matrixType, request.usesCache});
       for (int64_t middle = (works + fails) / 2; middle != works; middle = (works + fails) / 2) {
         std::optional<Translated> longer = attempt(middle);
         (longer ? works : fails) = middle;

@@ -12,10 +12,14 @@ llvm::Error makeError(const char *format, Values &&...values) {
   return llvm::createStringError(llvm::formatv(format, std::forward<Values>(values)...).str());
 }
 
+/// Set during a trial of work that is then done again, so that no note is printed twice.
+inline bool notesAreMuted = false;
+
 /// Tells the user of a choice that the compiler made for them.
 template <typename... Values>
 void printNote(const char *format, Values &&...values) {
-  llvm::errs() << "diecast: " << llvm::formatv(format, std::forward<Values>(values)...) << "\n";
+  if (!notesAreMuted)
+    llvm::errs() << "diecast: " << llvm::formatv(format, std::forward<Values>(values)...) << "\n";
 }
 
 } // namespace diecast

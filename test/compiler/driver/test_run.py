@@ -202,6 +202,15 @@ def test_the_sizes_follow_the_memory(runner, tmp_path):
     assert (info["context"], info["batch"]) == (32768, 64)
 
 
+def test_choosing_the_sizes_repeats_no_note(runner, tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model(), tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(
+        json.dumps(config | {"auto_map": {"AutoConfig": "a.B", "AutoModelForCausalLM": "a.C"}})
+    )
+    assert runner(folder, "--ids", "1,2", *GREEDY).stderr.count("auto_map") == 1
+
+
 def test_an_artifact_knows_the_options_of_the_compiler(diecast, for_cpu, tiny_model):
     usage = run(diecast, "run", "--help").stdout.split("After MODEL")[0]
     names = set(re.findall(r"(?m)^ +(--[a-z-]+)", usage))

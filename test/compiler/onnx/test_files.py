@@ -99,6 +99,15 @@ def test_the_context_ends_with_the_table_of_positions(exported, diecast, refusal
     assert "--context 129 is more than the 128 positions" in found
 
 
+def test_a_short_table_hides_no_other_fault(exported, refusal, tmp_path):
+    model = onnx.load(exported("gpt2", attention="sdpa"))
+    node = next(node for node in model.graph.node if node.op_type == "Tanh")
+    node.op_type = "Softmax"
+    node.attribute.append(onnx.helper.make_attribute("axis", 1))
+    onnx.save(model, tmp_path / "model.onnx")
+    assert node.name in refusal(tmp_path / "model.onnx")
+
+
 @pytest.mark.parametrize(
     ("key", "value", "message"),
     [
