@@ -12,7 +12,7 @@ namespace diecast {
 
 struct ModelSource;
 
-/// The command's options as the user spelled them; docs/compiling.md says what they mean.
+/// The command's options as the user spelled them; docs/reference/compile.md says what they mean.
 struct CompileOptions {
   std::string model;
   std::string output;

@@ -1,4 +1,4 @@
-// Imports an ONNX decoder as llm primitives. docs/onnx.md says which graphs it takes.
+// Imports an ONNX decoder as llm primitives. docs/reference/onnx.md says which graphs it takes.
 #pragma once
 
 #include "compiler/import/Import.h"

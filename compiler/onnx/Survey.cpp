@@ -111,7 +111,7 @@ public:
           llvm::formatv("\n  {0}: {1}{2}", what, use.first->describe(),
                         use.second > 1 ? llvm::formatv(" and {0} more", use.second - 1).str() : "");
     if (!list.empty())
-      refuse("it uses what Diecast does not support (see docs/onnx.md):{0}", list);
+      refuse("it uses what Diecast does not support (see docs/reference/onnx.md):{0}", list);
   }
 
 private:

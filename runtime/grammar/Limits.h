@@ -1,4 +1,4 @@
-// The limits of a constraint, which docs/constraints.md states.
+// The limits of a constraint, which docs/reference/constraints.md states.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// docs/serving.md lists the metrics.
+// docs/reference/server.md lists the metrics.
 #include "runtime/server/Metrics.h"
 
 #include "runtime/support/Text.h"

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -16,7 +17,8 @@ from tools.common.corpus import PERPLEXITY_TEXT
 from tools.common.programs import run
 
 ROOT = Path(__file__).resolve().parents[2]
-MANUAL = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docs/reference/*.md")]
+MANUAL = sorted(str(path.relative_to(ROOT)) for path in PAGES)
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RELEASE = "39801bc"
 
@@ -78,8 +80,8 @@ class Reader:
             whole = llama_cpp.convert(self.smollm2, self.folder / "whole.gguf", is_tiny=False)
             llama_cpp.quantize(whole, self.folder / found[0], "Q4_K_M")
         if "export/model.onnx" in text:
-            (self.folder / "export").mkdir()
-            torch_export(self.tiny_model(), self.folder / "export/model.onnx")
+            shutil.copytree(self.tiny_model(tokenizer=True), self.folder / "export")
+            torch_export(self.folder / "export", self.folder / "export/model.onnx")
 
     def run(self, *command):
         words = [str(word).replace("localhost:8000", self.address) for word in command]
@@ -133,12 +135,19 @@ FILLED_IN = {
         (r"book.txt --against OTHER", "text.txt --against OUT"),
     ],
     "docs/compiling.md": [
-        (r"(?m)^(.*--tuning.*|gpt2 compiles.*|  \w.*MiB.*)", ""),
+        (r"(?m)^(gpt2 compiles.*|  \w.*MiB.*)", ""),
+        (r"MODEL (-o out --quant int4)", rf"{SMOL} \1 --target cpu --context 64"),
         (r"\$ diecast", "diecast"),
         (r"config.json (.*) \| less", rf"{SMOL} \1"),
     ],
+    "docs/hub.md": [(r"(?m)^    (diecast .*)", r"```\n\1\n```")],
+    "docs/onnx.md": [(r"\S*model(_q4)?\.onnx", "export/model.onnx")],
+    "docs/tokenizers.md": [
+        (r"(?m)^(?=AutoTokenizer\.)", f"from transformers import AutoTokenizer\nMODEL = {SMOL!r}\n")
+    ],
     "docs/serving.md": [
         (r"(?m)^client =", "import openai\nclient ="),
+        # test_clients.py runs this line, with tasks of its own.
         (r"(?s)lm_eval.*?tions\n", ""),
     ],
 }

@@ -1,4 +1,4 @@
-"""Prints the table of docs/tokenizers.md: encoding speed beside the tokenizers library's."""
+"""Prints the table of docs/internals/frontends.md: encoding speed beside that of tokenizers."""
 
 import json
 import os

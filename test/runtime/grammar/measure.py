@@ -1,4 +1,4 @@
-"""Takes the figures of docs/constraints.md. Run it from test/, as a module."""
+"""Takes the figures of docs/internals/measuring.md. Run it from test/, as a module."""
 
 import argparse
 import json
