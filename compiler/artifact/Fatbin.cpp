@@ -27,7 +27,7 @@ struct ImageHeader {
 
   Kind kind = Cubin;
   uint16_t version = 0x101;
-  uint32_t headerBytes = sizeof(ImageHeader);
+  uint32_t headerBytes = 0;
   uint64_t contentBytes = 0;
   uint32_t compressedBytes = 0;
   uint32_t optionsOffset = 0;
@@ -37,7 +37,7 @@ struct ImageHeader {
   uint32_t architecture = 90;
   uint32_t nameOffset = 0;
   uint32_t nameBytes = 0;
-  uint64_t flags = is64Bit | forLinux | archSpecific;
+  uint64_t flags = is64Bit | forLinux | isLz4 | archSpecific;
   uint64_t reserved = 0;
   uint64_t uncompressedBytes = 0;
 };
@@ -50,14 +50,23 @@ struct PtxImageHeader {
   char text[8] = {};
 };
 
-/// Appends a header and `contentBytes` of content, padded with zeros.
+/// Appends `header`, which holds `image`, and then the content in LZ4, padded with zeros.
 template <typename Header>
-void appendImage(std::vector<uint8_t> &fatbin, const Header &header, llvm::StringRef content,
-                 uint64_t contentBytes) {
+void appendImage(std::vector<uint8_t> &fatbin, const Header &header, ImageHeader &image,
+                 llvm::StringRef content) {
+  auto contentBytes = static_cast<int>(content.size());
+  std::string block(LZ4_compressBound(contentBytes), '\0');
+  block.resize(LZ4_compress_default(content.data(), block.data(), contentBytes,
+                                    static_cast<int>(block.size())));
+  image.headerBytes = sizeof(header);
+  image.uncompressedBytes = content.size();
+  image.compressedBytes = block.size();
+  image.contentBytes = llvm::alignTo(block.size(), 8);
+
   size_t start = fatbin.size();
-  fatbin.resize(start + sizeof(header) + contentBytes);
+  fatbin.resize(start + sizeof(header) + image.contentBytes);
   std::memcpy(&fatbin[start], &header, sizeof(header));
-  std::memcpy(&fatbin[start + sizeof(header)], content.data(), content.size());
+  std::memcpy(&fatbin[start + sizeof(header)], block.data(), block.size());
 }
 
 /// Drops comments and spare blanks, which are a fifth of the text. Each line keeps its number.
@@ -93,29 +102,19 @@ llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef source,
 
   constexpr size_t elfAbiVersionOffset = 8;
   ImageHeader cubinHeader;
-  cubinHeader.contentBytes = llvm::alignTo(cubin->size(), 8);
   cubinHeader.major = 1;
   cubinHeader.minor = static_cast<uint8_t>((*cubin)[elfAbiVersionOffset]);
-  appendImage(fatbin, cubinHeader, *cubin, cubinHeader.contentBytes);
+  appendImage(fatbin, cubinHeader, cubinHeader, *cubin);
 
   PtxImageHeader ptxHeader;
   ptxHeader.image.kind = ImageHeader::Ptx;
-  ptxHeader.image.headerBytes = sizeof(ptxHeader);
   ptxHeader.image.optionsOffset = sizeof(ImageHeader);
-  // The text ends with a zero byte.
-  int textBytes = static_cast<int>(ptx.size()) + 1;
-  std::string block(LZ4_compressBound(textBytes), '\0');
-  block.resize(
-      LZ4_compress_default(ptx.c_str(), block.data(), textBytes, static_cast<int>(block.size())));
-  ptxHeader.image.flags |= ImageHeader::isLz4;
-  ptxHeader.image.uncompressedBytes = textBytes;
-  ptxHeader.image.compressedBytes = block.size();
-  ptxHeader.image.contentBytes = llvm::alignTo(block.size(), 8);
   llvm::StringRef version = llvm::StringRef(ptx).split(".version").second.ltrim();
   if (version.consumeInteger(10, ptxHeader.image.major) || !version.consume_front(".") ||
       version.consumeInteger(10, ptxHeader.image.minor))
     return llvm::createStringError("the PTX has no .version");
-  appendImage(fatbin, ptxHeader, block, ptxHeader.image.contentBytes);
+  // The text ends with a zero byte.
+  appendImage(fatbin, ptxHeader, ptxHeader.image, {ptx.c_str(), ptx.size() + 1});
 
   FatbinHeader header;
   header.contentBytes = fatbin.size() - sizeof(header);

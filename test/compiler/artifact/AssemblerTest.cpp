@@ -9,6 +9,7 @@
 #include "llvm/Support/Program.h"
 
 #include <gtest/gtest.h>
+#include <lz4.h>
 
 namespace diecast {
 
@@ -72,6 +73,41 @@ TEST(AssemblerTest, NvidiasToolReadsTheSqueezedPtxWithItsLines) {
                             longBody() + "\nst.global"));
 }
 
+namespace {
+/// With zeros for the sizes in its header, which depend on the compressor and the PTX's blanks.
+struct FatbinImage {
+  std::string header, content;
+};
+} // namespace
+
+/// Gives a field of a header, and leaves zeros there.
+template <typename Field>
+static Field takeField(std::string &header, size_t offset) {
+  Field value = 0;
+  header.copy(reinterpret_cast<char *>(&value), sizeof(value), offset);
+  header.replace(offset, sizeof(value), sizeof(value), '\0');
+  return value;
+}
+
+/// The cubin and then the PTX, after an image that has only the fatbin's own header.
+static std::vector<FatbinImage> splitFatbin(const std::string &fatbin) {
+  std::vector<FatbinImage> images{{fatbin.substr(0, 16), ""}};
+  size_t start = 16;
+  EXPECT_EQ(start + takeField<uint64_t>(images[0].header, 8), fatbin.size());
+  for (size_t headerBytes : {64, 80}) {
+    std::string header = fatbin.substr(start, headerBytes);
+    std::string content(takeField<uint64_t>(header, 56), '\0');
+    auto size = static_cast<int>(content.size());
+    EXPECT_EQ(LZ4_decompress_safe(&fatbin.at(start + headerBytes), content.data(),
+                                  takeField<int32_t>(header, 16), size),
+              size);
+    start += headerBytes + takeField<uint64_t>(header, 8);
+    images.push_back({header, content});
+  }
+  EXPECT_EQ(start, fatbin.size());
+  return images;
+}
+
 TEST(AssemblerTest, FatbinEqualsThatOfNvidiasTool) {
   std::string ptx = moduleWith(longBody());
   MemoryFile ptxFile = llvm::cantFail(MemoryFile::create(ptx));
@@ -80,29 +116,16 @@ TEST(AssemblerTest, FatbinEqualsThatOfNvidiasTool) {
   MemoryFile output = llvm::cantFail(MemoryFile::create());
   std::string tool = nvidiaTool("fatbinary");
   ASSERT_EQ(llvm::sys::ExecuteAndWait(tool, {tool, "--64", "--compress-mode=speed",
-                                             "--create=" + output.path(),
+                                             "--compress-all", "--create=" + output.path(),
                                              "--image3=kind=elf,sm=90a,file=" + cubinFile.path(),
                                              "--image3=kind=ptx,sm=90a,file=" + ptxFile.path()}),
             0);
-  std::string theirs = llvm::cantFail(output.read());
-  std::string ours = llvm::toStringRef(llvm::cantFail(buildFatbin(ptx))).str();
-
-  // The tool squeezes the PTX in its own way, so only that text and the sizes that count it may
-  // differ.
-  size_t ptxHeader = 16 + 64 + cubin.size();
-  size_t ptxStart = ptxHeader + 80;
-  for (std::string *fatbin : {&ours, &theirs}) {
-    for (auto [field, start] : {std::pair<size_t, size_t>{8, 16}, {ptxHeader + 8, ptxStart}}) {
-      uint64_t size = 0;
-      fatbin->copy(reinterpret_cast<char *>(&size), sizeof(size), field);
-      EXPECT_EQ(start + size, fatbin->size());
-      fatbin->replace(field, sizeof(size), sizeof(size), '\0');
-    }
-    fatbin->replace(ptxHeader + 16, 4, 4, '\0');
-    fatbin->replace(ptxHeader + 56, 8, 8, '\0');
-    fatbin->resize(ptxStart);
-  }
-  EXPECT_TRUE(ours == theirs);
+  auto theirs = splitFatbin(llvm::cantFail(output.read()));
+  auto ours = splitFatbin(llvm::toStringRef(llvm::cantFail(buildFatbin(ptx))).str());
+  for (auto [own, other] : llvm::zip_equal(ours, theirs))
+    EXPECT_EQ(own.header, other.header);
+  // The tool squeezes the PTX in its own way, so only the cubins are the same.
+  EXPECT_TRUE(ours[1].content == theirs[1].content);
 }
 
 } // namespace diecast

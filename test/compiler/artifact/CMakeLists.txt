@@ -1,1 +1,1 @@
-diecast_unit_test(AssemblerTest SOURCES AssemblerTest.cpp LIBRARIES DiecastArtifact)
+diecast_unit_test(AssemblerTest SOURCES AssemblerTest.cpp LIBRARIES DiecastArtifact DiecastLz4)

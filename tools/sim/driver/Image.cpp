@@ -113,13 +113,15 @@ Image readImage(const void *data) {
       refuseImage("the fatbin is damaged");
     std::string_view payload = slice(body, offset + entry.headerBytes, entry.payloadBytes);
     offset += entry.headerBytes + entry.payloadBytes;
-    bool isLz4Ptx = entry.kind == FatbinEntry::ptx && (entry.flags & FatbinEntry::isLz4) != 0;
-    if ((entry.compressedBytes != 0 && !isLz4Ptx) || entry.architecture > 90)
+    bool isLz4 = (entry.flags & FatbinEntry::isLz4) != 0;
+    if ((entry.compressedBytes != 0 && !isLz4) || entry.architecture > 90)
       continue;
-    if (isLz4Ptx)
-      image.ptx = std::string(
-          untilZero(expandLz4(slice(payload, 0, entry.compressedBytes), entry.uncompressedBytes)));
-    else if (entry.kind == FatbinEntry::ptx)
+    std::string expanded;
+    if (isLz4) {
+      expanded = expandLz4(slice(payload, 0, entry.compressedBytes), entry.uncompressedBytes);
+      payload = expanded;
+    }
+    if (entry.kind == FatbinEntry::ptx)
       image.ptx = untilZero(payload);
     else if (entry.kind == FatbinEntry::cubin && entry.architecture == 90)
       readRegisterCounts(payload, image);
