@@ -10,11 +10,13 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, Symbol]>
     along its second, which add up their sums.
 
     A `crowded` kernel has no registers to spare, so it computes each address where it uses it.
+    `residents` blocks must fit in the registers of one SM, since the grid is sized for that many.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$warps,
                        DefaultValuedAttr<I64Attr, "0">:$producer_warps,
                        DefaultValuedAttr<I64Attr, "1">:$cluster,
-                       DefaultValuedAttr<I64Attr, "1">:$splits, UnitAttr:$crowded);
+                       DefaultValuedAttr<I64Attr, "1">:$splits, UnitAttr:$crowded,
+                       DefaultValuedAttr<I64Attr, "1">:$residents);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = "$sym_name `warps` $warps attr-dict-with-keyword $body";
   let hasRegionVerifier = 1;

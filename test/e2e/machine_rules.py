@@ -67,3 +67,11 @@ def find_faults(entries, kernels):
         if overdraws_registers(kernel):
             faults.setdefault("setmaxnreg overdraws the block's registers", name)
     return faults
+
+
+def check_rules(config, entries, kernels):
+    faults = find_faults(entries, kernels)
+    # Registers hold a head start of 32768 weights of a row, so a longer row has later loads too.
+    if (width := config.get("intermediate_size", 0)) > 2**15:
+        assert f"x{width}_" in faults.pop("a matrix is loaded after the wait")
+    assert faults == {}

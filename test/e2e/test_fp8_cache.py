@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from e2e.machine_rules import find_faults
+from e2e.machine_rules import check_rules
 from e2e.test_batches import MODELS, NO_REUSE, check_logprobs, prompts_of, scored
 from e2e.test_prequantized import verdict
 from e2e.test_ragged_steps import SMALL
@@ -219,7 +219,7 @@ def test_full_size_kernels(compiled, diecast, tmp_path, name, batch):
     model = (*cut_of(name, tmp_path), "--batch", batch)
     artifact = compiled(*model)
     kernels, info = disassemble(artifact.path), artifact.info()
-    assert find_faults(read_plan(diecast, *model), kernels) == {}
+    check_rules(CONFIGS[name], read_plan(diecast, *model), kernels)
     if name.startswith("llama"):
         positions = batch * info["context"] * info["kv_heads"]
         assert info["kv_cache_bytes"] == positions * 2 * (info["head_size"] + 4)

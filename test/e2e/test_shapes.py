@@ -11,7 +11,7 @@ import pytest
 import torch
 import transformers
 
-from e2e.machine_rules import find_faults
+from e2e.machine_rules import check_rules, find_faults
 from tools.common.plan import read_plan
 from tools.common.programs import run
 from tools.common.sass import disassemble
@@ -39,13 +39,7 @@ def test_shape(compiled, diecast, tmp_path, name):
     assert not {"LDL", "STL"} & names
     assert {one.kernel for launches in entries.values() for one in launches} == kernels.keys()
     assert len(entries["step1"]) == compiled(*model).info()["launches_per_token"]
-    faults = find_faults(entries, kernels)
-    # Registers hold a head start of 32768 weights of a row, so a longer row has later loads too.
-    if CONFIGS[name].get("intermediate_size", 0) > 2**15:
-        assert f"x{CONFIGS[name]['intermediate_size']}_" in faults.pop(
-            "a matrix is loaded after the wait"
-        )
-    assert faults == {}
+    check_rules(CONFIGS[name], entries, kernels)
 
 
 @pytest.mark.long

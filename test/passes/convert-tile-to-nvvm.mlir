@@ -115,3 +115,10 @@ tile.kernel @tensorCores warps 4 attributes {producer_warps = 1} {
   %pending = tile.mma %slot, %slot : (!shared, !shared) -> !tile.pending<!sums>
   %sums = tile.mma_wait %pending : !tile.pending<!sums>
 }
+
+// CHECK-LABEL: llvm.func @twoResidents
+// CHECK-SAME: nvvm.minctasm = 2
+tile.kernel @twoResidents warps 4 attributes {producer_warps = 1, residents = 2} {
+^bb0(%i: i32):
+  tile.release_dependents
+}

@@ -319,8 +319,10 @@ KernelCall emitAttention(llm::AttentionOp op, tile::AttentionScheduleAttr schedu
                          Buffers &buffers) {
   auto layout = tile::LayoutAttr::getAccumulator(op.getContext(), schedule.getQueries());
   AttentionShape shape = attentionShapeOf(op, /*context=*/1);
-  int64_t blocks = smCount * shape.residentBlocks(schedule.getQueries());
+  int64_t residents = shape.residentBlocks(schedule.getQueries());
+  int64_t blocks = smCount * residents;
   KernelBuilder b(op, buffers, shape.kernelName(), layout.getWarps());
+  b.setResidents(residents);
   // The widest output takes half of the registers, and a norm of many queries much of the rest.
   bool normsMany = (!hasTokenPerSequence(op) || tokenCapacity(op) * op.getGroupSize() > 32) &&
                    !op.getQuery().getOps<llm::FoldOp>().empty();

@@ -134,8 +134,9 @@ void TileEpilogue::run(llm::PartOp part, Value rowTile, Value sums, TileStores *
       return KernelBuilder::Values();
     };
     // ptxas computes all of RoPE's angles before the first store, and those of the widest tile
-    // would spill.
-    int64_t columns = part.getPair() && width > 96 ? width / 2 : width;
+    // would spill. A head whose size is no power of two takes registers for its divisions too.
+    int64_t widest = llvm::isPowerOf2_64(part.getPair().value_or(1)) ? 96 : 64;
+    int64_t columns = part.getPair() && width > widest ? width / 2 : width;
     // A part of a few rows, such as DeltaNet's gates, needs no code for the rest of its tile.
     auto used = std::min<int64_t>(width, llvm::alignTo(epilogueCount(part), 32));
     columns = std::min(columns, used);

@@ -19,6 +19,7 @@ public:
 
   int64_t warps() { return mlir::cast<tile::KernelOp>(*kernel).getWarpsAttr().getInt(); }
   void markCrowded() { mlir::cast<tile::KernelOp>(body().getParentOp()).setCrowded(true); }
+  void setResidents(int64_t blocks) { mlir::cast<tile::KernelOp>(*kernel).setResidents(blocks); }
 
   Value blockIndex(int64_t axis) { return create<tile::BlockIndexOp>(axis); }
   /// The first row, in a cache's buffer, of one head's part of a page.

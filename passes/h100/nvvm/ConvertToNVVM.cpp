@@ -83,8 +83,9 @@ void describeKernel(LLVM::LLVMFuncOp function, tile::KernelOp kernel,
   bool multiplies =
       kernel.getProducerWarps() != 0 ||
       kernel.walk([](tile::DotOp) { return WalkResult::interrupt(); }).wasInterrupted();
-  if (kernel.getProducerWarps() == tile::warpgroupWarps || !multiplies)
-    function->setAttr("nvvm.minctasm", b.getI32IntegerAttr(1));
+  auto residents = static_cast<int32_t>(kernel.getResidents());
+  if (kernel.getProducerWarps() == tile::warpgroupWarps || !multiplies || residents > 1)
+    function->setAttr("nvvm.minctasm", b.getI32IntegerAttr(residents));
   function->setAttr(plan::threadsKey, b.getI32IntegerAttr(threads));
   function->setAttr(plan::sharedBytesKey, b.getI64IntegerAttr(context.sharedBytes()));
   for (BlockArgument parameter : kernel.getBody().getArguments()) {
