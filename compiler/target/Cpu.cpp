@@ -13,6 +13,7 @@
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/Support/TargetSelect.h"
+#include "llvm/Transforms/IPO/MergeFunctions.h"
 
 using namespace mlir;
 
@@ -25,6 +26,7 @@ void addKernelTable(llvm::Module &module, ModuleOp source) {
   for (auto kernel : source.getOps<FunctionOpInterface>()) {
     llvm::Function *function = module.getFunction(kernel.getName());
     function->setLinkage(llvm::GlobalValue::InternalLinkage);
+    function->setUnnamedAddr(llvm::GlobalValue::UnnamedAddr::Global);
     function->addFnAttr("tune-cpu", "generic");
     function->addFnAttr("min-legal-vector-width", "512");
     function->addFnAttr("prefer-vector-width", "512");
@@ -36,6 +38,8 @@ void addKernelTable(llvm::Module &module, ModuleOp source) {
       cast<llvm::GlobalVariable>(module.getOrInsertGlobal(format::cpuKernelTableSymbol, type));
   table->setConstant(true);
   table->setInitializer(llvm::ConstantArray::get(type, kernels));
+  // Steps of several capacities have the same matmuls under other names, which are compiled once.
+  llvm::MergeFunctionsPass::runOnModule(module);
 }
 
 /// A register tile fills the register file, in the order in which it was emitted. LLVM's scheduler
