@@ -8,7 +8,7 @@ but never too little.
 import re
 from collections.abc import Container
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from .patterns import find
@@ -57,7 +57,7 @@ class Instruction:
         """The scoreboards that must be idle before it is issued."""
         return [number for number in range(6) if self.control >> 52 + number & 1]
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.opcode.split(".")[0]
 
@@ -121,6 +121,7 @@ def negated(guard: str) -> str:
     return guard[1:] if guard[0] == "!" else f"!{guard}"
 
 
+@cache
 def is_predicate(operand: str) -> bool:
     return bool(re.fullmatch(r"!?U?P[T\d]", operand))
 
@@ -142,16 +143,28 @@ class Kernel:
 
     @cached_property
     def accesses(self) -> list[Access]:
-        states, pending = {0: State()}, {0}
+        code = self.instructions
+        jumps = [index for index, one in enumerate(code) if one.name in ("BRA", "EXIT")]
+        starts = {successor for index in jumps for successor in self.successors(index)}
+        # A state is kept only where a basic block starts. A block's last visit has its final one.
+        states, pending, seen = {0: State()}, {0}, {}
         while pending:
             pending.remove(index := min(pending))
-            after = self.step(index, states[index])
-            for successor in self.successors(index):
+            state = states[index].copy()
+            while True:
+                if code[index].name in KINDS:
+                    seen[index] = state.copy()
+                self.step(index, state)
+                successors = self.successors(index)
+                if successors != [index + 1] or index + 1 in starts:
+                    break
+                index += 1
+            for successor in successors:
                 known = states.get(successor)
-                states[successor] = known.joined(after) if known else after
+                states[successor] = known.joined(state) if known else state
                 if states[successor] != known:
                     pending.add(successor)
-        found = (self.access(self.instructions[index], states[index]) for index in sorted(states))
+        found = (self.access(code[index], seen[index]) for index in sorted(seen))
         return [access for access in found if access]
 
     def loop_around(self, name: str) -> list[Instruction]:
@@ -178,8 +191,8 @@ class Kernel:
         stops = (one.name for one in skipped if re.match(BEYOND_ARITHMETIC, one.name))
         return self.instructions[branch + 1].name == "ACQBULK" or next(stops, "") == "ACQBULK"
 
-    def step(self, index: int, before: State) -> State:
-        instruction, state = self.instructions[index], before.copy()
+    def step(self, index: int, state: State) -> None:
+        instruction = self.instructions[index]
         branches = instruction.name == "BRA" and instruction.is_conditional
         if instruction.name == "ACQBULK" and not instruction.guard:
             state.phases = frozenset(["late"])
@@ -191,13 +204,12 @@ class Kernel:
         values = [operand for operand in instruction.operands if not is_predicate(operand)]
         target = re.fullmatch(r"(U?R)(\d+)", values[0]) if values else None
         if target and not re.search("SETP|R2P|WARPSYNC|BAR|BRA", instruction.name):
-            origins = self.result(instruction, values[1:], before)
+            origins = self.result(instruction, values[1:], state)
             for word in range(registers_written(instruction)):
                 kept = origins if word == 0 else origins & {LOADED}
                 state.write(f"{target[1]}{int(target[2]) + word}", kept, instruction.guard)
         every = [f"P{number}" for number in range(7)]
         state.forget(every if instruction.name == "R2P" else instruction.operands[:3])
-        return state
 
     def result(self, instruction: Instruction, sources: list[str], state: State) -> Origins:
         if instruction.name in ("LDG", "LDS", "ATOMG"):

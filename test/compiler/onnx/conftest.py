@@ -73,12 +73,12 @@ def matches_runtime(for_cpu):
 
 @pytest.fixture(scope="session")
 def launches(diecast):
-    """launches(model) names the kernels that each entry point runs on the H100, in order."""
+    """launches(model, *options) names the kernels that each entry runs on the H100, in order."""
 
     @cache
-    def list_launches(model: Path) -> list[str]:
+    def list_launches(model: Path, *options: str) -> list[str]:
         flags = ("--context", 128, "--stop-after", "plan-memory", "-o", "-")
-        plan = run(diecast, "compile", model, *flags).stdout
+        plan = run(diecast, "compile", model, *flags, *options).stdout
         names = re.findall(r"plan\.(?:entry|launch) @(\w+)", plan)
         assert len(names) > 20
         return names

@@ -224,7 +224,7 @@ def test_genai_with_norms_inside_attention(source, compiled, launches, tmp_path)
     assert len(Graph.load(path).nodes("GroupQueryAttention")[0].input) == 16
     found = compiled(path).score(oracle.IDS, oracle.PREFILL)
     Reference.of(source("qwen3"), oracle.IDS).check_logits(found, oracle.PREFILL)
-    assert launches(path) == launches(source("qwen3"))
+    assert launches(path) == launches(source("qwen3"), "--dtype=f16")
 
 
 @pytest.mark.long
