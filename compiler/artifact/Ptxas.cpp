@@ -11,25 +11,34 @@
 namespace diecast {
 namespace {
 
+/// A line of the log that tells of slow code.
+struct SlowCode {
+  /// Empty if the log does not say.
+  std::string kernel;
+  std::string text;
+};
+
 struct Assembly {
   std::string cubin;
   std::vector<std::string> kernels;
   llvm::StringMap<int64_t> registers;
-  /// The lines of the log that tell of slow code.
-  std::vector<std::string> faults;
+  std::vector<SlowCode> faults;
 
   void readLog(llvm::StringRef log) {
+    llvm::StringRef previous;
     for (llvm::StringRef line : llvm::split(log, '\n')) {
       line = line.trim();
+      llvm::StringRef owner =
+          std::exchange(previous, line).split("Function properties for ").second;
       if (line.contains("Compiling entry function '"))
         kernels.push_back(line.split('\'').second.split('\'').first.str());
       else if (line.contains(": Used ") && !kernels.empty())
         line.split(": Used ").second.consumeInteger(10, registers[kernels.back()]);
       else if (line.contains("(C75"))
-        faults.push_back(line.split(':').second.trim().str());
+        faults.push_back({"", line.split(':').second.trim().str()});
       else if (line.contains("bytes stack frame") &&
                line != "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
-        faults.push_back(line.str());
+        faults.push_back({owner.str(), line.str()});
     }
   }
 };
@@ -113,21 +122,27 @@ llvm::Expected<std::string> assemblePtx(llvm::StringRef ptx, llvm::StringMap<int
   if (whole->faults.empty())
     return std::move(whole->cubin);
 
-  // Some notes name no kernel, so each kernel is assembled again by itself.
-  std::vector<std::string> faults, kernels;
-  for (const std::string &kernel : whole->kernels) {
-    auto alone = runPtxas(*ptxas, *input, kernel);
-    if (!alone)
-      return alone.takeError();
-    if (!alone->faults.empty())
-      kernels.push_back(kernel);
-    for (const std::string &fault : alone->faults)
-      faults.push_back(kernel + ": " + fault);
+  std::vector<SlowCode> faults;
+  // Some notes name no kernel, and then each kernel is assembled again by itself.
+  if (llvm::any_of(whole->faults, [](const SlowCode &fault) { return fault.kernel.empty(); })) {
+    for (const std::string &kernel : whole->kernels) {
+      auto alone = runPtxas(*ptxas, *input, kernel);
+      if (!alone)
+        return alone.takeError();
+      for (const SlowCode &fault : alone->faults)
+        faults.push_back({kernel, fault.text});
+    }
+  }
+  std::vector<std::string> lines, kernels;
+  for (const SlowCode &fault : faults.empty() ? whole->faults : faults) {
+    lines.push_back(fault.kernel.empty() ? fault.text : fault.kernel + ": " + fault.text);
+    if (!fault.kernel.empty() && !llvm::is_contained(kernels, fault.kernel))
+      kernels.push_back(fault.kernel);
   }
   return llvm::make_error<SlowKernels>(
       "ptxas would make slow code of these kernels, which is a fault in "
       "Diecast; please report it with the model's config.json:\n  " +
-          llvm::join(faults.empty() ? whole->faults : faults, "\n  "),
+          llvm::join(lines, "\n  "),
       std::move(kernels));
 }
 

@@ -51,6 +51,20 @@ ArrayAttr listSpilling(ModuleOp lowered, ArrayRef<std::string> kernels) {
   return b.getArrayAttr(pairs.getArrayRef());
 }
 
+/// Lets those of these kernels that have no such bound take all the registers that one block may.
+/// Returns whether there was one.
+bool allowAllRegisters(ModuleOp lowered, ArrayRef<std::string> kernels) {
+  bool found = false;
+  for (const std::string &name : kernels) {
+    Operation *kernel = lowered.lookupSymbol(name);
+    if (kernel->hasAttr("nvvm.minctasm"))
+      continue;
+    kernel->setAttr("nvvm.minctasm", Builder(lowered).getI32IntegerAttr(1));
+    found = true;
+  }
+  return found;
+}
+
 class H100Target final : public Target {
 public:
   explicit H100Target(int64_t smCount) : smCount(smCount) {}
@@ -108,7 +122,17 @@ public:
   }
 
 private:
+  /// ptxas may spill a few values by choice, to fit more blocks on an SM. It then gets another try.
   llvm::Expected<MachineCode> assemble(ModuleOp lowered, Stopwatch &stopwatch) const {
+    auto retry = [&](std::unique_ptr<SlowKernels> slow) -> llvm::Error {
+      return allowAllRegisters(lowered, slow->kernels) ? llvm::Error::success()
+                                                       : llvm::Error(std::move(slow));
+    };
+    return llvm::handleExpected(
+        assembleOnce(lowered, stopwatch), [&] { return assembleOnce(lowered, stopwatch); }, retry);
+  }
+
+  llvm::Expected<MachineCode> assembleOnce(ModuleOp lowered, Stopwatch &stopwatch) const {
     std::string ptx;
     DIECAST_CHECK(emitText(lowered, "ptx").moveInto(ptx));
     stopwatch.endPhase("ptx");

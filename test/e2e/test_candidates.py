@@ -77,6 +77,16 @@ awk -v name="$7" '/[.]entry/ {{ counts = index($0, name) || !name }}
 
 
 @pytest.mark.long
+def test_a_spill_by_choice_costs_no_schedule(compiled, tmp_path):
+    """Left to itself, ptxas spills in the GEMV of this router, to stay within 48 registers."""
+    config = tmp_path / "config.json"
+    cut = {"num_hidden_layers": 1, "layer_types": ["full_attention"], "vocab_size": 1024}
+    config.write_text(json.dumps({"model_type": "qwen3_5_moe_text"} | cut))
+    kernels = disassemble(compiled(config, "--random-weights", 0, "--context", 16).path)
+    assert not any(one.name == "STL" for kernel in kernels.values() for one in kernel.instructions)
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("candidate", CANDIDATES)
 def test_a_candidate_of_a_batch_is_accurate(tiny_model, compiled, candidate):
     folder = tiny_model(hidden_size=520, intermediate_size=1100, num_hidden_layers=1)
