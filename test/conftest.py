@@ -21,7 +21,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if config.getoption("--sanitized"):
+    if (sanitized := config.getoption("--sanitized")) and not hasattr(config, "workerinput"):
+        # The compiler takes the runtime from beside itself.
+        (sanitized / "bin").mkdir(exist_ok=True)
+        shutil.copy(BUILD / "bin/diecast", sanitized / "bin")
         # No test expects this status.
         for name in ("ASAN", "UBSAN", "TSAN"):
             os.environ[f"{name}_OPTIONS"] = "halt_on_error=1:exitcode=66"
@@ -46,10 +49,7 @@ def program(pytestconfig: pytest.Config) -> Callable[[str], Path]:
 
     folders = [BUILD / "bin", BUILD / "test" / "bin"]
     if sanitized := pytestconfig.getoption("--sanitized"):
-        # The compiler takes the runtime from beside itself.
         folders.insert(0, sanitized.resolve() / "bin")
-        folders[0].mkdir(exist_ok=True)
-        shutil.copy(BUILD / "bin/diecast", folders[0])
 
     def find(name: str) -> Path:
         for folder in folders:
