@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from e2e.routes import check_every_row
 from e2e.test_cpu_quantized import with_int8_activations
 from support.marks import long
 from tools.common.accuracy import check, sizes
@@ -29,6 +30,13 @@ def packed(artifact):
 
 def refusal(diecast, folder):
     return run(diecast, "compile", folder, "-o", folder / "out", *CONTEXT, status=1).stderr
+
+
+def check_rounded(artifact, folder, length, target, quant):
+    reference = with_int8_activations if target == "cpu" else reference_for(quant, length)
+    # The model in MXFP4 has two layers.
+    by_row = (target == "cpu" or quant == "fp8") and quant != "mxfp4"
+    (check_every_row if by_row else check)(artifact, folder, length, reference=reference)
 
 
 def test_experts_with_every_token_or_with_none(own_model, for_each_target):
@@ -90,12 +98,18 @@ def test_quantized(tiny_model, compiled, tmp_path, target, quant):
     assert kinds[f"{EXPERTS}.11.down_proj.weight"] == quant.replace("fp8", "e4m3")
     assert kinds.get("model.layers.0.mlp.gate.weight", "bf16") == "bf16"
     held = write_dequantized(folder, artifact.weights, tmp_path / "held")
-    check(
-        artifact,
-        held,
-        100,
-        reference=with_int8_activations if target == "cpu" else reference_for(quant, 100),
-    )
+    check_rounded(artifact, held, 100, target, quant)
+
+
+def test_a_few_wrong_rows_do_not_pass_for_flipped_routes(tiny_model, for_cpu, tmp_path):
+    folder = tiny_model(**QWEN | {"moe_intermediate_size": 160})
+    artifact = for_cpu(folder, "--quant", "int4", *CONTEXT)
+    held = write_dequantized(folder, artifact.weights, tmp_path / "held")
+    tensors = read_tensors(held)
+    tensors[f"{EXPERTS}.11.down_proj.weight"].zero_()
+    write_tensors(held, tensors)
+    with pytest.raises(AssertionError, match="rows are off"):
+        check_rounded(artifact, held, 100, "cpu", "int4")
 
 
 @pytest.mark.parametrize(
@@ -115,8 +129,7 @@ def test_quantized_checkpoints(tiny_model, compiled, tmp_path, target, config):
     source = tiny_model(**(FAMILIES["gpt_oss"] if config == MXFP4 else QWEN))
     stored, plain = write_quantized(source, tmp_path, config, PLAIN_ROUTER)
     artifact = compiled(stored, "--target", target, *CONTEXT)
-    on_h100 = reference_for(config["quant_method"], 70)
-    check(artifact, plain, 70, reference=with_int8_activations if target == "cpu" else on_h100)
+    check_rounded(artifact, plain, 70, target, config["quant_method"])
 
     kept, exact = (
         read_matrices(artifact.weights)[f"{EXPERTS}.5.down_proj.weight"],
