@@ -88,6 +88,7 @@ def test_two_by_two(pinned, quant, blocks):
 def test_an_idle_block_of_a_gemm_reads_nothing(compiled, tiny_model):
     """A step of few tokens for its entry leaves tiles empty, and their rows of the next norm's
     gain lie past its end."""
-    folder = tiny_model(**sizes(384, 384, 131, heads=2, kv_heads=2, head=64), num_hidden_layers=1)
+    shape = sizes(384, 384, 131, heads=2, kv_heads=2, head=64)
+    folder = tiny_model(**shape, num_hidden_layers=1, max_position_embeddings=1024)
     artifact = compiled(folder, "--context", 1024)
     check(artifact, folder, 520, decoded=1)

@@ -18,6 +18,11 @@ SHAPES = {
     },
     "narrow": {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_conv_kernel_dim": 1},
     "odd": {"linear_key_head_dim": 72, "linear_value_head_dim": 104, "linear_conv_kernel_dim": 16},
+    "widest": {
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
+        "linear_conv_kernel_dim": 16,
+    },
     "last": {"layer_types": ["full_attention", "linear_attention"]},
 }
 

@@ -111,13 +111,27 @@ private:
     return b.map(tile.getType(), tile, [&](Element at) { return b.convert(at.inputs[0], type); });
   }
 
+  /// ptxas starts the loads of all of a thread's elements at once, and those of a long convolution
+  /// would spill. A warp then takes one token at a time, and not four.
+  tile::LayoutAttr appendLayout() {
+    constexpr int64_t mostLoads = 10;
+    int64_t loads = 0;
+    op.getValue().walk([&](Operation *inner) {
+      loads += llvm::any_of(inner->getOperandTypes(), llvm::IsaPred<TensorType>);
+    });
+    return loads <= mostLoads
+               ? wide
+               : tile::LayoutAttr::get(op.getContext(), 2, 1, tile::warpSize, layout.getWarps(), 1);
+  }
+
   void appendTokens() {
+    tile::LayoutAttr rowLayout = appendLayout();
     Value keyHead = keyHeadOf(b, op, item.kvHead);
-    b.repeat(b.ceilDiv(b.max(b.sub(stop, start), 0), wide.getRows()), [&](Value round) {
-      Value first = b.linear(round, wide.getRows(), start);
+    b.repeat(b.ceilDiv(b.max(b.sub(stop, start), 0), rowLayout.getRows()), [&](Value round) {
+      Value first = b.linear(round, rowLayout.getRows(), start);
       Value live = b.sub(stop, first);
       auto append = [&](Region &region, Value head, int64_t size, Value buffer, Value firstRow) {
-        RankedTensorType type = b.tileType(wide.getRows(), spanWidth(size), wide);
+        RankedTensorType type = b.tileType(rowLayout.getRows(), spanWidth(size), rowLayout);
         KernelBuilder::Domain domain(type, live, b.i32(size));
         RowProgram rows(b, region, domain,
                         [&](Value row) { return SmallVector{tokenAt(b.add(first, row)), head}; });
@@ -130,7 +144,7 @@ private:
       append(op.getQuery(), keyHead, op.getKeyWidth(), memory.queries, queryRowOf(first));
       append(op.getKey(), keyHead, op.getKeyWidth(), memory.keys, rowOf(first));
       append(op.getValue(), item.kvHead, op.getValueWidth(), memory.values, rowOf(first));
-      b.forEach({b.tileType(wide.getRows(), 1, wide), live}, {}, [&](Element at) {
+      b.forEach({b.tileType(rowLayout.getRows(), 1, rowLayout), live}, {}, [&](Element at) {
         Value place = b.add(first, at.row);
         b.store(b.read(op.getDecays(), tokenAt(place), item.kvHead), memory.gates, part, place);
         b.store(b.read(op.getStrengths(), tokenAt(place), item.kvHead), memory.gates, part,
