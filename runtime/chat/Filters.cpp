@@ -79,8 +79,11 @@ Value jsonFilter(const Call &call) {
     List separators = call[2].iterate();
     if (separators.size() != 2)
       fault("tojson takes two separators");
-    style.itemSeparator = withoutMarkup(separators[0]);
-    style.keySeparator = withoutMarkup(separators[1]);
+    // Python writes a lone string without looking at them.
+    if (!call.subject.isText()) {
+      style.itemSeparator = withoutMarkup(separators[0]);
+      style.keySeparator = withoutMarkup(separators[1]);
+    }
   }
   return toJson(call.subject, style);
 }

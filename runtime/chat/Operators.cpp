@@ -173,12 +173,19 @@ bool areEqual(const Value &left, const Value &right) {
 
 bool isLess(const Value &left, const Value &right) { return order(left, right) < 0; }
 
+/// Python cannot hash a list or a dict, nor a tuple that holds one.
+static void requireHashable(const Value &key) {
+  if (key.is(Kind::List) || key.is(Kind::Dict))
+    key.failToBe("a key");
+  if (key.is(Kind::Tuple))
+    std::ranges::for_each(key.iterate(), requireHashable);
+}
+
 bool contains(const Value &container, const Value &item) {
   if (container.isText())
     return findFirst(container.text(), item.text()) != nowhere;
   if (container.is(Kind::Dict)) {
-    if (item.is(Kind::List) || item.is(Kind::Dict))
-      item.failToBe("a key");
+    requireHashable(item);
     return container.dict().find(item) != nullptr;
   }
   return std::ranges::any_of(container.iterate(),

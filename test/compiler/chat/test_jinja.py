@@ -59,6 +59,12 @@ def test_random_statements(driver, scale):
     check(driver, [start + statements(rng, 2) for _ in range(400 * scale)], 0.75, **VARIABLES)
 
 
+def test_keys_and_separators_fail_where_pythons_do(driver):
+    forms = ["(1, (d,)) in d", "(1, 2) in d", "'a'|tojson(separators=(1, 2))"]
+    forms.append("[1]|tojson(separators=(1, 2))")
+    check(driver, ["{{ " + form + " }}" for form in forms], 0.5, **VARIABLES)
+
+
 def test_precedence_and_scopes(driver):
     expressions = [
         "1 + 2 * 3 ~ 4 ~ '' if false else 1 - 2 - 3",
