@@ -114,6 +114,8 @@ class Reader:
 def reader(tmp_path, diecast, smollm2, tiny_model):
     with contextlib.ExitStack() as stack:
         yield Reader(tmp_path, diecast.parent, smollm2, tiny_model, stack)
+    for weights in tmp_path.glob("*.weights"):
+        weights.unlink()
 
 
 @pytest.mark.long

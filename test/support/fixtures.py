@@ -1,8 +1,7 @@
 """Tiny models and their artifacts, each made once in a run. Do not change their files."""
 
 import shutil
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -40,17 +39,35 @@ def own_model(tiny_model: Callable[..., Path], tmp_path: Path) -> Callable[..., 
 
 
 @pytest.fixture(scope="session")
+def artifacts() -> dict[tuple, Artifact]:
+    return {}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def delete_large_artifacts(artifacts: dict[tuple, Artifact]) -> Iterator[None]:
+    """Those of pretrained models would fill a disk in a long run, so they end with their module."""
+    yield
+    for key, artifact in list(artifacts.items()):
+        if artifact.weights.exists() and artifact.weights.lstat().st_size > 500e6:
+            shutil.rmtree(artifacts.pop(key).path.parent)
+
+
+@pytest.fixture(scope="session")
 def compiled(
-    program: Callable[[str], Path], tmp_path_factory: pytest.TempPathFactory
+    program: Callable[[str], Path],
+    tmp_path_factory: pytest.TempPathFactory,
+    artifacts: dict[tuple, Artifact],
 ) -> Callable[..., Artifact]:
     """compiled(model, *flags) is the Artifact that `diecast compile` writes."""
 
-    @cache
     def make(model: Path | str, *flags: Any) -> Artifact:
+        if (key := (model, *flags)) in artifacts:
+            return artifacts[key]
         path = tmp_path_factory.mktemp("artifact") / "out"
         notes = run(program("diecast"), "compile", model, "-o", path, *flags).stderr
         assert "slow code" not in notes, "a kernel's first schedule spills"
-        return Artifact(path, None if "cpu" in flags else program("diecast-sim"))
+        artifacts[key] = Artifact(path, None if "cpu" in flags else program("diecast-sim"))
+        return artifacts[key]
 
     return make
 
