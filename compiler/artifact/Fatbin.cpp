@@ -37,7 +37,7 @@ struct ImageHeader {
   uint32_t architecture = 90;
   uint32_t nameOffset = 0;
   uint32_t nameBytes = 0;
-  uint64_t flags = is64Bit | forLinux | isLz4 | archSpecific;
+  uint64_t flags = is64Bit | forLinux | archSpecific;
   uint64_t reserved = 0;
   uint64_t uncompressedBytes = 0;
 };
@@ -50,17 +50,25 @@ struct PtxImageHeader {
   char text[8] = {};
 };
 
-/// Appends `header`, which holds `image`, and then the content in LZ4, padded with zeros.
-template <typename Header>
-void appendImage(std::vector<uint8_t> &fatbin, const Header &header, ImageHeader &image,
-                 llvm::StringRef content) {
+std::string compress(llvm::StringRef content) {
   auto contentBytes = static_cast<int>(content.size());
   std::string block(LZ4_compressBound(contentBytes), '\0');
   block.resize(LZ4_compress_default(content.data(), block.data(), contentBytes,
                                     static_cast<int>(block.size())));
+  return block;
+}
+
+/// Appends `header`, which holds `image`, and then the content, padded with zeros.
+template <typename Header>
+void appendImage(std::vector<uint8_t> &fatbin, const Header &header, ImageHeader &image,
+                 llvm::StringRef content, bool compresses) {
+  std::string block = compresses ? compress(content) : content.str();
+  if (compresses) {
+    image.flags |= ImageHeader::isLz4;
+    image.uncompressedBytes = content.size();
+    image.compressedBytes = block.size();
+  }
   image.headerBytes = sizeof(header);
-  image.uncompressedBytes = content.size();
-  image.compressedBytes = block.size();
   image.contentBytes = llvm::alignTo(block.size(), 8);
 
   size_t start = fatbin.size();
@@ -92,8 +100,8 @@ std::string squeezePtx(llvm::StringRef ptx) {
 
 } // namespace
 
-llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef source,
-                                                 llvm::StringMap<int64_t> *registers) {
+llvm::Expected<std::vector<uint8_t>>
+buildFatbin(llvm::StringRef source, llvm::StringMap<int64_t> *registers, bool compresses) {
   std::string ptx = squeezePtx(source);
   auto cubin = assemblePtx(ptx, registers);
   if (!cubin)
@@ -104,7 +112,7 @@ llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef source,
   ImageHeader cubinHeader;
   cubinHeader.major = 1;
   cubinHeader.minor = static_cast<uint8_t>((*cubin)[elfAbiVersionOffset]);
-  appendImage(fatbin, cubinHeader, cubinHeader, *cubin);
+  appendImage(fatbin, cubinHeader, cubinHeader, *cubin, compresses);
 
   PtxImageHeader ptxHeader;
   ptxHeader.image.kind = ImageHeader::Ptx;
@@ -114,7 +122,7 @@ llvm::Expected<std::vector<uint8_t>> buildFatbin(llvm::StringRef source,
       version.consumeInteger(10, ptxHeader.image.minor))
     return llvm::createStringError("the PTX has no .version");
   // The text ends with a zero byte.
-  appendImage(fatbin, ptxHeader, ptxHeader.image, {ptx.c_str(), ptx.size() + 1});
+  appendImage(fatbin, ptxHeader, ptxHeader.image, {ptx.c_str(), ptx.size() + 1}, compresses);
 
   FatbinHeader header;
   header.contentBytes = fatbin.size() - sizeof(header);

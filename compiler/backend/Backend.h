@@ -22,6 +22,7 @@ using Schedules = std::map<std::string, Schedule>;
 
 struct BackendOptions : PipelineOptions {
   Schedules schedules;
+  bool compressesFatbin = true;
 };
 
 /// What the cost model expects of a launch on the H100; see `#plan.work`.

@@ -49,6 +49,8 @@ struct CompileOptions {
   std::string tuningFile;
   /// Internal: which of its candidate schedules each kernel takes.
   int64_t candidate = 0;
+  /// Internal: leaves the fatbin's images plain, so that an archive of many artifacts is smaller.
+  bool noCompress = false;
 
   bool drafts() const { return !draft.empty() && draft != "none"; }
   bool draftsWithMtp() const { return draft == "mtp"; }

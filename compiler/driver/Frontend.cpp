@@ -295,7 +295,8 @@ BackendOptions Frontend::backendOptions() const {
            .candidate = options.candidate,
            .disabledFusions = options.disabledFusions,
            .stopAfter = options.stopAfter},
-          /*schedules=*/{}};
+          /*schedules=*/{},
+          /*compressesFatbin=*/!options.noCompress};
 }
 
 } // namespace diecast

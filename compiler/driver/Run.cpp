@@ -63,7 +63,7 @@ std::string describeRequest(const CompileOptions &options, const Choices &choice
   const auto &[model, output, revision, tokenizerFolder, weightsFile, targetName, cpu, batch, gpus,
                context, smCount, dtype, kvDtype, quant, groupSize, calibration, adapter, draft,
                draftTokens, emit, stopAfter, reportFile, randomWeightsSeed, disabledFusions,
-               ignoredSettings, autotune, tuningFile, candidate] = options;
+               ignoredSettings, autotune, tuningFile, candidate, noCompress] = options;
   std::string digest = digestOf(
       {resolvePath(model), revision, resolvePath(tokenizerFolder), choices.target->variant(), dtype,
        kvDtype,

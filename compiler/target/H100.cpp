@@ -104,7 +104,7 @@ public:
   llvm::Expected<MachineCode> emitCode(OwningOpRef<ModuleOp> &lowered, ModuleOp imported,
                                        const BackendOptions &options,
                                        Stopwatch &stopwatch) const override {
-    llvm::Expected<MachineCode> first = assemble(*lowered, stopwatch);
+    llvm::Expected<MachineCode> first = assemble(*lowered, options, stopwatch);
     if (first || !first.errorIsA<SlowKernels>())
       return first;
     std::vector<std::string> kernels;
@@ -114,7 +114,7 @@ public:
     lowered = imported.clone();
     lowered.get()->setAttr(plan::spillingKey, spilling);
     DIECAST_CHECK(lower(*lowered, options));
-    llvm::Expected<MachineCode> second = assemble(*lowered, stopwatch);
+    llvm::Expected<MachineCode> second = assemble(*lowered, options, stopwatch);
     if (second)
       printNote("ptxas would make slow code of {0}; smaller tiles are used there",
                 llvm::join(kernels, ", "));
@@ -123,21 +123,24 @@ public:
 
 private:
   /// ptxas may spill a few values by choice, to fit more blocks on an SM. It then gets another try.
-  llvm::Expected<MachineCode> assemble(ModuleOp lowered, Stopwatch &stopwatch) const {
+  llvm::Expected<MachineCode> assemble(ModuleOp lowered, const BackendOptions &options,
+                                       Stopwatch &stopwatch) const {
     auto retry = [&](std::unique_ptr<SlowKernels> slow) -> llvm::Error {
       return allowAllRegisters(lowered, slow->kernels) ? llvm::Error::success()
                                                        : llvm::Error(std::move(slow));
     };
     return llvm::handleExpected(
-        assembleOnce(lowered, stopwatch), [&] { return assembleOnce(lowered, stopwatch); }, retry);
+        assembleOnce(lowered, options, stopwatch),
+        [&] { return assembleOnce(lowered, options, stopwatch); }, retry);
   }
 
-  llvm::Expected<MachineCode> assembleOnce(ModuleOp lowered, Stopwatch &stopwatch) const {
+  llvm::Expected<MachineCode> assembleOnce(ModuleOp lowered, const BackendOptions &options,
+                                           Stopwatch &stopwatch) const {
     std::string ptx;
     DIECAST_CHECK(emitText(lowered, "ptx").moveInto(ptx));
     stopwatch.endPhase("ptx");
     MachineCode code{.openerSymbol = format::gpuTargetSymbol};
-    auto fatbin = buildFatbin(ptx, &code.registers);
+    auto fatbin = buildFatbin(ptx, &code.registers, options.compressesFatbin);
     stopwatch.endPhase("ptxas");
     if (!fatbin)
       return fatbin.takeError();

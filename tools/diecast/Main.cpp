@@ -158,6 +158,7 @@ void declareOptions(CLI::App &command, diecast::CompileOptions &options) {
   text("--weights", options.weightsFile, "FILE",
        "Build for this weights file, in its formats, and pack nothing");
   number("--candidate", options.candidate, 0, 15, "")->group("");
+  command.add_flag("--no-compress", options.noCompress)->group("");
   choice("--emit", options.emit, {"exe", "lib", "ptx", "llvm", "mlir"},
          "What OUT holds (default: exe). For text, -o - is stdout");
   text("--report", options.reportFile, "FILE.html",

@@ -115,9 +115,9 @@ def pack(
         (kit / "manifest.json").write_text(json.dumps(manifest, indent=1))
 
         packed = Path(temporary, "archive")
-        # Every executable holds the same runtime. This preset's dictionary of 16 MiB reaches back
-        # to the copy in the last one; with gzip the archive would pass 64 MiB.
-        with tarfile.open(packed, "w:xz", preset=7) as archive:
+        # Every executable holds the same runtime and many like kernels, which are left plain for
+        # this. The preset's dictionary of 64 MiB reaches back to those of the last few.
+        with tarfile.open(packed, "w:xz", preset=9) as archive:
             archive.add(kit, NAME, filter=without_owner)
         if (size := packed.stat().st_size) >= MOST_BYTES:
             raise Failed(f"the archive takes {size} bytes, and must stay under {MOST_BYTES}")

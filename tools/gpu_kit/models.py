@@ -218,6 +218,8 @@ def pack_model(diecast: Path, model: TinyModel, artifact: Path) -> None:
         if model.pins:
             pin_schedules(diecast, given, model.pins, tuning := Path(temporary, "tuning.json"))
             given += ["--tuning", tuning]
+        # The driver meets a fatbin as users get it, in LZ4, with the first model.
+        given += [] if model is MODELS["plain"] else ["--no-compress"]
         run(diecast, "compile", *given, "-o", artifact)
         if model.quant != "none" or model.in_gguf_blocks:
             folder = write_dequantized(folder, Path(f"{artifact}.weights"), Path(temporary, "held"))

@@ -35,5 +35,5 @@ def pack_serving(diecast: Path, workloads: Mapping[str, Workload], folder: Path)
     model = (folder, "--random-weights", 0, *formats)
     for name, workload in workloads.items():
         sizes = ("--batch", workload.batch, "--context", workload.context)
-        run(diecast, "compile", *model, *sizes, "-o", folder / name)
+        run(diecast, "compile", *model, *sizes, "--no-compress", "-o", folder / name)
     return {name: asdict(workload) for name, workload in workloads.items()}

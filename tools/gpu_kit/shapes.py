@@ -46,7 +46,7 @@ def pack_shape(diecast: Path, config: dict[str, Any], folder: Path) -> dict[str,
     (folder / "config.json").write_text(json.dumps(portable(config), indent=1))
     flags = ("--context", CONTEXTS[folder.name]) if folder.name in CONTEXTS else ()
     model = (folder, "--random-weights", 0, "--quant", split_name(folder.name)[1], *flags)
-    run(diecast, "compile", *model, "-o", folder / "model")
+    run(diecast, "compile", *model, "--no-compress", "-o", folder / "model")
     info = json.loads(run(folder / "model", "info", "--json").stdout)
     return {
         "context": info["context"],
@@ -65,4 +65,4 @@ def pack_drafting(diecast: Path, config: dict[str, Any], folder: Path) -> None:
     }
     (folder / "head.json").write_text(json.dumps(head, indent=1))
     model = (folder, "--random-weights", 0, "--draft", folder / "head.json")
-    run(diecast, "compile", *model, "-o", folder / "drafting")
+    run(diecast, "compile", *model, "--no-compress", "-o", folder / "drafting")

@@ -50,7 +50,7 @@ def pack_candidates(
         cut.flush()
         for candidate in CANDIDATES:
             model = (cut.name, "--random-weights", 0, "--quant", quant, "--candidate", candidate)
-            run(diecast, "compile", *model, "-o", folder / str(candidate))
+            run(diecast, "compile", *model, "--no-compress", "-o", folder / str(candidate))
             schedules.append(read_schedules(diecast, *model))
     info = json.loads(run(folder / "0", "info", "--json").stdout)
     return {
