@@ -53,7 +53,7 @@ struct PtxImageHeader {
 std::string compress(llvm::StringRef content) {
   auto contentBytes = static_cast<int>(content.size());
   std::string block(LZ4_compressBound(contentBytes), '\0');
-  block.resize(LZ4_compress_default(content.data(), block.data(), contentBytes,
+  block.resize(LZ4_compress_default(content.begin(), block.data(), contentBytes,
                                     static_cast<int>(block.size())));
   return block;
 }
