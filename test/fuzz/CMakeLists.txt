@@ -25,7 +25,8 @@ diecast_fuzzer(safetensors Safetensors.cpp LIBRARIES DiecastCheckpoint)
 diecast_fuzzer(template Template.cpp LIBRARIES DiecastChatCompiler DiecastTokenizerCompiler)
 diecast_fuzzer(tokenizer Tokenizer.cpp LIBRARIES DiecastTokenizer DiecastTokenizerCompiler)
 diecast_fuzzer(weights Weights.cpp
-  ${runtime}/support/File.cpp ${runtime}/support/Mapping.cpp ${runtime}/weights/WeightsFile.cpp)
+  ${runtime}/support/File.cpp ${runtime}/support/Mapping.cpp ${runtime}/weights/WeightsFile.cpp
+  LIBRARIES DiecastFormat)
 diecast_fuzzer(reply Reply.cpp LIBRARIES DiecastChatCompiler)
 set(commands JsonSettings JsonSpelling JsonView Messages PromptLine Record Settings Tools)
 list(TRANSFORM commands REPLACE ".+" "${runtime}/commands/\\0.cpp")
