@@ -51,16 +51,15 @@ ArrayAttr listSpilling(ModuleOp lowered, ArrayRef<std::string> kernels) {
   return b.getArrayAttr(pairs.getArrayRef());
 }
 
-/// Lets those of these kernels that have no such bound take all the registers that one block may.
-/// Returns whether there was one.
+/// Lets each of these kernels take all the registers that one block may, even if fewer of its
+/// blocks then share an SM. Returns whether that is new to any.
 bool allowAllRegisters(ModuleOp lowered, ArrayRef<std::string> kernels) {
+  IntegerAttr oneBlock = Builder(lowered).getI32IntegerAttr(1);
   bool found = false;
   for (const std::string &name : kernels) {
     Operation *kernel = lowered.lookupSymbol(name);
-    if (kernel->hasAttr("nvvm.minctasm"))
-      continue;
-    kernel->setAttr("nvvm.minctasm", Builder(lowered).getI32IntegerAttr(1));
-    found = true;
+    found |= kernel->getAttr("nvvm.minctasm") != oneBlock;
+    kernel->setAttr("nvvm.minctasm", oneBlock);
   }
   return found;
 }
@@ -122,7 +121,7 @@ public:
   }
 
 private:
-  /// ptxas may spill a few values by choice, to fit more blocks on an SM. It then gets another try.
+  /// ptxas may spill to fit more blocks on an SM, by choice or as told. It then gets another try.
   llvm::Expected<MachineCode> assemble(ModuleOp lowered, const BackendOptions &options,
                                        Stopwatch &stopwatch) const {
     auto retry = [&](std::unique_ptr<SlowKernels> slow) -> llvm::Error {

@@ -33,7 +33,8 @@ CASES = FAMILIES | GROUPS | {name: VARIANTS[name] for name in ("head128", "qwen3
 # It has heads of 512.
 del CASES["gemma4"]
 CASES["head192"] = {"head_dim": 192}
-QUICK = ("llama2", "mistral", "gemma2", "qwen3", "group3")
+# The attention of the last needs more registers than two blocks on an SM can have.
+QUICK = ("llama2", "mistral", "gemma2", "qwen3", "group3", "qwen3_odd")
 ONE_LAYER = sizes(128, 64, 128, heads=4, kv_heads=2, head=64) | {"num_hidden_layers": 1}
 ATTENTION = "model.layers.0.self_attn"
 
