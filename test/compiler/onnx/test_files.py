@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -222,10 +223,12 @@ def test_a_large_export_needs_little_heap(diecast, tmp_path):
     path.write_bytes(graph.model.SerializeToString())
 
     flags = ("--target", "cpu", "--dtype", "f32", "--context", "8")
-    child = subprocess.Popen([diecast, "compile", path, "-o", output, *flags])
-    _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0
-    assert usage.ru_maxrss < 2**20
+    # A child's peak starts at the size of its parent, so a small one stands between.
+    measure = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+    command = (sys.executable, "-c", measure, diecast, "compile", path, "-o", output, *flags)
+    assert int(subprocess.check_output(command)) < 2**20
     found = Artifact(output, None).score(oracle.IDS[:3], 2)
     exact = oracle.runtime_logits(small, oracle.IDS[:3], 2)
     assert models.relative_error(found[:, :kept], exact) < 1e-4
