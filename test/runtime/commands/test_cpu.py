@@ -90,7 +90,10 @@ def test_the_profile_counts_launches_and_no_step_is_wasted(compiled, script_mode
         assert list(profile) == ["version", "decode", "prefill"]
         kernels = profile["decode"].values()
         assert sum(kernel["launches"] for kernel in kernels) == 2 * steps * per_token
-        assert all(0 < one["least_seconds"] <= one["seconds"] / one["launches"] for one in kernels)
+        for kernel in kernels:
+            # The clock counts whole nanoseconds. In seconds, a mean of equal times can round down.
+            least, total = (round(kernel[key] * 1e9) for key in ("least_seconds", "seconds"))
+            assert 0 < least * kernel["launches"] <= total
 
 
 def overwrite(path):
