@@ -13,20 +13,30 @@ from gpu_kit.conftest import ROOT, SHAPE, Kit, unpack, wrap
 from tools.common.programs import run
 from tools.common.shapes import SHAPES
 
+# Time passes only when a mock engine spends it.
+CLOCK = """
+import time
+spent = []
+time.perf_counter = lambda: sum(spent)
+"""
 VLLM = """
 from types import SimpleNamespace as SamplingParams
+from clock import spent
 class LLM:
     def __init__(self, model, load_format, **_):
         assert open(model + "/config.json") and load_format == "dummy"
     def generate(self, prompts, sampling, use_tqdm):
         ids = prompts[0]["prompt_token_ids"][:1] * sampling.max_tokens
+        spent.append(2 + len(ids) / 8)
         return [SamplingParams(outputs=[SamplingParams(token_ids=ids)])]
 """
 SGLANG = """
+from clock import spent
 class Engine:
     def __init__(self, **_):
         pass
     def generate(self, input_ids, sampling_params):
+        spent.append(2)
         return {"meta_info": {"completion_tokens": min(sampling_params["max_new_tokens"], 20)}}
 """
 
@@ -182,14 +192,17 @@ def test_stages_2_and_4_on_the_cpu(kit):
         assert words in table
 
 
-def test_an_engine_must_generate_every_token(kit, tmp_path):
-    (tmp_path / "vllm.py").write_text(VLLM)
-    (tmp_path / "sglang.py").write_text(SGLANG)
+def test_an_engine_must_generate_every_token_and_take_time(kit, tmp_path):
+    for name, source in {"clock": CLOCK, "vllm": VLLM, "sglang": SGLANG}.items():
+        (tmp_path / f"{name}.py").write_text(source)
     engines = ("--only", "4/vllm/*", "--only", "4/sglang/*")
     table = kit.having(PYTHONPATH=tmp_path).run("--torch-device", "cpu", *engines, status=1).stdout
-    assert having_status(kit, "failed") == [f"4/sglang/{SHAPE}/plain"]
-    assert len(having_status(kit, "passed")) == 3
+    assert having_status(kit, "failed") == [f"4/sglang/{SHAPE}/{n}" for n in ("standard", "plain")]
+    assert "16 tokens took no longer than one" in table
     assert "generated 20 tokens, and not 42" in table
+    passed = [kit.outcomes()[name]["figures"] for name in having_status(kit, "passed")]
+    speeds = [(one["time_to_first_token_s"], one["decode_tokens_per_s"]) for one in passed]
+    assert speeds == [(2.125, 8)] * 2
 
 
 def test_other_engines_get_the_same_model(tmp_path):

@@ -163,6 +163,8 @@ def measure(engine: str, device: str, name: str, prompt_tokens: int, new_tokens:
     warm_ups = 2 if COMPILE_MODES.get(engine) else 1
     runs = [loaded[engine, name].run(prompt, new_tokens) for _ in range(warm_ups + REPEATS)]
     first, total = (statistics.median(times) for times in zip(*runs[warm_ups:], strict=True))
+    if new_tokens > 1 and total <= first:
+        raise Failed(f"{new_tokens} tokens took no longer than one; run again on a quiet machine")
     return {
         "prompt_tokens": prompt_tokens,
         "new_tokens": new_tokens,
