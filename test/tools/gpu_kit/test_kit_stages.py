@@ -18,25 +18,27 @@ CLOCK = """
 import time
 spent = []
 time.perf_counter = lambda: sum(spent)
+def spend(tokens):
+    spent.append(2 + tokens * {token_seconds})
 """
 VLLM = """
 from types import SimpleNamespace as SamplingParams
-from clock import spent
+from clock import spend
 class LLM:
     def __init__(self, model, load_format, **_):
         assert open(model + "/config.json") and load_format == "dummy"
     def generate(self, prompts, sampling, use_tqdm):
         ids = prompts[0]["prompt_token_ids"][:1] * sampling.max_tokens
-        spent.append(2 + len(ids) / 8)
+        spend(len(ids))
         return [SamplingParams(outputs=[SamplingParams(token_ids=ids)])]
 """
 SGLANG = """
-from clock import spent
+from clock import spend
 class Engine:
     def __init__(self, **_):
         pass
     def generate(self, input_ids, sampling_params):
-        spent.append(2)
+        spend(sampling_params["max_new_tokens"])
         return {"meta_info": {"completion_tokens": min(sampling_params["max_new_tokens"], 20)}}
 """
 
@@ -192,17 +194,28 @@ def test_stages_2_and_4_on_the_cpu(kit):
         assert words in table
 
 
-def test_an_engine_must_generate_every_token_and_take_time(kit, tmp_path):
-    for name, source in {"clock": CLOCK, "vllm": VLLM, "sglang": SGLANG}.items():
-        (tmp_path / f"{name}.py").write_text(source)
-    engines = ("--only", "4/vllm/*", "--only", "4/sglang/*")
-    table = kit.having(PYTHONPATH=tmp_path).run("--torch-device", "cpu", *engines, status=1).stdout
-    assert having_status(kit, "failed") == [f"4/sglang/{SHAPE}/{n}" for n in ("standard", "plain")]
-    assert "16 tokens took no longer than one" in table
+def with_mock_engines(kit, folder, token_seconds):
+    (folder / "clock.py").write_text(CLOCK.format(token_seconds=token_seconds))
+    (folder / "vllm.py").write_text(VLLM)
+    (folder / "sglang.py").write_text(SGLANG)
+    return kit.having(PYTHONPATH=folder)
+
+
+def test_an_engine_must_generate_every_token(kit, tmp_path):
+    engines = ("--torch-device", "cpu", "--only", "4/vllm/*", "--only", "4/sglang/*")
+    table = with_mock_engines(kit, tmp_path, 1 / 8).run(*engines, status=1).stdout
+    assert having_status(kit, "failed") == [f"4/sglang/{SHAPE}/plain"]
     assert "generated 20 tokens, and not 42" in table
     passed = [kit.outcomes()[name]["figures"] for name in having_status(kit, "passed")]
     speeds = [(one["time_to_first_token_s"], one["decode_tokens_per_s"]) for one in passed]
-    assert speeds == [(2.125, 8)] * 2
+    assert speeds == [(2.125, 8)] * 3
+
+
+def test_an_engine_must_take_time_to_decode(kit, tmp_path):
+    engines = ("--torch-device", "cpu", "--only", "4/vllm/*/standard")
+    table = with_mock_engines(kit, tmp_path, 0).run(*engines, status=1).stdout
+    assert having_status(kit, "failed") == [f"4/vllm/{SHAPE}/standard"]
+    assert "16 tokens took no longer than one" in table
 
 
 def test_other_engines_get_the_same_model(tmp_path):
