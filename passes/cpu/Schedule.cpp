@@ -12,11 +12,23 @@ namespace diecast {
 
 namespace {
 
+/// The bf16 dot product rounds a matmul's input. In a mixture, that changes some tokens' experts,
+/// which moves their logits past the accuracy rule. Quantized experts round their input anyway.
+bool hasUnquantizedExperts(ModuleOp module) {
+  return module
+      .walk([](llm::FusedMatmulOp matmul) {
+        return matmul.getGroups() && !panelLayoutOf(matmul.getPartOps().front()).isQuantized()
+                   ? WalkResult::interrupt()
+                   : WalkResult::skip();
+      })
+      .wasInterrupted();
+}
+
 struct ScheduleCpuPass : impl::ScheduleCpuBase<ScheduleCpuPass> {
   using ScheduleCpuBase::ScheduleCpuBase;
 
   /// `chosen` holds schedules that the module was given, and gains the others.
-  Attribute choose(llm::FusedMatmulOp matmul, NamedAttrList &chosen) {
+  Attribute choose(llm::FusedMatmulOp matmul, format::CpuFeatures features, NamedAttrList &chosen) {
     std::string key = tuningKey(matmul);
     int64_t panels = 0;
     for (llm::PartOp part : matmul.getPartOps())
@@ -26,9 +38,9 @@ struct ScheduleCpuPass : impl::ScheduleCpuBase<ScheduleCpuPass> {
     SmallVector<plan::TasksAttr> candidates =
         matmul.getGroups()
             ? groupedCandidates(&getContext(), groupRowCapacity(matmul),
-                                llm::routesPerToken(result), panels, layout, {avx512, vnni, bf16})
+                                llm::routesPerToken(result), panels, layout, features)
             : matmulCandidates(&getContext(), tokenCapacity(result), hasTokenPerSequence(result),
-                               panels, layout, {avx512, vnni, bf16});
+                               panels, layout, features);
     plan::TasksAttr schedule =
         candidates[static_cast<size_t>(candidate) < candidates.size() ? candidate : 0];
     if (auto fields = dyn_cast_if_present<DictionaryAttr>(chosen.get(key)))
@@ -40,7 +52,8 @@ struct ScheduleCpuPass : impl::ScheduleCpuBase<ScheduleCpuPass> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    setCpuFeatures(module, {avx512, vnni, bf16});
+    format::CpuFeatures features{avx512, vnni, bf16 && !hasUnquantizedExperts(module)};
+    setCpuFeatures(module, features);
     NamedAttrList chosen(module->getAttrOfType<DictionaryAttr>(plan::schedulesKey));
     for (auto function : module.getOps<func::FuncOp>()) {
       if (!function->hasAttrOfType<llm::EntryAttr>(llm::EntryAttr::key)) {
@@ -48,11 +61,10 @@ struct ScheduleCpuPass : impl::ScheduleCpuBase<ScheduleCpuPass> {
         return signalPassFailure();
       }
       for (auto matmul : function.getOps<llm::FusedMatmulOp>())
-        llm::KernelOpInterface(matmul).setSchedule(choose(matmul, chosen));
+        llm::KernelOpInterface(matmul).setSchedule(choose(matmul, features, chosen));
       for (auto attention : function.getOps<llm::AttentionOp>())
-        llm::KernelOpInterface(attention).setSchedule(
-            scheduleAttentionTasks(&getContext(), tokenCapacity(attention),
-                                   attention.getGroupSize(), {avx512, vnni, bf16}));
+        llm::KernelOpInterface(attention).setSchedule(scheduleAttentionTasks(
+            &getContext(), tokenCapacity(attention), attention.getGroupSize(), features));
     }
     module->setAttr(plan::schedulesKey, chosen.getDictionary(&getContext()));
   }

@@ -37,6 +37,13 @@
 // H100-LABEL: plan.entry @step1
 // H100: rows 512 from ["gate", "up"] [64, 128] {experts = 4 : i64}
 
+// With AVX512-BF16, no matmul's input is rounded to bf16, unless the experts are quantized.
+// DEFINE: %{bf16} = diecast compile %s --random-weights 0 --context 8 --target cpu --cpu avx512+bf16 -o - --stop-after convert-llm-to-vector
+// RUN: %{bf16} | FileCheck %s --check-prefix=UNROUNDED --implicit-check-not=dpbf16ps
+// UNROUNDED: func.func @gemv_4x128
+// RUN: %{bf16} --quant int4 | FileCheck %s --check-prefix=ROUNDED
+// ROUNDED: dpbf16ps
+
 // One token has two experts, so the grid has tasks for just two.
 // RUN: diecast-opt %s --llm-to-x86='context=8 stop-after=convert-llm-to-vector' | FileCheck %s --check-prefix=X86
 // X86-LABEL: plan.entry @step1
