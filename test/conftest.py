@@ -11,6 +11,15 @@ pytest_plugins = ["support.fixtures"]
 
 BUILD = Path(os.environ.get("DIECAST_BUILD", Path(__file__).resolve().parents[1] / "build"))
 SMALL_FILES = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
+# A long run starts with these files, so that no worker is left alone with one at the end.
+SLOWEST_FILES = {
+    "test_kit_stages.py",
+    "test_shapes.py",
+    "test_speculation.py",
+    "test_families.py",
+    "test_several_gpus.py",
+    "test_pretrained.py",
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -21,6 +30,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("--long"):
+        # Otherwise xdist hands out the files with the most tests first.
+        config.option.loadscopereorder = False
     if (sanitized := config.getoption("--sanitized")) and not hasattr(config, "workerinput"):
         # The compiler takes the runtime from beside itself.
         (sanitized / "bin").mkdir(exist_ok=True)
@@ -41,6 +53,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+    if config.getoption("--long"):
+        items.sort(key=lambda item: item.path.name not in SLOWEST_FILES)
 
 
 @pytest.fixture(scope="session")
