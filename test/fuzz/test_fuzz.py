@@ -22,8 +22,18 @@ def test_fuzzer(name, diecast, tmp_path):
         (corpus / f"seed-{index}").write_bytes(seed)
 
     options = [f"-max_total_time={SECONDS}", "-seed=1", "-timeout=60", "-rss_limit_mb=2048"]
+    # libFuzzer limits its peak memory, and a child's peak starts at the size of its parent. This
+    # process may have held whole models, so a small one stands between.
     result = subprocess.run(
-        [fuzzer, corpus, *options, f"-artifact_prefix={tmp_path}/"],
+        [
+            "timeout",
+            "--foreground",
+            str(SECONDS + 600),
+            fuzzer,
+            corpus,
+            *options,
+            f"-artifact_prefix={tmp_path}/",
+        ],
         env=os.environ | {"TMPDIR": str(tmp_path), "UBSAN_OPTIONS": "print_stacktrace=1"},
         capture_output=True,
         text=True,
