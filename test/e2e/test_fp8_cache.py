@@ -13,7 +13,7 @@ from e2e.test_ragged_steps import SMALL
 from support.marks import long
 from tools.common.accuracy import GROUPS, VARIANTS, check, fusions_of, sizes, without
 from tools.common.families import FAMILIES
-from tools.common.fp8_cache import by_position, rounding_the_cache, with_e4m3_cache
+from tools.common.fp8_cache import by_checkpoint, by_position, rounding_the_cache, with_e4m3_cache
 from tools.common.models import (
     edit_json,
     logits_of,
@@ -148,14 +148,10 @@ def test_the_checkpoints_scales_are_used(compiled, own_model, tiny_model, name, 
         tiny_model(dtype="float16", **ONE_LAYER),
     )
     declare(folder, {name.format(side): scales[:heads] for side, scales in SCALES.items()})
-
-    def by_checkpoint(states, _layer, side):
-        scales = torch.tensor(SCALES[side][:heads]).reshape(-1, 1, 1)
-        return (states / scales).to(torch.float8_e4m3fn).float() * scales
-
     ids = random_ids(30, 128)
     found = compiled(folder, *SHORT).score(ids, 25)
-    assert distance(found, plain, ids, by_checkpoint) < distance(found, plain, ids, by_position) / 3
+    near = distance(found, plain, ids, by_checkpoint(folder))
+    assert near < distance(found, plain, ids, by_position) / 3
 
 
 @pytest.mark.parametrize("scales", [(1e-4, 1e3), long((0.0, float("nan")))], ids=str)

@@ -3,6 +3,7 @@
 import json
 import re
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from e2e.test_stored_formats import IDS, MODEL, STORED
 from support.marks import long
 from tools.common.accuracy import check, fusions_of, without
 from tools.common.dequantized import write_dequantized
-from tools.common.fp8_cache import with_e4m3_cache
+from tools.common.fp8_cache import by_checkpoint, with_e4m3_cache
 from tools.common.models import Reference, edit_json, random_ids, read_tensors, write_tensors
 from tools.common.panels import read_matrices
 from tools.common.prequantized import (
@@ -84,8 +85,10 @@ def prequantized(tiny_model, tmp_path):
 
 def check_on(compiled, target, stored, plain, *flags):
     artifact = compiled(stored, "--target", target, *SHORT, *flags)
-    on_h100 = with_e4m3_cache if artifact.info()["kv_dtype"] == "fp8" else Reference.of
-    check(artifact, plain, 9, reference=with_int8_activations if target == "cpu" else on_h100)
+    reference = with_int8_activations if target == "cpu" else Reference.of
+    if artifact.info()["kv_dtype"] == "fp8":
+        reference = partial(with_e4m3_cache, rounding=by_checkpoint(stored))
+    check(artifact, plain, 9, reference=reference)
     return artifact
 
 
