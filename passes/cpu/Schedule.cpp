@@ -19,7 +19,7 @@ bool hasUnquantizedExperts(ModuleOp module) {
       .walk([](llm::FusedMatmulOp matmul) {
         return matmul.getGroups() && !panelLayoutOf(matmul.getPartOps().front()).isQuantized()
                    ? WalkResult::interrupt()
-                   : WalkResult::skip();
+                   : WalkResult::advance();
       })
       .wasInterrupted();
 }
