@@ -149,12 +149,16 @@ private:
     const uint8_t *next = llvm::StringRef(message.bytes).bytes_begin();
     const uint8_t *end = next + message.bytes.size();
     const char *fault = nullptr;
+    // A varint has at most ten bytes. LLVM would read on, and shift by more than 63 bits.
+    auto readVarint = [&] {
+      return llvm::decodeULEB128AndInc(next, next + std::min<ptrdiff_t>(end - next, 10), &fault);
+    };
     std::vector<Field> members;
     while (next != end) {
-      Field &field = members.emplace_back(llvm::decodeULEB128AndInc(next, end, &fault));
+      Field &field = members.emplace_back(readVarint());
       uint64_t wire = field.tag % 8;
       if (wire == varint || wire == sized)
-        field.number = llvm::decodeULEB128AndInc(next, end, &fault);
+        field.number = readVarint();
       uint64_t size = wire == sized ? field.number : wire == fixed32 ? 4 : 0;
       if (fault || field.tag < 8 || !llvm::is_contained({varint, sized, fixed32}, wire) ||
           size > static_cast<uint64_t>(end - next))

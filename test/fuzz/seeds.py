@@ -122,6 +122,8 @@ def onnx() -> Iterator[bytes]:
                 stored.data_location = stored.EXTERNAL
                 stored.external_data.add(key="location", value="data")
         yield model.SerializeToString()
+    # A varint of eleven bytes, which is one more than Protobuf allows.
+    yield b"\x08" + b"\x80" * 10 + b"\0"
 
 
 def safetensors() -> Iterator[bytes]:
