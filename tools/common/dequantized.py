@@ -31,9 +31,13 @@ def write_dequantized(folder: Path, weights: Path, destination: Path) -> Path:
     return Path(destination)
 
 
+def round_to_scaled_e4m3(values: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
+    return ((values / scales).to(torch.float8_e4m3fn).float() * scales).to(values.dtype)
+
+
 def round_to_e4m3(values: torch.Tensor) -> torch.Tensor:
     scales = values.abs().amax(-1, keepdim=True).float().clamp(min=1e-30) / 448
-    return ((values / scales).to(torch.float8_e4m3fn).float() * scales).to(values.dtype)
+    return round_to_scaled_e4m3(values, scales)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import torch
 import transformers
 
-from .dequantized import round_to_e4m3
+from .dequantized import round_to_e4m3, round_to_scaled_e4m3
 from .models import Reference, logits_of, read_tensors
 
 # Takes [batch, heads, tokens, size], the layer, and "k" or "v".
@@ -29,9 +29,8 @@ def by_checkpoint(folder: Path) -> Rounding:
         names = ("{0}_scale", "{0}_proj.{0}_scale", "kv_scale", "{0}_proj.output_scale")
         keys = (f"model.layers.{layer}.self_attn.{name.format(side)}" for name in names)
         scales = next(tensors[key] for key in keys if key in tensors).float().reshape(-1, 1, 1)
-        scaled = states / scales
-        largest = scaled.abs().amax(-1, keepdim=True)
-        rounded = (scaled.to(torch.float8_e4m3fn).float() * scales).to(states.dtype)
+        largest = (states / scales).abs().amax(-1, keepdim=True)
+        rounded = round_to_scaled_e4m3(states, scales)
         return torch.where((largest >= 1) & (largest <= 448), rounded, round_to_e4m3(states))
 
     return rounding
